@@ -1,0 +1,200 @@
+//! An upstream's response, checked against its question and kept in a form that any reply can take.
+
+use crate::codes::{AD, CLASS_IN, OPCODE, QR, RCODE, TC};
+use crate::cursor::{Cursor, Fields};
+use crate::record::Layout;
+use crate::{Name, Question, Rcode, Record, Section, Type};
+
+/// More aliases than any resolver follows.
+const MAX_CHAIN: usize = 32;
+const SECTIONS: [Section; 3] = [Section::Answer, Section::Authority, Section::Additional];
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Answer {
+    pub rcode: Rcode,
+    pub authentic: bool,
+    pub completeness: Completeness,
+    /// Per record: section, owner length (0 for the name asked), owner, type, TTL, data length, data.
+    records: Box<[u8]>,
+}
+
+/// What an answer proves, and so whether it may be cached.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Completeness {
+    /// Records of the type asked, at the name asked or at the end of its aliases.
+    Positive,
+    /// NXDOMAIN or NODATA, with the SOA that says for how long (RFC 2308, 5).
+    Denial,
+    /// A failure, a referral, an unfinished chain, or a denial without SOA.
+    Incomplete,
+}
+
+#[derive(Debug, PartialEq, Eq, thiserror::Error)]
+pub enum BadAnswer {
+    #[error("it answers another question")]
+    Unrelated,
+    #[error("it is truncated")]
+    Truncated,
+    #[error("it is malformed")]
+    Malformed,
+}
+
+impl Answer {
+    /// An answer with no records.
+    pub fn empty(rcode: Rcode) -> Self {
+        Self { rcode, authentic: false, completeness: Completeness::Incomplete, records: Box::default() }
+    }
+
+    /// Reads the response to `question`, which was sent with `id`.
+    pub fn parse(packet: &[u8], id: u16, question: &Question) -> Result<Self, BadAnswer> {
+        let mut cursor = Cursor::new(packet);
+        let header = cursor.header().filter(|header| header.id == id && header.flags & (QR | OPCODE) == QR);
+        let header = header.ok_or(BadAnswer::Unrelated)?;
+        let mut rcode = Rcode(header.flags & RCODE);
+        let truncated = header.flags & TC != 0;
+        // Servers often leave the question out of an error, and some out of a truncation.
+        let bare = header.questions == 0 && (rcode.is_failure() || truncated);
+        if !bare && (header.questions != 1 || repeats(&mut cursor, question) != Some(true)) {
+            return Err(BadAnswer::Unrelated);
+        }
+        if truncated {
+            return Err(BadAnswer::Truncated);
+        }
+        if rcode.is_failure() {
+            return Ok(Self::empty(rcode));
+        }
+
+        let mut records = Vec::with_capacity(packet.len());
+        let (mut owner, mut rdata) = (Vec::new(), Vec::new());
+        for (section, count) in SECTIONS.into_iter().zip(header.counts) {
+            for _ in 0..count {
+                let (rtype, class, ttl) =
+                    read(&mut cursor, &mut owner, &mut rdata).ok_or(BadAnswer::Malformed)?;
+                if rtype == Type::OPT {
+                    rcode.0 |= u16::from(ttl.to_be_bytes()[0]) << 4;
+                } else if class == CLASS_IN && rtype != Type::TSIG {
+                    // RFC 2181, 8: a TTL with the top bit set counts as 0.
+                    let ttl = if ttl.cast_signed() < 0 { 0 } else { ttl };
+                    store(
+                        &mut records,
+                        &question.name,
+                        section,
+                        Record { owner: &owner, rtype, ttl, rdata: &rdata },
+                    );
+                }
+            }
+        }
+        if rcode.is_failure() {
+            // An extended code speaks of the hop to the upstream, and a client may have no OPT for it.
+            return Ok(Self::empty(Rcode::SERVFAIL));
+        }
+        let whole = Self { records: records.into(), authentic: header.flags & AD != 0, ..Self::empty(rcode) };
+        Ok(whole.narrowed_to(question))
+    }
+
+    /// The records in order, with `asked` as the owner of those that the name asked owns.
+    #[inline]
+    pub fn records<'a>(&'a self, asked: &'a Name) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
+        let mut cursor = Cursor::new(&self.records);
+        std::iter::from_fn(move || {
+            let [section, owner_len] = cursor.u16()?.to_be_bytes();
+            let owner = if owner_len == 0 { asked.as_bytes() } else { cursor.take(owner_len.into())? };
+            let (rtype, ttl, len) = (Type(cursor.u16()?), cursor.u32()?, cursor.u16()?);
+            Some((
+                *SECTIONS.get(usize::from(section))?,
+                Record { owner, rtype, ttl, rdata: cursor.take(len.into())? },
+            ))
+        })
+    }
+
+    /// The lowest TTL, which is how long the whole answer holds.
+    pub fn ttl(&self) -> u32 {
+        self.records(&Name::ROOT).map(|(_, record)| record.ttl).min().unwrap_or(0)
+    }
+
+    /// The bytes that it keeps on the heap.
+    pub fn size(&self) -> usize {
+        self.records.len()
+    }
+
+    /// Drops answer records that have nothing to do with the question, and judges what is left.
+    fn narrowed_to(self, question: &Question) -> Self {
+        let all = self.records(&question.name);
+        let answers =
+            all.clone().filter(|(section, _)| *section == Section::Answer).map(|(_, record)| record);
+        let mut chain = vec![question.name.as_bytes()];
+        while !matches!(question.qtype, Type::CNAME | Type::ANY) && chain.len() < MAX_CHAIN {
+            let next =
+                answers.clone().find(|record| record.rtype == Type::CNAME && owns(chain.last(), record));
+            let Some(alias) = next else { break };
+            chain.push(alias.rdata);
+        }
+        let wanted = |record: Record<'_>| question.qtype == record.rtype || question.qtype == Type::ANY;
+        let positive = self.rcode == Rcode::NOERROR
+            && answers.clone().any(|record| wanted(record) && owns(chain.last(), &record));
+
+        let mut completeness = if positive { Completeness::Positive } else { Completeness::Incomplete };
+        let mut records = Vec::with_capacity(self.records.len());
+        for (section, mut record) in all {
+            let related = matches!(record.rtype, Type::DNAME | Type::RRSIG)
+                || chain.iter().any(|name| owns(Some(name), &record));
+            if section == Section::Answer && !related {
+                continue;
+            }
+            if let (false, Section::Authority, Type::SOA, Some(&minimum)) =
+                (positive, section, record.rtype, record.rdata.last_chunk())
+            {
+                record.ttl = record.ttl.min(u32::from_be_bytes(minimum));
+                completeness = Completeness::Denial;
+            }
+            store(&mut records, &question.name, section, record);
+        }
+        Self { completeness, records: records.into(), ..self }
+    }
+}
+
+fn owns(name: Option<&&[u8]>, record: &Record<'_>) -> bool {
+    name.is_some_and(|name| name.eq_ignore_ascii_case(record.owner))
+}
+
+fn repeats(cursor: &mut Cursor<'_>, question: &Question) -> Option<bool> {
+    let name = question.name.as_bytes();
+    let same_name = cursor.take(name.len())?.eq_ignore_ascii_case(name);
+    Some(same_name && cursor.u16()? == question.qtype.0 && cursor.u16()? == CLASS_IN)
+}
+
+/// Reads one record, with its names uncompressed, and returns its type, class and TTL.
+fn read(cursor: &mut Cursor<'_>, owner: &mut Vec<u8>, data: &mut Vec<u8>) -> Option<(Type, u16, u32)> {
+    owner.clear();
+    data.clear();
+    cursor.name(owner)?;
+    let Fields { rtype, class, ttl, mut rdata } = cursor.fields()?;
+    let layout = Layout::of(rtype);
+    data.extend(rdata.take(layout.skip)?);
+    for _ in 0..layout.strings {
+        data.extend(rdata.take(1 + usize::from(*rdata.rest().first()?))?);
+    }
+    for _ in 0..layout.names {
+        rdata.name(data)?;
+    }
+    let tail = rdata.rest();
+    data.extend(tail);
+    let well_formed = match rtype {
+        Type::A => tail.len() == 4,
+        Type::AAAA => tail.len() == 16,
+        Type::SOA => tail.len() == 20,
+        _ => tail.is_empty() || !(layout.compress || rtype == Type::SRV),
+    };
+    (well_formed && u16::try_from(data.len()).is_ok()).then_some((rtype, class, ttl))
+}
+
+#[expect(clippy::cast_possible_truncation, reason = "`read` has checked both lengths")]
+fn store(records: &mut Vec<u8>, asked: &Name, section: Section, record: Record<'_>) {
+    let owner = if record.owner.eq_ignore_ascii_case(asked.as_bytes()) { &[] } else { record.owner };
+    records.extend([section as u8, owner.len() as u8]);
+    records.extend(owner);
+    records.extend(record.rtype.0.to_be_bytes());
+    records.extend(record.ttl.to_be_bytes());
+    records.extend((record.rdata.len() as u16).to_be_bytes());
+    records.extend(record.rdata);
+}

@@ -1,0 +1,26 @@
+//! DNS on the wire, with no I/O.
+//!
+//! Towards clients, [`Query::parse`] reads a packet in place and [`Reply`] writes the response into
+//! a buffer that the caller reuses; neither allocates. Towards upstreams, [`Question::encode`]
+//! writes a query and [`Answer::parse`] turns the response into records that fit any later reply.
+#![warn(clippy::indexing_slicing)]
+
+mod answer;
+mod codes;
+mod cursor;
+mod name;
+mod query;
+mod question;
+mod record;
+mod reply;
+
+pub use answer::{Answer, BadAnswer, Completeness};
+pub use codes::{Rcode, Type};
+pub use name::{BadName, Labels, Name};
+pub use query::{Query, Rejection};
+pub use question::{Edns, Question};
+pub use record::{Record, Section};
+pub use reply::{Full, Reply, Transport};
+
+/// The largest UDP message sent or invited: it fits IPv6's minimum MTU without fragments.
+pub const MAX_UDP: u16 = 1232;

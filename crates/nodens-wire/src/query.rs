@@ -1,0 +1,125 @@
+//! A client's query, read in place.
+
+use crate::codes::{AD, CD, CLASS_IN, DO, HEADER, OPCODE, QR};
+use crate::cursor::{Cursor, Header};
+use crate::{Name, Question, Rcode, Type};
+
+const CLASS_ANY: u16 = 255;
+
+/// A message that deserves a reply.
+pub struct Query<'a> {
+    /// The root and type 0 where the message has no readable question.
+    pub question: Question,
+    pub(crate) id: u16,
+    pub(crate) flags: u16,
+    /// The question section, in the client's letter case. Empty if it could not be read.
+    pub(crate) as_asked: &'a [u8],
+    /// The size in the client's OPT record.
+    pub(crate) udp_size: Option<u16>,
+    rejection: Option<Rejection>,
+}
+
+/// Why a message is not a plain query.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Rejection {
+    Malformed,
+    NotImplemented,
+    EdnsVersion,
+    ZoneTransfer,
+    ForeignClass,
+}
+
+impl Rejection {
+    pub fn rcode(self) -> Rcode {
+        match self {
+            Self::Malformed => Rcode::FORMERR,
+            Self::NotImplemented => Rcode::NOTIMP,
+            Self::EdnsVersion => Rcode::BADVERS,
+            Self::ZoneTransfer | Self::ForeignClass => Rcode::REFUSED,
+        }
+    }
+}
+
+impl<'a> Query<'a> {
+    /// `None` asks for silence: a fragment of a header has no id to answer to, and answering a
+    /// response could bounce between two servers for ever.
+    #[inline]
+    pub fn parse(packet: &'a [u8]) -> Option<Self> {
+        let mut cursor = Cursor::new(packet);
+        let header = cursor.header().filter(|header| header.flags & QR == 0)?;
+        let mut query = Self {
+            question: Question::new(Name::ROOT, Type(0)),
+            id: header.id,
+            flags: header.flags,
+            as_asked: &[],
+            udp_size: None,
+            rejection: None,
+        };
+        query.question.checking_disabled = header.flags & CD != 0;
+        let body = query.read_body(&header, packet, cursor);
+        query.rejection = match body {
+            _ if header.flags & OPCODE != 0 => Some(Rejection::NotImplemented),
+            None => Some(Rejection::Malformed),
+            Some(Body { edns_version: 1.., .. }) => Some(Rejection::EdnsVersion),
+            Some(Body { class, .. }) => match query.question.qtype {
+                Type::AXFR | Type::IXFR => Some(Rejection::ZoneTransfer),
+                Type::MAILA | Type::MAILB => Some(Rejection::NotImplemented),
+                Type::OPT | Type::TSIG => Some(Rejection::Malformed),
+                _ if header.questions != 1 || header.counts[..2] != [0, 0] => Some(Rejection::Malformed),
+                _ if class != CLASS_IN && class != CLASS_ANY => Some(Rejection::ForeignClass),
+                _ => None,
+            },
+        };
+        Some(query)
+    }
+
+    /// Set if the only reply is an error.
+    pub fn rejection(&self) -> Option<Rejection> {
+        self.rejection
+    }
+
+    /// Whether the client understands the AD bit (RFC 6840, 5.8).
+    pub(crate) fn wants_authentic(&self) -> bool {
+        self.flags & AD != 0 || self.question.dnssec_ok
+    }
+
+    #[inline]
+    fn read_body(&mut self, header: &Header, packet: &'a [u8], mut cursor: Cursor<'a>) -> Option<Body> {
+        let mut body = Body { class: 0, edns_version: 0 };
+        if header.questions == 1 {
+            // Nothing comes before the question that a pointer in it could mean.
+            self.question.name = Name::from_wire(cursor.rest())?;
+            let len = cursor.take(self.question.name.as_bytes().len())?.len();
+            (self.question.qtype, body.class) = (Type(cursor.u16()?), cursor.u16()?);
+            self.as_asked = packet.get(HEADER..HEADER + len + 4)?;
+        } else {
+            for _ in 0..header.questions {
+                cursor.skip_name()?;
+                cursor.u32()?;
+            }
+        }
+        for _ in 0..header.counts.into_iter().map(u32::from).sum() {
+            let at_root = cursor.rest().first() == Some(&0);
+            cursor.skip_name()?;
+            let mut record = cursor.fields()?;
+            if record.rtype == Type::OPT {
+                // RFC 6891, 6.1.1 and 6.1.2: one OPT, owned by the root.
+                if self.udp_size.replace(record.class).is_some() || !at_root {
+                    return None;
+                }
+                self.question.dnssec_ok = record.ttl & DO != 0;
+                body.edns_version = record.ttl.to_be_bytes()[1];
+                while body.edns_version == 0 && !record.rdata.rest().is_empty() {
+                    let (_code, len) = (record.rdata.u16()?, record.rdata.u16()?);
+                    record.rdata.take(len.into())?;
+                }
+            }
+        }
+        Some(body)
+    }
+}
+
+struct Body {
+    class: u16,
+    edns_version: u8,
+}

@@ -1,0 +1,145 @@
+//! An upstream's response, taken apart and written into a reply, as hickory-proto reads both.
+#![cfg(test)]
+
+use hickory_proto::op::{Message, OpCode, Query as Asked, ResponseCode};
+use hickory_proto::rr::rdata::{A, CNAME, MX, NS, SOA, SRV, TXT};
+use hickory_proto::rr::{Name, RData, Record, RecordType};
+use nodens_wire::{Answer, BadAnswer, Completeness, Edns, Query, Question, Reply, Transport, Type};
+use proptest::prelude::*;
+use proptest::test_runner::RngSeed;
+
+fn name(text: &str) -> Name {
+    Name::from_ascii(text).unwrap()
+}
+
+fn record(owner: &str, ttl: u32, data: RData) -> Record {
+    Record::from_rdata(name(owner), ttl, data)
+}
+
+fn address(owner: &str) -> Record {
+    record(owner, 60, RData::A(A::new(192, 0, 2, 1)))
+}
+
+fn alias() -> Record {
+    record("www.example.", 60, RData::CNAME(CNAME(name("Edge.cdn.example."))))
+}
+
+fn soa() -> Record {
+    record("example.", 60, RData::SOA(SOA::new(name("ns.example."), name("admin.example."), 1, 1, 1, 1, 20)))
+}
+
+fn question() -> Question {
+    Question::new("www.example".parse().unwrap(), Type::A)
+}
+
+fn response(rcode: ResponseCode, answers: Vec<Record>, authorities: Vec<Record>) -> Message {
+    let mut message = Message::error_msg(7, OpCode::Query, rcode);
+    message.add_query(Asked::query(name("WWW.example."), RecordType::A));
+    (message.answers, message.authorities) = (answers, authorities);
+    message
+}
+
+fn parse(message: &Message) -> Result<Answer, BadAnswer> {
+    Answer::parse(&message.to_vec().unwrap(), 7, &question())
+}
+
+fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
+    let (packet, mut out) = (question().encode(9, Edns::Off), Vec::new());
+    let query = Query::parse(&packet).unwrap();
+    let mut reply = Reply::new(&query, transport, &mut out);
+    let _ =
+        answer.records(&query.question.name).try_for_each(|(section, record)| reply.push(section, record));
+    reply.finish(answer.rcode);
+    out
+}
+
+fn varied() -> Message {
+    let mut message =
+        response(ResponseCode::NoError, vec![alias(), address("edge.cdn.example.")], vec![soa()]);
+    message.additionals = vec![
+        record("example.", 5, RData::MX(MX::new(10, name("Mail.example.")))),
+        record("_a._tcp.example.", 5, RData::SRV(SRV::new(0, 1, 2, name("mail.example.")))),
+        record("mail.example.", 5, RData::TXT(TXT::try_new(std::iter::once(*b"text")).unwrap())),
+    ];
+    message
+}
+
+#[test]
+fn records_come_through_with_their_spelling_and_take_no_more_room() {
+    let sent = varied();
+    let packet = relay(&parse(&sent).unwrap(), Transport::Udp);
+    let text = |message: &Message| message.all_sections().map(ToString::to_string).collect::<Vec<_>>();
+    assert_eq!(text(&Message::from_vec(&packet).unwrap()), text(&sent));
+    assert!(packet.len() <= sent.to_vec().unwrap().len());
+}
+
+#[test]
+fn only_a_whole_answer_to_the_question_is_complete() {
+    use Completeness::{Denial, Incomplete, Positive};
+    use ResponseCode::{NXDomain, NoError, ServFail};
+    let referral = record("example.", 60, RData::NS(NS(name("ns.example."))));
+    for (case, rcode, answers, authorities, want) in [
+        ("an address", NoError, vec![address("www.example.")], vec![], Positive),
+        ("a chain, out of order", NoError, vec![address("edge.cdn.example."), alias()], vec![], Positive),
+        ("an unfinished chain", NoError, vec![alias()], vec![], Incomplete),
+        ("a chain to NODATA", NoError, vec![alias()], vec![soa()], Denial),
+        ("another name's address", NoError, vec![address("bank.example.")], vec![], Incomplete),
+        ("NXDOMAIN", NXDomain, vec![], vec![soa()], Denial),
+        ("NXDOMAIN without SOA", NXDomain, vec![], vec![], Incomplete),
+        ("a referral", NoError, vec![], vec![referral], Incomplete),
+        ("a failure", ServFail, vec![], vec![soa()], Incomplete),
+    ] {
+        assert_eq!(parse(&response(rcode, answers, authorities)).unwrap().completeness, want, "{case}");
+    }
+}
+
+#[test]
+fn a_denial_lasts_no_longer_than_the_soa_minimum() {
+    assert_eq!(parse(&response(ResponseCode::NXDomain, vec![], vec![soa()])).unwrap().ttl(), 20);
+}
+
+#[test]
+fn answer_records_off_the_chain_are_dropped() {
+    let message =
+        response(ResponseCode::NoError, vec![address("bank.example."), address("www.example.")], vec![]);
+    let relayed = Message::from_vec(&relay(&parse(&message).unwrap(), Transport::Udp)).unwrap();
+    assert_eq!(relayed.answers, [address("www.example.")]);
+}
+
+#[test]
+fn another_id_name_or_type_is_unrelated() {
+    let packet = varied().to_vec().unwrap();
+    let other_name = Question::new("ww.example".parse().unwrap(), Type::A);
+    for (id, question) in
+        [(8, question()), (7, other_name), (7, Question { qtype: Type::AAAA, ..question() })]
+    {
+        assert_eq!(Answer::parse(&packet, id, &question), Err(BadAnswer::Unrelated));
+    }
+}
+
+#[test]
+fn a_pointer_to_itself_is_malformed() {
+    let mut packet = response(ResponseCode::NoError, vec![], vec![]).to_vec().unwrap();
+    packet[7] = 1;
+    let here = u8::try_from(packet.len()).unwrap();
+    packet.extend([0xc0, here, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4, 1, 2, 3, 4]);
+    assert_eq!(Answer::parse(&packet, 7, &question()), Err(BadAnswer::Malformed));
+}
+
+proptest! {
+    #![proptest_config(ProptestConfig { cases: 20_000, rng_seed: RngSeed::Fixed(1), failure_persistence: None, ..ProptestConfig::default() })]
+
+    #[test]
+    fn a_damaged_response_is_refused_or_relayed_faithfully(damage in prop::collection::vec((any::<usize>(), any::<u8>()), 1..4)) {
+        let mut packet = varied().to_vec().unwrap();
+        for (at, byte) in damage {
+            let at = at % packet.len();
+            packet[at] = byte;
+        }
+        if let Ok(answer) = Answer::parse(&packet, 7, &question()) {
+            let again = Answer::parse(&relay(&answer, Transport::Tcp), 9, &question()).unwrap();
+            let asked = question().name;
+            prop_assert!(again.records(&asked).eq(answer.records(&asked)));
+        }
+    }
+}
