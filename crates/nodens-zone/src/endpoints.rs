@@ -1,0 +1,194 @@
+//! Which endpoints a Service serves, and which labels they answer to.
+
+use std::borrow::Borrow;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use nodens_wire::Name;
+
+use crate::dashed::{self, Dashed};
+use crate::slice::Endpoint;
+use crate::zone::{Group, SliceNumber};
+use crate::{AddressType, PodNames, Rules, Service, Slice, Zone};
+
+/// The ways to claim a label. An earlier one takes it from a later one.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Rank {
+    Hostname,
+    PodName,
+    Address,
+}
+
+/// A label, and by what right an endpoint has it.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(crate) enum Label<'a> {
+    Hostname(&'a [u8]),
+    PodName(&'a [u8]),
+    Address(IpAddr),
+}
+
+impl Label<'_> {
+    pub(crate) fn rank(self) -> Rank {
+        match self {
+            Self::Hostname(_) => Rank::Hostname,
+            Self::PodName(_) => Rank::PodName,
+            Self::Address(_) => Rank::Address,
+        }
+    }
+}
+
+/// A Service with its slices, in one snapshot and under one set of rules.
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoints<'a> {
+    pub zone: &'a Zone,
+    pub rules: &'a Rules,
+    pub service: &'a Service,
+    slices: &'a [(SliceNumber, Arc<Slice>)],
+}
+
+impl<'a> Endpoints<'a> {
+    /// `id` is `namespace/name`.
+    #[inline]
+    pub(crate) fn of(zone: &'a Zone, rules: &'a Rules, id: &[u8]) -> Option<Self> {
+        let Group { service, slices } = &**zone.groups.get(id)?;
+        Some(Self { zone, rules, service: service.as_ref()?, slices })
+    }
+
+    /// Those of the Service that serves `endpoint`, if one does.
+    pub(crate) fn serving(zone: &'a Zone, rules: &'a Rules, endpoint: Endpoint<'a>) -> Option<Self> {
+        Self::of(zone, rules, endpoint.slice.owner.as_ref()?.borrow())
+            .filter(|all| all.service.serves(endpoint))
+    }
+
+    pub(crate) fn slices(self) -> impl Iterator<Item = &'a Slice> + Clone {
+        self.slices.iter().map(|(_, slice)| &**slice)
+    }
+
+    fn served_in(self, slice: &Slice) -> usize {
+        if self.service.publish_not_ready { slice.len() } else { slice.ready() }
+    }
+
+    /// The slices in which some address is served.
+    pub(crate) fn live_slices(self) -> impl Iterator<Item = &'a Slice> + Clone {
+        self.slices()
+            .filter(move |slice| slice.address_type() != AddressType::Fqdn && self.served_in(slice) > 0)
+    }
+
+    /// The served endpoints of the slices that `wanted` picks, all the way round from a place that
+    /// `rotation` chooses. Each is as likely to come first, since many clients take the first.
+    pub(crate) fn rotated(
+        self,
+        rotation: u32,
+        wanted: impl Fn(&Slice) -> bool + Copy,
+    ) -> impl Iterator<Item = Endpoint<'a>> {
+        let slices = self.live_slices().filter(move |slice| wanted(slice));
+        let total: usize = slices.clone().map(|slice| self.served_in(slice)).sum();
+        let mut skip = rotation as usize % total.max(1);
+        let mut first = 0;
+        for slice in slices.clone() {
+            let Some(left) = skip.checked_sub(self.served_in(slice)) else { break };
+            (skip, first) = (left, first + 1);
+        }
+        let endpoints = slices.cycle().skip(first).flat_map(Slice::endpoints);
+        endpoints.filter(move |&endpoint| self.service.serves(endpoint)).skip(skip).take(total)
+    }
+
+    /// The first served name, in sorted order, of the slices of type FQDN.
+    pub(crate) fn first_fqdn(self) -> Option<&'a Name> {
+        let slices = self.slices().filter(|slice| slice.address_type() == AddressType::Fqdn);
+        let served = slices.flat_map(Slice::endpoints).filter(|&endpoint| self.service.serves(endpoint));
+        let text = |name: &'a Name| name.labels().flat_map(|label| b".".iter().chain(label));
+        served.filter_map(Endpoint::fqdn).min_by(|a, b| text(a).cmp(text(b)))
+    }
+
+    /// The served endpoints with this address.
+    pub(crate) fn at(self, address: IpAddr) -> impl Iterator<Item = Endpoint<'a>> + Clone {
+        self.zone.endpoints_at(address).filter(move |&endpoint| {
+            endpoint.slice.owner.as_ref() == Some(&self.service.id) && self.service.serves(endpoint)
+        })
+    }
+
+    /// The highest claim to `text`, if any endpoint has one.
+    pub(crate) fn label(self, text: &[u8]) -> Option<Label<'_>> {
+        self.named(text).or_else(|| {
+            let address = dashed::parse(text).filter(|&address| Dashed::new(address).as_bytes() == text)?;
+            self.at(address).next().map(|_| Label::Address(address))
+        })
+    }
+
+    fn named(self, text: &[u8]) -> Option<Label<'_>> {
+        let mut found = None;
+        for endpoint in self.zone.endpoints_labelled(self.service, text) {
+            if self.claims(endpoint, Label::Hostname(text)) {
+                return Some(Label::Hostname(text));
+            }
+            found =
+                found.or_else(|| Some(Label::PodName(text)).filter(|&label| self.claims(endpoint, label)));
+        }
+        found
+    }
+
+    fn claims(self, endpoint: Endpoint<'_>, label: Label<'_>) -> bool {
+        match label {
+            Label::Hostname(text) => endpoint.hostname().map(str::as_bytes) == Some(text),
+            Label::PodName(text) => {
+                self.service.is_headless()
+                    && self.rules.pod_names != PodNames::Off
+                    && endpoint.pod_label().map(str::as_bytes) == Some(text)
+            }
+            Label::Address(address) => endpoint.address() == Some(address),
+        }
+    }
+
+    /// The served endpoints that share `label`.
+    pub(crate) fn holders(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> + Clone {
+        let (named, addressed) = match label {
+            Label::Hostname(text) | Label::PodName(text) => {
+                (Some(self.zone.endpoints_labelled(self.service, text)), None)
+            }
+            Label::Address(address) => (None, Some(self.at(address))),
+        };
+        let named = named.into_iter().flatten().filter(move |&endpoint| self.claims(endpoint, label));
+        named.chain(addressed.into_iter().flatten())
+    }
+
+    /// Whether `endpoint` is the first to give its address to `label`, or to the Service itself.
+    pub(crate) fn is_first_at_its_address(self, endpoint: Endpoint<'a>, label: Option<Label<'_>>) -> bool {
+        let mut twins = endpoint.address().into_iter().flat_map(|address| self.at(address));
+        twins.find(|&twin| label.is_none_or(|label| self.claims(twin, label))) == Some(endpoint)
+    }
+
+    /// The label that stands for a served endpoint in SRV targets and PTRs. It has none if others
+    /// have taken them all.
+    pub(crate) fn canonical(self, endpoint: Endpoint<'a>) -> Option<Label<'a>> {
+        if let Some(hostname) = endpoint.hostname() {
+            return Some(Label::Hostname(hostname.as_bytes()));
+        }
+        if self.rules.pod_names == PodNames::Canonical
+            && self.service.is_headless()
+            && let Some(pod) = endpoint.pod_label().map(str::as_bytes)
+            && self.named(pod) == Some(Label::PodName(pod))
+        {
+            return Some(Label::PodName(pod));
+        }
+        let address = endpoint.address()?;
+        self.named(Dashed::new(address).as_bytes()).is_none().then_some(Label::Address(address))
+    }
+
+    /// The full name of `label`, or of the Service itself, unless it would be too long.
+    pub(crate) fn name(self, label: Option<Label<'_>>) -> Option<Name> {
+        let dashed;
+        let front = match label {
+            None => None,
+            Some(Label::Hostname(text) | Label::PodName(text)) => Some(text),
+            Some(Label::Address(address)) => {
+                dashed = Dashed::new(address);
+                Some(dashed.as_bytes())
+            }
+        };
+        let id = &self.service.id;
+        self.rules
+            .domain
+            .child(front.into_iter().chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)))
+    }
+}

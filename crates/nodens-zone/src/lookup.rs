@@ -1,0 +1,124 @@
+//! Whether a name exists. The type asked plays no part in that.
+
+use std::borrow::Borrow;
+use std::net::IpAddr;
+
+use nodens_wire::Name;
+
+use crate::endpoints::Endpoints;
+use crate::records::{Node, Place, PortFilter};
+use crate::{PodRecords, Rules, ServiceKind, Zone, dashed};
+
+pub enum Lookup<'a> {
+    /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would
+    /// deny every name below it (RFC 8020).
+    Found(Node<'a>),
+    Alias(&'a Name),
+    NoSuchName,
+    /// The name may be the cluster's, but this snapshot cannot tell.
+    Unknown,
+    NotOurs,
+}
+
+impl Zone {
+    #[inline]
+    pub fn lookup<'a>(&'a self, rules: &'a Rules, name: &'a Name) -> Lookup<'a> {
+        let Some(labels) = name.below(&rules.domain) else { return self.lookup_reverse(rules, name) };
+        if !self.synced {
+            return Lookup::Unknown;
+        }
+        // No name has more than five labels in front of the domain. Keep the last six, last first.
+        let (mut path, mut depth): ([&[u8]; 6], usize) = ([b""; 6], 0);
+        for label in labels {
+            path = [label, path[0], path[1], path[2], path[3], path[4]];
+            depth += 1;
+        }
+        let pods = rules.pod_records == PodRecords::On;
+        let exists = |namespace: &[u8]| self.namespaces.contains_key(namespace);
+        let place = match path[..depth.min(path.len())] {
+            [b"svc", namespace, service, ref front @ ..] => {
+                return self
+                    .endpoints(rules, namespace, service)
+                    .map_or(Lookup::NoSuchName, |all| under(all, front));
+            }
+            [] => Some(Place::Apex),
+            [b"svc" | b"dns"] => Some(Place::Empty),
+            [b"svc", namespace] => exists(namespace).then_some(Place::Empty),
+            [b"pod"] if pods => Some(Place::Empty),
+            [b"pod", namespace] if pods => exists(namespace).then_some(Place::Empty),
+            [b"pod", namespace, label] if pods && exists(namespace) => dashed::parse(label).map(Place::Pod),
+            [b"dns", b"ns"] => Some(Place::NameServer),
+            [b"dns-version"] => Some(Place::Version),
+            _ => None,
+        };
+        place.map_or(Lookup::NoSuchName, |place| Lookup::Found(Node { zone: self, rules, place }))
+    }
+
+    #[inline]
+    pub(crate) fn endpoints<'a>(
+        &'a self,
+        rules: &'a Rules,
+        namespace: &[u8],
+        service: &[u8],
+    ) -> Option<Endpoints<'a>> {
+        let mut id = [b'/'; 127];
+        id.get_mut(..namespace.len())?.copy_from_slice(namespace);
+        let len = namespace.len() + 1 + service.len();
+        id.get_mut(namespace.len() + 1..len)?.copy_from_slice(service);
+        Endpoints::of(self, rules, &id[..len])
+    }
+
+    fn lookup_reverse<'a>(&'a self, rules: &'a Rules, name: &Name) -> Lookup<'a> {
+        if !self.synced && (name.is_reverse_v4() || name.is_reverse_v6()) {
+            return Lookup::Unknown;
+        }
+        let place = name.reversed_address().and_then(|address| self.reverse_place(rules, address));
+        place.map_or(Lookup::NotOurs, |place| Lookup::Found(Node { zone: self, rules, place }))
+    }
+
+    fn reverse_place<'a>(&'a self, rules: &'a Rules, address: IpAddr) -> Option<Place<'a>> {
+        match self.service_at(address) {
+            Some(service) => Endpoints::of(self, rules, service.id.borrow()).map(Place::ReverseOfService),
+            None => self.pointers(rules, address).next().map(|_| Place::ReverseOfEndpoints(address)),
+        }
+    }
+}
+
+/// The Service's own name, or one beneath it. `front` holds the labels in front, last first.
+#[inline]
+fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
+    let place = match (&all.service.kind, front) {
+        (ServiceKind::ExternalName(target), []) => return alias(target),
+        (ServiceKind::ExternalName(_), _) => None,
+        (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
+            return all.first_fqdn().map_or(Lookup::NoSuchName, alias);
+        }
+        (_, []) => Some(Place::Service(all)),
+        (_, [[b'_', protocol @ ..]]) => has_port(all, PortFilter::Protocol(protocol)).then_some(Place::Empty),
+        (_, [[b'_', protocol @ ..], [b'_', name @ ..]]) => {
+            let filter = PortFilter::Named { name, protocol };
+            has_port(all, filter).then_some(Place::Port(all, filter))
+        }
+        (_, [text]) => all.label(text).map(|label| Place::Label(all, label)),
+        _ => None,
+    };
+    place.map_or(Lookup::NoSuchName, |place| Lookup::Found(Node { zone: all.zone, rules: all.rules, place }))
+}
+
+fn has_port(all: Endpoints<'_>, filter: PortFilter<'_>) -> bool {
+    if all.service.is_headless() {
+        all.live_slices().any(|slice| filter.numbers(&slice.ports).next().is_some())
+    } else {
+        filter.numbers(&all.service.ports).next().is_some()
+    }
+}
+
+fn alias(target: &Name) -> Lookup<'_> {
+    if is_address(target) { Lookup::NoSuchName } else { Lookup::Alias(target) }
+}
+
+/// The API takes dotted digits for a name, but no such name exists.
+pub(crate) fn is_address(name: &Name) -> bool {
+    let octet = |label: &[u8]| str::from_utf8(label).is_ok_and(|text| text.parse::<u8>().is_ok());
+    name.labels().all(octet) && name.labels().count() == 4
+}

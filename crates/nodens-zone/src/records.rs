@@ -1,0 +1,327 @@
+//! The records at a name, encoded when asked for.
+
+use std::io::Write as _;
+use std::net::IpAddr;
+
+use nodens_wire::{Full, Name, Record, Type};
+
+use crate::endpoints::{Endpoints, Label};
+use crate::slice::Endpoint;
+use crate::{AddressType, Port, Rules, Service, Zone};
+
+/// The version of the Kubernetes DNS specification, as the data of a TXT record.
+const DNS_VERSION: &[u8] = b"\x051.1.0";
+const NAME_SERVER: [&[u8]; 2] = [b"ns", b"dns"];
+/// The same for all, and not 0, which some clients take to mean "never".
+const SRV_WEIGHT: u16 = 100;
+
+/// A name that exists.
+#[derive(Clone, Copy)]
+pub struct Node<'a> {
+    pub(crate) zone: &'a Zone,
+    pub(crate) rules: &'a Rules,
+    pub(crate) place: Place<'a>,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum Place<'a> {
+    /// It has only names beneath it.
+    Empty,
+    Apex,
+    NameServer,
+    Version,
+    Pod(IpAddr),
+    Service(Endpoints<'a>),
+    Label(Endpoints<'a>, Label<'a>),
+    Port(Endpoints<'a>, PortFilter<'a>),
+    ReverseOfService(Endpoints<'a>),
+    ReverseOfEndpoints(IpAddr),
+}
+
+#[derive(Clone, Copy)]
+pub(crate) enum PortFilter<'a> {
+    All,
+    /// The named ports of one protocol.
+    Protocol(&'a [u8]),
+    Named {
+        name: &'a [u8],
+        protocol: &'a [u8],
+    },
+}
+
+impl PortFilter<'_> {
+    fn passes(self, port: &Port) -> bool {
+        let named_for =
+            |protocol: &[u8]| !port.name.is_empty() && port.protocol.as_str().as_bytes() == protocol;
+        match self {
+            Self::All => true,
+            Self::Protocol(protocol) => named_for(protocol),
+            Self::Named { name, protocol } => named_for(protocol) && port.name.as_bytes() == name,
+        }
+    }
+
+    /// The numbers of the ports that pass, each once: TCP and UDP often share one.
+    pub(crate) fn numbers(self, ports: &[Port]) -> impl Iterator<Item = u16> {
+        let passing = ports.iter().filter(move |port| self.passes(port)).map(|port| port.number);
+        let is_new = {
+            let passing = passing.clone();
+            move |&(at, number): &(usize, u16)| !passing.clone().take(at).any(|earlier| earlier == number)
+        };
+        passing.enumerate().filter(is_new).map(|(_, number)| number)
+    }
+}
+
+/// The objects behind a record.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Origin<'a> {
+    pub service: Option<&'a Service>,
+    pub endpoint: Option<Endpoint<'a>>,
+}
+
+impl<'a> Origin<'a> {
+    fn new(all: Endpoints<'a>, endpoint: Option<Endpoint<'a>>) -> Self {
+        Self { service: Some(all.service), endpoint }
+    }
+}
+
+/// Takes each record's type, data and origin, until it has had enough.
+pub(crate) trait Sink<'a>: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full> {}
+impl<'a, F: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full>> Sink<'a> for F {}
+
+impl<'a> Node<'a> {
+    /// Hands `push` each record of `qtype`, owned by `owner`, and returns whether there was any.
+    /// `rotation` picks the first of a set; a fresh random number each time spreads the clients.
+    #[inline]
+    pub fn records(
+        self,
+        owner: &Name,
+        qtype: Type,
+        rotation: u32,
+        mut push: impl FnMut(Record<'_>) -> Result<(), Full>,
+    ) -> bool {
+        let (owner, ttl) = (owner.as_bytes(), self.rules.ttl);
+        self.each(qtype, rotation, |rtype, rdata, _| push(Record { owner, rtype, ttl, rdata }))
+    }
+
+    /// Hands `push` the name and the node of each SRV target, once, for the additional section.
+    pub fn targets(
+        self,
+        rotation: u32,
+        mut push: impl FnMut(&Name, Self) -> Result<(), Full>,
+    ) -> Result<(), Full> {
+        let Some((all, label, filter)) = self.srv_scope() else { return Ok(()) };
+        let mut target = |label: Option<Label<'a>>| {
+            let place = label.map_or(Place::Service(all), |label| Place::Label(all, label));
+            all.name(label).map_or(Ok(()), |name| push(&name, Self { place, ..self }))
+        };
+        if label.is_none() && !all.service.is_headless() {
+            return target(None);
+        }
+        let has_port = |endpoint: Endpoint<'_>| filter.numbers(&endpoint.slice.ports).next().is_some();
+        srv_endpoints(all, label, filter, rotation, |endpoint, canonical| {
+            if is_first_target(all, label, endpoint, canonical, has_port) {
+                target(Some(canonical))
+            } else {
+                Ok(())
+            }
+        })
+    }
+
+    #[inline]
+    pub(crate) fn each(self, qtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> bool {
+        // For ANY, one set stands for all (RFC 8482, 4.1).
+        let any = [Type::A, Type::AAAA, Type::SRV, Type::PTR, Type::TXT, Type::SOA];
+        let types = if qtype == Type::ANY { &any[..] } else { &[qtype] };
+        types.iter().any(|&rtype| {
+            let mut found = false;
+            // A full reply only ends the walk.
+            let _ = self.walk(rtype, rotation, |rtype, rdata: &[u8], origin| {
+                found = true;
+                sink(rtype, rdata, origin)
+            });
+            found
+        })
+    }
+
+    #[inline]
+    fn walk(self, rtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
+        let Self { zone, rules, place } = self;
+        let plain = Origin::default();
+        match (place, rtype) {
+            (_, Type::A | Type::AAAA) => {
+                self.addresses(rtype, rotation, |address, origin| match (address, rtype) {
+                    (IpAddr::V4(address), Type::A) => sink(rtype, &address.octets(), origin),
+                    (IpAddr::V6(address), Type::AAAA) => sink(rtype, &address.octets(), origin),
+                    _ => Ok(()),
+                })
+            }
+            (_, Type::SRV) => self.services(rotation, sink),
+            (Place::Apex, Type::SOA) => zone.soa(rules, |soa| sink(rtype, soa.rdata, plain)),
+            (Place::Apex, Type::NS) => {
+                rules.domain.child(NAME_SERVER).map_or(Ok(()), |name| sink(rtype, name.as_bytes(), plain))
+            }
+            (Place::Version, Type::TXT) => sink(rtype, DNS_VERSION, plain),
+            (Place::ReverseOfService(all), Type::PTR) => {
+                all.name(None).map_or(Ok(()), |name| sink(rtype, name.as_bytes(), Origin::new(all, None)))
+            }
+            (Place::ReverseOfEndpoints(address), Type::PTR) => zone
+                .pointers(rules, address)
+                .try_for_each(|(name, origin)| sink(rtype, name.as_bytes(), origin)),
+            _ => Ok(()),
+        }
+    }
+
+    /// May give addresses of the other family too.
+    #[inline]
+    fn addresses(
+        self,
+        rtype: Type,
+        rotation: u32,
+        mut sink: impl FnMut(IpAddr, Origin<'a>) -> Result<(), Full>,
+    ) -> Result<(), Full> {
+        let family = if rtype == Type::A { AddressType::Ipv4 } else { AddressType::Ipv6 };
+        let mut once = |all: Endpoints<'a>, label, endpoint: Endpoint<'a>| match endpoint.address() {
+            Some(address) if all.is_first_at_its_address(endpoint, label) => {
+                sink(address, Origin::new(all, Some(endpoint)))
+            }
+            _ => Ok(()),
+        };
+        match self.place {
+            Place::Service(all) if all.service.is_headless() => {
+                let mut endpoints = all.rotated(rotation, |slice| slice.address_type() == family);
+                endpoints.try_for_each(|endpoint| once(all, None, endpoint))
+            }
+            Place::Label(all, label) => {
+                let holders = all.holders(label).filter(|endpoint| endpoint.slice.address_type() == family);
+                rotate(holders, rotation).try_for_each(|endpoint| once(all, Some(label), endpoint))
+            }
+            Place::Service(all) => all
+                .service
+                .cluster_ips()
+                .iter()
+                .try_for_each(|&address| sink(address, Origin::new(all, None))),
+            Place::NameServer => {
+                self.rules.name_servers.iter().try_for_each(|&address| sink(address, Origin::default()))
+            }
+            Place::Pod(address) => sink(address, Origin::default()),
+            _ => Ok(()),
+        }
+    }
+
+    fn srv_scope(self) -> Option<(Endpoints<'a>, Option<Label<'a>>, PortFilter<'a>)> {
+        match self.place {
+            Place::Label(all, label) => Some((all, Some(label), PortFilter::All)),
+            Place::Service(all) if !all.service.is_pending() => Some((all, None, PortFilter::All)),
+            Place::Port(all, filter) if !all.service.is_pending() => Some((all, None, filter)),
+            _ => None,
+        }
+    }
+
+    fn services(self, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
+        let Some((all, label, filter)) = self.srv_scope() else { return Ok(()) };
+        let mut srv = |port: u16, target: Option<Label<'_>>, endpoint| {
+            let Some(target) = all.name(target) else { return Ok(()) };
+            let fixed = [0, SRV_WEIGHT, port].map(u16::to_be_bytes);
+            joined(&[fixed.as_flattened(), target.as_bytes()], |rdata| {
+                sink(Type::SRV, rdata, Origin::new(all, endpoint))
+            })
+        };
+        if label.is_none() && !all.service.is_headless() {
+            return filter.numbers(&all.service.ports).try_for_each(|port| srv(port, None, None));
+        }
+        srv_endpoints(all, label, filter, rotation, |endpoint, canonical| {
+            for port in filter.numbers(&endpoint.slice.ports) {
+                let has_port =
+                    |other: Endpoint<'_>| filter.numbers(&other.slice.ports).any(|number| number == port);
+                if is_first_target(all, label, endpoint, canonical, has_port) {
+                    srv(port, Some(canonical), Some(endpoint))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// Visits the endpoints behind an SRV set, with their canonical labels.
+fn srv_endpoints<'a>(
+    all: Endpoints<'a>,
+    label: Option<Label<'a>>,
+    filter: PortFilter<'_>,
+    rotation: u32,
+    mut visit: impl FnMut(Endpoint<'a>, Label<'a>) -> Result<(), Full>,
+) -> Result<(), Full> {
+    let visit = |endpoint| all.canonical(endpoint).map_or(Ok(()), |canonical| visit(endpoint, canonical));
+    match label {
+        Some(label) => rotate(all.holders(label), rotation).try_for_each(visit),
+        None => {
+            all.rotated(rotation, |slice| filter.numbers(&slice.ports).next().is_some()).try_for_each(visit)
+        }
+    }
+}
+
+/// Whether `endpoint` is the first with this target and a wanted port, among those that
+/// [`srv_endpoints`] visits for `label`.
+fn is_first_target<'a>(
+    all: Endpoints<'a>,
+    label: Option<Label<'a>>,
+    endpoint: Endpoint<'a>,
+    canonical: Label<'a>,
+    has_port: impl Fn(Endpoint<'a>) -> bool,
+) -> bool {
+    let mut rivals = all.holders(label.unwrap_or(canonical));
+    rivals.find(|&rival| rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical))
+        == Some(endpoint)
+}
+
+fn rotate<T>(items: impl Iterator<Item = T> + Clone, rotation: u32) -> impl Iterator<Item = T> {
+    let start = rotation as usize % items.clone().count().max(1);
+    items.clone().skip(start).chain(items.take(start))
+}
+
+/// Calls `then` with `parts` end to end, on the stack.
+#[inline]
+fn joined<T>(parts: &[&[u8]], then: impl FnOnce(&[u8]) -> T) -> T {
+    const CAPACITY: usize = 560;
+    let mut buffer = [0; CAPACITY];
+    let mut rest = buffer.as_mut_slice();
+    for part in parts {
+        rest.write_all(part).expect("two names and a few numbers fit");
+    }
+    let len = CAPACITY - rest.len();
+    then(&buffer[..len])
+}
+
+impl Zone {
+    /// Calls `then` with the SOA that goes with every denial.
+    #[inline]
+    pub fn soa<T>(&self, rules: &Rules, then: impl FnOnce(Record<'_>) -> T) -> T {
+        let domain = rules.domain.as_bytes();
+        let numbers = [self.serial, 7200, 1800, 86400, rules.ttl].map(u32::to_be_bytes);
+        joined(&[b"\x02ns\x03dns", domain, b"\x0ahostmaster", domain, numbers.as_flattened()], |rdata| {
+            then(Record { owner: domain, rtype: Type::SOA, ttl: rules.ttl, rdata })
+        })
+    }
+
+    /// The PTR targets of a served address: one for each namespace, in sorted order, so that no
+    /// tenant can displace another's.
+    pub(crate) fn pointers<'a>(
+        &'a self,
+        rules: &'a Rules,
+        address: IpAddr,
+    ) -> impl Iterator<Item = (Name, Origin<'a>)> {
+        let mut done = "";
+        std::iter::from_fn(move || {
+            let later = self.endpoints_at(address).filter(|endpoint| endpoint.slice.id.namespace() > done);
+            let candidates = later.filter_map(|endpoint| {
+                let all = Endpoints::serving(self, rules, endpoint)?;
+                let label = all.canonical(endpoint)?;
+                let id = &all.service.id;
+                let order = (id.namespace(), label.rank(), !all.service.is_headless(), id.name(), label);
+                Some((order, all.name(Some(label))?, Origin::new(all, Some(endpoint))))
+            });
+            let (order, name, origin) = candidates.min_by_key(|&(order, ..)| order)?;
+            done = order.0;
+            Some((name, origin))
+        })
+    }
+}

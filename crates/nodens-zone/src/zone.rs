@@ -1,0 +1,257 @@
+//! The snapshot: which maps there are, and how one object goes in or out of them.
+
+use std::hash::BuildHasher;
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use foldhash::fast::RandomState;
+use imbl::OrdMap;
+use imbl::shared_ptr::DefaultSharedPtr;
+
+use crate::claims::Claims;
+use crate::slice::Endpoint;
+use crate::{Id, Service, ServiceKind, Slice};
+
+type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;
+
+/// The cluster at one moment. Cloning is cheap, and a change to the clone copies only its own path.
+#[derive(Clone, Default)]
+pub struct Zone {
+    pub(crate) synced: bool,
+    pub(crate) serial: u32,
+    pub(crate) namespaces: Map<Namespace>,
+    pub(crate) groups: Map<Arc<Group>>,
+    pub(crate) slices: OrdMap<SliceNumber, Arc<Slice>>,
+    /// By a hash of the address, as the next two are by hashes: readers check what they find.
+    cluster_ips: Claims<Arc<Service>>,
+    /// Every endpoint, served or not.
+    addresses: Claims<Place>,
+    /// The hostnames and pod names of served endpoints, by Service and label.
+    labels: Claims<Place>,
+    /// Keyed at random, since tenants choose the names.
+    hasher: RandomState,
+    size: Size,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Size {
+    pub namespaces: usize,
+    pub services: usize,
+    pub slices: usize,
+    pub endpoints: usize,
+}
+
+/// A Service can be seen before its Namespace, and a name with names beneath it must exist.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Namespace {
+    pub declared: bool,
+    services: u32,
+}
+
+/// A Service and the slices that name it. Either can come first.
+#[derive(Clone, Default)]
+pub(crate) struct Group {
+    pub service: Option<Arc<Service>>,
+    pub slices: Vec<(SliceNumber, Arc<Slice>)>,
+}
+
+/// Stays the same while a slice changes, so that its unchanged endpoints need no new claims.
+pub(crate) type SliceNumber = u32;
+
+#[derive(Clone, Copy, PartialEq)]
+struct Place {
+    slice: SliceNumber,
+    index: u32,
+}
+
+/// The keys that one endpoint stands under.
+#[derive(Clone, Copy, Default)]
+struct Keys {
+    address: Option<u32>,
+    labels: [Option<u32>; 2],
+}
+
+impl Service {
+    pub(crate) fn serves(&self, endpoint: Endpoint<'_>) -> bool {
+        (self.publish_not_ready || endpoint.is_ready()) && !matches!(self.kind, ServiceKind::ExternalName(_))
+    }
+}
+
+impl Zone {
+    /// Whether the first full list has arrived. Until then, nothing is denied.
+    pub fn is_synced(&self) -> bool {
+        self.synced
+    }
+
+    pub fn size(&self) -> Size {
+        Size { namespaces: self.namespaces.len(), slices: self.slices.len(), ..self.size }
+    }
+
+    /// The Service with this cluster IP. Only files can give two the same; then the first by name.
+    pub(crate) fn service_at(&self, address: IpAddr) -> Option<&Service> {
+        let claimants = self.cluster_ips.get(self.address_key(address));
+        claimants
+            .filter(|service| service.cluster_ips().contains(&address))
+            .min_by_key(|service| &service.id)
+            .map(Arc::as_ref)
+    }
+
+    /// Every endpoint with this address.
+    pub(crate) fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = Endpoint<'_>> + Clone {
+        let endpoints =
+            self.addresses.get(self.address_key(address)).filter_map(|&place| self.endpoint(place));
+        endpoints.filter(move |endpoint| endpoint.address() == Some(address))
+    }
+
+    /// Served endpoints of `service` that may have `label` as their hostname or pod name.
+    pub(crate) fn endpoints_labelled<'a>(
+        &'a self,
+        service: &'a Service,
+        label: &[u8],
+    ) -> impl Iterator<Item = Endpoint<'a>> + Clone + use<'a> {
+        let endpoints =
+            self.labels.get(self.label_key(service, label)).filter_map(|&place| self.endpoint(place));
+        endpoints.filter(move |endpoint| endpoint.slice.owner.as_ref() == Some(&service.id))
+    }
+
+    fn endpoint(&self, place: Place) -> Option<Endpoint<'_>> {
+        Some(Endpoint { slice: self.slices.get(&place.slice)?, index: place.index as usize })
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "a hash may be cut short")]
+    fn address_key(&self, address: IpAddr) -> u32 {
+        match address {
+            IpAddr::V4(address) => address.into(),
+            IpAddr::V6(address) => self.hasher.hash_one(address) as u32,
+        }
+    }
+
+    #[expect(clippy::cast_possible_truncation, reason = "a hash may be cut short")]
+    fn label_key(&self, service: &Service, label: &[u8]) -> u32 {
+        self.hasher.hash_one((&service.id, label)) as u32
+    }
+
+    pub(crate) fn service(&self, id: &Id) -> Option<&Arc<Service>> {
+        self.groups.get(id)?.service.as_ref()
+    }
+
+    pub(crate) fn set_namespace(&mut self, id: &Id, declared: bool) {
+        self.edit_namespace(id, |namespace| namespace.declared = declared);
+    }
+
+    pub(crate) fn set_service(&mut self, id: &Id, new: Option<&Arc<Service>>) {
+        let old = self.edit_group(id, |group| std::mem::replace(&mut group.service, new.cloned()));
+        let old = old.as_ref();
+        if old.is_some() != new.is_some() {
+            let step: i8 = if new.is_some() { 1 } else { -1 };
+            self.size.services = self.size.services.wrapping_add_signed(step.into());
+            self.edit_namespace(&Id::new("", id.namespace()), |namespace| {
+                namespace.services = namespace.services.wrapping_add_signed(step.into());
+            });
+        }
+        if let Some(old) = old {
+            for &address in old.cluster_ips() {
+                self.cluster_ips.remove(self.address_key(address), old);
+            }
+        }
+        if let Some(new) = new {
+            for &address in new.cluster_ips() {
+                self.cluster_ips.insert(self.address_key(address), Arc::clone(new));
+            }
+        }
+        let serving =
+            |service: &Arc<Service>| (std::mem::discriminant(&service.kind), service.publish_not_ready);
+        if old.map(serving) != new.map(serving) {
+            for (number, slice) in &self.groups.get(id).cloned().unwrap_or_default().slices {
+                self.move_claims(*number, Some((slice, old)), Some((slice, new)));
+            }
+        }
+    }
+
+    pub(crate) fn set_slice(&mut self, number: SliceNumber, new: Option<&Arc<Slice>>) {
+        let old = match new {
+            Some(new) => self.slices.insert(number, Arc::clone(new)),
+            None => self.slices.remove(&number),
+        };
+        let old = old.as_ref();
+        let (old_owner, new_owner) =
+            (old.and_then(|old| old.owner.as_ref()), new.and_then(|new| new.owner.as_ref()));
+        if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
+            self.edit_group(owner, |group| group.slices.retain(|(held, _)| *held != number));
+        }
+        if let (Some(owner), Some(new)) = (new_owner, new) {
+            self.edit_group(owner, |group| {
+                match group.slices.binary_search_by_key(&number, |(held, _)| *held) {
+                    Ok(at) => group.slices[at].1 = Arc::clone(new),
+                    Err(at) => group.slices.insert(at, (number, Arc::clone(new))),
+                }
+            });
+        }
+        self.size.endpoints += new.map_or(0, |new| new.len());
+        self.size.endpoints -= old.map_or(0, |old| old.len());
+        let [old_service, new_service] = [old_owner, new_owner].map(|owner| self.service(owner?).cloned());
+        self.move_claims(
+            number,
+            old.map(|old| (old, old_service.as_ref())),
+            new.map(|new| (new, new_service.as_ref())),
+        );
+    }
+
+    /// Touches only the claims that differ between the two states of a slice and its Service.
+    fn move_claims(&mut self, number: SliceNumber, old: Option<Served<'_>>, new: Option<Served<'_>>) {
+        let len = |state: Option<Served<'_>>| state.map_or(0, |(slice, _)| slice.len());
+        for (position, index) in (0..len(old).max(len(new))).zip(0..) {
+            let place = Place { slice: number, index };
+            let (old, new) = (self.keys(old, position), self.keys(new, position));
+            move_claim(&mut self.addresses, place, old.address, new.address);
+            for (old, new) in old.labels.into_iter().zip(new.labels) {
+                move_claim(&mut self.labels, place, old, new);
+            }
+        }
+    }
+
+    fn keys(&self, state: Option<Served<'_>>, index: usize) -> Keys {
+        let Some((slice, service)) = state.filter(|(slice, _)| index < slice.len()) else {
+            return Keys::default();
+        };
+        let endpoint = Endpoint { slice, index };
+        let Some(address) = endpoint.address() else { return Keys::default() };
+        let labels = service.filter(|service| service.serves(endpoint)).map(|service| {
+            let pod = if service.is_headless() { endpoint.pod_label() } else { None };
+            let [hostname, pod] =
+                [endpoint.hostname(), pod].map(|label| Some(self.label_key(service, label?.as_bytes())));
+            [hostname, pod.filter(|_| pod != hostname)]
+        });
+        Keys { address: Some(self.address_key(address)), labels: labels.unwrap_or_default() }
+    }
+
+    fn edit_group<T>(&mut self, id: &Id, edit: impl FnOnce(&mut Group) -> T) -> T {
+        let group = Arc::make_mut(self.groups.entry(id.clone()).or_default());
+        let result = edit(group);
+        if group.service.is_none() && group.slices.is_empty() {
+            self.groups.remove(id);
+        }
+        result
+    }
+
+    fn edit_namespace(&mut self, id: &Id, edit: impl FnOnce(&mut Namespace)) {
+        let namespace = self.namespaces.entry(id.clone()).or_default();
+        edit(namespace);
+        if !namespace.declared && namespace.services == 0 {
+            self.namespaces.remove(id);
+        }
+    }
+}
+
+type Served<'a> = (&'a Arc<Slice>, Option<&'a Arc<Service>>);
+
+fn move_claim(claims: &mut Claims<Place>, place: Place, old: Option<u32>, new: Option<u32>) {
+    if old != new {
+        if let Some(key) = old {
+            claims.remove(key, &place);
+        }
+        if let Some(key) = new {
+            claims.insert(key, place);
+        }
+    }
+}
