@@ -1,0 +1,231 @@
+//! One answer, and how long it may be given.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+use nodens_wire::{Answer, Completeness, Name, Record, Section};
+
+/// RFC 8767, 4.
+const STALE_TTL: u32 = 30;
+/// Hits that make a name popular enough to fetch again before it expires.
+const POPULAR: u32 = 3;
+/// A shorter TTL has no last tenth worth the name.
+const MIN_PREFETCH_TTL: u32 = 5;
+
+/// All in seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct CachePolicy {
+    pub min_ttl: u32,
+    pub max_ttl: u32,
+    pub max_negative_ttl: u32,
+    /// How long a failure is remembered (RFC 9520).
+    pub failure_ttl: u32,
+    /// How long after it expires an answer may stand in for a failure (RFC 8767).
+    pub serve_stale: u32,
+    pub prefetch: bool,
+}
+
+impl Default for CachePolicy {
+    fn default() -> Self {
+        Self {
+            min_ttl: 0,
+            max_ttl: 3600,
+            max_negative_ttl: 1800,
+            failure_ttl: 2,
+            serve_stale: 3600,
+            prefetch: true,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Freshness {
+    Fresh,
+    Stale,
+}
+
+pub(crate) struct Entry {
+    pub answer: Answer,
+    /// The id of the route that gave it.
+    pub route: u64,
+    stored: Instant,
+    ttl: u32,
+    ttl_bounds: (u32, u32),
+    serve_stale: u32,
+    /// Counts down to 0, which makes the entry due for a prefetch. `u32::MAX` is never.
+    hits_to_go: AtomicU32,
+    /// The age, in milliseconds, up to which a failed refresh is not tried again.
+    failed_until: AtomicU32,
+}
+
+impl Entry {
+    pub(crate) fn new(answer: Answer, route: u64, policy: &CachePolicy, now: Instant) -> Self {
+        let max = if answer.completeness == Completeness::Positive {
+            policy.max_ttl
+        } else {
+            policy.max_negative_ttl
+        };
+        let min = policy.min_ttl.min(max);
+        let (ttl, serve_stale) = match answer.completeness {
+            Completeness::Incomplete if answer.rcode.is_failure() => (policy.failure_ttl, 0),
+            Completeness::Incomplete => (0, 0),
+            Completeness::Positive | Completeness::Denial => {
+                (answer.ttl().clamp(min, max), policy.serve_stale)
+            }
+        };
+        let prefetch = policy.prefetch && ttl >= MIN_PREFETCH_TTL && !answer.rcode.is_failure();
+        Self {
+            answer,
+            route,
+            stored: now,
+            ttl,
+            ttl_bounds: (min, max),
+            serve_stale,
+            hits_to_go: AtomicU32::new(if prefetch { POPULAR } else { u32::MAX }),
+            failed_until: AtomicU32::new(0),
+        }
+    }
+
+    pub(crate) fn is_cacheable(&self) -> bool {
+        self.ttl > 0
+    }
+
+    #[inline]
+    fn age(&self, now: Instant) -> Duration {
+        now.saturating_duration_since(self.stored)
+    }
+
+    /// The entry as it may be given at `now`, if at all.
+    #[inline]
+    pub(crate) fn served(self: Arc<Self>, now: Instant) -> Option<Served> {
+        let age = self.age(now);
+        (age.as_secs() < u64::from(self.ttl) + u64::from(self.serve_stale))
+            .then_some(Served { entry: self, age })
+    }
+
+    pub(crate) fn refresh_failed(&self, policy: &CachePolicy, now: Instant) {
+        let until = self.age(now) + Duration::from_secs(policy.failure_ttl.into());
+        self.failed_until.store(until.as_millis().try_into().unwrap_or(0), Relaxed);
+    }
+}
+
+/// An answer on its way to one client.
+#[derive(Clone)]
+pub struct Served {
+    pub(crate) entry: Arc<Entry>,
+    age: Duration,
+}
+
+impl Served {
+    /// For those who waited for it: they get it even if it may not be kept.
+    pub(crate) fn just_fetched(entry: Arc<Entry>) -> Self {
+        Self { entry, age: Duration::ZERO }
+    }
+
+    pub fn answer(&self) -> &Answer {
+        &self.entry.answer
+    }
+
+    #[inline]
+    pub fn freshness(&self) -> Freshness {
+        if self.age.as_secs() < self.entry.ttl.max(1).into() { Freshness::Fresh } else { Freshness::Stale }
+    }
+
+    /// The records, with their TTLs counted down.
+    #[inline]
+    pub fn records<'a>(&'a self, asked: &'a Name) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
+        let (min, max) = self.entry.ttl_bounds;
+        let (age, freshness) = (u32::try_from(self.age.as_secs()).unwrap_or(u32::MAX), self.freshness());
+        self.answer().records(asked).map(move |(section, record)| {
+            let ttl = match freshness {
+                Freshness::Fresh => record.ttl.clamp(min, max).saturating_sub(age),
+                Freshness::Stale => STALE_TTL.min(max),
+            };
+            (section, Record { ttl, ..record })
+        })
+    }
+
+    /// Whether it can be given without asking an upstream first.
+    #[inline]
+    pub(crate) fn is_usable(&self) -> bool {
+        self.freshness() == Freshness::Fresh
+            || self.age.as_millis() < self.entry.failed_until.load(Relaxed).into()
+    }
+
+    /// Counts a hit. True once, for a popular entry in the last tenth of its life, or its last second.
+    #[inline]
+    pub fn is_due_for_prefetch(&self) -> bool {
+        let Entry { hits_to_go, ttl, .. } = &*self.entry;
+        match hits_to_go.load(Relaxed) {
+            u32::MAX => false,
+            0 => {
+                self.age.as_secs() >= (ttl - ttl.div_ceil(10)).into()
+                    && hits_to_go.swap(u32::MAX, Relaxed) == 0
+            }
+            left => {
+                hits_to_go.store(left - 1, Relaxed);
+                false
+            }
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodens_wire::{Edns, Question, Rcode, Type};
+
+    use super::*;
+
+    fn answer(ttl: u32) -> Answer {
+        let question = Question::new(Name::ROOT, Type::A);
+        let mut packet = question.encode(0, Edns::Off);
+        (packet[2], packet[7]) = (0x80, 1);
+        packet.extend([&[0, 0, 1, 0, 1][..], &ttl.to_be_bytes(), &[0, 4, 192, 0, 2, 1]].concat());
+        Answer::parse(&packet, 0, &question).unwrap()
+    }
+
+    fn at(answer: Answer, policy: CachePolicy) -> impl Fn(u64) -> Option<Served> {
+        let start = Instant::now();
+        let entry = Arc::new(Entry::new(answer, 0, &policy, start));
+        move |seconds| Arc::clone(&entry).served(start + Duration::from_secs(seconds))
+    }
+
+    fn ttl(served: Option<Served>) -> Option<(u32, Freshness)> {
+        served.map(|served| (served.records(&Name::ROOT).next().unwrap().1.ttl, served.freshness()))
+    }
+
+    #[test]
+    fn the_ttl_counts_down_then_the_answer_is_stale_for_an_hour() {
+        let after = at(answer(60), CachePolicy::default());
+        assert_eq!(ttl(after(0)), Some((60, Freshness::Fresh)));
+        assert_eq!(ttl(after(59)), Some((1, Freshness::Fresh)));
+        assert_eq!(ttl(after(60)), Some((30, Freshness::Stale)));
+        assert_eq!(ttl(after(3659)), Some((30, Freshness::Stale)));
+        assert_eq!(ttl(after(3660)), None);
+    }
+
+    #[test]
+    fn the_ttl_is_kept_between_the_floor_and_the_cap() {
+        let policy = CachePolicy { min_ttl: 10, max_ttl: 100, serve_stale: 0, ..CachePolicy::default() };
+        assert_eq!(ttl(at(answer(0), policy)(4)), Some((6, Freshness::Fresh)));
+        assert_eq!(ttl(at(answer(999), policy)(4)), Some((96, Freshness::Fresh)));
+        assert_eq!(ttl(at(answer(999), policy)(100)), None);
+    }
+
+    #[test]
+    fn a_failure_is_brief_and_never_stale() {
+        let after = at(Answer::empty(Rcode::SERVFAIL), CachePolicy::default());
+        assert!(after(1).is_some() && after(2).is_none());
+    }
+
+    #[test]
+    fn only_a_popular_entry_near_its_end_is_prefetched_and_only_once() {
+        let due = |ages: &[u64]| {
+            let after = at(answer(100), CachePolicy::default());
+            ages.iter().map(|&age| after(age).unwrap().is_due_for_prefetch()).collect::<Vec<_>>()
+        };
+        assert_eq!(due(&[95, 96]), [false, false]);
+        assert_eq!(due(&[1, 2, 3, 89, 90, 91]), [false, false, false, false, true, false]);
+    }
+}

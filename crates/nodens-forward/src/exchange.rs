@@ -1,0 +1,100 @@
+//! One question, put to a route's upstreams in turn until one answers.
+
+use std::future::poll_fn;
+use std::pin::Pin;
+use std::sync::Arc;
+use std::task::Poll;
+use std::time::{Duration, Instant};
+
+use nodens_wire::{Answer, Question, Rcode};
+
+use crate::metrics::Metrics;
+use crate::route::Route;
+use crate::upstream::Upstream;
+
+/// With nobody left to ask, this much silence is a reason to look for a loop.
+const SUSPICIOUS: Duration = Duration::from_secs(1);
+
+struct Attempt {
+    upstream: Arc<Upstream>,
+    outcome: Pin<Box<dyn Future<Output = Option<Answer>> + Send>>,
+}
+
+impl Attempt {
+    fn new(upstream: &Arc<Upstream>, question: &Arc<Question>, deadline: Instant) -> Self {
+        let (asked, question) = (Arc::clone(upstream), Arc::clone(question));
+        Self {
+            upstream: Arc::clone(upstream),
+            outcome: Box::pin(async move { asked.ask(&question, deadline).await }),
+        }
+    }
+
+    /// Lets it run with nobody waiting, now and then, to learn whether the upstream is slow or dead.
+    fn detach(self) {
+        if self.upstream.health().may_probe(Instant::now()) {
+            tokio::spawn(self.outcome);
+        }
+    }
+}
+
+/// The first answer that says something about the name, or else a failure.
+pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metrics) -> Answer {
+    let deadline = Instant::now() + route.spec.timeout;
+    let candidates = route.candidates();
+    for upstream in &route.upstreams {
+        if upstream.loops.is_looping() {
+            upstream.check_for_loop();
+        }
+    }
+    if candidates.first().is_some_and(|first| first.health().is_down()) {
+        metrics.all_down.inc();
+    }
+
+    let mut waiting = candidates.into_iter().peekable();
+    let mut attempts: Vec<Attempt> = Vec::new();
+    let mut failure = Answer::empty(Rcode::SERVFAIL);
+    loop {
+        let mut patience = SUSPICIOUS;
+        if let Some(next) = waiting.next().filter(|_| Instant::now() < deadline) {
+            attempts.push(Attempt::new(next, question, deadline));
+            if waiting.peek().is_some() {
+                patience = next.health().patience();
+            }
+        } else if attempts.is_empty() {
+            return failure;
+        }
+        match tokio::time::timeout(patience, first_of(&mut attempts)).await {
+            Ok(Some(answer)) if !answer.rcode.is_failure() => {
+                let unasked = waiting.filter(|upstream| upstream.health().is_down());
+                let probes = unasked.map(|upstream| Attempt::new(upstream, question, deadline));
+                attempts.into_iter().chain(probes).for_each(Attempt::detach);
+                return answer;
+            }
+            // A client can act on these two. Any other code would blame its query for ours.
+            Ok(Some(answer)) if matches!(answer.rcode, Rcode::REFUSED | Rcode::NOTIMP) => failure = answer,
+            Ok(_) => failure = Answer::empty(Rcode::SERVFAIL),
+            Err(_late) => {
+                for attempt in &attempts {
+                    attempt.upstream.check_for_loop();
+                }
+                if waiting.peek().is_some() {
+                    metrics.hedged.inc();
+                }
+            }
+        }
+    }
+}
+
+/// Takes the first attempt to end out of `attempts`.
+async fn first_of(attempts: &mut Vec<Attempt>) -> Option<Answer> {
+    poll_fn(|context| {
+        for at in 0..attempts.len() {
+            if let Poll::Ready(outcome) = attempts[at].outcome.as_mut().poll(context) {
+                attempts.remove(at);
+                return Poll::Ready(outcome);
+            }
+        }
+        Poll::Pending
+    })
+    .await
+}

@@ -1,0 +1,142 @@
+//! The cache in front of the routes, with one flight for each question.
+
+use std::collections::HashMap;
+use std::sync::{Arc, Mutex};
+use std::time::{Duration, Instant};
+
+use arc_swap::ArcSwap;
+use nodens_wire::{Answer, Question, Rcode};
+use prometheus_client::registry::Registry;
+use tokio::sync::watch;
+
+use crate::cache::{Cache, Key};
+use crate::entry::Entry;
+use crate::metrics::{Metrics, Scrape};
+use crate::route::{Route, Routes};
+use crate::{CachePolicy, Plan, Served, Via, exchange, lock, loops};
+
+/// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
+const STALE_AFTER: Duration = Duration::from_millis(1800);
+
+/// A cache key and a route's id: a client that comes after a reload must not join an older flight.
+type FlightId = (Box<[u8]>, u64);
+type Landing = watch::Receiver<Option<Arc<Entry>>>;
+
+pub struct Forwarder {
+    pub(crate) cache: Cache,
+    pub(crate) routes: ArcSwap<Routes>,
+    pub(crate) flights: Mutex<HashMap<FlightId, Landing>>,
+    max_flights: usize,
+    metrics: Metrics,
+}
+
+impl Forwarder {
+    /// It has no routes until [`Forwarder::configure`].
+    pub fn new(cache_bytes: u64, max_flights: usize, registry: &mut Registry) -> Arc<Self> {
+        let forwarder = Arc::new(Self {
+            cache: Cache::new(cache_bytes),
+            routes: ArcSwap::default(),
+            flights: Mutex::default(),
+            max_flights,
+            metrics: Metrics::new(registry),
+        });
+        registry.register_collector(Box::new(Scrape(Arc::clone(&forwarder))));
+        forwarder
+    }
+
+    /// Changes the routes, and forgets what was learnt through those that changed.
+    pub fn configure(&self, plan: Plan) {
+        let routes = Arc::new(self.routes.load().replanned(plan, &self.metrics));
+        self.routes.store(Arc::clone(&routes));
+        self.cache
+            .purge(|name, via, entry| routes.find(name, via).is_none_or(|route| route.id != entry.route));
+    }
+
+    /// What can be said at once, without an upstream.
+    #[inline]
+    pub fn cached(&self, question: &Question, via: Via, now: Instant) -> Option<Served> {
+        self.cache.get(&Key::new(question, via))?.served(now).filter(Served::is_usable)
+    }
+
+    /// The answer after a miss. A failure is an answer with a failing code.
+    pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
+        if loops::may_be_probe(question)
+            && self.routes.load().upstreams().any(|upstream| upstream.recognises(question))
+        {
+            return failure(Rcode::REFUSED);
+        }
+        // Its flight may have landed since the caller looked.
+        let held = self.cache.get(&Key::new(question, via)).and_then(|entry| entry.served(Instant::now()));
+        let stale = match held {
+            Some(served) if served.is_usable() => return served,
+            stale => stale,
+        };
+        let (route, mut landing) = match self.join(question, via) {
+            Ok(flight) => flight,
+            Err(rcode) => return stale.unwrap_or_else(|| failure(rcode)),
+        };
+        let landed =
+            async { landing.wait_for(Option::is_some).await.ok()?.clone().map(Served::just_fetched) };
+        let Some(stale) = stale else { return landed.await.unwrap_or_else(|| failure(Rcode::SERVFAIL)) };
+        let hopeless = route.candidates().iter().all(|upstream| upstream.health().is_down());
+        // Even then, one that has just come back gets the time to show it.
+        let patience = if hopeless { STALE_AFTER / 20 } else { STALE_AFTER };
+        let fresh = tokio::time::timeout(patience, landed).await.ok().flatten();
+        fresh.filter(|fresh| !fresh.answer().rcode.is_failure()).unwrap_or(stale)
+    }
+
+    /// Fetches a cached answer again, with nobody waiting.
+    pub fn prefetch(self: &Arc<Self>, question: &Question, via: Via) {
+        if self.join(question, via).is_ok() {
+            self.metrics.prefetches.inc();
+        }
+    }
+
+    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<(Arc<Route>, Landing), Rcode> {
+        let route = Arc::clone(self.routes.load().find(&question.name, via).ok_or(Rcode::SERVFAIL)?);
+        let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
+        let mut flights = lock(&self.flights);
+        if let Some(landing) = flights.get(&id) {
+            self.metrics.joined.inc();
+            return Ok((route, landing.clone()));
+        }
+        if flights.len() >= self.max_flights {
+            self.metrics.too_many_flights.inc();
+            return Err(Rcode::REFUSED);
+        }
+        let (land, landing) = watch::channel(None);
+        flights.insert(id.clone(), landing.clone());
+        let (forwarder, question, flown) = (Arc::clone(self), Arc::new(question.clone()), Arc::clone(&route));
+        tokio::spawn(async move {
+            let answer = exchange::ask(&flown, &question, &forwarder.metrics).await;
+            let entry = Arc::new(Entry::new(answer, flown.id, &flown.spec.cache, Instant::now()));
+            if forwarder.routes.load().find(&question.name, via).is_some_and(|route| route.id == flown.id) {
+                forwarder.store(&Key::new(&question, via), &entry, &flown.spec.cache);
+            }
+            lock(&forwarder.flights).remove(&id);
+            land.send_replace(Some(entry));
+        });
+        Ok((route, landing))
+    }
+
+    fn store(&self, key: &Key, entry: &Arc<Entry>, policy: &CachePolicy) {
+        let now = Instant::now();
+        // A failure never replaces an answer that can still be given.
+        if entry.answer.rcode.is_failure()
+            && let Some(held) = self.cache.get(key).and_then(|held| held.served(now))
+            && !held.answer().rcode.is_failure()
+        {
+            return held.entry.refresh_failed(policy, now);
+        }
+        self.cache.set(key.as_bytes(), entry.is_cacheable().then(|| Arc::clone(entry)));
+    }
+}
+
+fn failure(rcode: Rcode) -> Served {
+    Served::just_fetched(Arc::new(Entry::new(
+        Answer::empty(rcode),
+        0,
+        &CachePolicy::default(),
+        Instant::now(),
+    )))
+}

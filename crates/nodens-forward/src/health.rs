@@ -1,0 +1,103 @@
+//! What is known of one upstream: whether it answers, and how fast.
+
+use std::time::{Duration, Instant};
+
+/// Sooner than this, a busy node's own scheduling would pass for a late upstream.
+const MIN_PATIENCE: Duration = Duration::from_millis(50);
+const FIRST_PATIENCE: Duration = Duration::from_millis(80);
+const MAX_PATIENCE: Duration = Duration::from_secs(1);
+const PROBE_INTERVAL: Duration = Duration::from_millis(500);
+/// Clients can make an upstream flap, by the names that they ask.
+const LOG_INTERVAL: Duration = Duration::from_secs(30);
+
+#[derive(Default)]
+pub(crate) struct Health {
+    /// The smoothed round trip and its variation, as TCP keeps them (RFC 6298).
+    estimate: Option<(Duration, Duration)>,
+    last_reply: Option<Instant>,
+    /// Why it is down, if it is.
+    fault: Option<String>,
+    /// No probe starts before this.
+    next_probe: Option<Instant>,
+    /// When going down was last worth a log line, and whether coming back is.
+    reported: Option<Instant>,
+    report_recovery: bool,
+}
+
+impl Health {
+    pub(crate) fn is_down(&self) -> bool {
+        self.fault.is_some()
+    }
+
+    pub(crate) fn round_trip(&self) -> Option<Duration> {
+        self.estimate.map(|(smoothed, _)| smoothed)
+    }
+
+    /// How long a reply may take before it is later than usual.
+    pub(crate) fn patience(&self) -> Duration {
+        let usual = self.estimate.map_or(FIRST_PATIENCE, |(smoothed, variation)| smoothed + 4 * variation);
+        if self.is_down() { MIN_PATIENCE } else { usual.clamp(MIN_PATIENCE, MAX_PATIENCE) }
+    }
+
+    /// Any reply shows life, whatever its code. Returns whether to log a recovery.
+    pub(crate) fn replied(&mut self, sent: Instant, now: Instant) -> bool {
+        let sample = now - sent;
+        self.estimate = Some(match self.estimate {
+            None => (sample, sample / 2),
+            Some((smoothed, variation)) => {
+                ((7 * smoothed + sample) / 8, (3 * variation + smoothed.abs_diff(sample)) / 4)
+            }
+        });
+        self.last_reply = Some(now);
+        self.fault = None;
+        std::mem::take(&mut self.report_recovery)
+    }
+
+    /// One name that hangs does not condemn an upstream that has answered others meanwhile.
+    /// Returns whether to log that it is down.
+    pub(crate) fn failed(&mut self, sent: Instant, cause: &impl ToString) -> bool {
+        let went_down = self.last_reply.is_none_or(|reply| reply < sent)
+            && self.fault.replace(cause.to_string()).is_none();
+        let report = went_down && self.reported.is_none_or(|reported| sent >= reported + LOG_INTERVAL);
+        if report {
+            (self.reported, self.report_recovery) = (Some(sent), true);
+        }
+        report
+    }
+
+    /// Whether a query that nobody waits for may run now, to learn about this upstream.
+    pub(crate) fn may_probe(&mut self, now: Instant) -> bool {
+        let due = self.next_probe.is_none_or(|next| next <= now);
+        if due {
+            self.next_probe = Some(now + PROBE_INTERVAL);
+        }
+        due
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const MS: Duration = Duration::from_millis(1);
+
+    #[test]
+    fn patience_follows_the_usual_round_trip() {
+        let (start, mut near, mut far) = (Instant::now(), Health::default(), Health::default());
+        for _ in 0..50 {
+            near.replied(start, start + MS);
+            far.replied(start, start + 200 * MS);
+        }
+        assert_eq!(near.patience(), MIN_PATIENCE);
+        assert!((200 * MS..210 * MS).contains(&far.patience()));
+    }
+
+    #[test]
+    fn a_failure_counts_only_if_nothing_else_was_answered_meanwhile() {
+        let (start, mut health) = (Instant::now(), Health::default());
+        health.replied(start, start + 2 * MS);
+        assert!(!health.failed(start + MS, &"timeout") && !health.is_down());
+        assert!(health.failed(start + 3 * MS, &"timeout") && health.is_down());
+        assert!(health.replied(start + 4 * MS, start + 5 * MS) && !health.is_down());
+    }
+}

@@ -1,0 +1,94 @@
+//! One upstream of one route.
+
+use std::io;
+use std::net::SocketAddr;
+use std::sync::{Mutex, MutexGuard};
+use std::time::Instant;
+
+use nodens_wire::{Answer, BadAnswer, Edns, Name, Question, Rcode};
+
+use crate::health::Health;
+use crate::loops::LoopCheck;
+use crate::metrics::{Metrics, UpstreamMetrics};
+use crate::stream::Pool;
+use crate::{Protocol, RouteSpec, Target, lock, udp};
+
+pub(crate) struct Upstream {
+    pub target: Target,
+    pub zone: Name,
+    pub loops: LoopCheck,
+    pub pool: Pool,
+    pub metrics: UpstreamMetrics,
+    health: Mutex<Health>,
+}
+
+#[derive(Debug, thiserror::Error)]
+pub(crate) enum Failure {
+    #[error("no reply in time")]
+    Timeout,
+    #[error("{0}")]
+    Io(#[from] io::Error),
+    #[error("{0}")]
+    Connection(String),
+    #[error("a bad reply: {0}")]
+    Reply(#[from] BadAnswer),
+}
+
+impl Upstream {
+    pub(crate) fn new(target: &Target, route: &RouteSpec, own: &[SocketAddr], metrics: &Metrics) -> Self {
+        let upstream = Self {
+            target: target.clone(),
+            zone: route.zone.clone(),
+            loops: LoopCheck::new(target.address, &route.zone, own),
+            pool: Pool::new(target.clone(), route.max_connection_age),
+            metrics: metrics.upstream(target.address),
+            health: Mutex::default(),
+        };
+        if upstream.loops.is_looping() {
+            upstream.report_loop();
+        }
+        upstream
+    }
+
+    pub(crate) fn health(&self) -> MutexGuard<'_, Health> {
+        lock(&self.health)
+    }
+
+    /// Asks, and learns from the outcome.
+    pub(crate) async fn ask(&self, question: &Question, deadline: Instant) -> Option<Answer> {
+        let sent = Instant::now();
+        let outcome = tokio::time::timeout_at(deadline.into(), self.exchange(question)).await;
+        match outcome.unwrap_or(Err(Failure::Timeout)) {
+            Ok(answer) => {
+                let now = Instant::now();
+                self.metrics.replied(answer.rcode, now - sent);
+                if self.health().replied(sent, now) {
+                    tracing::info!(upstream = %self.target, zone = %self.zone, "the upstream answers again");
+                }
+                Some(answer)
+            }
+            Err(failure) => {
+                self.metrics.failures.inc();
+                if self.health().failed(sent, &failure) {
+                    tracing::warn!(upstream = %self.target, zone = %self.zone, cause = %failure, "the upstream is down");
+                }
+                None
+            }
+        }
+    }
+
+    pub(crate) async fn exchange(&self, question: &Question) -> Result<Answer, Failure> {
+        let mut edns = Edns::On;
+        loop {
+            let answer = match self.target.protocol {
+                Protocol::Udp => udp::exchange(self, question, edns).await?,
+                Protocol::Tcp | Protocol::Tls(_) => self.pool.exchange(question, edns).await?,
+            };
+            // RFC 6891, 7: that is how a server from before EDNS says so.
+            if answer.rcode != Rcode::FORMERR || edns == Edns::Off {
+                return Ok(answer);
+            }
+            edns = Edns::Off;
+        }
+    }
+}
