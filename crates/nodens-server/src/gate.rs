@@ -1,0 +1,120 @@
+//! A limit that clients share, so that no pod can starve its neighbours.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::net::IpAddr;
+use std::sync::{Arc, Mutex};
+
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::lock;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limit {
+    pub total: usize,
+    pub per_client: usize,
+}
+
+pub(crate) struct Gate {
+    limit: Limit,
+    state: Mutex<State>,
+    in_use: Gauge,
+    over_total: Counter,
+    over_share: Counter,
+}
+
+#[derive(Default)]
+struct State {
+    total: usize,
+    by_client: HashMap<IpAddr, usize>,
+}
+
+pub(crate) struct Permit {
+    gate: Arc<Gate>,
+    client: IpAddr,
+}
+
+impl Gate {
+    pub(crate) fn in_flight(limit: Limit, registry: &mut Registry) -> Arc<Self> {
+        let rejects =
+            ("forward_max_concurrent_rejects", "Queries refused because too many wait for an upstream");
+        Self::new(limit, ("dns_requests_in_flight", "Queries that wait for an upstream"), rejects, registry)
+    }
+
+    pub(crate) fn connections(limit: Limit, registry: &mut Registry) -> Arc<Self> {
+        let rejects = ("tcp_connection_rejects", "TCP connections closed because there are too many");
+        Self::new(limit, ("tcp_connections", "Open TCP connections of clients"), rejects, registry)
+    }
+
+    fn new(limit: Limit, gauge: (&str, &str), counter: (&str, &str), registry: &mut Registry) -> Arc<Self> {
+        let (in_use, rejects) = (Gauge::default(), Family::<[(&str, &str); 1], Counter>::default());
+        registry.register(gauge.0, gauge.1, in_use.clone());
+        registry.register(counter.0, counter.1, rejects.clone());
+        let [over_total, over_share] =
+            ["total", "client"].map(|limit| rejects.get_or_create_owned(&[("limit", limit)]));
+        Arc::new(Self { limit, state: Mutex::default(), in_use, over_total, over_share })
+    }
+
+    pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Option<Permit> {
+        let mut state = lock(&self.state);
+        let (free, held) =
+            (self.limit.total - state.total, state.by_client.get(&client).copied().unwrap_or(0));
+        // Beside others, a client never holds more than is still free. So several greedy clients
+        // together leave room for a modest one.
+        let greedy = held >= self.limit.per_client || held >= free && held < state.total;
+        if free == 0 || greedy {
+            if free == 0 { &self.over_total } else { &self.over_share }.inc();
+            return None;
+        }
+        state.total += 1;
+        state.by_client.insert(client, held + 1);
+        self.in_use.inc();
+        Some(Permit { gate: Arc::clone(self), client })
+    }
+
+    pub(crate) fn is_idle(&self) -> bool {
+        lock(&self.state).total == 0
+    }
+}
+
+impl Drop for Permit {
+    fn drop(&mut self) {
+        let mut state = lock(&self.gate.state);
+        state.total -= 1;
+        if let Entry::Occupied(mut held) = state.by_client.entry(self.client) {
+            *held.get_mut() -= 1;
+            if *held.get() == 0 {
+                held.remove();
+            }
+        }
+        self.gate.in_use.dec();
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn greedily(gate: &Arc<Gate>, client: u8) -> Vec<Permit> {
+        std::iter::from_fn(|| gate.admit([127, 0, 0, client].into())).collect()
+    }
+
+    #[test]
+    fn greedy_clients_leave_room_and_give_it_all_back() {
+        let gate = Gate::connections(Limit { total: 400, per_client: 100 }, &mut Registry::default());
+        let held: Vec<_> = (1..=6).map(|client| greedily(&gate, client)).collect();
+        assert_eq!(held.iter().map(Vec::len).collect::<Vec<_>>(), [100, 100, 100, 50, 25, 13]);
+        drop(held);
+        assert!(gate.is_idle() && lock(&gate.state).by_client.is_empty());
+    }
+
+    #[test]
+    fn a_client_alone_stops_at_the_total() {
+        let gate = Gate::connections(Limit { total: 10, per_client: 100 }, &mut Registry::default());
+        assert_eq!(greedily(&gate, 1).len(), 10);
+        assert_eq!((gate.over_total.get(), gate.over_share.get()), (1, 0));
+    }
+}

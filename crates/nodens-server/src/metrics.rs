@@ -1,0 +1,212 @@
+//! The threads' tallies, summed for Prometheus under CoreDNS's names and labels.
+
+use std::collections::BTreeMap;
+use std::fmt;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::{Arc, Mutex, Weak};
+
+use nodens_wire::{Name, Rcode, Transport, Type};
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
+use prometheus_client::metrics::MetricType;
+use prometheus_client::registry::Registry;
+
+use crate::tally::{Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, Tally, ZoneTally};
+use crate::{batch, lock};
+
+type Labels = Vec<(&'static str, String)>;
+type Watched = (SocketAddr, Weak<UdpSocket>);
+
+#[derive(Clone)]
+pub(crate) struct Tallies {
+    domain: String,
+    all: Arc<Mutex<Vec<Arc<Tally>>>>,
+    sockets: Arc<Mutex<Vec<Watched>>>,
+}
+
+impl Tallies {
+    pub(crate) fn new(domain: &Name, registry: &mut Registry) -> Self {
+        let tallies = Self { domain: domain.to_string(), all: Arc::default(), sockets: Arc::default() };
+        registry.register_collector(Box::new(tallies.clone()));
+        tallies
+    }
+
+    /// A tally for one thread alone to write to.
+    pub(crate) fn add(&self, address: SocketAddr, transport: Transport) -> Arc<Tally> {
+        let (ignored, unsent) = Default::default();
+        let tally = Arc::new(Tally { address, transport, zones: Default::default(), ignored, unsent });
+        lock(&self.all).push(Arc::clone(&tally));
+        tally
+    }
+
+    /// Reports what the kernel drops from this socket's queue.
+    pub(crate) fn watch(&self, address: SocketAddr, socket: &Arc<UdpSocket>) {
+        lock(&self.sockets).push((address, Arc::downgrade(socket)));
+    }
+}
+
+impl fmt::Debug for Tallies {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("Tallies")
+    }
+}
+
+/// One zone of one tally.
+#[derive(Clone, Copy)]
+struct Cell<'a> {
+    tally: &'a Tally,
+    zone: &'a str,
+    counts: &'a ZoneTally,
+}
+
+fn server(address: SocketAddr) -> (&'static str, String) {
+    ("server", format!("dns://{address}"))
+}
+
+impl Cell<'_> {
+    /// CoreDNS's cache calls the zone's label `zones`.
+    fn labels(self, zone: &'static str, more: &[(&'static str, &str)]) -> Labels {
+        let fixed = [(zone, self.zone), ("view", "")];
+        let rest = fixed.iter().chain(more).map(|&(name, value)| (name, value.to_owned()));
+        std::iter::once(server(self.tally.address)).chain(rest).collect()
+    }
+
+    fn proto(self) -> (&'static str, &'static str) {
+        ("proto", if self.tally.transport == Transport::Udp { "udp" } else { "tcp" })
+    }
+}
+
+impl Collector for Tallies {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let tallies = lock(&self.all).clone();
+        let mut cells = Vec::new();
+        for tally in &tallies {
+            for (zone, counts) in std::iter::once(self.domain.as_str()).chain(OTHER_ZONES).zip(&tally.zones) {
+                // The two main zones are there from the start, so that rates have a zero to rise from.
+                let main = !zone.ends_with(".arpa.");
+                if main || counts.requests.iter().any(|count| count.get() > 0) {
+                    cells.push(Cell { tally, zone, counts });
+                }
+            }
+        }
+        traffic(&mut out, &cells)?;
+        cache(&mut out, &cells)?;
+
+        let reason = |address, reason: &str| vec![server(address), ("reason", reason.to_owned())];
+        let counted = tallies.iter().flat_map(|tally| {
+            [("not_a_query", &tally.ignored), ("send_failed", &tally.unsent)]
+                .map(|(name, count)| (reason(tally.address, name), count.get()))
+        });
+        let sockets = lock(&self.sockets).clone();
+        let overflows = sockets.iter().filter_map(|(address, socket)| {
+            Some((reason(*address, "queue_full"), batch::queue(&*socket.upgrade()?).ok()?.dropped.into()))
+        });
+        counters(&mut out, "dns_dropped", "Messages that got no reply.", counted.chain(overflows))
+    }
+}
+
+fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
+    let requests = cells.iter().flat_map(|cell| {
+        let family = ("family", if cell.tally.address.is_ipv4() { "1" } else { "2" });
+        let counts = cell.counts.requests.iter().map(Count::get).enumerate();
+        counts.filter(|&(at, count)| at == 0 || count > 0).map(move |(at, count)| {
+            let name = TYPES.get(at).map_or_else(|| "other".to_owned(), |&code| Type(code).to_string());
+            (cell.labels("zone", &[cell.proto(), family, ("type", &name)]), count)
+        })
+    });
+    counters(out, "dns_requests", "Queries answered, by type.", requests)?;
+
+    let responses = cells.iter().flat_map(|cell| {
+        let counts = Rcode::NAMES.into_iter().zip(cell.counts.responses.iter().map(Count::get));
+        let shown =
+            counts.filter(|&(name, count)| count > 0 || matches!(name, "NOERROR" | "NXDOMAIN" | "SERVFAIL"));
+        shown.map(|(name, count)| (cell.labels("zone", &[("rcode", name)]), count))
+    });
+    counters(out, "dns_responses", "Replies, by response code.", responses)?;
+
+    let dnssec_ok = cells.iter().map(|cell| (cell.labels("zone", &[]), cell.counts.dnssec_ok.get()));
+    counters(out, "dns_do_requests", "Queries with the DO bit.", dnssec_ok)?;
+
+    let bounds: Vec<_> = (0..DURATIONS).map(|doublings| FIRST_DURATION << doublings).collect();
+    let durations = cells.iter().map(|cell| (cell.labels("zone", &[]), &cell.counts.durations));
+    histograms(
+        out,
+        "dns_request_duration_seconds",
+        "Time from reading a query to sending its reply.",
+        &bounds,
+        1e9,
+        durations,
+    )?;
+
+    let sizes =
+        [("dns_request_size_bytes", "Size of queries."), ("dns_response_size_bytes", "Size of replies.")];
+    for (at, (name, help)) in sizes.into_iter().enumerate() {
+        let series = cells.iter().map(|cell| (cell.labels("zone", &[cell.proto()]), &cell.counts.sizes[at]));
+        histograms(out, name, help, &SIZES.map(u64::from), 1.0, series)?;
+    }
+    Ok(())
+}
+
+fn cache(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
+    let hits = cells.iter().flat_map(|cell| {
+        let counts = ["success", "denial"].into_iter().zip(&cell.counts.cache_hits);
+        counts.map(|(name, count)| (cell.labels("zones", &[("type", name)]), count.get()))
+    });
+    counters(out, "cache_hits", "Queries answered from the cache.", hits)?;
+    let mut plain = |name, help, count: fn(&ZoneTally) -> u64| {
+        counters(out, name, help, cells.iter().map(|cell| (cell.labels("zones", &[]), count(cell.counts))))
+    };
+    plain("cache_misses", "Queries answered by an upstream.", |zone| zone.cache_misses.get())?;
+    plain("cache_served_stale", "Queries given an expired answer.", |zone| zone.served_stale.get())?;
+    plain("cache_requests", "Queries that the cache was asked about.", |zone| {
+        zone.cache_hits.iter().chain([&zone.cache_misses, &zone.served_stale]).map(Count::get).sum()
+    })
+}
+
+/// Writes one counter family, summing the series that have the same labels.
+fn counters(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    series: impl Iterator<Item = (Labels, u64)>,
+) -> fmt::Result {
+    let mut sums = BTreeMap::<Labels, u64>::new();
+    for (labels, count) in series {
+        *sums.entry(labels).or_default() += count;
+    }
+    let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
+    sums.iter().try_for_each(|(labels, sum)| {
+        family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(sum, None)
+    })
+}
+
+/// As [`counters`]. Bounds and sums are divided by `per_unit`.
+#[expect(clippy::cast_precision_loss, reason = "Prometheus keeps floats")]
+fn histograms<'a, const N: usize>(
+    out: &mut DescriptorEncoder<'_>,
+    name: &str,
+    help: &str,
+    bounds: &[u64],
+    per_unit: f64,
+    series: impl Iterator<Item = (Labels, &'a Buckets<N>)>,
+) -> fmt::Result {
+    let empty: Vec<_> = bounds
+        .iter()
+        .map(|&bound| bound as f64 / per_unit)
+        .chain([f64::MAX])
+        .map(|bound| (bound, 0))
+        .collect();
+    let mut sums = BTreeMap::new();
+    for (labels, observed) in series {
+        let (sum, buckets) = sums.entry(labels).or_insert_with(|| (0.0, empty.clone()));
+        *sum += observed.sum.get() as f64 / per_unit;
+        for ((_, total), count) in buckets.iter_mut().zip(&observed.counts) {
+            *total += count.get();
+        }
+    }
+    let mut family = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
+    sums.iter().try_for_each(|(labels, (sum, buckets))| {
+        let count = buckets.iter().map(|(_, count)| count).sum();
+        family.encode_family(labels)?.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
+    })
+}

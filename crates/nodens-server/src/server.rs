@@ -1,0 +1,176 @@
+//! What the listeners share, and the life of a query that has to wait for an upstream.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use arc_swap::{ArcSwap, Guard};
+use nodens_forward::{Forwarder, Served};
+use nodens_wire::{Query, Rcode, Transport};
+use nodens_zone::Zone;
+use prometheus_client::registry::Registry;
+use tokio::runtime::Handle;
+
+use crate::gate::{Gate, Permit};
+use crate::metrics::Tallies;
+use crate::respond::{Action, Context, Errand, reject, respond};
+use crate::tally::Outcome;
+use crate::{Limit, Policy};
+
+/// Far more than one query needs, unless the zone changes under it again and again.
+const MAX_ERRANDS: usize = 40;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Limits {
+    /// Queries that wait for an upstream.
+    pub in_flight: Limit,
+    pub tcp_connections: Limit,
+}
+
+pub struct Server {
+    zone: Arc<ArcSwap<Zone>>,
+    policy: ArcSwap<Policy>,
+    forwarder: Arc<Forwarder>,
+    pub(crate) in_flight: Arc<Gate>,
+    pub(crate) connections: Arc<Gate>,
+    pub(crate) tallies: Tallies,
+    pub(crate) runtime: Handle,
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Client {
+    pub address: IpAddr,
+    pub transport: Transport,
+}
+
+/// The state of one moment, for one batch of queries. It is not held across a wait.
+pub(crate) struct Moment<'a> {
+    server: &'a Arc<Server>,
+    zone: Guard<Arc<Zone>>,
+    policy: Guard<Arc<Policy>>,
+    pub now: Instant,
+}
+
+pub(crate) enum Handled {
+    /// The reply is in the buffer.
+    Replied(Outcome),
+    Deferred(Deferred),
+    Dropped,
+}
+
+/// A query that waits for an upstream.
+pub(crate) struct Deferred {
+    packet: Box<[u8]>,
+    client: Client,
+    errand: Box<Errand>,
+    pub received: Instant,
+    _permit: Permit,
+}
+
+impl Server {
+    /// Call it on the runtime that is to carry TCP and the forwarder.
+    pub fn new(
+        zone: Arc<ArcSwap<Zone>>,
+        policy: Policy,
+        forwarder: Arc<Forwarder>,
+        limits: Limits,
+        registry: &mut Registry,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            tallies: Tallies::new(&policy.rules.domain, registry),
+            zone,
+            policy: ArcSwap::from_pointee(policy),
+            forwarder,
+            in_flight: Gate::in_flight(limits.in_flight, registry),
+            connections: Gate::connections(limits.tcp_connections, registry),
+            runtime: Handle::current(),
+        })
+    }
+
+    #[inline]
+    pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
+        Moment { server: self, zone: self.zone.load(), policy: self.policy.load(), now: Instant::now() }
+    }
+}
+
+impl Moment<'_> {
+    #[inline]
+    pub(crate) fn handle(&self, packet: &[u8], client: Client, out: &mut Vec<u8>) -> Handled {
+        let Some(query) = Query::parse(packet) else { return Handled::Dropped };
+        match self.attempt(&query, packet.len(), client, &[], out) {
+            Ok(outcome) => Handled::Replied(outcome),
+            Err(errand) => match self.server.in_flight.admit(client.address) {
+                Some(permit) => Handled::Deferred(Deferred {
+                    packet: packet.into(),
+                    client,
+                    errand,
+                    received: self.now,
+                    _permit: permit,
+                }),
+                None => Handled::Replied(self.give_up(&query, packet.len(), client, Rcode::REFUSED, out)),
+            },
+        }
+    }
+
+    #[inline]
+    fn attempt(
+        &self,
+        query: &Query<'_>,
+        size: usize,
+        client: Client,
+        fetched: &[(Errand, Served)],
+        out: &mut Vec<u8>,
+    ) -> Result<Outcome, Box<Errand>> {
+        let forwarder = &self.server.forwarder;
+        let context = Context { zone: &self.zone, policy: &self.policy, forwarder, now: self.now, fetched };
+        match respond(context, query, client.transport, out) {
+            Action::Fetch(errand) => Err(errand),
+            Action::Reply(verdict, prefetch) => {
+                if let Some(errand) = prefetch {
+                    let forwarder = Arc::clone(forwarder);
+                    self.server
+                        .runtime
+                        .spawn(async move { forwarder.prefetch(&errand.question, errand.via) });
+                }
+                Ok(Outcome::new(&query.question, &self.policy.rules.domain, verdict, [size, out.len()]))
+            }
+        }
+    }
+
+    fn give_up(
+        &self,
+        query: &Query<'_>,
+        size: usize,
+        client: Client,
+        rcode: Rcode,
+        out: &mut Vec<u8>,
+    ) -> Outcome {
+        let verdict = reject(query, rcode, client.transport, out);
+        Outcome::new(&query.question, &self.policy.rules.domain, verdict, [size, out.len()])
+    }
+}
+
+impl Deferred {
+    /// Runs errands until there is a reply. The query counts as in flight until `self` is dropped.
+    pub(crate) async fn reply(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
+        let (mut fetched, mut out) = (Vec::with_capacity(1), Vec::new());
+        loop {
+            let answer = server.forwarder.resolve(&self.errand.question, self.errand.via).await;
+            fetched.push((*self.errand.clone(), answer));
+            let (moment, size) = (server.moment(), self.packet.len());
+            let query = Query::parse(&self.packet).expect("it was parsed before");
+            out.reserve(512);
+            let outcome = match moment.attempt(&query, size, self.client, &fetched, &mut out) {
+                Ok(outcome) => outcome,
+                Err(_) if fetched.len() == MAX_ERRANDS => {
+                    moment.give_up(&query, size, self.client, Rcode::SERVFAIL, &mut out)
+                }
+                Err(errand) => {
+                    self.errand = errand;
+                    continue;
+                }
+            };
+            return (out, outcome);
+        }
+    }
+}

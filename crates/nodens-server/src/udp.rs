@@ -1,0 +1,128 @@
+//! A UDP worker: one thread, blocked on one socket. It never waits for anything else.
+
+use std::io;
+use std::net::{SocketAddr, UdpSocket};
+use std::sync::Arc;
+use std::thread::JoinHandle;
+
+use nix::sys::socket::{setsockopt, sockopt};
+use nodens_wire::Transport;
+use socket2::{SockRef, Type};
+
+use crate::Server;
+use crate::accept::shared_socket;
+use crate::batch::{BATCH, Batch, Peer};
+use crate::server::{Client, Deferred, Handled};
+use crate::tally::Tally;
+
+/// Holds a burst, and what arrives during a handover.
+const BUFFER_BYTES: usize = 4 << 20;
+
+pub(crate) struct Worker {
+    socket: Arc<UdpSocket>,
+    thread: JoinHandle<()>,
+}
+
+pub(crate) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
+    let socket = shared_socket(address, Type::DGRAM)?;
+    // Going past the system's maximum needs CAP_NET_ADMIN.
+    if setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES)
+        .and(setsockopt(&socket, sockopt::SndBufForce, &BUFFER_BYTES))
+        .is_err()
+    {
+        socket.set_recv_buffer_size(BUFFER_BYTES)?;
+        socket.set_send_buffer_size(BUFFER_BYTES)?;
+    }
+    match address {
+        _ if !address.ip().is_unspecified() => {}
+        SocketAddr::V4(_) => setsockopt(&socket, sockopt::Ipv4PacketInfo, &true)?,
+        SocketAddr::V6(_) => setsockopt(&socket, sockopt::Ipv6RecvPacketInfo, &true)?,
+    }
+    socket.bind(&address.into())?;
+    Ok(socket.into())
+}
+
+impl Worker {
+    pub(crate) fn spawn(server: &Arc<Server>, socket: UdpSocket) -> io::Result<Self> {
+        let (address, socket) = (socket.local_addr()?, Arc::new(socket));
+        server.tallies.watch(address, &socket);
+        let tally = server.tallies.add(address, Transport::Udp);
+        let late = Arc::new(Late {
+            server: Arc::clone(server),
+            socket: Arc::clone(&socket),
+            tally: server.tallies.add(address, Transport::Udp),
+        });
+        let thread = std::thread::Builder::new().name("udp".to_owned()).spawn(move || work(&tally, &late))?;
+        Ok(Self { socket, thread })
+    }
+
+    /// Makes the kernel give new queries to the other sockets at this address. Closing would do
+    /// that too, but drop the queue; a socket that is connected to itself keeps it, and can reply.
+    pub(crate) fn leave(&self) -> io::Result<()> {
+        self.socket.connect(self.socket.local_addr()?)
+    }
+
+    /// Ends the thread once it has emptied the queue.
+    pub(crate) fn finish(&self) {
+        // This wakes the reader even where it reports that the socket is not connected.
+        let _ = SockRef::from(&*self.socket).shutdown(std::net::Shutdown::Read);
+    }
+
+    pub(crate) fn is_finished(&self) -> bool {
+        self.thread.is_finished()
+    }
+}
+
+/// What the runtime needs to send a reply that the worker could not.
+struct Late {
+    server: Arc<Server>,
+    socket: Arc<UdpSocket>,
+    /// The runtime's own.
+    tally: Arc<Tally>,
+}
+
+fn work(tally: &Tally, late: &Arc<Late>) {
+    let Late { server, socket, .. } = &**late;
+    let (mut batch, mut outcomes, mut ended) = (Batch::new(), Vec::with_capacity(BATCH), false);
+    while !ended {
+        // An error here is a signal, or the echo of an earlier datagram's failure.
+        let Ok(slots) = batch.receive(socket) else { continue };
+        let (moment, mut misses) = (server.moment(), Vec::new());
+        for slot in slots {
+            if slot.is_end() {
+                ended = true;
+                break;
+            }
+            let client = Client { address: slot.peer.address(), transport: Transport::Udp };
+            let (query, reply) = slot.query_and_reply();
+            match moment.handle(query, client, reply) {
+                Handled::Replied(outcome) => outcomes.push(outcome),
+                Handled::Dropped => tally.ignored.add(1),
+                Handled::Deferred(deferred) => {
+                    reply.clear();
+                    misses.push((deferred, slot.peer));
+                }
+            }
+        }
+        tally.unsent.add(batch.send(socket));
+        if !misses.is_empty() {
+            // One wake-up for the whole batch.
+            let late = Arc::clone(late);
+            server.runtime.spawn(async move {
+                for (deferred, peer) in misses {
+                    tokio::spawn(reply_later(Arc::clone(&late), deferred, peer));
+                }
+            });
+        }
+        let took = moment.now.elapsed();
+        for outcome in outcomes.drain(..) {
+            tally.record(&outcome, took);
+        }
+    }
+}
+
+async fn reply_later(late: Arc<Late>, mut deferred: Deferred, peer: Peer) {
+    let (reply, outcome) = deferred.reply(&late.server).await;
+    late.tally.unsent.add(peer.send(&late.socket, &reply).is_err().into());
+    late.tally.record(&outcome, deferred.received.elapsed());
+}
