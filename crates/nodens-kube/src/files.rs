@@ -1,0 +1,187 @@
+//! The zone of some manifests: files, folders and standard input, in YAML or JSON.
+
+mod document;
+mod locate;
+mod manifest;
+mod tree;
+
+use std::collections::HashMap;
+use std::fs::File;
+use std::io::{self, BufReader, Read};
+use std::path::{Path, PathBuf};
+
+use encoding_rs_io::DecodeReaderBytesBuilder;
+use nodens_zone::{Index, Object, Zone};
+use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
+use walkdir::WalkDir;
+
+use self::document::Document;
+
+/// JSON is read as a stream, one item at a time.
+const MAX_JSON: u64 = 4 << 30;
+/// YAML is held in memory while it is read.
+const MAX_YAML: u64 = 256 << 20;
+
+#[derive(Debug, thiserror::Error)]
+#[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
+pub struct BadFile {
+    file: String,
+    line: Option<u64>,
+    cause: String,
+}
+
+/// A [`BadFile`] that does not know its file yet.
+struct Problem(Option<u64>, String);
+
+impl From<io::Error> for Problem {
+    fn from(error: io::Error) -> Self {
+        Self(None, error.to_string())
+    }
+}
+
+/// Each path is a file, a folder or `-`. Of two objects with one name, the later counts.
+pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
+    let mut objects = HashMap::new();
+    for path in paths {
+        for file in files_in(path)? {
+            let name =
+                if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() };
+            let found =
+                read(&file).map_err(|Problem(line, cause)| BadFile { file: name.clone(), line, cause })?;
+            for object in found {
+                let (kind, id) = (object.kind(), object.id().clone());
+                if objects.insert((kind, id.clone()), object.clone()).is_some_and(|earlier| earlier != object)
+                {
+                    tracing::warn!(
+                        file = name,
+                        "{kind} {id} is defined twice, differently; the later one counts"
+                    );
+                }
+            }
+        }
+    }
+    let mut objects: Vec<Object> = objects.into_values().collect();
+    objects.sort_unstable_by(|a, b| a.id().cmp(b.id()));
+    if objects.is_empty() {
+        tracing::warn!("the files hold no Service, EndpointSlice or Namespace");
+    }
+    for object in &objects {
+        if matches!(object, Object::Service(service) if service.is_pending()) {
+            tracing::warn!("Service {} has no cluster IP yet, so its name has no address", object.id());
+        }
+    }
+    Ok(Index::build(objects, crate::unix_now()))
+}
+
+fn has_extension(path: &Path, extensions: &[&str]) -> bool {
+    path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+}
+
+/// Hidden entries are passed over: a mounted ConfigMap has every file a second time under `..data`.
+fn files_in(path: &Path) -> Result<Vec<PathBuf>, BadFile> {
+    if !path.is_dir() {
+        return Ok(vec![path.to_owned()]);
+    }
+    let bad = |cause: String| BadFile { file: path.display().to_string(), line: None, cause };
+    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    let mut files = Vec::new();
+    for entry in walk
+        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
+    {
+        let entry = entry.map_err(|error| bad(error.to_string()))?;
+        if entry.file_type().is_file() && has_extension(entry.path(), &["yaml", "yml", "json"]) {
+            files.push(entry.into_path());
+        }
+    }
+    if files.is_empty() {
+        Err(bad("the folder has no .yaml, .yml or .json file".to_owned()))
+    } else {
+        Ok(files)
+    }
+}
+
+/// The text, and its size if that is known beforehand.
+fn open(path: &Path) -> io::Result<(impl Read, u64)> {
+    let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
+        (Box::new(io::stdin()), 0)
+    } else {
+        let file = File::open(path)?;
+        let size = file.metadata()?.len();
+        (Box::new(file), size)
+    };
+    Ok((DecodeReaderBytesBuilder::new().strip_bom(true).build(source), size))
+}
+
+fn read(path: &Path) -> Result<Vec<Object>, Problem> {
+    let (mut source, size) = open(path)?;
+    let mut start = Vec::new();
+    source.by_ref().take(1024).read_to_end(&mut start)?;
+    // YAML can start with a brace too, but then has no quote behind it.
+    let mut marks = start.iter().filter(|byte| !byte.is_ascii_whitespace()).skip_while(|&&byte| byte == b'[');
+    let is_json =
+        (marks.next(), marks.next()) == (Some(&b'{'), Some(&b'"')) && !has_extension(path, &["yaml", "yml"]);
+
+    let limit = if is_json { MAX_JSON } else { MAX_YAML };
+    let too_large = || Problem(None, "it is over the limit of 256 MiB for YAML or 4 GiB for JSON".to_owned());
+    if size > limit {
+        return Err(too_large());
+    }
+    let mut source = start.chain(source).take(limit + 1);
+    let mut text = String::new();
+    let documents = if is_json {
+        let documents = serde_json::Deserializer::from_reader(BufReader::new(&mut source)).into_iter();
+        documents
+            .collect::<Result<Vec<Document>, _>>()
+            .map_err(|error| Problem(Some(error.line() as u64), error.to_string()))
+    } else {
+        source.read_to_string(&mut text)?;
+        if source.limit() == 0 { Ok(Vec::new()) } else { yaml(&text) }
+    };
+    if source.limit() == 0 {
+        return Err(too_large());
+    }
+
+    let mut objects = Vec::new();
+    for (number, document) in documents?.into_iter().filter_map(|document| document.0).enumerate() {
+        objects.append(&mut document.map_err(|fault| {
+            // JSON is YAML too, and a file can be read again to find the line.
+            if is_json && (1..MAX_YAML).contains(&size) {
+                let _ = open(path).and_then(|(mut again, _)| again.read_to_string(&mut text));
+            }
+            Problem(locate::line(&text, number, &fault), fault.to_string())
+        })?);
+    }
+    Ok(objects)
+}
+
+fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
+    let mut options = serde_saphyr::Options::default();
+    // Duplicates are judged where they matter: `helm template` often has some in other kinds.
+    options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
+    options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
+    (options.strict_booleans, options.with_snippet) = (true, false);
+    // The limits on depth and on what aliases expand to stay. These only restate the file's size.
+    let budget = options.budget.get_or_insert_default();
+    for limit in [
+        &mut budget.max_events,
+        &mut budget.max_nodes,
+        &mut budget.max_documents,
+        &mut budget.max_total_scalar_bytes,
+        &mut budget.max_total_comment_bytes,
+        &mut budget.max_buffered_comment_events,
+        &mut budget.max_aliases,
+        &mut budget.max_anchors,
+        &mut budget.max_merge_keys,
+    ] {
+        *limit += 2 * text.len();
+    }
+    budget.enforce_alias_anchor_ratio = false;
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+        let hint =
+            if text.contains("{{") { "; a Helm template must go through `helm template` first" } else { "" };
+        Problem(
+            error.location().map(|at| at.line()),
+            error.render_with_formatter(&UserMessageFormatter) + hint,
+        )
+    })
+}

@@ -1,0 +1,159 @@
+//! One document of a file: an object, or a list whose items are converted as they are read.
+
+use std::collections::HashSet;
+use std::fmt;
+
+use nodens_zone::{Kind, Object};
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+
+use super::manifest::{Fault, Manifest};
+use super::tree::{Key, Tree};
+
+/// `None` for an empty document.
+pub(super) struct Document(pub Option<Result<Vec<Object>, Fault>>);
+
+#[derive(Default)]
+struct Items {
+    objects: Vec<Object>,
+    namespaces: HashSet<String>,
+    fault: Option<Fault>,
+    /// Items without a kind, read as each of [`Kind::ALL`]: in a `ServiceList` with sorted keys, the
+    /// kind comes after them.
+    undecided: Vec<[Result<Object, Fault>; 3]>,
+    /// The first of those.
+    kindless: Option<Fault>,
+}
+
+impl Items {
+    /// `at` is the way from the document to the item.
+    fn add(&mut self, tree: Tree, at: &[String]) {
+        let manifest = Manifest { tree, at };
+        // A namespace exists if any object is in it.
+        self.namespaces.extend(manifest.namespace().map(str::to_ascii_lowercase));
+        if self.fault.is_some() || !manifest.tree.value.is_object() {
+            return;
+        }
+        if let Some(items) = manifest.tree.value["items"].as_array() {
+            for (number, value) in items.iter().cloned().enumerate() {
+                self.add(
+                    Tree { value, conflict: None },
+                    &[at, &["items".to_owned(), number.to_string()]].concat(),
+                );
+            }
+        }
+        match manifest.kind() {
+            Err(fault) => self.fault = Some(fault),
+            Ok(Some(kind)) => self.take(manifest.read(kind)),
+            Ok(None) if manifest.lacks_kind() => {
+                self.kindless.get_or_insert_with(|| manifest.fault(&[], "it has no kind"));
+                self.undecided.push(Kind::ALL.map(|kind| manifest.read(kind)));
+            }
+            Ok(None) => {}
+        }
+    }
+
+    fn take(&mut self, outcome: Result<Object, Fault>) {
+        match outcome {
+            Ok(object) => {
+                if object.kind() != Kind::Namespace && !self.namespaces.contains(object.id().namespace()) {
+                    self.namespaces.insert(object.id().namespace().to_owned());
+                }
+                self.objects.push(object);
+            }
+            Err(fault) => drop(self.fault.get_or_insert(fault)),
+        }
+    }
+
+    /// `list` is the document's kind, if it has one.
+    fn finish(mut self, list: Option<&str>) -> Document {
+        match list.map(str::to_ascii_lowercase).as_deref() {
+            None | Some("list") => self.fault = self.fault.or(self.kindless.take()),
+            Some(list) => {
+                let at = Kind::ALL.iter().position(|kind| list.eq_ignore_ascii_case(&format!("{kind}List")));
+                for readings in std::mem::take(&mut self.undecided) {
+                    at.and_then(|at| readings.into_iter().nth(at))
+                        .into_iter()
+                        .for_each(|outcome| self.take(outcome));
+                }
+            }
+        }
+        self.objects.extend(self.namespaces.iter().filter_map(|name| Object::namespace(name).ok()));
+        Document(Some(self.fault.map_or(Ok(self.objects), Err)))
+    }
+
+    fn read<'de, A: SeqAccess<'de>>(&mut self, mut items: A, key: Option<&str>) -> Result<(), A::Error> {
+        let mut number = 0_usize;
+        while let Some(tree) = items.next_element()? {
+            self.add(
+                tree,
+                &key.map(str::to_owned).into_iter().chain([number.to_string()]).collect::<Vec<_>>(),
+            );
+            number += 1;
+        }
+        Ok(())
+    }
+}
+
+impl<'de> Deserialize<'de> for Document {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Items::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Items {
+    type Value = Document;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a Kubernetes object, or a list of them")
+    }
+
+    fn visit_unit<E>(self) -> Result<Document, E> {
+        Ok(Document(None))
+    }
+
+    /// What `jq .items` gives.
+    fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<Document, A::Error> {
+        self.read(items, None)?;
+        Ok(self.finish(None))
+    }
+
+    fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Document, A::Error> {
+        let mut tree = Tree::mapping();
+        while let Some(key) = map.next_key()? {
+            match key {
+                Key(Some("items")) => map.next_value_seed(ItemsOf(&mut self))?,
+                key => tree.read_entry(key, &mut map)?,
+            }
+        }
+        let kind = tree.value["kind"].as_str().map(str::to_owned);
+        self.add(tree, &[]);
+        Ok(self.finish(kind.as_deref()))
+    }
+}
+
+/// The value of a document's `items`.
+struct ItemsOf<'a>(&'a mut Items);
+
+impl<'de> serde::de::DeserializeSeed<'de> for ItemsOf<'_> {
+    type Value = ();
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<(), D::Error> {
+        deserializer.deserialize_any(self)
+    }
+}
+
+impl<'de> Visitor<'de> for ItemsOf<'_> {
+    type Value = ();
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("items to be a list")
+    }
+
+    fn visit_unit<E>(self) -> Result<(), E> {
+        Ok(())
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, items: A) -> Result<(), A::Error> {
+        self.0.read(items, Some("items"))
+    }
+}

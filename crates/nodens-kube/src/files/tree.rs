@@ -1,0 +1,125 @@
+//! Reading one manifest into a tree that has only the fields DNS needs.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde_json::{Map, Value};
+
+use crate::convert::SERVICE_LABEL;
+
+/// Every key that is read, at any depth. Other letter case means the same.
+#[rustfmt::skip]
+const KEYS: [&str; 24] = [
+    "apiVersion", "kind", "items", "metadata", "name", "namespace", "labels", SERVICE_LABEL, "spec", "type",
+    "clusterIP", "clusterIPs", "externalName", "publishNotReadyAddresses", "ports", "port", "protocol",
+    "addressType", "endpoints", "addresses", "hostname", "conditions", "ready", "targetRef",
+];
+
+/// A key of a mapping, in its proper spelling if it is one that is read.
+#[derive(Clone, Copy)]
+pub(super) struct Key(pub Option<&'static str>);
+
+impl<'de> Deserialize<'de> for Key {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let Tree { value, .. } = Tree::deserialize(deserializer)?;
+        Ok(Self(value.as_str().and_then(|text| KEYS.into_iter().find(|key| key.eq_ignore_ascii_case(text)))))
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Tree {
+    pub value: Value,
+    /// The way to a key that stands twice with different values.
+    pub conflict: Option<Vec<String>>,
+}
+
+impl Tree {
+    fn leaf(value: impl Into<Value>) -> Self {
+        Self { value: value.into(), conflict: None }
+    }
+
+    pub(super) fn mapping() -> Self {
+        Self { value: Map::new().into(), conflict: None }
+    }
+
+    /// Reads the value of `key` into this mapping.
+    pub(super) fn read_entry<'de, A: MapAccess<'de>>(
+        &mut self,
+        key: Key,
+        map: &mut A,
+    ) -> Result<(), A::Error> {
+        let Key(Some(key)) = key else { return map.next_value::<IgnoredAny>().map(drop) };
+        let mut child: Self = map.next_value()?;
+        if self.value.get(key).is_some_and(|earlier| *earlier != child.value) {
+            child.conflict = Some(Vec::new());
+        }
+        self.value[key] = self.adopt(&key, child);
+        Ok(())
+    }
+
+    fn adopt(&mut self, step: &impl ToString, child: Self) -> Value {
+        // One nearer the top says more, such as that a `---` is missing.
+        if let Some(mut path) = child
+            .conflict
+            .filter(|path| self.conflict.as_ref().is_none_or(|held| path.len() + 1 < held.len()))
+        {
+            path.insert(0, step.to_string());
+            self.conflict = Some(path);
+        }
+        child.value
+    }
+}
+
+impl<'de> Deserialize<'de> for Tree {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Tree::default())
+    }
+}
+
+impl<'de> Visitor<'de> for Tree {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("any value")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(self)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Self, E> {
+        Ok(Self::leaf(value))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Self, E> {
+        Ok(Self::leaf(value))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Self, E> {
+        Ok(Self::leaf(value))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
+        Ok(Self::leaf(value))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Self, E> {
+        Ok(Self::leaf(value))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(mut self, mut items: A) -> Result<Self, A::Error> {
+        let mut values = Vec::new();
+        while let Some(item) = items.next_element()? {
+            values.push(self.adopt(&values.len(), item));
+        }
+        Ok(Self { value: values.into(), ..self })
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        let mut tree = Self::mapping();
+        while let Some(key) = map.next_key()? {
+            tree.read_entry(key, &mut map)?;
+        }
+        Ok(tree)
+    }
+}

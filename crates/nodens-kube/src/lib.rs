@@ -1,0 +1,18 @@
+//! Where the zone comes from: [`Live`] follows an API server, and [`read_files`] reads manifests.
+//!
+//! The API is read in protobuf, into structs that have only the fields DNS needs. Files are read
+//! into k8s-openapi's types and from there into those same structs, so one piece of code (`convert`)
+//! decides what an object means.
+
+mod convert;
+mod files;
+mod live;
+mod proto;
+
+pub use files::{BadFile, read_files};
+pub use live::{Api, BadApi, Live, WatchOptions};
+
+/// Seconds since 1970, for the SOA's serial.
+fn unix_now() -> u32 {
+    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().try_into().unwrap_or(u32::MAX))
+}

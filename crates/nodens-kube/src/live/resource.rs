@@ -1,0 +1,52 @@
+//! The kinds that are watched: where each is, and how to read one.
+
+use bytes::Bytes;
+use nodens_zone::{BadObject, Kind, Object};
+use prost::{DecodeError, Message};
+
+use crate::convert;
+use crate::proto::{AnyObject, EndpointSlice, ObjectMeta, Service};
+
+/// An object's metadata, and what it means or why it means nothing.
+pub(crate) type Decoded<T> = (ObjectMeta, Result<T, BadObject>);
+
+pub(crate) struct Resource<T> {
+    pub plural: &'static str,
+    /// Empty for the core group.
+    pub group: &'static str,
+    /// Part of a query string, with its final `&`.
+    pub selector: String,
+    pub decode: fn(Bytes) -> Result<Decoded<T>, DecodeError>,
+}
+
+impl<T> Resource<T> {
+    pub(crate) fn path(&self) -> String {
+        match self.group {
+            "" => format!("/api/v1/{}", self.plural),
+            group => format!("/apis/{group}/v1/{}", self.plural),
+        }
+    }
+}
+
+impl Resource<Object> {
+    pub(crate) fn of(kind: Kind) -> Self {
+        let resource = |plural, group, decode| Self { plural, group, selector: String::new(), decode };
+        match kind {
+            Kind::Namespace => resource("namespaces", "", |bytes| {
+                let metadata = AnyObject::decode(bytes)?.metadata;
+                let object = Object::namespace(&metadata.name);
+                Ok((metadata, object))
+            }),
+            Kind::Service => resource("services", "", |bytes| {
+                let service = Service::decode(bytes)?;
+                let object = convert::service(&service);
+                Ok((service.metadata, object))
+            }),
+            Kind::EndpointSlice => resource("endpointslices", "discovery.k8s.io", |bytes| {
+                let slice = EndpointSlice::decode(bytes)?;
+                let object = convert::slice(&slice);
+                Ok((slice.metadata, object))
+            }),
+        }
+    }
+}
