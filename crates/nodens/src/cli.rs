@@ -1,0 +1,22 @@
+//! The commands.
+
+use clap::{Parser, Subcommand};
+
+use crate::settings::Settings;
+
+/// A DNS agent for every Kubernetes node.
+#[derive(Parser)]
+#[command(name = "nodens", version, max_term_width = 100)]
+pub(crate) struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub(crate) enum Command {
+    /// Answer cluster names, and cache and forward the rest.
+    #[command(after_help = "Examples:
+  nodens serve --kubeconfig ~/.kube/config
+  kubectl get ns,svc,endpointslices -A -o json | nodens serve --from -")]
+    Serve(Box<Settings>),
+}

@@ -1,0 +1,51 @@
+//! The log, on standard error.
+
+use std::io::{IsTerminal as _, stderr};
+
+use tracing::Level;
+use tracing_subscriber::filter::Targets;
+use tracing_subscriber::layer::SubscriberExt as _;
+use tracing_subscriber::util::SubscriberInitExt as _;
+use tracing_subscriber::{Layer as _, fmt};
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Format {
+    #[default]
+    Text,
+    Json,
+}
+
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Verbosity {
+    Error,
+    Warn,
+    #[default]
+    Info,
+    Debug,
+}
+
+pub(crate) fn init(format: Format, verbosity: Verbosity) {
+    let level = match verbosity {
+        Verbosity::Error => Level::ERROR,
+        Verbosity::Warn => Level::WARN,
+        Verbosity::Info => Level::INFO,
+        Verbosity::Debug => Level::DEBUG,
+    };
+    // A log that nobody reads any more must not stop the answers.
+    let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let lines = match format {
+        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        Format::Json => lines.json().flatten_event(true).boxed(),
+    };
+    // Only our own crates: kube would repeat each failed request, with no limit.
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("nodens", level)).init();
+}
+
+/// Reports the error that ends the process, in the log if there is one.
+pub(crate) fn fatal(error: &anyhow::Error) {
+    if tracing::enabled!(Level::ERROR) {
+        tracing::error!("{error:#}");
+    } else {
+        eprintln!("nodens: {error:#}");
+    }
+}

@@ -1,0 +1,33 @@
+//! The `nodens` binary: the command line, and the wiring of the other crates.
+
+mod admin;
+mod cli;
+mod logging;
+mod metrics;
+mod readiness;
+mod serve;
+mod settings;
+mod source;
+
+use std::process::ExitCode;
+
+use clap::Parser as _;
+
+use crate::cli::{Cli, Command};
+
+fn main() -> ExitCode {
+    let command = Cli::parse().command;
+    // One thread, however many cores the node has. The server and the forwarder rely on that.
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
+    outcome.unwrap_or_else(|error| {
+        logging::fatal(&error);
+        ExitCode::FAILURE
+    })
+}
+
+async fn run(command: Command) -> anyhow::Result<ExitCode> {
+    match command {
+        Command::Serve(settings) => serve::run(*settings).await.map(|()| ExitCode::SUCCESS),
+    }
+}

@@ -1,0 +1,184 @@
+//! The kinds of value that settings have, as people type them.
+
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::str::FromStr;
+use std::time::Duration;
+
+use nodens_wire::Name;
+
+/// `IP` or `IP:PORT`. A link-local IPv6 address may end in `%interface`.
+fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
+    let bare = text.trim().trim_matches(['[', ']']);
+    let scoped = || {
+        let (address, interface) = bare.split_once('%')?;
+        let scope = interface.parse().ok().or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
+        Some(SocketAddrV6::new(address.parse().ok()?, default_port, 0, scope).into())
+    };
+    let plain = bare.parse().map(|address: IpAddr| SocketAddr::new(address, default_port));
+    (plain.or_else(|_| text.trim().parse()).ok().or_else(scoped)).ok_or_else(|| {
+        format!("{text:?} is not an IP address with an optional port, such as 192.0.2.1 or [2001:db8::1]:53")
+    })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Listen(pub SocketAddr);
+
+impl FromStr for Listen {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        socket_address(text, 53).map(Self)
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Upstream(pub SocketAddr);
+
+impl FromStr for Upstream {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match socket_address(text, 53)? {
+            address if address.port() == 0 || address.ip().is_unspecified() => {
+                Err(format!("{text:?} is not an address to send to"))
+            }
+            address => Ok(Self(address)),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Domain(pub Name);
+
+impl FromStr for Domain {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name: Name = text.parse().map_err(|error| format!("{error}"))?;
+        if name == Name::ROOT || name.child([&b"hostmaster"[..]]).is_none() {
+            return Err(format!(
+                "{text:?} cannot be a cluster domain: it is the root, or leaves no room for names"
+            ));
+        }
+        Ok(Self(name))
+    }
+}
+
+/// `30s`, `5m`, `1h 30m`, or a number of seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Span(pub Duration);
+
+impl FromStr for Span {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // The largest TTL (RFC 2181, 8), and far from where clocks overflow.
+        const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
+        let seconds = text.trim().parse().map(Duration::from_secs);
+        let span = seconds.or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase())).ok();
+        span.filter(|&span| span <= LONGEST)
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a time, such as 30s or 5m"))
+    }
+}
+
+/// A [`Span`] of whole seconds.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Seconds(pub u32);
+
+impl FromStr for Seconds {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let Span(span) = text.parse()?;
+        let whole = u32::try_from(span.as_secs()).ok().filter(|_| span.subsec_nanos() == 0);
+        whole.map(Self).ok_or_else(|| format!("{text:?} is not a whole number of seconds"))
+    }
+}
+
+/// Bytes, with Kubernetes' suffixes or the usual ones: `8Mi`, `8MiB`, `8M`, `8MB`.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Size(pub u64);
+
+impl FromStr for Size {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let lower = text.trim().to_ascii_lowercase();
+        let digits = lower.trim_end_matches(char::is_alphabetic);
+        let units = [
+            ("", 1),
+            ("k", 1000),
+            ("m", 1_000_000),
+            ("g", 1_000_000_000),
+            ("ki", 1 << 10),
+            ("mi", 1 << 20),
+            ("gi", 1 << 30),
+        ];
+        let unit = units.into_iter().find(|(name, _)| *name == lower[digits.len()..].trim_end_matches('b'));
+        let bytes = unit.and_then(|(_, unit)| digits.trim().parse::<u64>().ok()?.checked_mul(unit));
+        bytes.map(Self).ok_or_else(|| format!("{text:?} is not a size, such as 512Ki or 8Mi"))
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Switch(pub bool);
+
+impl FromStr for Switch {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.to_ascii_lowercase().as_str() {
+            "on" | "true" | "yes" => Ok(Self(true)),
+            "off" | "false" | "no" => Ok(Self(false)),
+            _ => Err(format!("{text:?} is neither on nor off")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum PodNames {
+    /// It resolves, and stands in SRV targets and PTRs
+    Canonical,
+    /// It resolves, but SRV targets and PTRs are as in CoreDNS
+    Alias,
+    Off,
+}
+
+impl From<PodNames> for nodens_zone::PodNames {
+    fn from(mode: PodNames) -> Self {
+        match mode {
+            PodNames::Canonical => Self::Canonical,
+            PodNames::Alias => Self::Alias,
+            PodNames::Off => Self::Off,
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_address_takes_port_53_unless_it_has_one() {
+        for (text, want) in [
+            ("192.0.2.1", "192.0.2.1:53"),
+            ("192.0.2.1:5353", "192.0.2.1:5353"),
+            ("2001:db8::1", "[2001:db8::1]:53"),
+            ("[2001:db8::1]", "[2001:db8::1]:53"),
+            ("[2001:db8::1]:54", "[2001:db8::1]:54"),
+            ("fe80::1%lo", "[fe80::1%1]:53"),
+        ] {
+            assert_eq!(text.parse::<Listen>().unwrap().0.to_string(), want);
+        }
+        assert!("dns.example".parse::<Listen>().is_err());
+    }
+
+    #[test]
+    fn sizes_and_times_read_as_people_write_them() {
+        let sizes = ["4096", "8Mi", "8 MiB", "2k", "1GB"].map(|text| text.parse::<Size>().unwrap().0);
+        assert_eq!(sizes, [4096, 8 << 20, 8 << 20, 2000, 1_000_000_000]);
+        assert_eq!(["5", "5s", "2m", "1H"].map(|text| text.parse::<Seconds>().unwrap().0), [5, 5, 120, 3600]);
+        assert!(["-1", "500ms", "soon", "100y"].iter().all(|text| text.parse::<Seconds>().is_err()));
+    }
+}
