@@ -1,0 +1,112 @@
+//! The fast path allocates nothing. The count is the whole process's, so this is the only test here.
+#![cfg(test)]
+
+use std::alloc::System;
+use std::net::{SocketAddr, UdpSocket};
+use std::num::NonZeroUsize;
+use std::sync::{Arc, mpsc};
+
+use arc_swap::ArcSwap;
+use nodens_forward::{Forwarder, Plan, Protocol, RouteSpec, Target};
+use nodens_server::{Limit, Limits, Listeners, Policy, Server};
+use nodens_wire::{Edns, Name, Question, Type};
+use nodens_zone::{AddressType, EndpointSpec, Index, Object, Port, Service, ServiceKind, Slice, Zone};
+use prometheus_client::registry::Registry;
+use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
+
+#[global_allocator]
+static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
+
+fn zone() -> Zone {
+    let ports = || vec![Port::new("http", "TCP", 80).unwrap()];
+    let service =
+        |name, kind| Object::Service(Arc::new(Service::new("shop", name, kind, ports(), false).unwrap()));
+    let pods: Vec<_> = (1..=100).map(|n| (format!("10.1.0.{n}"), format!("pod-{n}"))).collect();
+    let endpoints = pods.iter().map(|(address, pod)| EndpointSpec {
+        address,
+        pod,
+        ready: true,
+        ..EndpointSpec::default()
+    });
+    let objects = [
+        service("web", ServiceKind::ClusterIp(["10.96.0.5".parse().unwrap()].into())),
+        service("db", ServiceKind::Headless),
+        service("out", ServiceKind::ExternalName(Box::new("www.example".parse().unwrap()))),
+        Object::Slice(Arc::new(
+            Slice::new("shop", "db-1", Some("db"), AddressType::Ipv4, ports(), endpoints).unwrap(),
+        )),
+    ];
+    Index::build(objects, 0)
+}
+
+/// Gives every name one address.
+fn upstream() -> SocketAddr {
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    let address = socket.local_addr().unwrap();
+    std::thread::spawn(move || {
+        let mut buffer = [0; 512];
+        while let Ok((len, peer)) = socket.recv_from(&mut buffer) {
+            (buffer[2], buffer[7], buffer[11]) = (0x81, 1, 0);
+            let record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 9, 0, 0, 4, 192, 0, 2, 1];
+            socket.send_to(&[&buffer[..len - 11], &record].concat(), peer).unwrap();
+        }
+    });
+    address
+}
+
+fn start() -> SocketAddr {
+    let (announce, announced) = mpsc::channel();
+    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let serve = async move {
+        let mut registry = Registry::default();
+        let forwarder = Forwarder::new(1 << 20, 10, &mut registry);
+        let route = RouteSpec::new(Name::ROOT, vec![Target { address: upstream(), protocol: Protocol::Udp }]);
+        forwarder.configure(Plan { routes: vec![route.clone()], cluster_dns: route, own: Vec::new() });
+        let limit = Limit { total: 10, per_client: 10 };
+        let (zone, limits) =
+            (Arc::new(ArcSwap::from_pointee(zone())), Limits { in_flight: limit, tcp_connections: limit });
+        let mut listeners =
+            Listeners::new(Server::new(zone, Policy::default(), forwarder, limits, &mut registry));
+        announce.send(listeners.bind("127.0.0.1:0".parse().unwrap(), NonZeroUsize::MIN).unwrap()).unwrap();
+        std::future::pending::<()>().await;
+    };
+    std::thread::spawn(move || runtime.block_on(serve));
+    announced.recv().unwrap()
+}
+
+#[test]
+fn zone_answers_and_cache_hits_allocate_nothing() {
+    const ROUNDS: usize = 640;
+    let socket = UdpSocket::bind("127.0.0.1:0").unwrap();
+    socket.connect(start()).unwrap();
+    // How many of the rounds allocate, after one to warm up.
+    let allocating = |name: &str, qtype, answered: bool| {
+        let packet = Question::new(name.parse().unwrap(), qtype).encode(1, Edns::On);
+        let round = |_: &usize| {
+            let (region, mut reply) = (Region::new(ALLOCATOR), [0; 1232]);
+            socket.send(&packet).and_then(|_| socket.recv(&mut reply)).unwrap();
+            assert_eq!(reply[7] > 0, answered, "{name} {qtype}");
+            region.change().allocations + region.change().reallocations > 0
+        };
+        round(&0);
+        (0..ROUNDS).filter(round).count()
+    };
+
+    for (name, qtype, answered) in [
+        ("web.shop.svc.cluster.local", Type::A, true),
+        ("web.shop.svc.cluster.local", Type::AAAA, false),
+        ("www.example.shop.svc.cluster.local", Type::A, false),
+        ("db.shop.svc.cluster.local", Type::A, true),
+        ("_http._tcp.db.shop.svc.cluster.local", Type::SRV, true),
+        ("pod-7.db.shop.svc.cluster.local", Type::SRV, true),
+        ("10-1-0-7.db.shop.svc.cluster.local", Type::A, true),
+        ("10-1-0-7.shop.pod.cluster.local", Type::A, true),
+        ("7.0.1.10.in-addr.arpa", Type::PTR, true),
+    ] {
+        assert_eq!(allocating(name, qtype, answered), 0, "{name} {qtype}");
+    }
+    // moka keeps house every 64 reads, and every 300 ms.
+    for name in ["www.example", "out.shop.svc.cluster.local"] {
+        assert!(allocating(name, Type::A, true) <= ROUNDS / 32, "{name}");
+    }
+}

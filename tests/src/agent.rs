@@ -1,0 +1,7 @@
+//! One agent on loopback, with its cluster in files.
+
+mod admin;
+mod files;
+mod forwarding;
+mod protocol;
+mod records;

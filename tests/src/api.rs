@@ -1,0 +1,4 @@
+//! One agent on loopback, watching a real API server.
+
+mod faults;
+mod watching;

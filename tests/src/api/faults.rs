@@ -1,0 +1,122 @@
+//! An API server that goes away, goes silent, or forgets.
+
+use crate::support::{Agent, ControlPlane, Fault, Launch, Mock, Proxy, cluster_ip, eventually, query};
+
+const OLD: (&str, &str) = ("old.shop.svc A", "A 10.96.0.5");
+
+fn watching(flags: &str) -> (ControlPlane, Proxy, Agent) {
+    let plane = ControlPlane::start();
+    plane.apply(&cluster_ip("old", "10.96.0.5"));
+    let proxy = Proxy::new(&plane);
+    let agent = Launch::new().flag("--kubeconfig", &proxy.kubeconfig).flags(flags).start();
+    eventually("all three are watched", || {
+        agent.metric("nodens_kubernetes_rest_client_requests_total verb=\"watch\"") >= 3
+    });
+    (plane, proxy, agent)
+}
+
+/// Replaces the Service `old` with `new`, unseen: the last snapshot must serve.
+fn change_behind_its_back(plane: &ControlPlane, agent: &Agent) {
+    plane.kubectl("-n shop delete service old", "");
+    plane.apply(&cluster_ip("new", "10.96.0.6"));
+    agent.expect(&[OLD, ("new.shop.svc A", "NXDOMAIN")]);
+    assert_eq!(agent.http("/readyz").0, 200);
+}
+
+fn catches_up(agent: &Agent) {
+    agent.await_answer("new.shop.svc A", "A 10.96.0.6");
+    agent.expect(&[("old.shop.svc A", "NXDOMAIN"), ("6.0.96.10.in-addr.arpa. PTR", "PTR new.shop.svc")]);
+}
+
+fn lists(agent: &Agent) -> u64 {
+    agent.metric("nodens_kubernetes_lists_total resource=\"services\"")
+}
+
+#[test]
+fn a_cut_watch_resumes_without_a_relist() {
+    let (plane, proxy, agent) = watching("");
+    proxy.set(Fault::Cut);
+    change_behind_its_back(&plane, &agent);
+    proxy.set(Fault::None);
+    catches_up(&agent);
+    assert_eq!(lists(&agent), 1);
+    assert!(proxy.requests().contains(&"GET /api/v1/services?resourceVersion=0 HTTP/1.1".to_owned()));
+}
+
+/// coredns/coredns#3879
+#[test]
+fn report_21_a_relist_after_410_finds_the_deletion() {
+    let (plane, proxy, agent) = watching("");
+    proxy.set(Fault::Cut);
+    change_behind_its_back(&plane, &agent);
+    proxy.set(Fault::Watches("410 Gone"));
+    catches_up(&agent);
+    assert_eq!(lists(&agent), 2);
+    let relist = |line: &String| {
+        line.starts_with("GET /api/v1/services?resourceVersion=") && line.contains("NotOlderThan")
+    };
+    assert!(proxy.requests().iter().any(relist));
+}
+
+/// lf-edge/eve#6113
+#[test]
+fn report_21_silence_ends_in_a_reconnect_and_shows_in_a_metric() {
+    let (plane, proxy, agent) = watching("--watch-timeout 2s");
+    proxy.set(Fault::Silent);
+    change_behind_its_back(&plane, &agent);
+    eventually("silence is noticed", || {
+        agent.metric("nodens_kubernetes_watch_failures_total reason=\"silent\" resource=\"services\"") > 0
+    });
+    assert!(agent.metric("nodens_kubernetes_watch_age_seconds resource=\"services\"") >= 2);
+    proxy.set(Fault::None);
+    catches_up(&agent);
+}
+
+#[test]
+fn retry_after_is_honoured() {
+    let (_plane, proxy, agent) = watching("");
+    proxy.set(Fault::Watches("429 Too Many Requests\r\nRetry-After: 4"));
+    let throttled =
+        || agent.metric("nodens_kubernetes_watch_failures_total reason=\"throttled\" resource=\"services\"");
+    let start = std::time::Instant::now();
+    eventually("it has tried twice", || throttled() >= 2);
+    assert!(start.elapsed().as_secs() >= 4);
+}
+
+#[test]
+fn a_server_restored_from_a_backup_is_listed_again() {
+    let (plane, proxy, agent) = watching("");
+    // The agent's version must be well past where the new store starts.
+    plane.apply(&(0..150).map(|n| crate::support::headless(&format!("s{n}"))).collect::<String>());
+    eventually("it has them", || agent.metric("nodens_index_objects kind=\"service\"") == 152);
+    proxy.set(Fault::Cut);
+    let restored = ControlPlane::start();
+    restored.apply(&cluster_ip("new", "10.96.0.6"));
+    proxy.lead_to(&restored);
+    proxy.set(Fault::None);
+    catches_up(&agent);
+}
+
+#[test]
+fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
+    let plane = ControlPlane::start();
+    plane.apply(&cluster_ip("old", "10.96.0.5"));
+    let (proxy, cluster_dns, upstream) = (Proxy::new(&plane), Mock::constant(7), Mock::constant(1));
+    proxy.set(Fault::Cut);
+    let launch = Launch::new()
+        .flag("--kubeconfig", &proxy.kubeconfig)
+        .flag("--cluster-dns", cluster_dns.address.to_string());
+    let agent = launch.upstream(upstream.address).flags("--ttl 40").spawn();
+    eventually("it listens", || agent.http("/readyz").1.contains("cannot list"));
+    agent.expect(&[
+        (OLD.0, "A 192.0.2.7"),
+        ("5.0.96.10.in-addr.arpa. A", "A 192.0.2.7"),
+        ("www.example. A", "A 192.0.2.1"),
+    ]);
+    assert!(agent.udp(&query(OLD.0)).answers[0].ttl <= 40);
+    assert_eq!((cluster_dns.count(), upstream.count()), (2, 1));
+
+    proxy.set(Fault::None);
+    eventually("it is ready", || agent.http("/readyz").0 == 200);
+    agent.expect(&[OLD]);
+}

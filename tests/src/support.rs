@@ -1,0 +1,107 @@
+//! What the tests are made with.
+
+mod agent;
+mod client;
+mod control_plane;
+mod mock;
+mod objects;
+mod proxy;
+
+use std::io::Write as _;
+use std::net::{Ipv4Addr, SocketAddr};
+use std::path::{Path, PathBuf};
+use std::process::{Child, Command, Output, Stdio};
+use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
+use std::time::{Duration, Instant};
+
+pub(crate) use self::agent::{Agent, Launch, nodens};
+pub(crate) use self::client::{Client, Tcp, query, summary};
+pub(crate) use self::control_plane::ControlPlane;
+pub(crate) use self::mock::{Mock, Request, address_record, answer, deny};
+pub(crate) use self::objects::{alias, cluster_ip, headless, slice};
+pub(crate) use self::proxy::{Fault, Proxy};
+
+/// A path in the repository.
+pub(crate) fn repo(path: &str) -> PathBuf {
+    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+}
+
+/// A loopback address that no other test has, so that ports need no finding.
+pub(crate) fn loopback(port: u16) -> SocketAddr {
+    static NEXT: AtomicU16 = AtomicU16::new(1);
+    let [high, low] = NEXT.fetch_add(1, Relaxed).to_be_bytes();
+    (Ipv4Addr::new(127, u8::try_from(std::process::id() % 250 + 1).unwrap(), high, low), port).into()
+}
+
+/// Polls until `done`, and returns whether that happened in time.
+pub(crate) fn within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
+    let start = Instant::now();
+    while !done() {
+        if start.elapsed() > limit {
+            return false;
+        }
+        std::thread::sleep(
+            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(300)),
+        );
+    }
+    true
+}
+
+#[track_caller]
+pub(crate) fn eventually(what: &str, done: impl FnMut() -> bool) {
+    assert!(within(Duration::from_secs(90), done), "timed out waiting until {what}");
+}
+
+/// Runs a command to its end, with `input` on its standard input.
+#[track_caller]
+pub(crate) fn output(command: &mut Command, input: &str) -> Output {
+    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
+    let mut child =
+        child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; scripts/test installs it"));
+    let mut stdin = child.stdin.take().unwrap();
+    std::thread::scope(|scope| {
+        // The command may end without reading it all.
+        scope.spawn(move || stdin.write_all(input.as_bytes()).ok());
+        child.wait_with_output().unwrap()
+    })
+}
+
+/// The standard output of a command that must succeed.
+#[track_caller]
+pub(crate) fn run(command: &mut Command, input: &str) -> String {
+    let Output { status, stdout, stderr } = output(command, input);
+    assert!(status.success(), "{command:?}: {status}\n{}{}", text(&stdout), text(&stderr));
+    text(&stdout)
+}
+
+pub(crate) fn text(bytes: &[u8]) -> String {
+    String::from_utf8_lossy(bytes).into_owned()
+}
+
+#[track_caller]
+pub(crate) fn assert_has(text: &str, parts: &[&str]) {
+    for part in parts {
+        assert!(text.contains(part), "{part:?} is not in:\n{text}");
+    }
+}
+
+/// A process that ends with its test.
+pub(crate) struct Process(pub Child);
+
+impl Process {
+    #[track_caller]
+    pub(crate) fn spawn(command: &mut Command) -> Self {
+        Self(
+            command
+                .spawn()
+                .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; scripts/test installs it")),
+        )
+    }
+}
+
+impl Drop for Process {
+    fn drop(&mut self) {
+        let _ = self.0.kill();
+        let _ = self.0.wait();
+    }
+}

@@ -1,0 +1,199 @@
+//! A running `nodens serve`.
+
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{Read as _, Write as _};
+use std::net::{SocketAddr, TcpStream};
+use std::ops::Deref;
+use std::path::PathBuf;
+use std::process::{Command, ExitStatus, Stdio};
+use std::sync::LazyLock;
+
+use nix::sys::signal::{Signal, kill};
+use nix::unistd::Pid;
+use tempfile::TempDir;
+
+use super::{Client, Process, eventually, loopback, run, text};
+
+/// `$NODENS`, or else a debug build.
+pub(crate) fn nodens() -> Command {
+    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
+        std::env::var_os("NODENS").map_or_else(
+            || {
+                run(Command::new(env!("CARGO")).args(["build", "--workspace"]), "");
+                std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("debug/nodens")
+            },
+            PathBuf::from,
+        )
+    });
+    Command::new(&*BINARY)
+}
+
+/// An agent that has not started yet.
+pub(crate) struct Launch {
+    pub address: SocketAddr,
+    pub dir: TempDir,
+    command: Command,
+}
+
+impl Launch {
+    pub(crate) fn new() -> Self {
+        Self::at(loopback(1053))
+    }
+
+    pub(crate) fn at(address: SocketAddr) -> Self {
+        let (mut command, dir) = (nodens(), TempDir::new().unwrap());
+        command.arg("serve").current_dir(&dir);
+        Self { address, dir, command }
+    }
+
+    pub(crate) fn flag(mut self, flag: &str, value: impl AsRef<OsStr>) -> Self {
+        self.command.arg(flag).arg(value);
+        self
+    }
+
+    pub(crate) fn flags(mut self, flags: &str) -> Self {
+        self.command.args(flags.split_whitespace());
+        self
+    }
+
+    pub(crate) fn upstream(self, address: SocketAddr) -> Self {
+        self.flag("--upstream", address.to_string())
+    }
+
+    /// Writes a file into the agent's working folder.
+    pub(crate) fn file(self, name: &str, content: impl AsRef<[u8]>) -> Self {
+        let path = self.dir.path().join(name);
+        fs::create_dir_all(path.parent().unwrap()).unwrap();
+        fs::write(path, content).unwrap();
+        self
+    }
+
+    pub(crate) fn objects(self, yaml: &str) -> Self {
+        self.file("cluster.yaml", yaml).flags("--from cluster.yaml")
+    }
+
+    pub(crate) fn stdin(mut self, file: File) -> Self {
+        self.command.stdin(Stdio::from(file));
+        self
+    }
+
+    pub(crate) fn spawn(mut self) -> Agent {
+        let admin = SocketAddr::new(self.address.ip(), 9253);
+        self.command.args(["--listen", &self.address.to_string(), "--admin", &admin.to_string()]);
+        // Never the machine's own resolvers.
+        if !self.command.get_args().any(|arg| arg == "--resolv-conf") {
+            self = self
+                .file("resolv.conf", format!("nameserver {}\n", loopback(9)))
+                .flags("--resolv-conf resolv.conf");
+        }
+        self.command.stderr(File::create(self.dir.path().join("log")).unwrap());
+        Agent {
+            process: Process::spawn(&mut self.command),
+            client: Client::new(self.address),
+            admin,
+            dir: self.dir,
+        }
+    }
+
+    /// Returns once the agent is synced and listening.
+    #[track_caller]
+    pub(crate) fn start(self) -> Agent {
+        let mut agent = self.spawn();
+        eventually("the agent is ready", || {
+            assert!(agent.process.0.try_wait().unwrap().is_none(), "the agent has ended");
+            agent.log().contains("synced") && agent.http("/readyz").0 == 200
+        });
+        agent
+    }
+
+    /// The log of an agent that must refuse to start.
+    #[track_caller]
+    pub(crate) fn refusal(self) -> String {
+        let mut agent = self.spawn();
+        assert!(agent.wait().code().is_some_and(|code| code > 0));
+        agent.log()
+    }
+}
+
+pub(crate) struct Agent {
+    process: Process,
+    client: Client,
+    pub admin: SocketAddr,
+    pub dir: TempDir,
+}
+
+impl Agent {
+    pub(crate) fn log(&self) -> String {
+        text(&fs::read(self.dir.path().join("log")).unwrap())
+    }
+
+    #[track_caller]
+    pub(crate) fn await_log(&self, part: &str) {
+        eventually(&format!("the log says {part:?}"), || self.log().contains(part));
+    }
+
+    /// The status and the body, or 0 if nothing answers.
+    pub(crate) fn http(&self, path: &str) -> (u16, String) {
+        let mut response = String::new();
+        let _ = TcpStream::connect(self.admin).and_then(|mut stream| {
+            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+            stream.read_to_string(&mut response)
+        });
+        response
+            .split_once("\r\n\r\n")
+            .map_or((0, String::new()), |(head, body)| (head[9..12].parse().unwrap(), body.to_owned()))
+    }
+
+    /// The sum of the series that match: a name, then any number of `label="value"`, between spaces.
+    #[track_caller]
+    #[expect(
+        clippy::cast_possible_truncation,
+        clippy::cast_sign_loss,
+        reason = "tests compare whole numbers"
+    )]
+    pub(crate) fn metric(&self, selector: &str) -> u64 {
+        let (status, body) = self.http("/metrics");
+        assert_eq!(status, 200);
+        let mut parts = selector.split(' ');
+        let name = parts.next().unwrap();
+        let family = format!("# TYPE {} ", name.trim_end_matches("_total").trim_end_matches("_count"));
+        assert!(
+            body.contains(&family) || name.contains("kubernetes") || name.contains("proxy"),
+            "there is no {name}"
+        );
+        let series = body.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let matching = series.filter(|line| parts.clone().all(|label| line.contains(label)));
+        matching.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() as u64
+    }
+
+    pub(crate) fn pid(&self) -> Pid {
+        Pid::from_raw(self.process.0.id().cast_signed())
+    }
+
+    pub(crate) fn signal(&self, signal: Signal) {
+        kill(self.pid(), signal).unwrap();
+    }
+
+    #[track_caller]
+    pub(crate) fn wait(&mut self) -> ExitStatus {
+        eventually("the agent has ended", || self.process.0.try_wait().unwrap().is_some());
+        self.process.0.wait().unwrap()
+    }
+}
+
+impl Deref for Agent {
+    type Target = Client;
+
+    fn deref(&self) -> &Client {
+        &self.client
+    }
+}
+
+impl Drop for Agent {
+    fn drop(&mut self) {
+        if std::thread::panicking() {
+            eprintln!("--- the agent's log ---\n{}", self.log());
+        }
+    }
+}
