@@ -1,0 +1,37 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: installs programs that are missing, and puts them on PATH.
+# Debian's go to the system; the others to $NODENS_TOOLS, by default ~/.cache/nodens.
+
+tools=${NODENS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/nodens}
+PATH=$tools/conda/bin:$tools/python/bin:$PATH:/usr/sbin:/sbin
+
+# debian_packages PACKAGE...: no service is started. The versions are those of the Debian release.
+debian_packages() {
+  local package missing=() sudo=()
+  command -v apt-get >/dev/null || { echo "there is no apt-get; install the equivalent of: $*" >&2; return 0; }
+  for package; do
+    [[ $(dpkg-query -W -f '${db:Status-Status}' "$package" 2>/dev/null) == installed ]] || missing+=("$package")
+  done
+  ((${#missing[@]})) || return 0
+  ((EUID == 0)) || sudo=(sudo)
+  "${sudo[@]}" apt-get update -qq &&
+    "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 \
+      apt-get install -qq -y --no-install-recommends "${missing[@]}"
+}
+
+conda_packages() {
+  local conda pins="kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3
+    kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4 prometheus=2.34.0"
+  [[ $(cat "$tools/conda/pins" 2>/dev/null) != "$pins" ]] || return 0
+  conda=$(command -v micromamba mamba conda | head -n 1)
+  [[ -n $conda ]] || return 1
+  rm -rf "$tools/conda"
+  # shellcheck disable=SC2086 # one word for each pin
+  "$conda" create --quiet --yes --prefix "$tools/conda" --override-channels --channel conda-forge $pins &&
+    echo "$pins" >"$tools/conda/pins"
+}
+
+python_packages() {
+  [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
+  "$tools/python/bin/pip" install --quiet dnspython==2.9.2 PyYAML==6.0.2 "$@"
+}
