@@ -114,6 +114,7 @@ fn a_bad_file_stops_start_up_with_its_name_line_and_cause() {
             "a: 1\nb: {{ .Values.b | quote }}\n{{- end }}\n".to_owned(),
             &["g.yaml, line ", "helm template"],
         ),
+        ("k.yaml", "a: 1\nkind: Service.\n".to_owned(), &["k.yaml, line 2", "kind \"Service.\""]),
         ("h.json", json.to_owned(), &["h.json, line 4", "spec.ports"]),
         ("i.json", json[..40].to_owned(), &["i.json, line 3", "EOF"]),
     ] {

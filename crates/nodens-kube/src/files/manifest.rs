@@ -46,6 +46,13 @@ impl Manifest<'_> {
             );
         }
         let text = |key: &str| self.tree.value[key].as_str().unwrap_or_default();
+        // Passing over a slip of the keyboard as another kind would lose the object without a word.
+        if !text("kind").trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+            return Err(self.fault(
+                &["kind".to_owned()],
+                format_args!("kind {:?} has more than letters and digits", text("kind")),
+            ));
+        }
         let kind =
             Kind::ALL.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(text("kind").trim()));
         let group = text("apiVersion").split_once('/').map(|(group, _)| group);
