@@ -1,7 +1,8 @@
 //! The store of entries, bounded in bytes.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 
 use moka::policy::EvictionPolicy;
 use nodens_wire::{Completeness, Name, Question};
@@ -41,10 +42,11 @@ impl Key {
 /// Entries have no timer: readers check the age, and what has expired is the first to be evicted
 /// because nobody reads it.
 pub(crate) struct Cache {
-    entries: moka::sync::Cache<Box<[u8]>, Arc<Entry>>,
+    entries: moka::sync::Cache<Arc<[u8]>, Arc<Entry>>,
     /// Entries put in and not taken out by us, by [`class`]. Those of them that are missing were
     /// evicted; an eviction listener would run on the UDP workers.
     kept: [AtomicU64; 2],
+    purges: AtomicU64,
 }
 
 /// By [`class`].
@@ -61,13 +63,19 @@ fn class(entry: &Entry) -> usize {
 
 impl Cache {
     pub(crate) fn new(bytes: u64) -> Self {
-        let entries = moka::sync::Cache::<Box<[u8]>, Arc<Entry>>::builder()
+        let entries = moka::sync::Cache::<Arc<[u8]>, Arc<Entry>>::builder()
             .max_capacity(bytes)
             .weigher(|key, entry| (OVERHEAD + key.len() + entry.answer.size()).try_into().unwrap_or(u32::MAX))
             // TinyLFU would turn new names away from a cache that stale entries keep full.
             .eviction_policy(EvictionPolicy::lru())
             .build();
-        Self { entries, kept: Default::default() }
+        Self { entries, kept: Default::default(), purges: AtomicU64::new(0) }
+    }
+
+    /// Changes after every purge, so that copies of entries can be dropped too.
+    #[inline]
+    pub(crate) fn purges(&self) -> u64 {
+        self.purges.load(Acquire)
     }
 
     #[inline]
@@ -83,7 +91,7 @@ impl Cache {
         match entry {
             Some(entry) => {
                 self.kept[class(&entry)].fetch_add(1, Relaxed);
-                self.entries.insert(key.into(), entry);
+                self.entries.insert(Arc::clone(&entry.key), entry);
             }
             None => self.entries.invalidate(key),
         }
@@ -100,6 +108,7 @@ impl Cache {
                 count += 1;
             }
         }
+        self.purges.fetch_add(1, Release);
         count
     }
 

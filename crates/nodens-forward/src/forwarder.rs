@@ -13,13 +13,13 @@ use crate::cache::{Cache, Key};
 use crate::entry::Entry;
 use crate::metrics::{Metrics, Scrape};
 use crate::route::{Route, Routes};
-use crate::{CachePolicy, Plan, Served, Via, exchange, lock, loops};
+use crate::{CachePolicy, Plan, Recent, Served, Via, exchange, lock, loops};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
 const STALE_AFTER: Duration = Duration::from_millis(1800);
 
 /// A cache key and a route's id: a client that comes after a reload must not join an older flight.
-type FlightId = (Box<[u8]>, u64);
+type FlightId = (Arc<[u8]>, u64);
 type Landing = watch::Receiver<Option<Arc<Entry>>>;
 
 pub struct Forwarder {
@@ -54,8 +54,19 @@ impl Forwarder {
 
     /// What can be said at once, without an upstream.
     #[inline]
-    pub fn cached(&self, question: &Question, via: Via, now: Instant) -> Option<Served> {
-        self.cache.get(&Key::new(question, via))?.served(now).filter(Served::is_usable)
+    pub fn cached(
+        &self,
+        question: &Question,
+        via: Via,
+        recent: Option<&Recent>,
+        now: Instant,
+    ) -> Option<Served> {
+        let key = Key::new(question, via);
+        let served = match recent {
+            Some(recent) => recent.get(&self.cache, &key, now),
+            None => self.cache.get(&key)?.served(now),
+        };
+        served.filter(Served::is_usable)
     }
 
     /// The answer after a miss. A failure is an answer with a failing code.
@@ -109,7 +120,8 @@ impl Forwarder {
         let (forwarder, question, flown) = (Arc::clone(self), Arc::new(question.clone()), Arc::clone(&route));
         tokio::spawn(async move {
             let answer = exchange::ask(&flown, &question, &forwarder.metrics).await;
-            let entry = Arc::new(Entry::new(answer, flown.id, &flown.spec.cache, Instant::now()));
+            let entry =
+                Arc::new(Entry::new(Arc::clone(&id.0), answer, flown.id, &flown.spec.cache, Instant::now()));
             if forwarder.routes.load().find(&question.name, via).is_some_and(|route| route.id == flown.id) {
                 forwarder.store(&Key::new(&question, via), &entry, &flown.spec.cache);
             }
@@ -134,6 +146,7 @@ impl Forwarder {
 
 fn failure(rcode: Rcode) -> Served {
     Served::just_fetched(Arc::new(Entry::new(
+        Arc::default(),
         Answer::empty(rcode),
         0,
         &CachePolicy::default(),

@@ -12,6 +12,7 @@ mod forwarder;
 mod health;
 mod loops;
 mod metrics;
+mod recent;
 mod route;
 mod stream;
 mod tls;
@@ -20,6 +21,7 @@ mod upstream;
 
 pub use entry::{CachePolicy, Freshness, Served};
 pub use forwarder::Forwarder;
+pub use recent::Recent;
 pub use route::{Order, Plan, Protocol, RouteSpec, Target, Via};
 pub use tls::{BadTls, Tls};
 

@@ -5,7 +5,7 @@
 
 use std::time::Instant;
 
-use nodens_forward::{Forwarder, Freshness, Served, Via};
+use nodens_forward::{Forwarder, Freshness, Recent, Served, Via};
 use nodens_wire::{
     Completeness, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
 };
@@ -22,6 +22,7 @@ pub(crate) struct Context<'a> {
     pub zone: &'a Zone,
     pub policy: &'a Policy,
     pub forwarder: &'a Forwarder,
+    pub recent: Option<&'a Recent>,
     pub now: Instant,
     /// What earlier errands for this query brought.
     pub fetched: &'a [(Errand, Served)],
@@ -70,7 +71,13 @@ pub(crate) fn respond(
     }
     let reply = Reply::new(query, transport, out);
     let mut resolver = Resolver { context, question: &query.question, reply, prefetch: None };
-    match resolver.resolve() {
+    let resolved = loop {
+        let resolved = resolver.resolve();
+        if resolved.is_err() || !resolver.reply.retry_compressed() {
+            break resolved;
+        }
+    };
+    match resolved {
         Ok(verdict) => {
             resolver.reply.finish(verdict.rcode);
             Action::Reply(verdict, resolver.prefetch)
@@ -169,7 +176,7 @@ impl Resolver<'_> {
         let (served, source) = self.fetch(name, via)?;
         let answer = served.answer();
         // No signature covers an alias of ours.
-        if answer.authentic && *name == self.question.name {
+        if answer.authentic && std::ptr::eq(name, &raw const self.question.name) {
             self.reply.set_authentic();
         }
         if via == Via::ClusterDns
@@ -178,35 +185,38 @@ impl Resolver<'_> {
         {
             self.reply.set_authoritative();
         }
-        let mut records = served.records(name);
-        // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
-        let needed = |&(section, record): &(Section, Record<'_>)| {
-            section == Section::Answer || section == Section::Authority && record.rtype != Type::NS
+        let all = |reply: &mut Reply<'_>| {
+            served.records(name).try_for_each(|(section, record)| reply.push(section, record))
         };
-        if records.clone().all(|record| needed(&record)) {
-            fitted(records.try_for_each(|(section, record)| self.reply.push(section, record)));
-        } else if self
-            .reply
-            .optional(|reply| records.clone().try_for_each(|(section, record)| reply.push(section, record)))
-            .is_err()
-        {
-            fitted(records.filter(needed).try_for_each(|(section, record)| self.reply.push(section, record)));
+        if self.reply.optional(all).is_err() {
+            // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
+            let mut needed = served.records(name).filter(|&(section, record)| {
+                section == Section::Answer || section == Section::Authority && record.rtype != Type::NS
+            });
+            fitted(needed.try_for_each(|(section, record)| self.reply.push(section, record)));
         }
         Ok(Verdict { rcode: answer.rcode, source })
     }
 
     #[inline]
     fn fetch(&mut self, name: &Name, via: Via) -> Result<(Served, Source), Box<Errand>> {
-        let Context { forwarder, now, fetched, .. } = self.context;
-        let errand = Errand { question: Question { name: name.clone(), ..*self.question }, via };
-        let (served, source) = if let Some((_, served)) = fetched.iter().find(|(done, _)| *done == errand) {
+        let Context { forwarder, recent, now, fetched, .. } = self.context;
+        let renamed;
+        let question = if std::ptr::eq(name, &raw const self.question.name) {
+            self.question
+        } else {
+            renamed = Question { name: name.clone(), ..*self.question };
+            &renamed
+        };
+        let errand = || Box::new(Errand { question: question.clone(), via });
+        let (served, source) = if let Some((_, served)) =
+            fetched.iter().find(|(done, _)| done.via == via && done.question == *question)
+        {
             (served.clone(), Source::Upstream)
         } else {
-            let Some(served) = forwarder.cached(&errand.question, via, now) else {
-                return Err(Box::new(errand));
-            };
+            let served = forwarder.cached(question, via, recent, now).ok_or_else(errand)?;
             if served.is_due_for_prefetch() {
-                self.prefetch = Some(Box::new(errand));
+                self.prefetch = Some(errand());
             }
             let positive = served.answer().completeness == Completeness::Positive;
             (served, if positive { Source::CachedSuccess } else { Source::CachedDenial })

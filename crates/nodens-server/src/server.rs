@@ -5,7 +5,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::{ArcSwap, Guard};
-use nodens_forward::{Forwarder, Served};
+use nodens_forward::{Forwarder, Recent, Served};
 use nodens_wire::{Query, Rcode, Transport};
 use nodens_zone::Zone;
 use prometheus_client::registry::Registry;
@@ -48,6 +48,8 @@ pub(crate) struct Moment<'a> {
     server: &'a Arc<Server>,
     zone: Guard<Arc<Zone>>,
     policy: Guard<Arc<Policy>>,
+    /// A UDP worker's own.
+    pub recent: Option<&'a Recent>,
     pub now: Instant,
 }
 
@@ -89,7 +91,13 @@ impl Server {
 
     #[inline]
     pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
-        Moment { server: self, zone: self.zone.load(), policy: self.policy.load(), now: Instant::now() }
+        Moment {
+            server: self,
+            zone: self.zone.load(),
+            policy: self.policy.load(),
+            recent: None,
+            now: Instant::now(),
+        }
     }
 }
 
@@ -122,7 +130,14 @@ impl Moment<'_> {
         out: &mut Vec<u8>,
     ) -> Result<Outcome, Box<Errand>> {
         let forwarder = &self.server.forwarder;
-        let context = Context { zone: &self.zone, policy: &self.policy, forwarder, now: self.now, fetched };
+        let context = Context {
+            zone: &self.zone,
+            policy: &self.policy,
+            forwarder,
+            recent: self.recent,
+            now: self.now,
+            fetched,
+        };
         match respond(context, query, client.transport, out) {
             Action::Fetch(errand) => Err(errand),
             Action::Reply(verdict, prefetch) => {

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use nix::sys::socket::{setsockopt, sockopt};
+use nodens_forward::Recent;
 use nodens_wire::Transport;
 use socket2::{SockRef, Type};
 
@@ -84,10 +85,12 @@ struct Late {
 fn work(tally: &Tally, late: &Arc<Late>) {
     let Late { server, socket, .. } = &**late;
     let (mut batch, mut outcomes, mut ended) = (Batch::new(), Vec::with_capacity(BATCH), false);
+    let recent = Recent::default();
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
         let Ok(slots) = batch.receive(socket) else { continue };
-        let (moment, mut misses) = (server.moment(), Vec::new());
+        let (mut moment, mut misses) = (server.moment(), Vec::new());
+        moment.recent = Some(&recent);
         for slot in slots {
             if slot.is_end() {
                 ended = true;

@@ -86,11 +86,13 @@ impl Name {
     }
 
     /// Whether this name lies in `in-addr.arpa`.
+    #[inline]
     pub fn is_reverse_v4(&self) -> bool {
         self.below_wire(REVERSE_V4).is_some()
     }
 
     /// Whether this name lies in `ip6.arpa`.
+    #[inline]
     pub fn is_reverse_v6(&self) -> bool {
         self.below_wire(REVERSE_V6).is_some()
     }

@@ -3,6 +3,9 @@
 //! Start with [`Reply::new`], [`push`](Reply::push) records in the order of their sections, and
 //! [`finish`](Reply::finish). A record is written whole or not at all, so the reply is well formed
 //! and within the client's size at every step.
+//!
+//! Most replies fit without compressing any name but the question's, and are much cheaper so. For
+//! the others, [`retry_compressed`](Reply::retry_compressed) asks for a second pass.
 
 use crate::codes::{AA, AD, CD, CLASS_IN, DO, HEADER, OPCODE, QR, RA, RCODE, RD, TC};
 use crate::cursor::POINTER;
@@ -34,6 +37,10 @@ pub struct Reply<'a> {
     flags: u16,
     counts: [u16; 3],
     full: bool,
+    compress: bool,
+    /// Whether some name was written out in full, and whether some record did not fit.
+    could_shrink: bool,
+    overflowed: bool,
     /// Offset and uncompressed length of the names that later ones can point to.
     targets: [(u16, u8); 48],
     target_count: usize,
@@ -61,6 +68,10 @@ impl<'a> Reply<'a> {
             flags: 0,
             counts: [0; 3],
             full: false,
+            // The addresses beside SRV records repeat their targets.
+            compress: query.question.qtype == Type::SRV,
+            could_shrink: false,
+            overflowed: false,
             targets: [(0, 0); _],
             target_count: 0,
         }
@@ -70,6 +81,17 @@ impl<'a> Reply<'a> {
     pub fn clear(&mut self) {
         self.out.truncate(HEADER + self.query.as_asked.len());
         (self.flags, self.counts, self.full, self.target_count) = (0, [0; 3], false, 0);
+    }
+
+    /// If compression would let more fit, this clears the reply, turns it on and returns true.
+    #[inline]
+    pub fn retry_compressed(&mut self) -> bool {
+        let retry = self.overflowed && self.could_shrink && !self.compress;
+        if retry {
+            self.clear();
+            self.compress = true;
+        }
+        retry
     }
 
     pub fn set_authoritative(&mut self) {
@@ -87,6 +109,7 @@ impl<'a> Reply<'a> {
     #[inline]
     pub fn push(&mut self, section: Section, record: Record<'_>) -> Result<(), Full> {
         let written = self.write(section, record);
+        self.overflowed |= written.is_err();
         if written.is_err() && self.transport == Transport::Udp {
             self.flags |= TC;
         }
@@ -130,14 +153,22 @@ impl<'a> Reply<'a> {
         }
         if record.owner == self.query.question.name.as_bytes() {
             self.out.extend_from_slice(&TO_QUESTION);
-        } else {
+        } else if self.compress {
             self.write_name(record.owner);
+        } else {
+            self.could_shrink = true;
+            self.out.extend_from_slice(record.owner);
         }
         let ([t0, t1], [c0, c1]) = (record.rtype.0.to_be_bytes(), CLASS_IN.to_be_bytes());
         let [l0, l1, l2, l3] = record.ttl.to_be_bytes();
         self.out.extend_from_slice(&[t0, t1, c0, c1, l0, l1, l2, l3, 0, 0]);
         let data_start = self.out.len();
-        self.write_data(record);
+        if self.compress {
+            self.write_data(record);
+        } else {
+            self.could_shrink |= Layout::of(record.rtype).compress;
+            self.out.extend_from_slice(record.rdata);
+        }
 
         let len = u16::try_from(self.out.len() - data_start).ok().filter(|_| self.out.len() <= self.limit);
         let (Some(len), Some(field)) = (len, self.out.get_mut(data_start - 2..data_start)) else {
@@ -152,7 +183,6 @@ impl<'a> Reply<'a> {
         Ok(())
     }
 
-    #[inline]
     fn write_data(&mut self, record: Record<'_>) {
         let layout = Layout::of(record.rtype);
         let (fixed, mut rest) = record.rdata.split_at_checked(layout.skip).unwrap_or((&[], record.rdata));

@@ -47,8 +47,10 @@ fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
     let (packet, mut out) = (question().encode(9, Edns::Off), Vec::new());
     let query = Query::parse(&packet).unwrap();
     let mut reply = Reply::new(&query, transport, &mut out);
-    let _ =
-        answer.records(&query.question.name).try_for_each(|(section, record)| reply.push(section, record));
+    let records = answer.records(&query.question.name);
+    while records.clone().try_for_each(|(section, record)| reply.push(section, record)).is_err()
+        && reply.retry_compressed()
+    {}
     reply.finish(answer.rcode);
     out
 }
@@ -65,8 +67,9 @@ fn varied() -> Message {
 }
 
 #[test]
-fn records_come_through_with_their_spelling_and_take_no_more_room() {
-    let sent = varied();
+fn records_come_through_with_their_spelling_and_compressed_when_they_must_be() {
+    let mut sent = varied();
+    sent.answers.extend(vec![address("edge.cdn.example."); 15]);
     let packet = relay(&parse(&sent).unwrap(), Transport::Udp);
     let text = |message: &Message| message.all_sections().map(ToString::to_string).collect::<Vec<_>>();
     assert_eq!(text(&Message::from_vec(&packet).unwrap()), text(&sent));

@@ -181,20 +181,24 @@ impl<'a> Node<'a> {
         mut sink: impl FnMut(IpAddr, Origin<'a>) -> Result<(), Full>,
     ) -> Result<(), Full> {
         let family = if rtype == Type::A { AddressType::Ipv4 } else { AddressType::Ipv6 };
-        let mut once = |all: Endpoints<'a>, label, endpoint: Endpoint<'a>| match endpoint.address() {
-            Some(address) if all.is_first_at_its_address(endpoint, label) => {
-                sink(address, Origin::new(all, Some(endpoint)))
-            }
-            _ => Ok(()),
-        };
+        let mut once =
+            |all: Endpoints<'a>, label, distinct: bool, endpoint: Endpoint<'a>| match endpoint.address() {
+                Some(address) if distinct || all.is_first_at_its_address(endpoint, label) => {
+                    sink(address, Origin::new(all, Some(endpoint)))
+                }
+                _ => Ok(()),
+            };
         match self.place {
             Place::Service(all) if all.service.is_headless() => {
                 let mut endpoints = all.rotated(rotation, |slice| slice.address_type() == family);
-                endpoints.try_for_each(|endpoint| once(all, None, endpoint))
+                // Most Services have one slice for each family, and need no search for repeats.
+                let mut slices = all.live_slices().filter(|slice| slice.address_type() == family);
+                let distinct = slices.next().is_some_and(|only| only.distinct) && slices.next().is_none();
+                endpoints.try_for_each(|endpoint| once(all, None, distinct, endpoint))
             }
             Place::Label(all, label) => {
                 let holders = all.holders(label).filter(|endpoint| endpoint.slice.address_type() == family);
-                rotate(holders, rotation).try_for_each(|endpoint| once(all, Some(label), endpoint))
+                rotate(holders, rotation).try_for_each(|endpoint| once(all, Some(label), false, endpoint))
             }
             Place::Service(all) => all
                 .service
