@@ -15,6 +15,7 @@ mod server;
 mod tally;
 mod tcp;
 mod udp;
+mod watchdog;
 
 pub use accept::{Acceptor, is_shared};
 pub use gate::Limit;

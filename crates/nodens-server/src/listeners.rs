@@ -13,6 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::accept::SETTLE;
 use crate::udp::{self, Worker};
+use crate::watchdog::Watchdog;
 use crate::{Acceptor, Server, tcp};
 
 /// No client waits longer than this for a reply.
@@ -23,11 +24,20 @@ pub struct Listeners {
     workers: Vec<Worker>,
     acceptors: JoinSet<()>,
     stop: CancellationToken,
+    watchdog: Watchdog,
 }
 
 impl Listeners {
-    pub fn new(server: Arc<Server>) -> Self {
-        Self { server, workers: Vec::new(), acceptors: JoinSet::new(), stop: CancellationToken::new() }
+    /// From here on, the process exits if a worker or the runtime hangs.
+    pub fn new(server: Arc<Server>) -> io::Result<Self> {
+        let watchdog = Watchdog::start(server.runtime.clone())?;
+        Ok(Self {
+            server,
+            workers: Vec::new(),
+            acceptors: JoinSet::new(),
+            stop: CancellationToken::new(),
+            watchdog,
+        })
     }
 
     /// Serves UDP and TCP at `address`, and returns it with the port that 0 stood for.
@@ -35,7 +45,7 @@ impl Listeners {
         let acceptor = Acceptor::bind(address, self.stop.clone())?;
         let address = acceptor.address()?;
         for _ in 0..workers.get() {
-            self.workers.push(Worker::spawn(&self.server, udp::bind(address)?)?);
+            self.workers.push(Worker::spawn(&self.server, udp::bind(address)?, &self.watchdog)?);
         }
         let tally = self.server.tallies.add(address, Transport::Tcp);
         self.acceptors.spawn(tcp::listen(Arc::clone(&self.server), acceptor, tally, self.stop.clone()));
@@ -44,7 +54,8 @@ impl Listeners {
 
     /// Stops taking queries, and answers those already taken.
     pub async fn drain(self) {
-        let Self { server, workers, acceptors, stop } = self;
+        let Self { server, workers, acceptors, stop, watchdog } = self;
+        watchdog.forget();
         stop.cancel();
         for error in workers.iter().filter_map(|worker| worker.leave().err()) {
             tracing::warn!(%error, "queries that arrive while the agent stops may be lost");

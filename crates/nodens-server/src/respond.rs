@@ -71,13 +71,13 @@ pub(crate) fn respond(
     }
     let reply = Reply::new(query, transport, out);
     let mut resolver = Resolver { context, question: &query.question, reply, prefetch: None };
-    let resolved = loop {
-        let resolved = resolver.resolve();
-        if resolved.is_err() || !resolver.reply.retry_compressed() {
-            break resolved;
+    let outcome = loop {
+        let outcome = resolver.resolve();
+        if outcome.is_err() || !resolver.reply.retry_compressed() {
+            break outcome;
         }
     };
-    match resolved {
+    match outcome {
         Ok(verdict) => {
             resolver.reply.finish(verdict.rcode);
             Action::Reply(verdict, resolver.prefetch)

@@ -89,6 +89,10 @@ impl Server {
         })
     }
 
+    pub fn set_policy(&self, policy: Policy) {
+        self.policy.store(Arc::new(policy));
+    }
+
     #[inline]
     pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
         Moment {

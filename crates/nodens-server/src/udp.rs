@@ -14,7 +14,8 @@ use crate::Server;
 use crate::accept::shared_socket;
 use crate::batch::{BATCH, Batch, Peer};
 use crate::server::{Client, Deferred, Handled};
-use crate::tally::Tally;
+use crate::tally::{Count, Tally};
+use crate::watchdog::Watchdog;
 
 /// Holds a burst, and what arrives during a handover.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -44,7 +45,7 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
 }
 
 impl Worker {
-    pub(crate) fn spawn(server: &Arc<Server>, socket: UdpSocket) -> io::Result<Self> {
+    pub(crate) fn spawn(server: &Arc<Server>, socket: UdpSocket, watchdog: &Watchdog) -> io::Result<Self> {
         let (address, socket) = (socket.local_addr()?, Arc::new(socket));
         server.tallies.watch(address, &socket);
         let tally = server.tallies.add(address, Transport::Udp);
@@ -53,7 +54,11 @@ impl Worker {
             socket: Arc::clone(&socket),
             tally: server.tallies.add(address, Transport::Udp),
         });
-        let thread = std::thread::Builder::new().name("udp".to_owned()).spawn(move || work(&tally, &late))?;
+        let batches = Arc::default();
+        watchdog.watch(&socket, &batches);
+        let thread = std::thread::Builder::new()
+            .name("udp".to_owned())
+            .spawn(move || work(&tally, &batches, &late))?;
         Ok(Self { socket, thread })
     }
 
@@ -82,7 +87,7 @@ struct Late {
     tally: Arc<Tally>,
 }
 
-fn work(tally: &Tally, late: &Arc<Late>) {
+fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
     let Late { server, socket, .. } = &**late;
     let (mut batch, mut outcomes, mut ended) = (Batch::new(), Vec::with_capacity(BATCH), false);
     let recent = Recent::default();
@@ -91,6 +96,7 @@ fn work(tally: &Tally, late: &Arc<Late>) {
         let Ok(slots) = batch.receive(socket) else { continue };
         let (mut moment, mut misses) = (server.moment(), Vec::new());
         moment.recent = Some(&recent);
+        batches.add(1);
         for slot in slots {
             if slot.is_end() {
                 ended = true;

@@ -28,6 +28,14 @@ pub enum Transport {
 #[derive(Debug, PartialEq, Eq)]
 pub struct Full;
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Compression {
+    /// No name has been written but the question's.
+    Pointless,
+    Possible,
+    On,
+}
+
 pub struct Reply<'a> {
     query: &'a Query<'a>,
     out: &'a mut Vec<u8>,
@@ -37,9 +45,8 @@ pub struct Reply<'a> {
     flags: u16,
     counts: [u16; 3],
     full: bool,
-    compress: bool,
-    /// Whether some name was written out in full, and whether some record did not fit.
-    could_shrink: bool,
+    compression: Compression,
+    /// Whether any record did not fit, even an optional one.
     overflowed: bool,
     /// Offset and uncompressed length of the names that later ones can point to.
     targets: [(u16, u8); 48],
@@ -69,8 +76,11 @@ impl<'a> Reply<'a> {
             counts: [0; 3],
             full: false,
             // The addresses beside SRV records repeat their targets.
-            compress: query.question.qtype == Type::SRV,
-            could_shrink: false,
+            compression: if query.question.qtype == Type::SRV {
+                Compression::On
+            } else {
+                Compression::Pointless
+            },
             overflowed: false,
             targets: [(0, 0); _],
             target_count: 0,
@@ -86,10 +96,10 @@ impl<'a> Reply<'a> {
     /// If compression would let more fit, this clears the reply, turns it on and returns true.
     #[inline]
     pub fn retry_compressed(&mut self) -> bool {
-        let retry = self.overflowed && self.could_shrink && !self.compress;
+        let retry = self.overflowed && self.compression == Compression::Possible;
         if retry {
             self.clear();
-            self.compress = true;
+            self.compression = Compression::On;
         }
         retry
     }
@@ -153,20 +163,22 @@ impl<'a> Reply<'a> {
         }
         if record.owner == self.query.question.name.as_bytes() {
             self.out.extend_from_slice(&TO_QUESTION);
-        } else if self.compress {
+        } else if self.compression == Compression::On {
             self.write_name(record.owner);
         } else {
-            self.could_shrink = true;
+            self.compression = Compression::Possible;
             self.out.extend_from_slice(record.owner);
         }
         let ([t0, t1], [c0, c1]) = (record.rtype.0.to_be_bytes(), CLASS_IN.to_be_bytes());
         let [l0, l1, l2, l3] = record.ttl.to_be_bytes();
         self.out.extend_from_slice(&[t0, t1, c0, c1, l0, l1, l2, l3, 0, 0]);
         let data_start = self.out.len();
-        if self.compress {
+        if self.compression == Compression::On {
             self.write_data(record);
         } else {
-            self.could_shrink |= Layout::of(record.rtype).compress;
+            if Layout::of(record.rtype).compress {
+                self.compression = Compression::Possible;
+            }
             self.out.extend_from_slice(record.rdata);
         }
 

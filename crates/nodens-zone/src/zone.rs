@@ -10,7 +10,7 @@ use imbl::shared_ptr::DefaultSharedPtr;
 
 use crate::claims::Claims;
 use crate::slice::Endpoint;
-use crate::{Id, Service, ServiceKind, Slice};
+use crate::{AddressType, Id, Service, ServiceKind, Slice};
 
 type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;
 
@@ -85,6 +85,17 @@ impl Zone {
 
     pub fn size(&self) -> Size {
         Size { namespaces: self.namespaces.len(), slices: self.slices.len(), ..self.size }
+    }
+
+    pub fn cluster_ips(&self, service: &Id) -> &[IpAddr] {
+        self.service(service).map_or(&[], |service| service.cluster_ips())
+    }
+
+    /// Whether `service` has a ready endpoint in the family of `address`.
+    pub fn has_backend(&self, service: &Id, address: IpAddr) -> bool {
+        let family = if address.is_ipv4() { AddressType::Ipv4 } else { AddressType::Ipv6 };
+        let mut slices = self.groups.get(service).into_iter().flat_map(|group| &group.slices);
+        slices.any(|(_, slice)| slice.address_type() == family && slice.ready() > 0)
     }
 
     /// The Service with this cluster IP. Only files can give two the same; then the first by name.

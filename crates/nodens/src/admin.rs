@@ -1,9 +1,11 @@
 //! `/livez`, `/readyz` and `/metrics`.
 
 use std::convert::Infallible;
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
+use anyhow::{Context as _, Result};
 use bytes::Bytes;
 use http::header::CONTENT_TYPE;
 use http::{HeaderValue, Method, Request, Response, StatusCode};
@@ -11,10 +13,11 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
-use nodens_server::Acceptor;
+use nodens_server::{Acceptor, is_shared};
 use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
-use tokio::task::JoinSet;
+use tokio::task::{JoinHandle, JoinSet};
+use tokio_util::sync::CancellationToken;
 
 use crate::readiness::Readiness;
 
@@ -23,14 +26,62 @@ const MAX_CONNECTIONS: usize = 64;
 /// For a whole exchange. There is one to a connection, so none lingers on an agent that is stopping.
 const PATIENCE: Duration = Duration::from_secs(5);
 
-pub(crate) struct Admin {
-    pub registry: Registry,
-    pub readiness: Arc<Readiness>,
+/// The admin address, which an old and a new agent share as they share the DNS addresses.
+pub(crate) struct AdminPort {
+    address: SocketAddr,
+    admin: Arc<Admin>,
+    stop: CancellationToken,
+    serving: Option<JoinHandle<()>>,
+}
+
+impl AdminPort {
+    pub(crate) fn new(address: SocketAddr, registry: Registry, readiness: Arc<Readiness>) -> Self {
+        Self {
+            address,
+            admin: Arc::new(Admin { registry, readiness }),
+            stop: CancellationToken::new(),
+            serving: None,
+        }
+    }
+
+    /// An agent that does not serve DNS yet must not answer for one that does.
+    pub(crate) fn open_if_free(&mut self) -> Result<()> {
+        if self.serving.is_some() || is_shared(self.address).with_context(|| self.failure())? {
+            Ok(())
+        } else {
+            self.open()
+        }
+    }
+
+    pub(crate) fn open(&mut self) -> Result<()> {
+        if self.serving.is_none() {
+            let acceptor = Acceptor::bind(self.address, self.stop.clone()).with_context(|| self.failure())?;
+            tracing::info!(address = %acceptor.address()?, "serving /metrics, /livez and /readyz");
+            self.serving = Some(tokio::spawn(Arc::clone(&self.admin).serve(acceptor)));
+        }
+        Ok(())
+    }
+
+    fn failure(&self) -> String {
+        format!("cannot listen on {} for --admin", self.address)
+    }
+
+    pub(crate) async fn drain(self) {
+        self.stop.cancel();
+        if let Some(serving) = self.serving {
+            let _ = serving.await;
+        }
+    }
+}
+
+struct Admin {
+    registry: Registry,
+    readiness: Arc<Readiness>,
 }
 
 impl Admin {
     /// Returns once the acceptor has stopped and every request is answered.
-    pub(crate) async fn serve(self: Arc<Self>, mut acceptor: Acceptor) {
+    async fn serve(self: Arc<Self>, mut acceptor: Acceptor) {
         let mut connections = JoinSet::new();
         while let Some((stream, _)) = acceptor.accept().await {
             while connections.try_join_next().is_some() {}

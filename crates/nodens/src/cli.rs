@@ -2,6 +2,7 @@
 
 use clap::{Parser, Subcommand};
 
+use crate::commands::{probe, teardown};
 use crate::settings::Settings;
 
 /// A DNS agent for every Kubernetes node.
@@ -19,4 +20,8 @@ pub(crate) enum Command {
   nodens serve --kubeconfig ~/.kube/config
   kubectl get ns,svc,endpointslices -A -o json | nodens serve --from -")]
     Serve(Box<Settings>),
+    /// Ask the running agent whether it is ready or alive. Exits with 1 if not.
+    Probe(probe::Args),
+    /// Remove the addresses and rules of --node-setup. Stop the agent first, or it puts them back.
+    Teardown(teardown::Args),
 }

@@ -2,12 +2,17 @@
 
 mod admin;
 mod cli;
+mod commands;
+mod control;
+mod discovery;
+mod domain_check;
 mod logging;
 mod metrics;
 mod readiness;
 mod serve;
 mod settings;
 mod source;
+mod supervisor;
 
 use std::process::ExitCode;
 
@@ -19,7 +24,12 @@ fn main() -> ExitCode {
     let command = Cli::parse().command;
     // One thread, however many cores the node has. The server and the forwarder rely on that.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| runtime.block_on(run(command)));
+    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+        let outcome = runtime.block_on(run(command));
+        // A program that the node's set-up is still waiting for must not hold up the exit.
+        runtime.shutdown_background();
+        outcome
+    });
     outcome.unwrap_or_else(|error| {
         logging::fatal(&error);
         ExitCode::FAILURE
@@ -29,5 +39,7 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(settings) => serve::run(*settings).await.map(|()| ExitCode::SUCCESS),
+        Command::Probe(args) => commands::probe::run(args).await,
+        Command::Teardown(args) => commands::teardown::run(args).await,
     }
 }

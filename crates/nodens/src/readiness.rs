@@ -1,7 +1,6 @@
 //! Whether this agent can be relied on, and if not, why.
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use arc_swap::ArcSwap;
 use nodens_kube::Live;
@@ -10,16 +9,17 @@ use nodens_zone::Zone;
 pub(crate) struct Readiness {
     zone: Arc<ArcSwap<Zone>>,
     live: Option<Live>,
-    listening: AtomicBool,
+    /// What the supervisor has found.
+    problems: ArcSwap<Vec<String>>,
 }
 
 impl Readiness {
     pub(crate) fn new(zone: Arc<ArcSwap<Zone>>, live: Option<Live>) -> Arc<Self> {
-        Arc::new(Self { zone, live, listening: false.into() })
+        Arc::new(Self { zone, live, problems: ArcSwap::from_pointee(vec!["starting".to_owned()]) })
     }
 
-    pub(crate) fn set_listening(&self, listening: bool) {
-        self.listening.store(listening, Relaxed);
+    pub(crate) fn set(&self, problems: Vec<String>) {
+        self.problems.store(Arc::new(problems));
     }
 
     pub(crate) async fn synced(&self) {
@@ -35,9 +35,7 @@ impl Readiness {
             obstacles.push("the first full list from the API has not arrived".to_owned());
             obstacles.extend(self.live.iter().flat_map(Live::problems));
         }
-        if !self.listening.load(Relaxed) {
-            obstacles.push("not listening".to_owned());
-        }
+        obstacles.extend(self.problems.load().iter().cloned());
         obstacles
     }
 }

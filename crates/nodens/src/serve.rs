@@ -1,27 +1,30 @@
-//! `nodens serve`: start-up, running and stopping, from top to bottom.
+//! `nodens serve`: making the parts, and stopping them.
 
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nodens_forward::{Forwarder, Plan};
-use nodens_server::{Acceptor, Listeners, Server};
+use nodens_forward::Forwarder;
+use nodens_node::Node;
+use nodens_server::{Listeners, Server};
 use nodens_zone::Zone;
 use prometheus_client::registry::Registry;
 use tokio::signal::unix::{SignalKind, signal};
-use tokio_util::sync::CancellationToken;
 
-use crate::admin::Admin;
+use crate::admin::AdminPort;
+use crate::control::{self, Control};
 use crate::readiness::Readiness;
-use crate::settings::{Resolved, Settings};
+use crate::settings::{Current, Settings};
+use crate::supervisor::{Progress, Supervisor};
 use crate::{logging, metrics};
 
-pub(crate) async fn run(settings: Settings) -> Result<()> {
-    logging::init(settings.log_format.unwrap_or_default(), settings.log_level.unwrap_or_default());
-    let Resolved { fixed, policy, plan, warnings } = settings.resolve()?;
+pub(crate) async fn run(flags: Settings) -> Result<()> {
+    logging::init(flags.log_format.unwrap_or_default(), flags.log_level.unwrap_or_default());
+    let settings = Current::load(flags)?;
+    let (fixed, policy) = (&settings.resolved.fixed, &settings.resolved.policy);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = %policy.rules.domain, "nodens is starting");
-    for warning in warnings {
+    for warning in &settings.resolved.warnings {
         tracing::warn!("{warning}");
     }
     // Every query in flight has a socket, and the usual soft limit is 1,024.
@@ -30,63 +33,51 @@ pub(crate) async fn run(settings: Settings) -> Result<()> {
 
     let mut registry = Registry::default();
     metrics::register_process(&mut registry);
-    let ours = registry.sub_registry_with_prefix("nodens");
+    let ours = registry.sub_registry_with_prefix(&fixed.metrics_prefix);
     let zone = Arc::new(ArcSwap::<Zone>::default());
     metrics::register_agent(ours, Arc::clone(&zone));
     let live = fixed.source.start(fixed.watch, &zone, ours).await?;
     let readiness = Readiness::new(Arc::clone(&zone), live);
-
     let forwarder = Forwarder::new(fixed.cache_size, fixed.limits.in_flight.total, ours);
-    announce(&plan);
-    forwarder.configure(plan);
-    let server = Server::new(Arc::clone(&zone), policy, forwarder, fixed.limits, ours);
+    let server = Server::new(Arc::clone(&zone), policy.clone(), Arc::clone(&forwarder), fixed.limits, ours);
+    let node = settings.resolved.node.as_ref().map(|_| Node::new(ours));
 
-    let stop = stop_on_signal()?;
-    let mut listeners = Listeners::new(server);
-    for &address in &fixed.listen {
-        let address =
-            listeners.bind(address, fixed.workers).with_context(|| format!("cannot listen on {address}"))?;
-        tracing::info!(%address, "serving DNS on UDP and TCP");
+    let socket = fixed.socket.clone().unwrap_or_else(control::default_path);
+    match control::listen(&socket)
+        .with_context(|| format!("cannot make the private socket {}", socket.display()))
+    {
+        Ok(listener) => {
+            drop(tokio::spawn(Arc::new(Control { readiness: Arc::clone(&readiness) }).serve(listener)));
+        }
+        Err(error) if fixed.socket.is_some() => return Err(error),
+        Err(error) => tracing::warn!("{error:#}; commands that talk to this agent need --socket PATH"),
     }
-    readiness.set_listening(true);
-    let acceptor = Acceptor::bind(fixed.admin, stop.clone())
-        .with_context(|| format!("cannot listen on {} for --admin", fixed.admin))?;
-    tracing::info!(address = %acceptor.address()?, "serving /metrics, /livez and /readyz");
-    let admin = tokio::spawn(Arc::new(Admin { registry, readiness: Arc::clone(&readiness) }).serve(acceptor));
 
-    if stop.run_until_cancelled(readiness.synced()).await.is_some() {
-        let size = zone.load().size();
-        tracing::info!(services = size.services, slices = size.slices, endpoints = size.endpoints, "synced");
-    }
-    stop.cancelled().await;
-    tracing::info!("stopping");
-    readiness.set_listening(false);
-    listeners.drain().await;
-    Ok(admin.await?)
-}
-
-fn announce(plan: &Plan) {
-    let list = |targets: &[nodens_forward::Target]| {
-        targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    let mut supervisor = Supervisor {
+        admin: AdminPort::new(fixed.admin, registry, Arc::clone(&readiness)),
+        listeners: Listeners::new(Arc::clone(&server))?,
+        progress: Progress::default(),
+        settings,
+        zone,
+        forwarder,
+        server,
+        readiness,
+        node,
     };
-    for route in &plan.routes {
-        tracing::info!(zone = %route.zone, to = list(&route.upstreams), "forwarding");
-    }
-    if !plan.cluster_dns.upstreams.is_empty() {
-        tracing::info!(
-            to = list(&plan.cluster_dns.upstreams),
-            "asking the cluster's DNS about what nodens cannot know"
-        );
-    }
+    let stop = stop_signal()?;
+    let outcome = tokio::select! { fault = supervisor.run() => fault, () = stop => Ok(()) };
+
+    // The addresses and rules stay, for the next agent and for failing open until it comes.
+    tracing::info!("stopping");
+    supervisor.readiness.set(vec!["stopping".to_owned()]);
+    tokio::join!(supervisor.listeners.drain(), supervisor.admin.drain());
+    outcome
 }
 
-fn stop_on_signal() -> Result<CancellationToken> {
+/// Takes over SIGTERM and SIGINT at once; the future waits for one.
+pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
-    let stop = CancellationToken::new();
-    let signalled = stop.clone();
-    tokio::spawn(async move {
+    Ok(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
-        signalled.cancel();
-    });
-    Ok(stop)
+    })
 }

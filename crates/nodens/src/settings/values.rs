@@ -1,23 +1,41 @@
 //! The kinds of value that settings have, as people type them.
 
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::net::{SocketAddr, SocketAddrV6};
 use std::str::FromStr;
 use std::time::Duration;
 
 use nodens_wire::Name;
+use nodens_zone::Id;
 
 /// `IP` or `IP:PORT`. A link-local IPv6 address may end in `%interface`.
 fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
-    let bare = text.trim().trim_matches(['[', ']']);
-    let scoped = || {
-        let (address, interface) = bare.split_once('%')?;
+    let parse = |text: &str| {
+        // Brackets suit IPv4 too, so that a manifest can put them round either family.
+        let (host, port) = match text.rsplit_once(':') {
+            Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, port.parse().ok()?),
+            _ => (text, default_port),
+        };
+        let host = host.trim_matches(['[', ']']);
+        let Some((address, interface)) = host.split_once('%') else {
+            return Some(SocketAddr::new(host.parse().ok()?, port));
+        };
         let scope = interface.parse().ok().or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
-        Some(SocketAddrV6::new(address.parse().ok()?, default_port, 0, scope).into())
+        Some(SocketAddrV6::new(address.parse().ok()?, port, 0, scope).into())
     };
-    let plain = bare.parse().map(|address: IpAddr| SocketAddr::new(address, default_port));
-    (plain.or_else(|_| text.trim().parse()).ok().or_else(scoped)).ok_or_else(|| {
+    parse(text.trim()).ok_or_else(|| {
         format!("{text:?} is not an IP address with an optional port, such as 192.0.2.1 or [2001:db8::1]:53")
     })
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Admin(pub SocketAddr);
+
+impl FromStr for Admin {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        socket_address(text, 9253).map(Self)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -61,6 +79,41 @@ impl FromStr for Domain {
             ));
         }
         Ok(Self(name))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ServiceName(pub Id);
+
+impl FromStr for ServiceName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let is_label = |label: &str| {
+            !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        };
+        let parts = text.split_once('/').filter(|(namespace, name)| is_label(namespace) && is_label(name));
+        parts
+            .map(|(namespace, name)| Self(Id::new(namespace, name)))
+            .ok_or_else(|| format!("{text:?} is not NAMESPACE/NAME"))
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Prefix(pub String);
+
+impl FromStr for Prefix {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let word = text.trim_end_matches('_').to_ascii_lowercase();
+        let valid = word.starts_with(|first: char| first.is_ascii_alphabetic())
+            && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+        if valid {
+            Ok(Self(word))
+        } else {
+            Err(format!("{text:?} cannot start a metric's name: use letters, digits and underscores"))
+        }
     }
 }
 
@@ -164,6 +217,7 @@ mod tests {
         for (text, want) in [
             ("192.0.2.1", "192.0.2.1:53"),
             ("192.0.2.1:5353", "192.0.2.1:5353"),
+            ("[192.0.2.1]:54", "192.0.2.1:54"),
             ("2001:db8::1", "[2001:db8::1]:53"),
             ("[2001:db8::1]", "[2001:db8::1]:53"),
             ("[2001:db8::1]:54", "[2001:db8::1]:54"),

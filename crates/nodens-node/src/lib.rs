@@ -1,0 +1,30 @@
+//! The node's side of the agent: addresses on `lo`, one nftables table, and holes in the host's
+//! firewall.
+//!
+//! All of it outlives the process, which is what lets a node fail open; only [`teardown`] removes
+//! it. Call [`Node::reconcile`] every few seconds. It looks through netlink, which costs next to
+//! nothing, and runs `nft` or `iptables` only to change something. `docs/node.md` has the reasons.
+
+mod addresses;
+mod firewall;
+mod netlink;
+mod nftables;
+mod node;
+mod ruleset;
+
+pub use node::{Node, Role, Status, teardown};
+pub use ruleset::{LOCAL_V4, LOCAL_V6, Spec};
+
+#[derive(Debug, thiserror::Error)]
+pub enum Error {
+    #[error("cannot {what}: {cause}{}", if cause.kind() == std::io::ErrorKind::PermissionDenied { "; this needs root with CAP_NET_ADMIN" } else { "" })]
+    System { what: String, cause: std::io::Error },
+    #[error("{program} failed: {stderr:?}")]
+    Program { program: &'static str, stderr: String },
+}
+
+impl Error {
+    fn system(what: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
+        move |cause| Self::System { what: what.into(), cause }
+    }
+}

@@ -1,0 +1,80 @@
+//! One netlink request and its replies.
+
+use std::fs::File;
+use std::io::{self, Read as _, Write as _};
+
+use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
+
+pub(crate) const ACK: u16 = 0x4;
+pub(crate) const DUMP: u16 = 0x300;
+pub(crate) const CREATE_NEW: u16 = 0x600;
+const REQUEST: u16 = 0x1;
+const DUMP_INTERRUPTED: u16 = 0x10;
+const ERROR: u16 = 2;
+const DONE: u16 = 3;
+const HEADER: usize = 16;
+
+/// The body of each reply. `flags` must have [`ACK`] or [`DUMP`], so that the replies have an end.
+pub(crate) fn request(
+    protocol: SockProtocol,
+    kind: u16,
+    flags: u16,
+    body: &[u8],
+) -> io::Result<Vec<Vec<u8>>> {
+    let mut socket =
+        File::from(socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?);
+    let len = u32::try_from(HEADER + body.len()).map_err(io::Error::other)?;
+    let message =
+        [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), &(REQUEST | flags).to_ne_bytes(), &[0; 8], body]
+            .concat();
+    // A dump that a change interrupts may miss entries, which would look like damage.
+    for _ in 0..10 {
+        socket.write_all(&message)?;
+        if let Some(replies) = read_replies(&mut socket)? {
+            return Ok(replies);
+        }
+    }
+    Err(io::Error::other("it keeps changing while it is read"))
+}
+
+fn read_replies(socket: &mut File) -> io::Result<Option<Vec<Vec<u8>>>> {
+    let (mut buffer, mut replies, mut whole) = (vec![0; 32 << 10], Vec::new(), true);
+    loop {
+        let len = socket.read(&mut buffer)?;
+        let mut rest = &buffer[..len];
+        while let Some(&[l0, l1, l2, l3, k0, k1, f0, f1]) = rest.first_chunk() {
+            let len = u32::from_ne_bytes([l0, l1, l2, l3]) as usize;
+            let body = rest.get(HEADER..len).ok_or(io::ErrorKind::InvalidData)?;
+            whole &= u16::from_ne_bytes([f0, f1]) & DUMP_INTERRUPTED == 0;
+            if matches!(u16::from_ne_bytes([k0, k1]), ERROR | DONE) {
+                return match body.first_chunk().map_or(0, |&code| i32::from_ne_bytes(code)) {
+                    0.. => Ok(whole.then_some(replies)),
+                    code => Err(io::Error::from_raw_os_error(-code)),
+                };
+            }
+            replies.push(body.to_vec());
+            rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+        }
+    }
+}
+
+pub(crate) fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
+    let len = u16::try_from(4 + value.len()).expect("attributes are short");
+    let mut bytes = [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
+    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes
+}
+
+/// The value of the first attribute of this kind.
+pub(crate) fn find(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
+    loop {
+        let &[l0, l1, k0, k1] = attributes.first_chunk()?;
+        let len = usize::from(u16::from_ne_bytes([l0, l1]));
+        let value = attributes.get(4..len)?;
+        // The top two bits are flags.
+        if u16::from_ne_bytes([k0, k1]) & 0x3fff == kind {
+            return Some(value);
+        }
+        attributes = attributes.get(len.next_multiple_of(4)..)?;
+    }
+}

@@ -1,0 +1,229 @@
+//! The table that sends DNS to the agent while it has a socket, and to the cluster's DNS otherwise.
+//!
+//! The kernel decides for each packet and kube-proxy knows the DNS pods, so the table needs no
+//! upkeep, and holds however long the agent is dead.
+
+use std::hash::{DefaultHasher, Hash as _, Hasher as _};
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use crate::nftables::MARKER;
+
+pub const LOCAL_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
+pub const LOCAL_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x169, 0x254, 0x20, 0, 0, 0, 0x10);
+pub(crate) const TABLE: &str = "nodens";
+/// Only diverted queries use this port of the cluster's DNS, which is how their replies are known
+/// without a packet mark.
+const DIVERT_PORT: u16 = 5300;
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Spec {
+    pub listen: Vec<SocketAddr>,
+    /// The first of each family is where queries fail open to.
+    pub cluster_dns: Vec<IpAddr>,
+    /// Leaves UDP to conntrack, for network plugins that need it.
+    pub track_udp: bool,
+}
+
+impl Spec {
+    /// The one address of its family whose queries are diverted: a reply does not show which of
+    /// several it should seem to come from.
+    pub(crate) fn local(&self, ipv4: bool) -> Option<SocketAddr> {
+        let family = self.listen.iter().copied().filter(|address| address.is_ipv4() == ipv4);
+        family.clone().find(|address| is_node_local(address.ip())).or_else(|| family.clone().next())
+    }
+
+    /// The others. They are cluster IPs, where kube-proxy's own rules are the fallback.
+    pub fn shared(&self) -> impl Iterator<Item = SocketAddr> {
+        self.listen.iter().copied().filter(|&address| Some(address) != self.local(address.is_ipv4()))
+    }
+
+    pub(crate) fn backup(&self, ipv4: bool) -> Option<IpAddr> {
+        self.cluster_dns.iter().copied().find(|address| address.is_ipv4() == ipv4)
+    }
+}
+
+fn is_node_local(address: IpAddr) -> bool {
+    address == LOCAL_V6 || matches!(address, IpAddr::V4(address) if address.is_link_local())
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum SocketMatch {
+    Present,
+    Absent,
+}
+
+/// The base chains. Both raw ones run before iptables' raw table, so that a NOTRACK rule left there
+/// for the local address does not see a diverted query. The last two run after conntrack has
+/// undone kube-proxy's translation.
+const HOOKS: [(&str, &str); 6] = [
+    ("prerouting", "filter hook prerouting priority -310"),
+    ("output", "route hook output priority -310"),
+    ("nat_prerouting", "nat hook prerouting priority -110"),
+    ("nat_postrouting", "nat hook postrouting priority 100"),
+    ("replies_to_pods", "filter hook postrouting priority 150"),
+    ("replies_to_host", "filter hook input priority 150"),
+];
+
+/// What the table says of itself, in the comment of one rule.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Stamp {
+    pub digest: u64,
+    pub rules: usize,
+    pub fails_open: bool,
+}
+
+impl Stamp {
+    pub(crate) fn parse(text: &str) -> Option<Self> {
+        let mut fields = text.split(':');
+        let (digest, rules) = (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?.parse().ok()?);
+        Some(Self { digest, rules, fails_open: fields.next()? == "fails-open" })
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Ruleset {
+    /// Sets and regular chains.
+    declarations: Vec<String>,
+    rules: Vec<(String, String)>,
+    /// The suffixes of the families that divert.
+    diverting: Vec<u8>,
+}
+
+/// The words that differ between IPv4 and IPv6.
+#[derive(Clone, Copy)]
+struct Words {
+    ip: &'static str,
+    n: u8,
+}
+
+const SYN: &str = "tcp flags & (syn | ack) == syn";
+
+impl Ruleset {
+    pub(crate) fn new(spec: &Spec, socket: SocketMatch) -> Self {
+        let mut ruleset = Self::default();
+        for (ipv4, words) in [(true, Words { ip: "ip", n: 4 }), (false, Words { ip: "ip6", n: 6 })] {
+            let Some(local) = spec.local(ipv4) else { continue };
+            if socket == SocketMatch::Absent {
+                // Taking a cluster IP would leave it dead with the agent, so kube-proxy keeps those.
+                if !spec.track_udp {
+                    let (Words { ip, .. }, address, port) = (words, local.ip(), local.port());
+                    ruleset.add("prerouting", format!("{ip} daddr {address} udp dport {port} notrack"));
+                    ruleset.add("output", format!("{ip} daddr {address} udp dport {port} notrack"));
+                    ruleset.add("output", format!("{ip} saddr {address} udp sport {port} notrack"));
+                }
+                continue;
+            }
+            ruleset.declare_sets(words);
+            for &address in spec.listen.iter().filter(|address| address.is_ipv4() == ipv4) {
+                let backup = spec.backup(ipv4).filter(|_| address == local);
+                ruleset.listen(words, address, backup, spec.track_udp);
+            }
+        }
+        ruleset
+    }
+
+    fn add(&mut self, chain: &str, rule: String) {
+        self.rules.push((chain.to_owned(), rule));
+    }
+
+    fn declare_sets(&mut self, Words { n, .. }: Words) {
+        self.declarations.extend([
+            // Addresses where a host-network query has just found no socket.
+            format!("set absent{n} {{ type ipv{n}_addr; flags dynamic, timeout; timeout 5s; }}"),
+            // TCP clients that connected while the agent was away. They stay diverted.
+            format!(
+                "set diverted{n} {{ type ipv{n}_addr . inet_service; flags dynamic, timeout; timeout 2m; }}"
+            ),
+        ]);
+    }
+
+    fn listen(&mut self, words: Words, listen: SocketAddr, backup: Option<IpAddr>, track_udp: bool) {
+        let (Words { ip, n }, address, port) = (words, listen.ip(), listen.port());
+        let (udp, tcp) = (
+            format!("{ip} daddr {address} udp dport {port}"),
+            format!("{ip} daddr {address} tcp dport {port}"),
+        );
+        let notrack = if track_udp { "" } else { "notrack" };
+        let forget = format!("delete @diverted{n} {{ {ip} saddr . tcp sport }}");
+
+        // `socket wildcard 0` matches only a socket bound to this very address, not some other server
+        // on the wildcard. For TCP only a SYN tells: the match also fails on half-open sockets.
+        self.add("prerouting", format!("{udp} socket wildcard 0 {notrack} accept"));
+        self.add("prerouting", format!("{tcp} {SYN} socket wildcard 0 {forget} accept"));
+        // In output, `socket` sees the sender's socket. So the agent is taken to be there; a miss is
+        // refused, and marks the address as absent.
+        self.add("prerouting", format!("iif lo {udp} update @absent{n} {{ {ip} daddr }}"));
+        self.add("prerouting", format!("iif lo {tcp} {SYN} update @absent{n} {{ {ip} daddr }}"));
+        self.add("output", format!("{ip} saddr {address} udp sport {port} {notrack} accept"));
+        self.add("output", format!("{udp} {ip} daddr != @absent{n} {notrack} accept"));
+        // A host-network client picks the listen address as its source, and a DNS pod on another node
+        // could not answer to that.
+        self.add("nat_postrouting", format!("{ip} saddr {address} oif != lo ct status dnat masquerade"));
+
+        if !is_node_local(address) {
+            // DNAT to the same address keeps kube-proxy, at priority -100, from translating what is
+            // tracked. Not in output: its nftables mode rejects a local connection to a cluster IP that
+            // it has not translated.
+            for query in [&tcp, &udp] {
+                self.add("nat_prerouting", format!("{query} socket wildcard 0 dnat {ip} to {address}"));
+            }
+        }
+        if let Some(backup) = backup {
+            self.add("output", format!("{tcp} {SYN} {ip} daddr != @absent{n} {forget} accept"));
+            for query in [&udp, &tcp] {
+                self.add("prerouting", format!("iif != lo {query} goto divert{n}"));
+                self.add("output", format!("{query} goto divert{n}"));
+            }
+            self.divert(words, listen, backup);
+        }
+    }
+
+    /// Rewrites by hand, not by DNAT: a packet is translated only once, and that turn is kube-proxy's.
+    fn divert(&mut self, Words { ip, n }: Words, local: SocketAddr, backup: IpAddr) {
+        let (chain, client) = (format!("divert{n}"), format!("{ip} saddr . tcp sport"));
+        self.declarations.push(format!("chain {chain} {{ }}"));
+        self.diverting.push(n);
+        self.add(
+            &chain,
+            format!("udp dport {} {ip} daddr set {backup} udp dport set {DIVERT_PORT} accept", local.port()),
+        );
+        self.add(&chain, format!("{SYN} add @diverted{n} {{ {client} }}"));
+        self.add(&chain, format!("{client} @diverted{n} update @diverted{n} {{ {client} }} {ip} daddr set {backup} tcp dport set {DIVERT_PORT}"));
+        for (chain, protocol) in ["replies_to_pods", "replies_to_host"]
+            .into_iter()
+            .flat_map(|chain| [(chain, "udp"), (chain, "tcp")])
+        {
+            let restore = format!("{ip} saddr set {} {protocol} sport set {}", local.ip(), local.port());
+            self.add(chain, format!("{ip} saddr {backup} {protocol} sport {DIVERT_PORT} {restore}"));
+        }
+    }
+
+    pub(crate) fn stamp(&self) -> Stamp {
+        let mut hasher = DefaultHasher::new();
+        (HOOKS, &self.declarations, &self.rules).hash(&mut hasher);
+        Stamp { digest: hasher.finish(), rules: self.rules.len() + 1, fails_open: !self.diverting.is_empty() }
+    }
+
+    /// Replaces the table in one transaction.
+    pub(crate) fn script(&self) -> String {
+        let Stamp { digest, rules, fails_open } = self.stamp();
+        let mode = if fails_open { "fails-open" } else { "fails-closed" };
+        let stamp = format!("chain stamp {{\n    return comment \"{MARKER}{digest:x}:{rules}:{mode}\"\n  }}");
+        let hooks = HOOKS.iter().map(|(name, hook)| format!("chain {name} {{ type {hook}; }}"));
+        let body =
+            self.declarations.iter().cloned().chain(hooks).chain([stamp]).collect::<Vec<_>>().join("\n  ");
+        let rules = self.rules.iter().map(|(chain, rule)| format!("add rule inet {TABLE} {chain} {rule}\n"));
+        rules.fold(
+            format!("table inet {TABLE}\ndelete table inet {TABLE}\ntable inet {TABLE} {{\n  {body}\n}}\n"),
+            |script, rule| script + &rule,
+        )
+    }
+
+    /// Lets host-network clients come back to an agent that has just bound.
+    pub(crate) fn welcome(&self) -> String {
+        let sets = [4, 6]
+            .into_iter()
+            .filter(|n| self.declarations.iter().any(|line| line.contains(&format!("absent{n}"))));
+        sets.map(|n| format!("flush set inet {TABLE} absent{n}")).collect::<Vec<_>>().join("\n") + "\n"
+    }
+}

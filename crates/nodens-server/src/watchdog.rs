@@ -1,0 +1,88 @@
+//! Ends an agent that hangs. It would keep its sockets, and the node could not fail open.
+//!
+//! The watchdog looks at each worker's own queue rather than sending a query, which `SO_REUSEPORT`
+//! could hand to another worker or another agent.
+
+use std::io;
+use std::net::UdpSocket;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::{Arc, Mutex};
+use std::thread::sleep;
+use std::time::Duration;
+
+use tokio::runtime::Handle;
+
+use crate::tally::Count;
+use crate::{batch, lock};
+
+const INTERVAL: Duration = Duration::from_secs(1);
+/// Checks, not seconds: a process that was frozen as a whole has not hung.
+const WORKER_CHECKS: u32 = 3;
+/// The runtime also reads settings and writes the log.
+const RUNTIME_CHECKS: u32 = 10;
+
+struct Watched {
+    socket: Arc<UdpSocket>,
+    batches: Arc<Count>,
+    seen: u64,
+    stalled: u32,
+}
+
+#[derive(Clone, Default)]
+pub(crate) struct Watchdog {
+    workers: Arc<Mutex<Vec<Watched>>>,
+}
+
+impl Watchdog {
+    pub(crate) fn start(runtime: Handle) -> io::Result<Self> {
+        let watchdog = Self::default();
+        let watching = watchdog.clone();
+        std::thread::Builder::new().name("watchdog".to_owned()).spawn(move || watching.run(&runtime))?;
+        Ok(watchdog)
+    }
+
+    pub(crate) fn watch(&self, socket: &Arc<UdpSocket>, batches: &Arc<Count>) {
+        lock(&self.workers).push(Watched {
+            socket: Arc::clone(socket),
+            batches: Arc::clone(batches),
+            seen: 0,
+            stalled: 0,
+        });
+    }
+
+    /// For workers that are about to end.
+    pub(crate) fn forget(&self) {
+        lock(&self.workers).clear();
+    }
+
+    fn run(&self, runtime: &Handle) {
+        let (answered, mut unanswered) = (Arc::new(AtomicBool::new(true)), 0);
+        loop {
+            sleep(INTERVAL);
+            for worker in lock(&self.workers).iter_mut() {
+                let idle = std::mem::replace(&mut worker.seen, worker.batches.get()) == worker.seen;
+                let waiting = batch::queue(&worker.socket).is_ok_and(|queue| queue.bytes > 0);
+                worker.stalled = if idle && waiting { worker.stalled + 1 } else { 0 };
+                if worker.stalled == WORKER_CHECKS {
+                    give_up("a UDP worker");
+                }
+            }
+            unanswered = if answered.swap(false, Relaxed) { 0 } else { unanswered + 1 };
+            match unanswered {
+                0 => {
+                    let answered = Arc::clone(&answered);
+                    runtime.spawn(async move { answered.store(true, Relaxed) });
+                }
+                RUNTIME_CHECKS => give_up("the thread for TCP and upstreams"),
+                _ => {}
+            }
+        }
+    }
+}
+
+fn give_up(what: &'static str) -> ! {
+    // The log may be the very thing that hangs.
+    std::thread::spawn(move || tracing::error!("{what} hangs; exiting, so that the node fails open"));
+    sleep(Duration::from_millis(100));
+    std::process::exit(70)
+}

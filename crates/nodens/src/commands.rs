@@ -1,0 +1,4 @@
+//! Every command but `serve`.
+
+pub(crate) mod probe;
+pub(crate) mod teardown;

@@ -1,0 +1,212 @@
+//! The running agent's slow loop: it follows the settings, keeps the node set up, and decides when
+//! to listen.
+
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use arc_swap::ArcSwap;
+use nodens_forward::{Forwarder, Plan, Target};
+use nodens_node::{Node, Role, Spec, Status};
+use nodens_server::{Listeners, Server, is_shared};
+use nodens_zone::Zone;
+
+use crate::admin::AdminPort;
+use crate::domain_check;
+use crate::readiness::Readiness;
+use crate::settings::Current;
+
+const TICK: Duration = Duration::from_secs(1);
+const NODE_INTERVAL: Duration = Duration::from_secs(3);
+
+pub(crate) struct Supervisor {
+    pub settings: Current,
+    pub zone: Arc<ArcSwap<Zone>>,
+    pub forwarder: Arc<Forwarder>,
+    pub server: Arc<Server>,
+    pub readiness: Arc<Readiness>,
+    pub listeners: Listeners,
+    pub admin: AdminPort,
+    pub node: Option<Node>,
+    pub progress: Progress,
+}
+
+#[derive(Default)]
+pub(crate) struct Progress {
+    synced: bool,
+    domain_agreed: bool,
+    bound: Vec<SocketAddr>,
+    /// What the node was last brought to, when, and how that went.
+    node: Option<((Spec, Role), Instant, Status)>,
+    reported: Vec<String>,
+}
+
+impl Supervisor {
+    /// Returns only for a fault that no retry can mend.
+    pub(crate) async fn run(&mut self) -> Result<()> {
+        self.apply_settings(None);
+        loop {
+            self.step().await?;
+            tokio::select! {
+                () = tokio::time::sleep(TICK) => {}
+                () = self.readiness.synced(), if !self.progress.synced => {}
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        let newly_synced = !self.progress.synced && self.zone.load().is_synced();
+        self.progress.synced |= newly_synced;
+        if let Some(before) = self.settings.refresh(&self.zone.load()) {
+            self.apply_settings(Some(&before.plan));
+        }
+
+        // An agent that cannot serve well must take no queries from one that can, nor from the
+        // cluster's DNS. Where there is neither, any answers are better than none.
+        let older_agent = self.progress.bound.is_empty() && self.has_older_agent()?;
+        let mut problems = Vec::new();
+        // The check of the domain can take seconds, and a node with no DNS must not wait for it.
+        if self.progress.bound.is_empty()
+            && !(self.set_up_node(Role::Standby).await?.fails_open || older_agent)
+        {
+            self.listen().await?;
+        }
+        self.admin.open_if_free()?;
+        let objection = self.check_domain().await;
+        let fit = self.progress.synced && objection.is_none();
+        let node = self.set_up_node(if fit { Role::Owner } else { Role::Standby }).await?;
+        if fit && node.errors.is_empty() || !(older_agent || node.fails_open) {
+            problems = self.listen().await?;
+        }
+
+        problems.extend(objection);
+        for problem in problems.iter().filter(|problem| !self.progress.reported.contains(problem)) {
+            tracing::error!("{problem}");
+        }
+        self.progress.reported.clone_from(&problems);
+        problems.extend(node.errors);
+        if self.progress.bound.is_empty() {
+            problems.push("not listening".to_owned());
+        } else if !self.progress.synced {
+            // The zone can sync before the next step has checked the rest.
+            problems.push("not checked against the cluster yet".to_owned());
+        }
+        self.readiness.set(problems);
+        if newly_synced {
+            let size = self.zone.load().size();
+            tracing::info!(
+                services = size.services,
+                slices = size.slices,
+                endpoints = size.endpoints,
+                "synced"
+            );
+        }
+        Ok(())
+    }
+
+    fn apply_settings(&self, before: Option<&Plan>) {
+        let now = &self.settings.resolved;
+        announce(&now.plan, before);
+        self.forwarder.configure(now.plan.clone());
+        self.server.set_policy(now.policy.clone());
+    }
+
+    fn has_older_agent(&self) -> Result<bool> {
+        let mut shared = false;
+        for &address in &self.settings.resolved.listen {
+            shared |= match is_shared(address) {
+                // The address may be yet to come, and `listen` reports the rest.
+                Err(_) if self.node.is_some() => false,
+                outcome => outcome.with_context(|| format!("cannot listen on {address}"))?,
+            };
+        }
+        Ok(shared)
+    }
+
+    async fn check_domain(&mut self) -> Option<String> {
+        let resolved = &self.settings.resolved;
+        if self.progress.domain_agreed || !resolved.fixed.check_domain || !self.progress.synced {
+            return None;
+        }
+        let objection = domain_check::objection(&self.forwarder, &resolved.policy.rules.domain).await;
+        self.progress.domain_agreed = objection.is_none();
+        objection
+    }
+
+    async fn set_up_node(&mut self, role: Role) -> Result<Status> {
+        let Some(spec) = self.settings.resolved.node.clone() else { return Ok(Status::default()) };
+        let goal = (spec, role);
+        if let Some((_, _, status)) =
+            self.progress.node.as_ref().filter(|(done, at, _)| *done == goal && at.elapsed() < NODE_INTERVAL)
+        {
+            return Ok(status.clone());
+        }
+        if let Some(taken) =
+            goal.0.shared().next().filter(|_| nix::net::if_::if_nametoindex("kube-ipvs0").is_ok())
+        {
+            bail!(
+                "cannot take the cluster IP {}: kube-proxy runs in IPVS mode, which sees such queries before any socket does; \
+                 point the kubelet's clusterDNS at the link-local address instead",
+                taken.ip()
+            );
+        }
+        let (spec, unserved) = (goal.0.clone(), self.settings.unserved_cluster_dns(&self.zone.load()));
+        let status = self.with_node(move |node| node.reconcile(&spec, &unserved, role)).await?;
+        self.progress.node = Some((goal, Instant::now(), status.clone()));
+        Ok(status)
+    }
+
+    /// Off the runtime's thread, since it may run programs.
+    async fn with_node<T: Send + 'static>(
+        &mut self,
+        work: impl FnOnce(&mut Node) -> T + Send + 'static,
+    ) -> Result<T> {
+        let mut node = self.node.take().context("the node is not ours to set up")?;
+        let (result, node) = tokio::task::spawn_blocking(move || (work(&mut node), node)).await?;
+        self.node = Some(node);
+        Ok(result)
+    }
+
+    /// Binds what is not bound yet, and returns what could not be.
+    async fn listen(&mut self) -> Result<Vec<String>> {
+        let (resolved, before, mut problems) =
+            (&self.settings.resolved, self.progress.bound.len(), Vec::new());
+        for &address in &resolved.listen {
+            if self.progress.bound.contains(&address) {
+                continue;
+            }
+            match self
+                .listeners
+                .bind(address, resolved.fixed.workers)
+                .with_context(|| format!("cannot listen on {address}"))
+            {
+                Ok(actual) => {
+                    tracing::info!(address = %actual, "serving DNS on UDP and TCP");
+                    self.progress.bound.push(address);
+                }
+                Err(error) if self.node.is_some() => problems.push(format!("{error:#}")),
+                Err(error) => return Err(error),
+            }
+        }
+        if self.progress.bound.len() > before {
+            self.admin.open()?;
+            if let Some(spec) = resolved.node.clone() {
+                self.with_node(move |node| node.welcome(&spec)).await?;
+            }
+        }
+        Ok(problems)
+    }
+}
+
+fn announce(plan: &Plan, before: Option<&Plan>) {
+    let list = |targets: &[Target]| targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
+    for route in plan.routes.iter().filter(|route| before.is_none_or(|before| !before.routes.contains(route)))
+    {
+        tracing::info!(zone = %route.zone, to = list(&route.upstreams), "forwarding");
+    }
+    let cluster_dns = &plan.cluster_dns.upstreams;
+    if !cluster_dns.is_empty() && before.is_none_or(|before| before.cluster_dns.upstreams != *cluster_dns) {
+        tracing::info!(to = list(cluster_dns), "asking the cluster's DNS about what nodens cannot know");
+    }
+}
