@@ -1,0 +1,61 @@
+# Where the cluster's DNS pods are. Everything is installed beside them.
+namespace: kube-system
+
+image:
+  repository: nodens
+  # Empty for the chart's version.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+# host: listen on the node's link-local address, and fail open (docs/install.md).
+# pod: listen on the pod's own address and touch nothing, for Cilium's Local Redirect Policy.
+network: host
+# Addresses in place of 169.254.20.10 and fd00:169:254:20::10.
+listen: []
+# Also take the cluster IP of clusterDns.service, so that the kubelet need not change. Not under IPVS.
+takeClusterIP: false
+# Let conntrack see UDP to the agent, for network plugins that need it.
+conntrack: false
+
+clusterDomain: cluster.local
+# The cluster's own DNS, which stays. The chart makes a second Service for its pods.
+clusterDns:
+  service: kube-dns
+  # Helm copies these two from that Service. Where it cannot, as under `helm template`, they default
+  # to the label k8s-app=kube-dns and the pods' ports named dns and dns-tcp.
+  selector: {}
+  # For example {udp: 1053, tcp: 1053}.
+  targetPorts: {}
+# The API server's own URL, where its cluster IP does not work from the node.
+apiServer: ""
+
+# Any flags of `nodens serve`, such as {ttl: 10, pod-names: alias}.
+settings: {}
+extraArgs: []
+
+metrics:
+  port: 9253
+  prefix: nodens
+  # The prometheus.io/* annotations.
+  annotations: true
+  podMonitor:
+    enabled: false
+    labels: {}
+    interval: 30s
+
+# See the sizing table in docs/performance.md. There is no limit, since a killed agent helps nobody.
+resources:
+  requests: {cpu: 10m, memory: 48Mi}
+priorityClassName: system-node-critical
+tolerations: [{operator: Exists}]
+nodeSelector: {kubernetes.io/os: linux}
+affinity: {}
+podLabels: {}
+podAnnotations: {}
+rollout:
+  maxSurge: 10%
+  minReadySeconds: 5
+
+# The second step of uninstalling: replace the agents with pods that clean their nodes.
+teardown: false

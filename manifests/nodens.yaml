@@ -1,0 +1,145 @@
+# Rendered from manifests/chart by scripts/manifests. Change the chart, not this file.
+---
+# Source: nodens/templates/rbac.yaml
+apiVersion: v1
+kind: ServiceAccount
+metadata:
+  name: nodens
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+---
+# Source: nodens/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodens
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+rules:
+- apiGroups: [""]
+  resources: [services, namespaces]
+  verbs: [list, watch]
+- apiGroups: [discovery.k8s.io]
+  resources: [endpointslices]
+  verbs: [list, watch]
+---
+# Source: nodens/templates/rbac.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRoleBinding
+metadata:
+  name: nodens
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
+subjects:
+- {kind: ServiceAccount, name: nodens, namespace: kube-system}
+
+---
+# Source: nodens/templates/cluster-dns.yaml
+# A second way to the cluster's DNS pods, which is never intercepted. The agent asks port 53; while
+# it is away, the kernel sends its queries to port 5300.
+apiVersion: v1
+kind: Service
+metadata:
+  name: nodens-cluster-dns
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  ipFamilyPolicy: PreferDualStack
+  selector:
+    k8s-app: kube-dns
+  ports:
+  - {name: dns, port: 53, protocol: UDP, targetPort: "dns"}
+  - {name: dns-tcp, port: 53, protocol: TCP, targetPort: "dns-tcp"}
+  - {name: fail-open, port: 5300, protocol: UDP, targetPort: "dns"}
+  - {name: fail-open-tcp, port: 5300, protocol: TCP, targetPort: "dns-tcp"}
+
+---
+# Source: nodens/templates/daemonset.yaml
+apiVersion: apps/v1
+kind: DaemonSet
+metadata:
+  name: nodens
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  selector:
+    matchLabels:
+      app.kubernetes.io/name: nodens
+  minReadySeconds: 5
+  updateStrategy:
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: "10%", maxUnavailable: 0}
+  template:
+    metadata:
+      labels:
+        app.kubernetes.io/name: nodens
+        app.kubernetes.io/version: "0.1.0"
+      annotations:
+        kubectl.kubernetes.io/default-container: nodens
+        prometheus.io/scrape: "true"
+        prometheus.io/port: "9253"
+    spec:
+      serviceAccountName: nodens
+      priorityClassName: "system-node-critical"
+      hostNetwork: true
+      # The node's resolvers are the upstreams.
+      dnsPolicy: Default
+      terminationGracePeriodSeconds: 10
+      tolerations:
+      - operator: Exists
+      nodeSelector:
+        kubernetes.io/os: linux
+      securityContext:
+        seccompProfile: {type: RuntimeDefault}
+      containers:
+      - name: nodens
+        image: "nodens:0.1.0"
+        imagePullPolicy: IfNotPresent
+        securityContext:
+          allowPrivilegeEscalation: false
+          readOnlyRootFilesystem: true
+          # Added capabilities reach no other user than root.
+          runAsUser: 0
+          capabilities: {drop: [ALL], add: [NET_ADMIN, NET_BIND_SERVICE]}
+        resources:
+          requests:
+            cpu: 10m
+            memory: 48Mi
+        args:
+        - serve
+        - --cluster-domain
+        - cluster.local
+        - --cluster-dns-service
+        - kube-system/nodens-cluster-dns
+        - --admin
+        - '[$(POD_IP)]:9253'
+        - --metrics-prefix
+        - nodens
+        - --node-setup
+        env:
+        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        # There are no ports: on the host's network they would keep a surge pod Pending.
+        # Not HTTP: the old pod shares the port, and could answer for a broken new one.
+        readinessProbe:
+          exec: {command: [nodens, probe, ready]}
+          periodSeconds: 5
+          timeoutSeconds: 3
+        # For a process that is frozen as a whole. It would not hear SIGTERM either.
+        livenessProbe:
+          exec: {command: [nodens, probe, live]}
+          periodSeconds: 5
+          timeoutSeconds: 3
+          terminationGracePeriodSeconds: 1
+        volumeMounts:
+        - {name: run, mountPath: /run/nodens}
+      volumes:
+      - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}

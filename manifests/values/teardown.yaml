@@ -1,0 +1,2 @@
+# Replaces each agent with a pod that removes its node's addresses and rules.
+teardown: true
