@@ -3,5 +3,6 @@
 mod admin;
 mod files;
 mod forwarding;
+mod handover;
 mod protocol;
 mod records;

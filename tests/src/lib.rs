@@ -6,5 +6,8 @@
 
 mod agent;
 mod api;
+mod chart;
+mod cluster;
 mod conformance;
+mod node;
 mod support;

@@ -3,7 +3,9 @@
 mod agent;
 mod client;
 mod control_plane;
+mod load;
 mod mock;
+mod namespace;
 mod objects;
 mod proxy;
 
@@ -14,10 +16,12 @@ use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-pub(crate) use self::agent::{Agent, Launch, nodens};
+pub(crate) use self::agent::{Agent, Launch, http, nodens};
 pub(crate) use self::client::{Client, Tcp, query, summary};
 pub(crate) use self::control_plane::ControlPlane;
-pub(crate) use self::mock::{Mock, Request, address_record, answer, deny};
+pub(crate) use self::load::Load;
+pub(crate) use self::mock::{Mock, address_record, answer, deny};
+pub(crate) use self::namespace::{Namespace, sh};
 pub(crate) use self::objects::{alias, cluster_ip, headless, slice};
 pub(crate) use self::proxy::{Fault, Proxy};
 
@@ -31,6 +35,13 @@ pub(crate) fn loopback(port: u16) -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(1);
     let [high, low] = NEXT.fetch_add(1, Relaxed).to_be_bytes();
     (Ipv4Addr::new(127, u8::try_from(std::process::id() % 250 + 1).unwrap(), high, low), port).into()
+}
+
+/// For an API server that speaks plain HTTP.
+fn kubeconfig_for(server: SocketAddr) -> String {
+    format!(
+        "current-context: c\ncontexts: [{{name: c, context: {{cluster: c}}}}]\nclusters: [{{name: c, cluster: {{server: \"http://{server}\"}}}}]\n"
+    )
 }
 
 /// Polls until `done`, and returns whether that happened in time.

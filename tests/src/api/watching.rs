@@ -13,7 +13,7 @@ fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
     let applied = |endpoints| {
         eventually("the event is applied", || {
             agent.metric("nodens_index_objects kind=\"endpoint\"") == endpoints
-        })
+        });
     };
     agent.expect(&[(a, "NXDOMAIN"), (aaaa, "NXDOMAIN")]);
 

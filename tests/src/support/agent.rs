@@ -5,6 +5,7 @@ use std::fs::{self, File};
 use std::io::{Read as _, Write as _};
 use std::net::{SocketAddr, TcpStream};
 use std::ops::Deref;
+use std::os::unix::fs::PermissionsExt as _;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
@@ -13,7 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
-use super::{Client, Process, eventually, loopback, run, text};
+use super::{Client, Process, eventually, kubeconfig_for, loopback, output, run, text};
 
 /// `$NODENS`, or else a debug build.
 pub(crate) fn nodens() -> Command {
@@ -43,8 +44,27 @@ impl Launch {
 
     pub(crate) fn at(address: SocketAddr) -> Self {
         let (mut command, dir) = (nodens(), TempDir::new().unwrap());
-        command.arg("serve").current_dir(&dir);
+        command.args(["serve", "--socket", "socket"]).current_dir(&dir);
         Self { address, dir, command }
+    }
+
+    /// In a network namespace of the test's own, where the agent picks its addresses.
+    pub(crate) fn on_node() -> Self {
+        Self::at("169.254.20.10:53".parse().unwrap())
+    }
+
+    /// With a kubeconfig for an API server that is not there.
+    pub(crate) fn without_api(self) -> Self {
+        self.file("kubeconfig", kubeconfig_for(loopback(9))).flags("--kubeconfig kubeconfig")
+    }
+
+    /// Puts a shell script in the place of `program`. It can call the real one.
+    pub(crate) fn wrapping(mut self, program: &str, script: &str) -> Self {
+        let (folder, path) = (self.dir.path().join("bin"), std::env::var("PATH").unwrap());
+        self = self.file(&format!("bin/{program}"), format!("#!/bin/bash\nPATH='{path}'\n{script}\n"));
+        fs::set_permissions(folder.join(program), fs::Permissions::from_mode(0o755)).unwrap();
+        self.command.env("PATH", format!("{}:{path}", folder.display()));
+        self
     }
 
     pub(crate) fn flag(mut self, flag: &str, value: impl AsRef<OsStr>) -> Self {
@@ -79,8 +99,12 @@ impl Launch {
     }
 
     pub(crate) fn spawn(mut self) -> Agent {
-        let admin = SocketAddr::new(self.address.ip(), 9253);
-        self.command.args(["--listen", &self.address.to_string(), "--admin", &admin.to_string()]);
+        let mut admin = loopback(9253);
+        if self.address.ip().is_loopback() {
+            admin.set_ip(self.address.ip());
+            self.command.args(["--listen", &self.address.to_string()]);
+        }
+        self.command.args(["--admin", &admin.to_string()]);
         // Never the machine's own resolvers.
         if !self.command.get_args().any(|arg| arg == "--resolv-conf") {
             self = self
@@ -133,16 +157,17 @@ impl Agent {
         eventually(&format!("the log says {part:?}"), || self.log().contains(part));
     }
 
-    /// The status and the body, or 0 if nothing answers.
     pub(crate) fn http(&self, path: &str) -> (u16, String) {
-        let mut response = String::new();
-        let _ = TcpStream::connect(self.admin).and_then(|mut stream| {
-            stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
-            stream.read_to_string(&mut response)
-        });
-        response
-            .split_once("\r\n\r\n")
-            .map_or((0, String::new()), |(head, body)| (head[9..12].parse().unwrap(), body.to_owned()))
+        http(self.admin, path)
+    }
+
+    /// Runs a command that talks to this agent, and gives its exit status and all that it printed.
+    pub(crate) fn command(&self, arguments: &str) -> (i32, String) {
+        let done = output(
+            nodens().args(arguments.split(' ')).current_dir(&self.dir).env("NODENS_SOCKET", "socket"),
+            "",
+        );
+        (done.status.code().unwrap(), text(&[done.stdout, done.stderr].concat()))
     }
 
     /// The sum of the series that match: a name, then any number of `label="value"`, between spaces.
@@ -180,6 +205,18 @@ impl Agent {
         eventually("the agent has ended", || self.process.0.try_wait().unwrap().is_some());
         self.process.0.wait().unwrap()
     }
+}
+
+/// The status and the body, or 0 if nothing answers.
+pub(crate) fn http(address: SocketAddr, path: &str) -> (u16, String) {
+    let mut response = String::new();
+    let _ = TcpStream::connect(address).and_then(|mut stream| {
+        stream.write_all(format!("GET {path} HTTP/1.0\r\n\r\n").as_bytes())?;
+        stream.read_to_string(&mut response)
+    });
+    response
+        .split_once("\r\n\r\n")
+        .map_or((0, String::new()), |(head, body)| (head[9..12].parse().unwrap(), body.to_owned()))
 }
 
 impl Deref for Agent {

@@ -57,6 +57,19 @@ impl Client {
         }
     }
 
+    /// From whichever address the route has.
+    pub(crate) fn routed(address: &str) -> Self {
+        let address: SocketAddr = address.parse().unwrap();
+        Self {
+            address,
+            source: if address.is_ipv4() {
+                Ipv4Addr::UNSPECIFIED.into()
+            } else {
+                Ipv6Addr::UNSPECIFIED.into()
+            },
+        }
+    }
+
     /// The same server, asked from another address.
     pub(crate) fn from(self, source: IpAddr) -> Self {
         Self { source, ..self }

@@ -72,7 +72,14 @@ impl Mock {
 
     /// `respond` gives the packets to send. Each request has a thread, so it may wait.
     pub(crate) fn raw(respond: impl Fn(&Request) -> Vec<Vec<u8>> + Send + Sync + 'static) -> Self {
-        let mock = Self { address: loopback(1054), requests: Arc::default(), connections: Arc::default() };
+        Self::raw_at(loopback(1054), respond)
+    }
+
+    pub(crate) fn raw_at(
+        address: SocketAddr,
+        respond: impl Fn(&Request) -> Vec<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
+        let mock = Self { address, requests: Arc::default(), connections: Arc::default() };
         let requests = Arc::clone(&mock.requests);
         let handle = Arc::new(move |packet: &[u8], tcp, peer| {
             let request = Request { message: Message::from_vec(packet).unwrap(), tcp, peer };

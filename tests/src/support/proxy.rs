@@ -7,7 +7,7 @@ use std::process::Stdio;
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
 
-use super::{ControlPlane, Process, eventually, loopback, text};
+use super::{ControlPlane, Process, eventually, kubeconfig_for, loopback, text};
 
 #[derive(Clone, Copy, Default, PartialEq)]
 pub(crate) enum Fault {
@@ -43,10 +43,7 @@ impl Proxy {
     pub(crate) fn new(plane: &ControlPlane) -> Self {
         let (front, back) = (loopback(8000), loopback(8001));
         let kubeconfig = plane.dir.path().join(format!("kubeconfig-{}", front.ip()));
-        let config = format!(
-            "current-context: c\ncontexts: [{{name: c, context: {{cluster: c}}}}]\nclusters: [{{name: c, cluster: {{server: \"http://{front}\"}}}}]\n"
-        );
-        std::fs::write(&kubeconfig, config).unwrap();
+        std::fs::write(&kubeconfig, kubeconfig_for(front)).unwrap();
         let (listener, state) = (TcpListener::bind(front).unwrap(), Arc::<Mutex<State>>::default());
         let shared = Arc::clone(&state);
         spawn(move || listener.incoming().flatten().for_each(|client| relay(&shared, client, back)));

@@ -1,0 +1,55 @@
+//! An old and a new agent at one address.
+
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use nix::sys::signal::Signal;
+
+use crate::support::{Launch, Load, cluster_ip, loopback, query, summary};
+
+const CART: (&str, &str) = ("cart.shop.svc A", "A 10.96.0.5");
+
+/// kubernetes/dns#732
+#[test]
+fn report_25_handovers_lose_nothing_on_udp_tcp_or_the_admin_port() {
+    let address = loopback(1053);
+    let start = || Launch::at(address).objects(&cluster_ip("cart", "10.96.0.5")).start();
+    let mut agent = start();
+    let (client, admin, done) = (*agent, agent.admin, AtomicBool::new(false));
+    let load = Load::start(client, CART.0, CART.1);
+    std::thread::scope(|scope| {
+        let tcp = scope.spawn(|| {
+            while !done.load(Relaxed) {
+                assert_eq!(summary(&client.tcp(&query(CART.0))), CART.1);
+                assert_eq!(crate::support::http(admin, "/livez").0, 200);
+                std::thread::sleep(std::time::Duration::from_millis(1));
+            }
+        });
+        for _ in 0..10 {
+            let mut old = std::mem::replace(&mut agent, start());
+            old.signal(Signal::SIGTERM);
+            assert!(old.wait().success());
+        }
+        done.store(true, Relaxed);
+        tcp.join().unwrap();
+    });
+    assert_eq!(load.lost(), 0);
+    assert_eq!(agent.command("probe ready"), (0, "ok\n".to_owned()));
+}
+
+#[test]
+fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
+    let old = Launch::new().objects(&cluster_ip("cart", "10.96.0.5")).start();
+    let new = Launch::at(old.address).without_api().spawn();
+    new.await_log("cannot list services");
+    for _ in 0..50 {
+        old.expect(&[CART]);
+        assert_eq!(old.http("/readyz").0, 200);
+    }
+    let (status, why) = new.command("probe ready");
+    assert!(status == 1 && why.contains("cannot list") && why.contains("not listening"), "{why}");
+    assert_eq!(new.command("probe live").0, 0);
+
+    // With nobody else there, outside names at least are served.
+    drop(old);
+    new.await_log("serving DNS");
+}

@@ -1,0 +1,84 @@
+//! The chart, as Helm renders it and as an API server takes it.
+
+use std::process::Command;
+
+use serde_json::Value;
+
+use crate::support::{ControlPlane, assert_has, output, repo, run, text};
+
+fn helm(arguments: &str) -> Command {
+    let mut command = Command::new("helm");
+    command
+        .current_dir(repo("manifests"))
+        .args(["template", "nodens", "chart"])
+        .args(arguments.split_whitespace());
+    command
+}
+
+pub(crate) fn render(arguments: &str) -> String {
+    run(&mut helm(arguments), "")
+}
+
+pub(crate) fn rendered(arguments: &str, kind: &str) -> Value {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&render(arguments)).unwrap();
+    objects.into_iter().find(|object| object["kind"] == kind).unwrap()
+}
+
+#[test]
+fn the_plain_manifest_is_what_the_chart_renders_at_this_version() {
+    let plain = std::fs::read_to_string(repo("manifests/nodens.yaml")).unwrap();
+    assert_eq!(plain.split_once('\n').unwrap().1, render(""), "run scripts/manifests");
+    assert_has(&plain, &[concat!("image: \"nodens:", env!("CARGO_PKG_VERSION"), "\"")]);
+}
+
+#[test]
+fn the_agent_may_only_list_and_watch() {
+    let role = rendered("", "ClusterRole");
+    assert!(
+        role["rules"]
+            .as_array()
+            .unwrap()
+            .iter()
+            .all(|rule| rule["verbs"] == serde_json::json!(["list", "watch"]))
+    );
+}
+
+#[test]
+fn a_mistyped_or_contradictory_value_is_refused() {
+    for (arguments, why) in [
+        ("--set takeClusterIp=true", "takeClusterIp"),
+        ("--set network=bridge", "network"),
+        ("-f values/cilium.yaml -f values/cluster-ip.yaml", "need network: host"),
+    ] {
+        let refusal = output(&mut helm(arguments), "");
+        assert!(!refusal.status.success());
+        assert_has(&text(&refusal.stderr), &[why]);
+    }
+}
+
+#[test]
+fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports() {
+    let plane = ControlPlane::start();
+    for file in std::fs::read_dir(repo("manifests/values")).unwrap() {
+        let arguments = format!("-f values/{}", file.unwrap().file_name().display());
+        plane.kubectl("apply --dry-run=server --validate=strict -f -", &render(&arguments));
+    }
+    plane.kubectl(
+        "apply --dry-run=server --validate=strict -f -",
+        &std::fs::read_to_string(repo("manifests/examples/network-policy.yaml")).unwrap(),
+    );
+
+    let dns = "{apiVersion: v1, kind: Service, metadata: {name: kube-dns, namespace: kube-system}, spec: {selector: {app: odd}, \
+               ports: [{name: a, port: 53, protocol: UDP, targetPort: 5353}, {name: b, port: 53, targetPort: tcp-53}]}}";
+    plane.apply(&format!("---\n{dns}"));
+    let service =
+        rendered(&format!("--dry-run=server --kubeconfig {}", plane.kubeconfig().display()), "Service");
+    let targets: Vec<_> = service["spec"]["ports"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|port| port["targetPort"].to_string())
+        .collect();
+    assert_eq!(targets, ["5353", "\"tcp-53\""].repeat(2));
+    assert_eq!(service["spec"]["selector"]["app"], "odd");
+}

@@ -1,0 +1,76 @@
+//! A steady stream of one question, with no retries.
+
+use std::collections::HashSet;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
+use std::thread::{JoinHandle, sleep, spawn};
+use std::time::{Duration, Instant};
+
+use hickory_proto::op::Message;
+
+use super::{Client, eventually, query, summary};
+
+/// Each keeps its source port, which is the hard case for conntrack.
+const SOCKETS: usize = 20;
+
+pub(crate) struct Load {
+    stop: Arc<AtomicBool>,
+    sent: Arc<AtomicUsize>,
+    thread: JoinHandle<usize>,
+}
+
+impl Load {
+    /// 1,000 queries a second, from the caller's network namespace. An answer is right if it starts
+    /// with `want`.
+    pub(crate) fn start(client: Client, question: &str, want: &str) -> Self {
+        let sockets: Vec<_> = (0..SOCKETS).map(|_| client.socket()).collect();
+        let (stop, sent) = <(Arc<AtomicBool>, Arc<AtomicUsize>)>::default();
+        let (mut packet, want, stopped, count) =
+            (query(question).to_vec().unwrap(), want.to_owned(), Arc::clone(&stop), Arc::clone(&sent));
+        let thread = spawn(move || {
+            let (start, mut waiting, mut buffer) = (Instant::now(), HashSet::new(), [0; 1232]);
+            let mut collect = |at: usize, waiting: &mut HashSet<(usize, u16)>| {
+                sockets[at].set_nonblocking(true).unwrap();
+                while let Ok(len) = sockets[at].recv(&mut buffer) {
+                    let reply = Message::from_vec(&buffer[..len]).unwrap();
+                    if summary(&reply).starts_with(&want) {
+                        waiting.remove(&(at, reply.metadata.id));
+                    }
+                }
+            };
+            while !stopped.load(Relaxed) {
+                let n = count.fetch_add(1, Relaxed);
+                let (at, id) = (n % SOCKETS, u16::try_from(n / SOCKETS).unwrap());
+                sleep(Duration::from_millis(n as u64).saturating_sub(start.elapsed()));
+                collect(at, &mut waiting);
+                packet[..2].copy_from_slice(&id.to_be_bytes());
+                waiting.insert((at, id));
+                // A refusal of an earlier query shows here, and this one then counts as lost too.
+                let _ = sockets[at].send(&packet);
+            }
+            super::within(Duration::from_secs(2), || {
+                (0..SOCKETS).for_each(|at| collect(at, &mut waiting));
+                waiting.is_empty()
+            });
+            waiting.len()
+        });
+        let load = Self { stop, sent, thread };
+        load.run_for(100);
+        load
+    }
+
+    /// Waits until that many more have been sent.
+    pub(crate) fn run_for(&self, queries: usize) {
+        let goal = self.sent.load(Relaxed) + queries;
+        eventually("the load has run", || self.sent.load(Relaxed) >= goal);
+    }
+
+    /// How many got anything but the right answer.
+    pub(crate) fn lost(self) -> usize {
+        self.run_for(100);
+        self.stop.store(true, Relaxed);
+        let lost = self.thread.join().unwrap();
+        println!("lost {lost} of {}", self.sent.load(Relaxed));
+        lost
+    }
+}
