@@ -3,9 +3,10 @@
 # Debian's go to the system; the others to $NODENS_TOOLS, by default ~/.cache/nodens.
 
 tools=${NODENS_TOOLS:-${XDG_CACHE_HOME:-$HOME/.cache}/nodens}
-PATH=$tools/conda/bin:$tools/python/bin:$PATH:/usr/sbin:/sbin
+PATH=$tools/conda/bin:$tools/python/bin:$tools/cargo/bin:$tools/promtool/usr/bin:$PATH:/usr/sbin:/sbin
 
-# debian_packages PACKAGE...: no service is started. The versions are those of the Debian release.
+# debian_packages PACKAGE...: their services are neither started nor left enabled. The versions
+# are those of the Debian release.
 debian_packages() {
   local package missing=() sudo=()
   command -v apt-get >/dev/null || { echo "there is no apt-get; install the equivalent of: $*" >&2; return 0; }
@@ -17,6 +18,17 @@ debian_packages() {
   "${sudo[@]}" apt-get update -qq &&
     "${sudo[@]}" env DEBIAN_FRONTEND=noninteractive RUNLEVEL=1 SYSTEMD_OFFLINE=1 \
       apt-get install -qq -y --no-install-recommends "${missing[@]}"
+  for package in "${missing[@]}"; do
+    [[ ! -d /run/systemd/system ]] || "${sudo[@]}" systemctl disable --now "$package" 2>/dev/null || true
+  done
+}
+
+# conda-forge's Prometheus has no promtool, and Debian's would install a server with it.
+promtool_program() {
+  ! command -v promtool >/dev/null || return 0
+  mkdir -p "$tools/promtool"
+  (cd "$tools/promtool" && { ((EUID != 0)) || apt-get update -qq; } &&
+    apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb usr/bin/prometheus)
 }
 
 conda_packages() {

@@ -43,7 +43,7 @@ impl Cluster {
             let mut asked_while_down = 0;
             for _ in 0..kills {
                 let pid = self.agent_pid();
-                self.sh(&format!("kill -KILL {pid}; while [[ -e /proc/{pid}/fd/0 ]]; do sleep 0.01; done"));
+                self.sh(&format!("kill -KILL {pid}; while [[ -e /proc/{pid} ]]; do sleep 0.01; done"));
                 for address in EVERYWHERE {
                     let (right, who) = self
                         .pod
