@@ -10,6 +10,20 @@ metadata:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.1.0"
 ---
+# Source: nodens/templates/settings.yaml
+apiVersion: v1
+kind: ConfigMap
+metadata:
+  name: nodens
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+data:
+  nodens.yaml: |
+    kube-dns-config: /etc/kube-dns
+
+---
 # Source: nodens/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -116,6 +130,8 @@ spec:
             memory: 48Mi
         args:
         - serve
+        - --config
+        - /etc/nodens/nodens.yaml
         - --cluster-domain
         - cluster.local
         - --cluster-dns-service
@@ -141,5 +157,9 @@ spec:
           terminationGracePeriodSeconds: 1
         volumeMounts:
         - {name: run, mountPath: /run/nodens}
+        - {name: settings, mountPath: /etc/nodens, readOnly: true}
+        - {name: kube-dns, mountPath: /etc/kube-dns, readOnly: true}
       volumes:
+      - {name: settings, configMap: {name: nodens}}
+      - {name: kube-dns, configMap: {name: "kube-dns", optional: true}}
       - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}

@@ -30,8 +30,14 @@ clusterDns:
 # The API server's own URL, where its cluster IP does not work from the node.
 apiServer: ""
 
-# Any flags of `nodens serve`, such as {ttl: 10, pod-names: alias}.
+# The settings file (docs/settings.md), such as {ttl: 10, routes: {corp.example: [192.0.2.53]}}.
+# Changes reach running agents within about a minute. Those that need a restart become flags, and
+# so start a rollout.
 settings: {}
+# Files beside it, by name, for hosts-file and tls-ca.
+files: {}
+# An optional ConfigMap with stubDomains and upstreamNameservers. Empty for none.
+kubeDnsConfigMap: kube-dns
 extraArgs: []
 
 metrics:

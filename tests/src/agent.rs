@@ -1,8 +1,13 @@
 //! One agent on loopback, with its cluster in files.
 
 mod admin;
+mod cache;
 mod files;
 mod forwarding;
 mod handover;
+mod limits;
 mod protocol;
 mod records;
+mod routes;
+mod settings;
+mod upstreams;

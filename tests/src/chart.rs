@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{ControlPlane, assert_has, output, repo, run, text};
+use crate::support::{ControlPlane, assert_has, nodens, output, repo, run, text};
 
 fn helm(arguments: &str) -> Command {
     let mut command = Command::new("helm");
@@ -29,6 +29,39 @@ fn the_plain_manifest_is_what_the_chart_renders_at_this_version() {
     let plain = std::fs::read_to_string(repo("manifests/nodens.yaml")).unwrap();
     assert_eq!(plain.split_once('\n').unwrap().1, render(""), "run scripts/manifests");
     assert_has(&plain, &[concat!("image: \"nodens:", env!("CARGO_PKG_VERSION"), "\"")]);
+}
+
+#[test]
+fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
+    let settings = r#"--set-json settings={"ttl":9,"cacheSize":33554432,"hosts-file":"extra","routes":{"corp.example":["192.0.2.53"]}}"#;
+    let arguments = format!("{settings} --set files.extra=#");
+    let (map, dir) = (rendered(&arguments, "ConfigMap"), tempfile::TempDir::new().unwrap());
+    for (name, content) in map["data"].as_object().unwrap() {
+        std::fs::write(dir.path().join(name), content.as_str().unwrap()).unwrap();
+    }
+    let checked = run(
+        nodens().current_dir(&dir).args([
+            "check-config",
+            "--config",
+            "nodens.yaml",
+            "--upstream",
+            "127.0.0.1",
+        ]),
+        "",
+    );
+    assert_has(&checked, &["forward corp.example. to 192.0.2.53:53"]);
+    assert_has(&render(&arguments), &["- --cache-size\n        - \"33554432\""]);
+
+    let help = run(nodens().args(["serve", "--help"]), "");
+    let startup = help.split_once("Read at start-up only:").unwrap().1.lines();
+    let flags: Vec<_> =
+        startup.filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next()).collect();
+    assert!(flags.len() > 20);
+    for flag in flags {
+        let rendering =
+            output(&mut helm(&format!("--set settings.{flag}=1 --show-only templates/settings.yaml")), "");
+        assert!(!text(&rendering.stdout).contains(&format!("{flag}:")), "{flag} would wait for a restart");
+    }
 }
 
 #[test]

@@ -152,6 +152,18 @@ fn with_helm_under_nftables() {
     );
     cluster.survives_kills(3);
 
+    let lost = cluster.losses("new settings", EVERYWHERE, || {
+        let old = cluster.agent_pid();
+        helm("--reuse-values --set settings.hosts.printer=192.0.2.9");
+        // Touching the pod makes the kubelet update its volumes now, not within the minute.
+        eventually("the host is known", || {
+            cluster.sh("kubectl -n kube-system annotate --overwrite pods -l app.kubernetes.io/name=nodens touched=$RANDOM");
+            cluster.sh("dig +short +time=1 +tries=1 @169.254.20.10 printer. || true") == "192.0.2.9\n"
+        });
+        assert_eq!(cluster.agent_pid(), old);
+    });
+    assert_eq!(lost, [0; 4]);
+
     let lost = cluster.losses("a rollout to the wrong domain, and back", EVERYWHERE, || {
         let old = cluster.agent_pid();
         helm("--reuse-values --set clusterDomain=wrong.example");

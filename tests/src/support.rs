@@ -8,6 +8,7 @@ mod mock;
 mod namespace;
 mod objects;
 mod proxy;
+mod servers;
 
 use std::io::Write as _;
 use std::net::{Ipv4Addr, SocketAddr};
@@ -24,6 +25,7 @@ pub(crate) use self::mock::{Mock, address_record, answer, deny};
 pub(crate) use self::namespace::{Namespace, sh};
 pub(crate) use self::objects::{alias, cluster_ip, headless, slice};
 pub(crate) use self::proxy::{Fault, Proxy};
+pub(crate) use self::servers::Server;
 
 /// A path in the repository.
 pub(crate) fn repo(path: &str) -> PathBuf {

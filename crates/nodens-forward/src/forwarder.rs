@@ -17,6 +17,8 @@ use crate::{CachePolicy, Plan, Recent, Served, Via, exchange, lock, loops};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
 const STALE_AFTER: Duration = Duration::from_millis(1800);
+/// The same when every upstream is down: enough for one that has just come back to show it.
+const ALL_DOWN: Duration = Duration::from_millis(90);
 
 /// A cache key and a route's id: a client that comes after a reload must not join an older flight.
 type FlightId = (Arc<[u8]>, u64);
@@ -69,6 +71,12 @@ impl Forwarder {
         served.filter(Served::is_usable)
     }
 
+    /// For a miss that may not wait: a stale answer, or else REFUSED.
+    pub fn without_asking(&self, question: &Question, via: Via, now: Instant) -> Served {
+        let held = self.cache.get(&Key::new(question, via)).and_then(|entry| entry.served(now));
+        held.unwrap_or_else(|| failure(Rcode::REFUSED))
+    }
+
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
         if loops::may_be_probe(question)
@@ -88,12 +96,22 @@ impl Forwarder {
         };
         let landed =
             async { landing.wait_for(Option::is_some).await.ok()?.clone().map(Served::just_fetched) };
-        let Some(stale) = stale else { return landed.await.unwrap_or_else(|| failure(Rcode::SERVFAIL)) };
-        let hopeless = route.candidates().iter().all(|upstream| upstream.health().is_down());
-        // Even then, one that has just come back gets the time to show it.
-        let patience = if hopeless { STALE_AFTER / 20 } else { STALE_AFTER };
-        let fresh = tokio::time::timeout(patience, landed).await.ok().flatten();
-        fresh.filter(|fresh| !fresh.answer().rcode.is_failure()).unwrap_or(stale)
+        // A caller that asks the cluster's DNS has the snapshot to fall back on, or nothing to lose.
+        let has_fallback = stale.is_some() || via == Via::ClusterDns;
+        let patience =
+            if has_fallback && route.candidates().iter().all(|upstream| upstream.health().is_down()) {
+                Some(ALL_DOWN)
+            } else {
+                stale.as_ref().map(|_| STALE_AFTER)
+            };
+        let fresh = match patience {
+            Some(patience) => tokio::time::timeout(patience, landed).await.ok().flatten(),
+            None => landed.await,
+        };
+        match (fresh, stale) {
+            (Some(fresh), Some(stale)) if fresh.answer().rcode.is_failure() => stale,
+            (fresh, stale) => fresh.or(stale).unwrap_or_else(|| failure(Rcode::SERVFAIL)),
+        }
     }
 
     /// Fetches a cached answer again, with nobody waiting.

@@ -12,6 +12,7 @@ use std::cell::RefCell;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use nodens_zone::{Change, Index, Kind, Object, Zone};
@@ -68,6 +69,11 @@ impl Live {
     pub async fn synced(&self) {
         // The sender lives as long as the process.
         let _ = self.synced.clone().wait_for(|&synced| synced).await;
+    }
+
+    /// The longest that a watch which is not running has heard nothing.
+    pub fn outage(&self) -> Option<Duration> {
+        self.watches.iter().filter_map(|watch| Some(watch.problem()?.1)).max()
     }
 
     /// Why some watches are not running.

@@ -5,8 +5,10 @@
 //! caller's runtime, which must have one thread. Make a [`Server`], and give it to [`Listeners`].
 
 mod accept;
+mod aliases;
 mod batch;
 mod gate;
+mod hosts;
 mod listeners;
 mod metrics;
 mod policy;
@@ -18,7 +20,9 @@ mod udp;
 mod watchdog;
 
 pub use accept::{Acceptor, is_shared};
+pub use aliases::Aliases;
 pub use gate::Limit;
+pub use hosts::Hosts;
 pub use listeners::Listeners;
 pub use policy::Policy;
 pub use server::{Limits, Server};

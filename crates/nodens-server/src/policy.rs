@@ -1,8 +1,29 @@
 //! The settings that replies depend on.
 
+use std::net::IpAddr;
+use std::sync::Arc;
+
+use ipnet::IpNet;
 use nodens_zone::Rules;
+
+use crate::{Aliases, Hosts};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
     pub rules: Rules,
+    pub aliases: Arc<Aliases>,
+    pub hosts: Arc<Hosts>,
+    /// Asks the cluster's DNS about names that the zone denies.
+    pub fallthrough: bool,
+    /// The snapshot may be far out of date, so the cluster's DNS is asked first.
+    pub cut_off: bool,
+    /// Empty for everyone.
+    pub allow: Vec<IpNet>,
+}
+
+impl Policy {
+    #[inline]
+    pub(crate) fn allows(&self, client: IpAddr) -> bool {
+        self.allow.is_empty() || self.allow.iter().any(|network| network.contains(&client))
+    }
 }

@@ -12,6 +12,7 @@ use nodens_wire::{
 use nodens_zone::{Lookup, Node, Zone};
 
 use crate::Policy;
+use crate::hosts::Host;
 
 /// The most aliases followed for one query.
 const MAX_CHAIN: usize = 8;
@@ -52,6 +53,7 @@ pub(crate) struct Verdict {
 pub(crate) enum Source {
     /// The query was turned down.
     Rejected,
+    Hosts,
     Zone,
     CachedSuccess,
     CachedDenial,
@@ -72,7 +74,7 @@ pub(crate) fn respond(
     let reply = Reply::new(query, transport, out);
     let mut resolver = Resolver { context, question: &query.question, reply, prefetch: None };
     let outcome = loop {
-        let outcome = resolver.resolve();
+        let outcome = resolver.follow(&query.question.name, 0);
         if outcome.is_err() || !resolver.reply.retry_compressed() {
             break outcome;
         }
@@ -103,34 +105,86 @@ struct Resolver<'a> {
 }
 
 impl Resolver<'_> {
-    #[inline]
-    fn resolve(&mut self) -> Result<Verdict, Box<Errand>> {
+    /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
+    /// is aliases, hosts, the zone, the cache and the routes.
+    fn follow(&mut self, shown: &Name, cnames: usize) -> Result<Verdict, Box<Errand>> {
         let Context { zone, policy, .. } = self.context;
-        let from_zone = |rcode| Ok(Verdict { rcode, source: Source::Zone });
-        let mut name = &self.question.name;
-        for _ in 0..=MAX_CHAIN {
-            match zone.lookup(&policy.rules, name) {
-                Lookup::NotOurs => return self.relay(name, Via::Routes),
-                Lookup::Unknown => return self.relay(name, Via::ClusterDns),
-                Lookup::Found(node) => {
-                    self.answer(name, node);
-                    return from_zone(Rcode::NOERROR);
-                }
-                Lookup::NoSuchName => {
-                    self.deny();
-                    return from_zone(Rcode::NXDOMAIN);
-                }
-                Lookup::Alias(target) => {
-                    self.alias(name, target);
-                    if self.question.qtype == Type::CNAME {
-                        return from_zone(Rcode::NOERROR);
-                    }
-                    name = target;
+        let local = |rcode| Ok(Verdict { rcode, source: Source::Zone });
+        if cnames > MAX_CHAIN {
+            self.reply.clear();
+            return local(Rcode::SERVFAIL);
+        }
+        let rewritten = policy.aliases.apply(shown);
+        let name = rewritten.as_ref().unwrap_or(shown);
+        if let Some(host) = policy.hosts.get(name) {
+            self.host(shown, host);
+            return Ok(Verdict { rcode: Rcode::NOERROR, source: Source::Hosts });
+        }
+        let lookup = zone.lookup(&policy.rules, name);
+        if (policy.cut_off || policy.fallthrough)
+            && let Some(verdict) = self.second_opinion(shown, name, &lookup)?
+        {
+            return Ok(verdict);
+        }
+        match lookup {
+            Lookup::NotOurs | Lookup::Unknown => {
+                let via = if matches!(lookup, Lookup::Unknown) { Via::ClusterDns } else { Via::Routes };
+                let fetched = self.fetch(name, via)?;
+                Ok(self.relay(shown, name, &fetched))
+            }
+            Lookup::Found(node) => {
+                self.answer(shown, node);
+                local(Rcode::NOERROR)
+            }
+            Lookup::NoSuchName => {
+                self.deny();
+                local(Rcode::NXDOMAIN)
+            }
+            Lookup::Alias(target) => {
+                self.alias(shown, target);
+                if self.question.qtype == Type::CNAME {
+                    local(Rcode::NOERROR)
+                } else {
+                    self.follow(target, cnames + 1)
                 }
             }
         }
-        self.reply.clear();
-        from_zone(Rcode::SERVFAIL)
+    }
+
+    /// Gives the answer of the cluster's DNS, where the settings rank it above the zone's.
+    fn second_opinion(
+        &mut self,
+        shown: &Name,
+        name: &Name,
+        lookup: &Lookup<'_>,
+    ) -> Result<Option<Verdict>, Box<Errand>> {
+        let Policy { cut_off, fallthrough, .. } = *self.context.policy;
+        let (ask, believe_denial) = match lookup {
+            Lookup::Found(node) => (cut_off && !node.is_pod_name(), true),
+            Lookup::Alias(_) => (cut_off, true),
+            Lookup::NoSuchName => (cut_off || fallthrough, false),
+            // The address may have been given to a pod since.
+            Lookup::NotOurs => (cut_off && name.reversed_address().is_some(), false),
+            Lookup::Unknown => (false, false),
+        };
+        if !ask {
+            return Ok(None);
+        }
+        let fetched = self.fetch(name, Via::ClusterDns)?;
+        let rcode = fetched.0.answer().rcode;
+        Ok((rcode == Rcode::NOERROR || believe_denial && rcode == Rcode::NXDOMAIN)
+            .then(|| self.relay(shown, name, &fetched)))
+    }
+
+    fn host(&mut self, owner: &Name, host: Host<'_>) {
+        let (owner, ttl) = (owner.as_bytes(), self.context.policy.rules.ttl);
+        self.reply.set_authoritative();
+        let push = |rtype, rdata: &[u8]| {
+            fitted(self.reply.push(Section::Answer, Record { owner, rtype, ttl, rdata }));
+        };
+        if !host.records(self.question.qtype, push) {
+            self.deny();
+        }
     }
 
     #[inline]
@@ -170,32 +224,28 @@ impl Resolver<'_> {
         fitted(self.reply.push(Section::Answer, record));
     }
 
-    /// Gives the forwarder's answer for `name`.
+    /// Gives the forwarder's answer for `name`, under the name `shown`.
     #[inline]
-    fn relay(&mut self, name: &Name, via: Via) -> Result<Verdict, Box<Errand>> {
-        let (served, source) = self.fetch(name, via)?;
+    fn relay(&mut self, shown: &Name, name: &Name, &(ref served, source): &(Served, Source)) -> Verdict {
         let answer = served.answer();
         // No signature covers an alias of ours.
         if answer.authentic && std::ptr::eq(name, &raw const self.question.name) {
             self.reply.set_authentic();
         }
-        if via == Via::ClusterDns
-            && !answer.rcode.is_failure()
-            && name.below(&self.context.policy.rules.domain).is_some()
-        {
+        if !answer.rcode.is_failure() && name.below(&self.context.policy.rules.domain).is_some() {
             self.reply.set_authoritative();
         }
         let all = |reply: &mut Reply<'_>| {
-            served.records(name).try_for_each(|(section, record)| reply.push(section, record))
+            served.records(shown).try_for_each(|(section, record)| reply.push(section, record))
         };
         if self.reply.optional(all).is_err() {
             // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
-            let mut needed = served.records(name).filter(|&(section, record)| {
+            let mut needed = served.records(shown).filter(|&(section, record)| {
                 section == Section::Answer || section == Section::Authority && record.rtype != Type::NS
             });
             fitted(needed.try_for_each(|(section, record)| self.reply.push(section, record)));
         }
-        Ok(Verdict { rcode: answer.rcode, source })
+        Verdict { rcode: answer.rcode, source }
     }
 
     #[inline]

@@ -8,6 +8,8 @@ use arc_swap::{ArcSwap, Guard};
 use nodens_forward::{Forwarder, Recent, Served};
 use nodens_wire::{Query, Rcode, Transport};
 use nodens_zone::Zone;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 
@@ -35,6 +37,8 @@ pub struct Server {
     pub(crate) connections: Arc<Gate>,
     pub(crate) tallies: Tallies,
     pub(crate) runtime: Handle,
+    not_allowed: Counter,
+    cut_off: Gauge,
 }
 
 #[derive(Clone, Copy)]
@@ -78,7 +82,20 @@ impl Server {
         limits: Limits,
         registry: &mut Registry,
     ) -> Arc<Self> {
+        let (not_allowed, cut_off) = (Counter::default(), Gauge::default());
+        registry.register(
+            "dns_not_allowed",
+            "Queries refused because the client is not in allow",
+            not_allowed.clone(),
+        );
+        registry.register(
+            "index_cut_off",
+            "Whether the cluster's DNS is asked first, after max-stale",
+            cut_off.clone(),
+        );
         Arc::new(Self {
+            not_allowed,
+            cut_off,
             tallies: Tallies::new(&policy.rules.domain, registry),
             zone,
             policy: ArcSwap::from_pointee(policy),
@@ -90,6 +107,7 @@ impl Server {
     }
 
     pub fn set_policy(&self, policy: Policy) {
+        self.cut_off.set(policy.cut_off.into());
         self.policy.store(Arc::new(policy));
     }
 
@@ -109,19 +127,29 @@ impl Moment<'_> {
     #[inline]
     pub(crate) fn handle(&self, packet: &[u8], client: Client, out: &mut Vec<u8>) -> Handled {
         let Some(query) = Query::parse(packet) else { return Handled::Dropped };
-        match self.attempt(&query, packet.len(), client, &[], out) {
-            Ok(outcome) => Handled::Replied(outcome),
-            Err(errand) => match self.server.in_flight.admit(client.address) {
-                Some(permit) => Handled::Deferred(Deferred {
-                    packet: packet.into(),
-                    client,
-                    errand,
-                    received: self.now,
-                    _permit: permit,
-                }),
-                None => Handled::Replied(self.give_up(&query, packet.len(), client, Rcode::REFUSED, out)),
-            },
+        if !self.policy.allows(client.address) {
+            self.server.not_allowed.inc();
+            return Handled::Replied(self.give_up(&query, packet.len(), client, Rcode::REFUSED, out));
         }
+        let errand = match self.attempt(&query, packet.len(), client, &[], out) {
+            Ok(outcome) => return Handled::Replied(outcome),
+            Err(errand) => errand,
+        };
+        if let Some(permit) = self.server.in_flight.admit(client.address) {
+            return Handled::Deferred(Deferred {
+                packet: packet.into(),
+                client,
+                errand,
+                received: self.now,
+                _permit: permit,
+            });
+        }
+        // There may still be a stale answer or the snapshot to give.
+        let at_hand = self.server.forwarder.without_asking(&errand.question, errand.via, self.now);
+        let outcome = self.attempt(&query, packet.len(), client, &[(*errand, at_hand)], out);
+        Handled::Replied(
+            outcome.unwrap_or_else(|_| self.give_up(&query, packet.len(), client, Rcode::REFUSED, out)),
+        )
     }
 
     #[inline]

@@ -90,6 +90,11 @@ pub(crate) trait Sink<'a>: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full> {}
 impl<'a, F: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full>> Sink<'a> for F {}
 
 impl<'a> Node<'a> {
+    /// Whether it is an endpoint's label that CoreDNS may not know.
+    pub fn is_pod_name(self) -> bool {
+        matches!(self.place, Place::Label(_, Label::PodName(_) | Label::Address(_)))
+    }
+
     /// Hands `push` each record of `qtype`, owned by `owner`, and returns whether there was any.
     /// `rotation` picks the first of a set; a fresh random number each time spreads the clients.
     #[inline]

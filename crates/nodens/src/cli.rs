@@ -3,7 +3,7 @@
 use clap::{Parser, Subcommand};
 
 use crate::commands::{probe, teardown};
-use crate::settings::Settings;
+use crate::settings::Flags;
 
 /// A DNS agent for every Kubernetes node.
 #[derive(Parser)]
@@ -19,7 +19,11 @@ pub(crate) enum Command {
     #[command(after_help = "Examples:
   nodens serve --kubeconfig ~/.kube/config
   kubectl get ns,svc,endpointslices -A -o json | nodens serve --from -")]
-    Serve(Box<Settings>),
+    Serve(Flags),
+    /// Check settings without starting. Takes the flags of `serve`, and exits with 1 for a fault.
+    #[command(after_help = "Example:
+  nodens check-config --config nodens.yaml")]
+    CheckConfig(Flags),
     /// Ask the running agent whether it is ready or alive. Exits with 1 if not.
     Probe(probe::Args),
     /// Remove the addresses and rules of --node-setup. Stop the agent first, or it puts them back.

@@ -24,7 +24,7 @@ pub(crate) enum Verbosity {
     Debug,
 }
 
-pub(crate) fn init(format: Format, verbosity: Verbosity) {
+pub(crate) fn init((format, verbosity): (Format, Verbosity)) {
     let level = match verbosity {
         Verbosity::Error => Level::ERROR,
         Verbosity::Warn => Level::WARN,
@@ -39,6 +39,13 @@ pub(crate) fn init(format: Format, verbosity: Verbosity) {
     };
     // Only our own crates: kube would repeat each failed request, with no limit.
     tracing_subscriber::registry().with(lines).with(Targets::new().with_target("nodens", level)).init();
+}
+
+/// For commands that a person runs: only warnings, and no time.
+pub(crate) fn init_warnings() {
+    let lines =
+        fmt::layer().with_writer(stderr).with_target(false).without_time().with_ansi(stderr().is_terminal());
+    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("nodens", Level::WARN)).init();
 }
 
 /// Reports the error that ends the process, in the log if there is one.

@@ -38,7 +38,8 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(settings) => serve::run(*settings).await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(flags) => serve::run(flags).await.map(|()| ExitCode::SUCCESS),
+        Command::CheckConfig(flags) => commands::check_config::run(flags),
         Command::Probe(args) => commands::probe::run(args).await,
         Command::Teardown(args) => commands::teardown::run(args).await,
     }

@@ -1,6 +1,7 @@
 //! Whether this agent can be relied on, and if not, why.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use arc_swap::ArcSwap;
 use nodens_kube::Live;
@@ -26,6 +27,10 @@ impl Readiness {
         if let Some(live) = &self.live {
             live.synced().await;
         }
+    }
+
+    pub(crate) fn outage(&self) -> Option<Duration> {
+        self.live.as_ref()?.outage()
     }
 
     /// Empty when ready. Losing the API later does not count: the last snapshot serves.

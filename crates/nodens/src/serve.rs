@@ -15,18 +15,15 @@ use tokio::signal::unix::{SignalKind, signal};
 use crate::admin::AdminPort;
 use crate::control::{self, Control};
 use crate::readiness::Readiness;
-use crate::settings::{Current, Settings};
+use crate::settings::{Current, Flags, ReloadMetrics};
 use crate::supervisor::{Progress, Supervisor};
 use crate::{logging, metrics};
 
-pub(crate) async fn run(flags: Settings) -> Result<()> {
-    logging::init(flags.log_format.unwrap_or_default(), flags.log_level.unwrap_or_default());
+pub(crate) async fn run(flags: Flags) -> Result<()> {
     let settings = Current::load(flags)?;
     let (fixed, policy) = (&settings.resolved.fixed, &settings.resolved.policy);
+    logging::init(fixed.log);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = %policy.rules.domain, "nodens is starting");
-    for warning in &settings.resolved.warnings {
-        tracing::warn!("{warning}");
-    }
     // Every query in flight has a socket, and the usual soft limit is 1,024.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
@@ -41,6 +38,7 @@ pub(crate) async fn run(flags: Settings) -> Result<()> {
     let forwarder = Forwarder::new(fixed.cache_size, fixed.limits.in_flight.total, ours);
     let server = Server::new(Arc::clone(&zone), policy.clone(), Arc::clone(&forwarder), fixed.limits, ours);
     let node = settings.resolved.node.as_ref().map(|_| Node::new(ours));
+    let reloads = ReloadMetrics::new(ours);
 
     let socket = fixed.socket.clone().unwrap_or_else(control::default_path);
     match control::listen(&socket)
@@ -58,6 +56,7 @@ pub(crate) async fn run(flags: Settings) -> Result<()> {
         listeners: Listeners::new(Arc::clone(&server))?,
         progress: Progress::default(),
         settings,
+        reloads,
         zone,
         forwarder,
         server,

@@ -7,21 +7,23 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
 use arc_swap::ArcSwap;
-use nodens_forward::{Forwarder, Plan, Target};
+use nodens_forward::{Forwarder, Target};
 use nodens_node::{Node, Role, Spec, Status};
-use nodens_server::{Listeners, Server, is_shared};
+use nodens_server::{Listeners, Policy, Server, is_shared};
 use nodens_zone::Zone;
+use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::AdminPort;
 use crate::domain_check;
 use crate::readiness::Readiness;
-use crate::settings::Current;
+use crate::settings::{Current, ReloadMetrics, Resolved};
 
 const TICK: Duration = Duration::from_secs(1);
 const NODE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Supervisor {
     pub settings: Current,
+    pub reloads: ReloadMetrics,
     pub zone: Arc<ArcSwap<Zone>>,
     pub forwarder: Arc<Forwarder>,
     pub server: Arc<Server>,
@@ -36,6 +38,7 @@ pub(crate) struct Supervisor {
 pub(crate) struct Progress {
     synced: bool,
     domain_agreed: bool,
+    cut_off: bool,
     bound: Vec<SocketAddr>,
     /// What the node was last brought to, when, and how that went.
     node: Option<((Spec, Role), Instant, Status)>,
@@ -45,12 +48,19 @@ pub(crate) struct Progress {
 impl Supervisor {
     /// Returns only for a fault that no retry can mend.
     pub(crate) async fn run(&mut self) -> Result<()> {
+        let mut hangup = signal(SignalKind::hangup())?;
         self.apply_settings(None);
         loop {
             self.step().await?;
-            tokio::select! {
-                () = tokio::time::sleep(TICK) => {}
-                () = self.readiness.synced(), if !self.progress.synced => {}
+            let told = tokio::select! {
+                () = tokio::time::sleep(TICK) => false,
+                () = self.readiness.synced(), if !self.progress.synced => false,
+                _ = hangup.recv() => true,
+            };
+            if (told || self.settings.files_have_changed().await)
+                && let Some(before) = self.settings.reload(&self.reloads).await
+            {
+                self.apply_settings(Some(&before));
             }
         }
     }
@@ -58,9 +68,10 @@ impl Supervisor {
     async fn step(&mut self) -> Result<()> {
         let newly_synced = !self.progress.synced && self.zone.load().is_synced();
         self.progress.synced |= newly_synced;
-        if let Some(before) = self.settings.refresh(&self.zone.load()) {
-            self.apply_settings(Some(&before.plan));
+        if let Some(before) = self.settings.rediscover(&self.zone.load()) {
+            self.apply_settings(Some(&before));
         }
+        self.judge_snapshot();
 
         // An agent that cannot serve well must take no queries from one that can, nor from the
         // cluster's DNS. Where there is neither, any answers are better than none.
@@ -105,11 +116,31 @@ impl Supervisor {
         Ok(())
     }
 
-    fn apply_settings(&self, before: Option<&Plan>) {
+    fn apply_settings(&self, before: Option<&Resolved>) {
         let now = &self.settings.resolved;
-        announce(&now.plan, before);
+        announce(now, before);
         self.forwarder.configure(now.plan.clone());
-        self.server.set_policy(now.policy.clone());
+        self.apply_policy();
+    }
+
+    fn apply_policy(&self) {
+        self.server
+            .set_policy(Policy { cut_off: self.progress.cut_off, ..self.settings.resolved.policy.clone() });
+    }
+
+    /// Decides whether the snapshot is too old to come first.
+    fn judge_snapshot(&mut self) {
+        let Resolved { plan, max_stale, .. } = &self.settings.resolved;
+        let has_choice = self.progress.synced && !plan.cluster_dns.upstreams.is_empty();
+        let cut_off = has_choice && self.readiness.outage().is_some_and(|outage| outage >= *max_stale);
+        if cut_off != std::mem::replace(&mut self.progress.cut_off, cut_off) {
+            if cut_off {
+                tracing::warn!("no contact with the API for max-stale; the cluster's DNS is now asked first");
+            } else {
+                tracing::info!("cluster names come from the snapshot again");
+            }
+            self.apply_policy();
+        }
     }
 
     fn has_older_agent(&self) -> Result<bool> {
@@ -199,14 +230,26 @@ impl Supervisor {
     }
 }
 
-fn announce(plan: &Plan, before: Option<&Plan>) {
-    let list = |targets: &[Target]| targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ");
-    for route in plan.routes.iter().filter(|route| before.is_none_or(|before| !before.routes.contains(route)))
+pub(crate) fn targets(targets: &[Target]) -> String {
+    targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+}
+
+/// Logs what is new.
+fn announce(now: &Resolved, before: Option<&Resolved>) {
+    for warning in
+        now.warnings.iter().filter(|warning| before.is_none_or(|before| !before.warnings.contains(warning)))
     {
-        tracing::info!(zone = %route.zone, to = list(&route.upstreams), "forwarding");
+        tracing::warn!("{warning}");
     }
-    let cluster_dns = &plan.cluster_dns.upstreams;
-    if !cluster_dns.is_empty() && before.is_none_or(|before| before.cluster_dns.upstreams != *cluster_dns) {
-        tracing::info!(to = list(cluster_dns), "asking the cluster's DNS about what nodens cannot know");
+    for route in
+        now.plan.routes.iter().filter(|route| before.is_none_or(|before| !before.plan.routes.contains(route)))
+    {
+        tracing::info!(zone = %route.zone, to = targets(&route.upstreams), "forwarding");
+    }
+    let cluster_dns = &now.plan.cluster_dns.upstreams;
+    if !cluster_dns.is_empty()
+        && before.is_none_or(|before| before.plan.cluster_dns.upstreams != *cluster_dns)
+    {
+        tracing::info!(to = targets(cluster_dns), "asking the cluster's DNS about what nodens cannot know");
     }
 }

@@ -8,9 +8,23 @@ app.kubernetes.io/name: nodens
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
+{{/* The flag for a key of .Values.settings, if that setting is read at start-up only. */}}
+{{- define "nodens.startupFlag" -}}
+{{- $flag := kebabcase . | replace "_" "-" }}
+{{- if has $flag (list
+  "api-server" "cache-size" "check-cluster-domain" "log-format" "log-level" "max-in-flight"
+  "max-in-flight-per-client" "max-tcp-connections" "max-tcp-connections-per-client" "watch-timeout" "workers"
+) }}--{{ $flag }}
+{{- else if has $flag (list
+  "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "listen" "metrics-prefix"
+  "node-setup" "socket" "take-service"
+) }}{{ fail (printf "settings.%s belongs to the chart; see its own values" .) }}
+{{- end }}
+{{- end }}
+
 {{- define "nodens.args" -}}
 {{- $host := eq .Values.network "host" }}
-{{- $args := list "serve" "--cluster-domain" .Values.clusterDomain }}
+{{- $args := list "serve" "--config" "/etc/nodens/nodens.yaml" "--cluster-domain" .Values.clusterDomain }}
 {{- $args = concat $args (list "--cluster-dns-service" (printf "%s/nodens-cluster-dns" .Values.namespace)) }}
 {{- $args = concat $args (list "--admin" (printf "[$(POD_IP)]:%v" .Values.metrics.port) "--metrics-prefix" .Values.metrics.prefix) }}
 {{- if $host }}
@@ -26,6 +40,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
   {{- $args = concat $args (list "--listen" "$(POD_IPS)") }}
 {{- end }}
 {{- with .Values.apiServer }}{{ $args = concat $args (list "--api-server" .) }}{{ end }}
-{{- range $key, $value := .Values.settings }}{{ $args = append $args (printf "--%s=%v" $key $value) }}{{ end }}
+{{- range $key, $value := .Values.settings }}
+  {{- with include "nodens.startupFlag" $key }}{{ $args = concat $args (list . (toJson $value | trimAll "\"")) }}{{ end }}
+{{- end }}
 {{- toYaml (concat $args .Values.extraArgs) }}
 {{- end }}

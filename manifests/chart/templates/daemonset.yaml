@@ -94,6 +94,14 @@ spec:
           terminationGracePeriodSeconds: 1
         volumeMounts:
         - {name: run, mountPath: /run/nodens}
+        - {name: settings, mountPath: /etc/nodens, readOnly: true}
+        {{- if .Values.kubeDnsConfigMap }}
+        - {name: kube-dns, mountPath: /etc/kube-dns, readOnly: true}
+        {{- end }}
       volumes:
+      - {name: settings, configMap: {name: nodens}}
+      {{- with .Values.kubeDnsConfigMap }}
+      - {name: kube-dns, configMap: {name: {{ quote . }}, optional: true}}
+      {{- end }}
       - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
         {{- end }}

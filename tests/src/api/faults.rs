@@ -1,6 +1,11 @@
 //! An API server that goes away, goes silent, or forgets.
 
-use crate::support::{Agent, ControlPlane, Fault, Launch, Mock, Proxy, cluster_ip, eventually, query};
+use hickory_proto::op::ResponseCode;
+
+use crate::support::{
+    Agent, ControlPlane, Fault, Launch, Mock, Proxy, address_record, answer, cluster_ip, deny, eventually,
+    headless, query, slice,
+};
 
 const OLD: (&str, &str) = ("old.shop.svc A", "A 10.96.0.5");
 
@@ -87,7 +92,7 @@ fn retry_after_is_honoured() {
 fn a_server_restored_from_a_backup_is_listed_again() {
     let (plane, proxy, agent) = watching("");
     // The agent's version must be well past where the new store starts.
-    plane.apply(&(0..150).map(|n| crate::support::headless(&format!("s{n}"))).collect::<String>());
+    plane.apply(&(0..150).map(|n| headless(&format!("s{n}"))).collect::<String>());
     eventually("it has them", || agent.metric("nodens_index_objects kind=\"service\"") == 152);
     proxy.set(Fault::Cut);
     let restored = ControlPlane::start();
@@ -118,5 +123,41 @@ fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
 
     proxy.set(Fault::None);
     eventually("it is ready", || agent.http("/readyz").0 == 200);
+    agent.expect(&[OLD]);
+}
+
+#[test]
+fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_it_fails() {
+    let cluster_dns = Mock::new(|request| {
+        Some(match request.name().split('.').next().unwrap() {
+            "new" | "old" => answer(request, [address_record(request, 30, [192, 0, 2, 7])]),
+            "db" => deny(request, ResponseCode::ServFail),
+            _ => deny(request, ResponseCode::NXDomain),
+        })
+    });
+    let (plane, proxy, agent) = watching(&format!("--max-stale 1s --cluster-dns {}", cluster_dns.address));
+    plane.apply(
+        &[
+            cluster_ip("gone", "10.96.0.8"),
+            headless("db"),
+            slice("db", 1, ["10.1.0.1 targetRef: {kind: Pod, name: db-x}"]),
+        ]
+        .concat(),
+    );
+    agent.await_answer("db-x.db.shop.svc A", "A 10.1.0.1");
+    agent.await_answer("gone.shop.svc A", "A 10.96.0.8");
+    assert_eq!(cluster_dns.count(), 0);
+
+    proxy.set(Fault::Cut);
+    eventually("it is cut off", || agent.metric("nodens_index_cut_off") == 1);
+    agent.expect(&[
+        (OLD.0, "A 192.0.2.7"),
+        ("new.shop.svc A", "A 192.0.2.7"),
+        ("gone.shop.svc A", "NXDOMAIN"),
+        ("db.shop.svc A", "A 10.1.0.1"),
+        ("db-x.db.shop.svc A", "A 10.1.0.1"),
+    ]);
+    proxy.set(Fault::None);
+    eventually("it is back", || agent.metric("nodens_index_cut_off") == 0);
     agent.expect(&[OLD]);
 }

@@ -93,6 +93,10 @@ impl Launch {
         self.file("cluster.yaml", yaml).flags("--from cluster.yaml")
     }
 
+    pub(crate) fn config(self, yaml: &str) -> Self {
+        self.file("nodens.yaml", yaml).flags("--config nodens.yaml")
+    }
+
     pub(crate) fn stdin(mut self, file: File) -> Self {
         self.command.stdin(Stdio::from(file));
         self
@@ -190,6 +194,16 @@ impl Agent {
         let series = body.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
         let matching = series.filter(|line| parts.clone().all(|label| line.contains(label)));
         matching.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() as u64
+    }
+
+    /// Writes a file in the agent's folder, and waits until the agent has taken or refused it.
+    #[track_caller]
+    pub(crate) fn rewrite(&self, name: &str, content: &str) {
+        let reloads =
+            || self.metric("nodens_reload_succeeded_total") + self.metric("nodens_reload_failed_total");
+        let before = reloads();
+        fs::write(self.dir.path().join(name), content).unwrap();
+        eventually("the agent has noticed", || reloads() > before);
     }
 
     pub(crate) fn pid(&self) -> Pid {

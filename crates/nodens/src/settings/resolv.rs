@@ -1,10 +1,10 @@
 //! resolv.conf.
 
-use super::values::Upstream;
+use super::values::Destination;
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub(crate) struct ResolvConf {
-    pub name_servers: Vec<Upstream>,
+    pub name_servers: Vec<Destination>,
     /// Lines that name no usable server. The C library passes over them too.
     pub problems: Vec<String>,
 }
@@ -15,7 +15,7 @@ impl ResolvConf {
         for (line, number) in text.lines().zip(1..) {
             let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace();
             if words.next().is_some_and(|word| word.eq_ignore_ascii_case("nameserver")) {
-                match words.next().unwrap_or_default().parse() {
+                match Destination::address(words.next().unwrap_or_default()) {
                     Ok(server) if conf.name_servers.contains(&server) => {}
                     Ok(server) => conf.name_servers.push(server),
                     Err(cause) => conf.problems.push(format!("line {number}: {cause}")),

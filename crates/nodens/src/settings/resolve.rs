@@ -2,21 +2,22 @@
 
 use std::net::{Ipv4Addr, SocketAddr};
 use std::num::NonZeroUsize;
-use std::path::{Path, PathBuf};
+use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result, ensure};
+use anyhow::{Result, ensure};
 use nodens_forward::{CachePolicy, Plan, Protocol, RouteSpec, Target};
 use nodens_kube::WatchOptions;
 use nodens_node::{LOCAL_V4, LOCAL_V6, Spec};
 use nodens_server::{Limit, Limits, Policy};
-use nodens_wire::Name;
 use nodens_zone::{PodRecords, Rules};
 
-use super::resolv::ResolvConf;
-use super::values::{Switch, Upstream};
-use super::{Settings, text};
+use super::flags::{Settings, Startup};
+use super::load::Loaded;
+use super::values::{Destination, Switch};
 use crate::discovery::{self, Discovered};
+use crate::logging::{Format, Verbosity};
 use crate::source::Source;
 
 pub(crate) struct Resolved {
@@ -25,6 +26,7 @@ pub(crate) struct Resolved {
     pub node: Option<Spec>,
     pub policy: Policy,
     pub plan: Plan,
+    pub max_stale: Duration,
     pub warnings: Vec<String>,
 }
 
@@ -39,53 +41,104 @@ pub(crate) struct Fixed {
     pub admin: SocketAddr,
     pub cache_size: u64,
     pub limits: Limits,
+    pub log: (Format, Verbosity),
+}
+
+fn is_on(switch: Option<Switch>) -> bool {
+    switch == Some(Switch(true))
+}
+
+impl Loaded {
+    pub(super) fn resolve(&self, discovered: &Discovered) -> Result<Resolved> {
+        let Settings { answers, startup, .. } = &self.settings;
+        let found = discovered.cluster_dns.iter().map(|&address| (address, 53).into());
+        let cluster_dns: Vec<SocketAddr> =
+            answers.cluster_dns.iter().map(|upstream| upstream.0).chain(found).collect();
+        let needs_cluster_dns = is_on(answers.fallthrough)
+            || self.routes.iter().any(|route| route.destinations.contains(&Destination::ClusterDns));
+        ensure!(
+            !needs_cluster_dns || !cluster_dns.is_empty() || startup.cluster_dns_service.is_some(),
+            "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
+        );
+        let listen = startup.listen(&cluster_dns, discovered)?;
+        let node = is_on(startup.node_setup).then(|| Spec {
+            listen: listen.clone(),
+            cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
+            track_udp: is_on(startup.conntrack),
+        });
+
+        let rules = self.settings.rules(&listen);
+        let hidden = self
+            .routes
+            .iter()
+            .map(|route| &route.spec.zone)
+            .filter(|zone| zone.below(&rules.domain).is_some());
+        let hidden = hidden.map(|zone| format!("the route for {zone} is never used, since nodens answers the cluster domain itself; see fallthrough"));
+        let warnings = self.warnings.iter().cloned().chain(hidden).collect();
+        let plan = Plan {
+            routes: self.routes.iter().map(|route| route.settle(&cluster_dns)).collect(),
+            cluster_dns: stand_in(&rules, &cluster_dns),
+            own: listen.clone(),
+        };
+        let mut allow: Vec<_> = answers.allow.iter().map(|network| network.0).collect();
+        if !allow.is_empty() && node.is_some() {
+            // The node's own clients send from the address that they ask.
+            allow.extend(listen.iter().map(|address| ipnet::IpNet::from(address.ip())));
+        }
+        let (aliases, hosts) = (Arc::clone(&self.aliases), Arc::clone(&self.hosts));
+        let policy =
+            Policy { rules, aliases, hosts, fallthrough: is_on(answers.fallthrough), cut_off: false, allow };
+        let max_stale = answers.max_stale.map_or(Duration::from_mins(5), |span| span.0);
+        Ok(Resolved { fixed: startup.fixed()?, listen, node, policy, plan, max_stale, warnings })
+    }
+}
+
+/// The cluster's DNS, as it stands in for the zone: its answers are kept no longer than those would be.
+fn stand_in(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
+    let upstreams = addresses.iter().map(|&address| Target { address, protocol: Protocol::Udp }).collect();
+    let ttl = rules.ttl;
+    let cache = CachePolicy {
+        min_ttl: 0,
+        max_ttl: ttl,
+        max_negative_ttl: ttl,
+        failure_ttl: ttl.min(1),
+        serve_stale: 0,
+        prefetch: false,
+    };
+    // Where it fails there may be a snapshot to answer from, before the client gives up.
+    RouteSpec { cache, timeout: Duration::from_secs(2), ..RouteSpec::new(rules.domain.clone(), upstreams) }
 }
 
 impl Settings {
-    pub(crate) fn resolve(&self, discovered: &Discovered) -> Result<Resolved> {
-        let fixed = self.fixed()?;
-        let found = discovered.cluster_dns.iter().map(|&address| Upstream((address, 53).into()));
-        let cluster_dns: Vec<_> = self.cluster_dns.iter().copied().chain(found).collect();
-        let listen = self.listen(&cluster_dns, discovered)?;
-        let node = is_on(self.node_setup).then(|| Spec {
-            listen: listen.clone(),
-            cluster_dns: cluster_dns.iter().map(|upstream| upstream.0.ip()).collect(),
-            track_udp: is_on(self.conntrack),
-        });
-        let rules = self.rules(&listen);
-        let mut warnings = Vec::new();
-        let udp = |upstreams: &[Upstream]| {
-            upstreams.iter().map(|&Upstream(address)| Target { address, protocol: Protocol::Udp }).collect()
-        };
-        let upstreams =
-            if self.upstream.is_empty() { &self.name_servers(&mut warnings)? } else { &self.upstream };
-        // Its answers stand in for the zone's, so they are kept no longer than those would be.
-        let cache = CachePolicy {
-            max_ttl: rules.ttl,
-            max_negative_ttl: rules.ttl,
-            failure_ttl: rules.ttl.min(1),
-            serve_stale: 0,
-            prefetch: false,
-            min_ttl: 0,
-        };
-        let plan = Plan {
-            routes: vec![RouteSpec::new(Name::ROOT, udp(upstreams))],
-            cluster_dns: RouteSpec { cache, ..RouteSpec::new(rules.domain.clone(), udp(&cluster_dns)) },
-            own: listen.clone(),
-        };
-        Ok(Resolved { fixed, listen, node, policy: Policy { rules }, plan, warnings })
+    fn rules(&self, listen: &[SocketAddr]) -> Rules {
+        let default = Rules::default();
+        let mut name_servers: Vec<_> =
+            listen.iter().map(SocketAddr::ip).filter(|address| !address.is_unspecified()).collect();
+        name_servers.sort_unstable();
+        name_servers.dedup();
+        Rules {
+            domain: self.startup.cluster_domain.clone().map_or(default.domain, |domain| domain.0),
+            ttl: self.answers.ttl.map_or(default.ttl, |ttl| ttl.0),
+            pod_names: self.answers.pod_names.map_or(default.pod_names, Into::into),
+            pod_records: if self.answers.pod_records == Some(Switch(false)) {
+                PodRecords::Off
+            } else {
+                PodRecords::On
+            },
+            name_servers,
+        }
     }
+}
 
-    fn listen(&self, cluster_dns: &[Upstream], discovered: &Discovered) -> Result<Vec<SocketAddr>> {
+impl Startup {
+    fn listen(&self, cluster_dns: &[SocketAddr], discovered: &Discovered) -> Result<Vec<SocketAddr>> {
         let node_setup = is_on(self.node_setup);
         ensure!(node_setup || self.take_service.is_none(), "take-service needs node-setup");
         let mut wanted: Vec<_> = self.listen.iter().map(|listen| listen.0).collect();
         if wanted.is_empty() && node_setup {
             // The API server's address shows an IPv6 cluster, and the DNS Service's a dual-stack one.
-            let mut known = cluster_dns
-                .iter()
-                .map(|upstream| upstream.0.ip())
-                .chain(discovery::from_environment("kubernetes"));
+            let mut known =
+                cluster_dns.iter().map(SocketAddr::ip).chain(discovery::from_environment("kubernetes"));
             wanted.push((LOCAL_V4, 53).into());
             wanted.extend(known.any(|address| address.is_ipv6()).then_some(SocketAddr::from((LOCAL_V6, 53))));
         } else if wanted.is_empty() {
@@ -103,7 +156,7 @@ impl Settings {
             ensure!(
                 !cluster_dns
                     .iter()
-                    .any(|upstream| upstream.0 == address || node_setup && upstream.0.ip() == address.ip()),
+                    .any(|upstream| *upstream == address || node_setup && upstream.ip() == address.ip()),
                 "{address} is both a listen address and the cluster-dns, so nodens would ask itself; use a second Service for the DNS pods"
             );
             listen.extend((!listen.contains(&address)).then_some(address));
@@ -112,6 +165,10 @@ impl Settings {
     }
 
     fn fixed(&self) -> Result<Fixed> {
+        ensure!(
+            self.from.is_empty() || self.kubeconfig.is_none(),
+            "from and kubeconfig are two sources; keep one"
+        );
         let timeout = self.watch_timeout.map_or(Duration::from_mins(1), |span| span.0);
         ensure!(timeout >= Duration::from_secs(1), "watch-timeout must be at least 1s");
         let or = |count: Option<NonZeroUsize>, default| count.map_or(default, NonZeroUsize::get);
@@ -129,6 +186,7 @@ impl Settings {
                 .clone()
                 .map_or_else(|| "nodens".to_owned(), |prefix| prefix.0),
             socket: self.socket.clone(),
+            log: (self.log_format.unwrap_or_default(), self.log_level.unwrap_or_default()),
             workers: self.workers.unwrap_or(NonZeroUsize::MIN),
             admin: self.admin.map_or((Ipv4Addr::LOCALHOST, 9253).into(), |admin| admin.0),
             cache_size: self.cache_size.map_or(8 << 20, |size| size.0),
@@ -144,44 +202,4 @@ impl Settings {
             },
         })
     }
-
-    fn rules(&self, listen: &[SocketAddr]) -> Rules {
-        let default = Rules::default();
-        let mut name_servers: Vec<_> =
-            listen.iter().map(SocketAddr::ip).filter(|address| !address.is_unspecified()).collect();
-        name_servers.sort_unstable();
-        name_servers.dedup();
-        Rules {
-            domain: self.cluster_domain.clone().map_or(default.domain, |domain| domain.0),
-            ttl: self.ttl.map_or(default.ttl, |ttl| ttl.0),
-            pod_names: self.pod_names.map_or(default.pod_names, Into::into),
-            pod_records: if self.pod_records == Some(Switch(false)) {
-                PodRecords::Off
-            } else {
-                PodRecords::On
-            },
-            name_servers,
-        }
-    }
-
-    fn name_servers(&self, warnings: &mut Vec<String>) -> Result<Vec<Upstream>> {
-        let path = self.resolv_conf.as_deref().unwrap_or(Path::new("/etc/resolv.conf"));
-        let file = path.display();
-        let conf = ResolvConf::parse(
-            &text::read(path)
-                .with_context(|| format!("there is no --upstream, and {file} cannot be read"))?,
-        );
-        let problems: Vec<_> = conf.problems.iter().map(|problem| format!("{file}, {problem}")).collect();
-        ensure!(
-            !conf.name_servers.is_empty(),
-            "{}; give --upstream",
-            problems.first().unwrap_or(&format!("{file} has no nameserver line"))
-        );
-        warnings.extend(problems);
-        Ok(conf.name_servers)
-    }
-}
-
-fn is_on(switch: Option<Switch>) -> bool {
-    switch == Some(Switch(true))
 }

@@ -1,9 +1,10 @@
 //! The kinds of value that settings have, as people type them.
 
-use std::net::{SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
 use std::str::FromStr;
 use std::time::Duration;
 
+use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::Id;
 
@@ -62,6 +63,50 @@ impl FromStr for Upstream {
             }
             address => Ok(Self(address)),
         }
+    }
+}
+
+/// An upstream of a route.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Destination {
+    ClusterDns,
+    /// They differ in the default port.
+    Address {
+        plain: SocketAddr,
+        tls: SocketAddr,
+    },
+}
+
+impl Destination {
+    pub(crate) fn address(text: &str) -> Result<Self, String> {
+        Ok(Self::Address { plain: text.parse::<Upstream>()?.0, tls: socket_address(text, 853)? })
+    }
+}
+
+impl FromStr for Destination {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.split_once("://") {
+            Some((scheme, address)) => {
+                Err(format!("write {address:?} alone, and set protocol to {scheme:?}"))
+            }
+            None if text.trim().eq_ignore_ascii_case("cluster-dns") => Ok(Self::ClusterDns),
+            None => Self::address(text).map_err(|cause| cause + ", nor the word cluster-dns"),
+        }
+    }
+}
+
+/// `10.244.0.0/16`, or one address.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct Network(pub IpNet);
+
+impl FromStr for Network {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        network.map(Self).map_err(|_| format!("{text:?} is not a network, such as 10.244.0.0/16"))
     }
 }
 
@@ -191,9 +236,7 @@ impl FromStr for Switch {
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum PodNames {
-    /// It resolves, and stands in SRV targets and PTRs
     Canonical,
-    /// It resolves, but SRV targets and PTRs are as in CoreDNS
     Alias,
     Off,
 }
@@ -206,6 +249,30 @@ impl From<PodNames> for nodens_zone::PodNames {
             PodNames::Off => Self::Off,
         }
     }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Order {
+    Sequential,
+    Fastest,
+    Random,
+}
+
+impl From<Order> for nodens_forward::Order {
+    fn from(order: Order) -> Self {
+        match order {
+            Order::Sequential => Self::Sequential,
+            Order::Fastest => Self::Fastest,
+            Order::Random => Self::Random,
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Protocol {
+    Udp,
+    Tcp,
+    Tls,
 }
 
 #[cfg(test)]

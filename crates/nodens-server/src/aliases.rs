@@ -1,0 +1,39 @@
+//! Names that stand for other names. The answer is given under the name asked, with no CNAME.
+
+use std::collections::HashMap;
+
+use nodens_wire::Name;
+
+#[derive(Debug, Default, PartialEq, Eq)]
+pub struct Aliases {
+    exact: HashMap<Box<[u8]>, Name>,
+    suffixes: HashMap<Box<[u8]>, Name>,
+}
+
+impl Aliases {
+    pub fn add_exact(&mut self, from: &Name, to: Name) {
+        self.exact.insert(from.as_bytes().into(), to);
+    }
+
+    /// For the names beneath `from`, not for `from` itself.
+    pub fn add_suffix(&mut self, from: &Name, to: Name) {
+        self.suffixes.insert(from.as_bytes().into(), to);
+    }
+
+    pub fn count(&self) -> usize {
+        self.exact.len() + self.suffixes.len()
+    }
+
+    /// An exact alias, or else the longest suffix. The result is not rewritten again.
+    #[inline]
+    pub fn apply(&self, name: &Name) -> Option<Name> {
+        if self.exact.is_empty() && self.suffixes.is_empty() {
+            return None;
+        }
+        self.exact.get(name.as_bytes()).cloned().or_else(|| {
+            let mut suffixes = name.suffixes().enumerate().skip(1);
+            let (kept, to) = suffixes.find_map(|(kept, suffix)| Some((kept, self.suffixes.get(suffix)?)))?;
+            to.child(name.labels().take(kept))
+        })
+    }
+}

@@ -1,0 +1,100 @@
+//! Reading every input once, and laying them over each other.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use clap::{ArgMatches, Args as _, Command, FromArgMatches as _};
+use nodens_server::{Aliases, Hosts};
+
+use super::file::File;
+use super::flags::{Flags, Settings, Startup};
+use super::hosts;
+use super::inputs::Inputs;
+use super::kube_dns::KubeDns;
+use super::resolv::ResolvConf;
+use super::routes::{self, Pending};
+use super::values::Destination;
+use super::yaml::Fault;
+
+pub(super) struct Loaded {
+    pub settings: Settings,
+    pub routes: Vec<Pending>,
+    pub hosts: Arc<Hosts>,
+    pub aliases: Arc<Aliases>,
+    /// What the file says for settings that are read at start-up only, unless a flag beats it.
+    pub startup: BTreeMap<String, ArgMatches>,
+    pub warnings: Vec<String>,
+}
+
+fn at(path: &Path) -> impl FnOnce(Fault) -> anyhow::Error {
+    move |Fault(line, cause)| anyhow!("{}, line {line}: {cause}", path.display())
+}
+
+impl Loaded {
+    /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
+    pub(super) fn read(Flags(flags): &Flags, inputs: &mut Inputs) -> Result<Self> {
+        let path = flags.get_one::<PathBuf>("config").map_or(Path::new(""), PathBuf::as_path);
+        let mut file = File::default();
+        if flags.contains_id("config") {
+            file = File::parse(&inputs.read(path)?, path.parent().unwrap_or(path)).map_err(at(path))?;
+        }
+        file.settings.retain(|flag, _| {
+            let rival =
+                [("from", "kubeconfig"), ("kubeconfig", "from")].into_iter().find(|(ours, _)| ours == flag);
+            !flags.contains_id(&flag.replace('-', "_"))
+                && !rival.is_some_and(|(_, rival)| flags.contains_id(rival))
+        });
+        let mut settings = Settings::default();
+        file.settings
+            .values()
+            .chain([flags])
+            .try_for_each(|layer| settings.update_from_arg_matches(layer))?;
+
+        let mut hosts = Hosts::default();
+        for (name, address) in &file.hosts {
+            hosts.add(name, *address);
+        }
+        for path in &settings.answers.hosts_file {
+            hosts::read(&inputs.read(path)?, &mut hosts).map_err(at(path))?;
+        }
+        hosts.drop_repeats();
+
+        let folder = settings.answers.kube_dns_config.as_deref();
+        let kube_dns = folder.map(|folder| KubeDns::read(folder, inputs)).transpose()?.unwrap_or_default();
+        let (mut root, mut warnings) = (settings.route.clone(), Vec::new());
+        if root.upstream.is_empty() {
+            root.upstream = kube_dns.upstreams;
+        }
+        if root.upstream.is_empty() {
+            let path = settings.answers.resolv_conf.as_deref().unwrap_or(Path::new("/etc/resolv.conf"));
+            root.upstream = name_servers(path, inputs, &mut warnings)?;
+        }
+        let routes =
+            routes::build(root, kube_dns.stub_domains, &file.routes, &path.display().to_string(), inputs)?;
+
+        let startup = Startup::augment_args(Command::new(""));
+        file.settings.retain(|flag, _| startup.get_arguments().any(|arg| arg.get_long() == Some(flag)));
+        Ok(Self {
+            settings,
+            routes,
+            hosts: Arc::new(hosts),
+            aliases: Arc::new(file.aliases),
+            startup: file.settings,
+            warnings,
+        })
+    }
+}
+
+fn name_servers(path: &Path, inputs: &mut Inputs, warnings: &mut Vec<String>) -> Result<Vec<Destination>> {
+    let conf = ResolvConf::parse(&inputs.read(path).context("there is no --upstream")?);
+    let file = path.display();
+    warnings.extend(conf.problems.iter().map(|problem| format!("{file}, {problem}")));
+    ensure!(
+        !conf.name_servers.is_empty(),
+        "{}; give --upstream",
+        warnings.last().unwrap_or(&format!("{file} has no nameserver line"))
+    );
+    Ok(conf.name_servers)
+}
