@@ -1,0 +1,95 @@
+//! What must hold for any input. `scripts/fuzz` searches for one that breaks it, starting from
+//! `inputs/`; a find goes into that folder, where the test below replays it.
+
+// Compiled in from their source, so that fuzzing adds nothing to a crate's exports.
+#[path = "../../../crates/nodens-kube/src/convert.rs"]
+mod convert;
+#[path = "../../../crates/nodens-kube/src/live/frames.rs"]
+mod frames;
+#[path = "../../../crates/nodens-kube/src/proto.rs"]
+#[allow(dead_code, reason = "only the framing and the conversions are used here")]
+mod proto;
+
+use bytes::{Bytes, BytesMut};
+use hickory_proto::op::Message;
+use nodens_wire::{Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport, Type};
+use nodens_zone::Index;
+use prost::Message as _;
+
+/// Whatever is asked, hickory-proto reads the reply, and it is no larger than UDP allows.
+pub fn query(input: &[u8]) {
+    let Some(query) = Query::parse(input) else { return };
+    let (name, mut out) = (query.question.name.as_bytes(), Vec::new());
+    let mut reply = Reply::new(&query, Transport::Udp, &mut out);
+    let record = Record { owner: name, rtype: Type::CNAME, ttl: 1, rdata: name };
+    while query.rejection().is_none()
+        && (reply.push(Section::Answer, record).is_ok() || reply.retry_compressed())
+    {}
+    reply.finish(query.rejection().map_or(Rcode::NOERROR, Rejection::rcode));
+    let message = Message::from_vec(&out).expect("the reply is well formed");
+    assert!(out.len() <= if message.edns.is_some() { 1232 } else { 512 });
+    assert!(!query.question.name.to_string().contains(char::is_control));
+    query.question.name.reversed_address();
+}
+
+/// An upstream's answer reads the same after it has been relayed, compressed or not.
+pub fn answer(input: &[u8]) {
+    let Some((&[qtype], packet)) = input.split_first_chunk() else { return };
+    let question = Question::new("www.example".parse().expect("it is a name"), Type(qtype.into()));
+    let Ok(answer) = Answer::parse(packet, 0, &question) else { return };
+    let asked = question.encode(0, Edns::On);
+    let query = Query::parse(&asked).expect("it is a query");
+    for transport in [Transport::Udp, Transport::Tcp] {
+        let (records, mut out) = (answer.records(&question.name), Vec::new());
+        let mut reply = Reply::new(&query, transport, &mut out);
+        let whole = loop {
+            let whole = records.clone().try_for_each(|(section, record)| reply.push(section, record)).is_ok();
+            if !reply.retry_compressed() {
+                break whole;
+            }
+        };
+        reply.finish(answer.rcode);
+        assert!(out.len() <= if transport == Transport::Udp { 1232 } else { 65535 });
+        if whole {
+            let again = Answer::parse(&out, 0, &question).expect("the reply is well formed");
+            assert!(again.records(&question.name).eq(answer.records(&question.name)));
+        }
+    }
+}
+
+/// A list reads the same in any chunks, and no list, watch or object in one panics.
+pub fn frames(input: &[u8]) {
+    let Some((&[chunk], stream)) = input.split_first_chunk() else { return };
+    let list = |chunk: usize| {
+        let (mut reader, mut buffer, mut items) =
+            (frames::ListReader::default(), BytesMut::new(), Vec::new());
+        for part in stream.chunks(chunk) {
+            buffer.extend_from_slice(part);
+            while let Some(item) = reader.next(&mut buffer).ok()? {
+                items.push(item);
+            }
+        }
+        Some((items, reader.finish().ok()?))
+    };
+    let whole = list(usize::MAX);
+    assert_eq!(whole, list(usize::from(chunk) + 1));
+
+    let mut buffer = BytesMut::from(stream);
+    let events = std::iter::from_fn(|| frames::next_event(&mut buffer).ok()?).map(|(_, object)| object);
+    let objects = whole.into_iter().flat_map(|(items, _)| items).chain(events).flat_map(|bytes: Bytes| {
+        let service =
+            proto::Service::decode(bytes.clone()).ok().and_then(|service| convert::service(&service).ok());
+        service
+            .into_iter()
+            .chain(proto::EndpointSlice::decode(bytes).ok().and_then(|slice| convert::slice(&slice).ok()))
+    });
+    Index::build(objects, 0);
+}
+
+#[test]
+fn the_kept_inputs_pass() {
+    for (folder, check) in [("query", query as fn(&[u8])), ("answer", answer), ("frames", frames)] {
+        let files = std::fs::read_dir(format!("{}/inputs/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(files.map(|file| check(&std::fs::read(file.unwrap().path()).unwrap())).count() > 0);
+    }
+}
