@@ -177,8 +177,11 @@ fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
     }
     budget.enforce_alias_anchor_ratio = false;
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let hint =
-            if text.contains("{{") { "; a Helm template must go through `helm template` first" } else { "" };
+        let hints = [
+            ("{{", "; a Helm template must go through `helm template` first"),
+            ("\u{a0}", "; it has a no-break space, which YAML does not take for a space"),
+        ];
+        let hint = hints.into_iter().find(|(sign, _)| text.contains(sign)).map_or("", |(_, hint)| hint);
         Problem(
             error.location().map(|at| at.line()),
             error.render_with_formatter(&UserMessageFormatter) + hint,

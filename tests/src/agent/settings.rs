@@ -89,6 +89,7 @@ fn a_fault_gets_its_line_and_the_nearest_choice() {
             &["line 2: upstreams: there is no such setting here; the nearest is upstream"][..],
         ),
         ("\npod-names: aliass\n", &["line 2", "the nearest is alias"]),
+        ("\nttl:\u{a0}5\n", &["line 2", "no-break space"]),
         ("rotes: {}\n", &["the nearest is routes"]),
         ("workers: 0\n", &["line 1: workers: \"0\" is not a whole number above 0"]),
         ("ttl: [1, 2]\n", &["one value, not a list"]),

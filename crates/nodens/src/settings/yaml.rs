@@ -67,6 +67,16 @@ impl Node {
 
 /// The one document that is not empty, if there is one.
 pub(super) fn parse(text: &str) -> Result<Option<Node>, Fault> {
+    if let Some((_, line)) = text
+        .lines()
+        .zip(1..)
+        .find(|(line, _)| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))
+    {
+        return Err(Fault(
+            line,
+            "this has a no-break space, which YAML does not take for a space".to_owned(),
+        ));
+    }
     let mut options = serde_saphyr::Options::default();
     (options.strict_booleans, options.with_snippet) = (true, false);
     options.leading_zero_numbers_as_strings = true;
