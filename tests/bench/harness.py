@@ -1,0 +1,94 @@
+"""What the benchmarks beside speed.py and scale.py share."""
+
+import argparse
+import json
+import re
+import subprocess
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from urllib.request import ProxyHandler, build_opener
+
+from speed import write
+
+PORT, ADMIN = 15430, 15431
+CLUSTER_NAME = "service-1.ns-0.svc.cluster.local"
+
+
+def arguments(description: str | None) -> argparse.Namespace:
+    parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
+    parser.add_argument("--nodens", default=str(Path("target/release/nodens").resolve()))
+    return parser.parse_args()
+
+
+def serve(nodens: str, work: Path, *flags: str, port: int = PORT, admin: int = ADMIN) -> list[str]:
+    return [nodens, "serve", "--listen", f"127.0.0.1:{port}", "--admin", f"127.0.0.1:{admin}",
+            "--socket", str(work / f"{port}.sock"), *flags]
+
+
+def listing(work: Path, items: Iterable[object]) -> str:
+    with (work / "cluster.json").open("w") as file:
+        file.write('{"kind": "List", "items": [null')
+        file.writelines(",\n" + json.dumps(item) for item in items)
+        file.write("]}")
+    return file.name
+
+
+def questions(work: Path, stem: str, names: Iterable[str]) -> str:
+    return write(work / f"{stem}.txt", "".join(f"{name} A\n" for name in names))
+
+
+def metric(name: str, label: str = "", admin: int = ADMIN) -> float:
+    text = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{admin}/metrics").read().decode()
+    lines = (line for line in text.splitlines() if re.match(rf"nodens_{name}\b", line) and label in line)
+    return sum(float(line.rsplit(" ", 1)[1]) for line in lines)
+
+
+class Dnsperf:
+    """dnsperf, running in the background."""
+
+    def __init__(self, file: str, rate: int, seconds: float, *flags: str, port: int = PORT) -> None:
+        command = ["dnsperf", "-s", "127.0.0.1", "-p", str(port), "-d", file, "-Q", str(rate), "-l", str(seconds), *flags]
+        self.output = Path(f"{file}.{id(self)}.out")
+        with self.output.open("w") as output:
+            self.process = subprocess.Popen(["taskset", "-c", "1", *command], stdout=output)
+
+    def text(self) -> str:
+        if self.process.wait():
+            raise SystemExit(f"dnsperf failed: {self.output.read_text()[-500:]}")
+        return self.output.read_text()
+
+    def counts(self) -> tuple[int, int]:
+        """Queries sent, and those answered with NOERROR."""
+        text = self.text()
+        return int(re.findall(r"Queries sent: +(\d+)", text)[0]), sum(map(int, re.findall(r"NOERROR (\d+) \(", text)))
+
+    def latencies_ms(self) -> list[float]:
+        """Sorted. It needs the flag -v."""
+        return sorted(float(seconds) * 1e3 for seconds in re.findall(r"^> NOERROR .* (\S+)$", self.text(), re.MULTILINE))
+
+
+@contextmanager
+def memory_cap(pid: int, megabytes: int) -> Iterator[None]:
+    """Puts a process in a cgroup of its own, beneath the one that it is in. It needs root."""
+    groups = dict(line.split(":", 2)[1:] for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
+    if "memory" in groups:
+        parent, limit = Path("/sys/fs/cgroup/memory" + groups["memory"]), "memory.limit_in_bytes"
+        group = parent / f"nodens-bench-{pid}"
+    else:  # cgroup v2 gives no controller to the children of a group that has processes
+        parent, limit = Path("/sys/fs/cgroup" + groups[""]), "memory.max"
+        group = Path(f"/sys/fs/cgroup/nodens-bench-{pid}")
+    group.mkdir()
+    try:
+        (group / limit).write_text(str(megabytes << 20))
+        (group / "cgroup.procs").write_text(str(pid))
+        yield
+    finally:
+        for left in (group / "cgroup.procs").read_text().split():
+            (parent / "cgroup.procs").write_text(left)
+        group.rmdir()
+
+
+def report(measure: str, **figures: object) -> None:
+    rounded = {key: round(value, 2) if isinstance(value, float) else value for key, value in figures.items()}
+    print(json.dumps({"measure": measure, **rounded}), flush=True)
