@@ -5,7 +5,7 @@ use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use nodens_wire::{Answer, Question, Rcode};
+use nodens_wire::{Answer, Name, Question, Rcode};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
@@ -52,6 +52,11 @@ impl Forwarder {
         self.routes.store(Arc::clone(&routes));
         self.cache
             .purge(|name, via, entry| routes.find(name, via).is_none_or(|route| route.id != entry.route));
+    }
+
+    /// Forgets the answers at and beneath `zone`, and returns how many.
+    pub fn flush(&self, zone: &Name) -> usize {
+        self.cache.purge(|name, _, _| name.below(zone).is_some())
     }
 
     /// What can be said at once, without an upstream.

@@ -29,6 +29,10 @@ impl Health {
         self.fault.is_some()
     }
 
+    pub(crate) fn fault(&self) -> Option<&str> {
+        self.fault.as_deref()
+    }
+
     pub(crate) fn round_trip(&self) -> Option<Duration> {
         self.estimate.map(|(smoothed, _)| smoothed)
     }

@@ -13,6 +13,7 @@ mod health;
 mod loops;
 mod metrics;
 mod recent;
+mod report;
 mod route;
 mod stream;
 mod tls;
@@ -22,6 +23,7 @@ mod upstream;
 pub use entry::{CachePolicy, Freshness, Served};
 pub use forwarder::Forwarder;
 pub use recent::Recent;
+pub use report::{Report, UpstreamReport};
 pub use route::{Order, Plan, Protocol, RouteSpec, Target, Via};
 pub use tls::{BadTls, Tls};
 

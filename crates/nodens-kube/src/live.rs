@@ -5,23 +5,26 @@ mod api;
 mod backoff;
 mod frames;
 mod health;
+mod pods;
 mod resource;
 mod watcher;
 
 use std::cell::RefCell;
+use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
 use std::time::Duration;
 
-use arc_swap::ArcSwap;
-use nodens_zone::{Change, Index, Kind, Object, Zone};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use nodens_zone::{Change, Index, Kind, Object, Pods, Zone};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::LocalSet;
 
 pub use self::api::{Api, BadApi};
 use self::health::{Health, Metrics};
+use self::pods::PodWriter;
 use self::resource::Resource;
 pub use self::watcher::WatchOptions;
 use self::watcher::{Event, Watcher};
@@ -37,6 +40,7 @@ impl Live {
         api: Api,
         options: WatchOptions,
         zone: Arc<ArcSwap<Zone>>,
+        pods: Arc<ArcSwapOption<Pods>>,
         registry: &mut Registry,
     ) -> io::Result<Self> {
         let metrics = Metrics::new(registry);
@@ -58,7 +62,12 @@ impl Live {
             for (kind, health, resource) in resources {
                 let writer = Rc::clone(&writer);
                 let sink = move |event| writer.borrow_mut().apply(kind, event);
-                tasks.spawn_local(Watcher::new(&api, resource, options, health, sink).run());
+                tasks.spawn_local(Watcher::new(&api, resource, &options, health, sink).run());
+            }
+            if let Some(node) = &options.pods_on {
+                let mut writer = PodWriter { published: pods, held: HashMap::new() };
+                let (resource, sink) = (Resource::pods_on(node), move |event| writer.apply(event));
+                tasks.spawn_local(Watcher::new(&api, resource, &options, metrics.health("pods"), sink).run());
             }
             runtime.block_on(tasks);
         })?;
@@ -98,7 +107,7 @@ impl Writer {
             Event::ListEnd => Change::ListEnd(kind),
             Event::Put(object) => Change::Put(object),
             Event::Remove(id) => Change::Remove(kind, id),
-            Event::Pause => return self.publish(),
+            Event::Pause | Event::Lost => return self.publish(),
         });
     }
 

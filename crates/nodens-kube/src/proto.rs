@@ -19,6 +19,8 @@ pub(crate) struct ObjectMeta {
     pub namespace: String,
     #[prost(string, tag = 6)]
     pub resource_version: String,
+    #[prost(bytes = "bytes", optional, tag = 9)]
+    pub deletion_timestamp: Option<Bytes>,
     /// On the wire, a map is its entries.
     #[prost(message, repeated, tag = 11)]
     pub labels: Vec<Label>,
@@ -106,6 +108,49 @@ pub(crate) struct Reference {
     pub namespace: String,
     #[prost(string, tag = 3)]
     pub name: String,
+}
+
+#[derive(Message)]
+pub(crate) struct Pod {
+    #[prost(message, required, tag = 1)]
+    pub metadata: ObjectMeta,
+    #[prost(message, required, tag = 2)]
+    pub spec: PodSpec,
+    #[prost(message, required, tag = 3)]
+    pub status: PodStatus,
+}
+
+#[derive(Message)]
+pub(crate) struct PodSpec {
+    #[prost(string, tag = 6)]
+    pub dns_policy: String,
+    #[prost(bool, tag = 11)]
+    pub host_network: bool,
+    #[prost(message, required, tag = 26)]
+    pub dns_config: PodDnsConfig,
+}
+
+#[derive(Message)]
+pub(crate) struct PodDnsConfig {
+    #[prost(string, repeated, tag = 2)]
+    pub searches: Vec<String>,
+    /// An option has the same two fields as a label.
+    #[prost(message, repeated, tag = 3)]
+    pub options: Vec<Label>,
+}
+
+#[derive(Message)]
+pub(crate) struct PodStatus {
+    #[prost(string, tag = 1)]
+    pub phase: String,
+    #[prost(message, repeated, tag = 12)]
+    pub pod_ips: Vec<PodIp>,
+}
+
+#[derive(Message)]
+pub(crate) struct PodIp {
+    #[prost(string, tag = 1)]
+    pub ip: String,
 }
 
 #[derive(Message)]

@@ -15,7 +15,9 @@ mod policy;
 mod respond;
 mod server;
 mod tally;
+mod tap;
 mod tcp;
+mod trace;
 mod udp;
 mod watchdog;
 
@@ -25,7 +27,10 @@ pub use gate::Limit;
 pub use hosts::Hosts;
 pub use listeners::Listeners;
 pub use policy::Policy;
+pub use respond::Source;
 pub use server::{Limits, Server};
+pub use tap::{Reader, Seen};
+pub use trace::{Hop, Trace, Upstreams};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

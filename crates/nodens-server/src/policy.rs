@@ -4,6 +4,7 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use ipnet::IpNet;
+use nodens_wire::Name;
 use nodens_zone::Rules;
 
 use crate::{Aliases, Hosts};
@@ -17,6 +18,10 @@ pub struct Policy {
     pub fallthrough: bool,
     /// The snapshot may be far out of date, so the cluster's DNS is asked first.
     pub cut_off: bool,
+    /// Walks a known pod's search list at its first question.
+    pub search_shortcut: bool,
+    /// What the kubelet adds to every pod's search list.
+    pub node_search: Vec<Name>,
     /// Empty for everyone.
     pub allow: Vec<IpNet>,
 }

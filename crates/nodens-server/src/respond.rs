@@ -3,16 +3,20 @@
 //! After an errand the whole decision is made again, with the fetched answer at hand. So there is
 //! one way to a reply, and it always sees the latest zone.
 
+mod shortcut;
+
+use std::cell::RefCell;
 use std::time::Instant;
 
 use nodens_forward::{Forwarder, Freshness, Recent, Served, Via};
 use nodens_wire::{
     Completeness, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
 };
-use nodens_zone::{Lookup, Node, Zone};
+use nodens_zone::{Lookup, Node, Pod, Zone};
 
 use crate::Policy;
 use crate::hosts::Host;
+use crate::trace::{Hop, Recorder};
 
 /// The most aliases followed for one query.
 const MAX_CHAIN: usize = 8;
@@ -27,6 +31,9 @@ pub(crate) struct Context<'a> {
     pub now: Instant,
     /// What earlier errands for this query brought.
     pub fetched: &'a [(Errand, Served)],
+    /// The client, if the search shortcut is on and it is known.
+    pub pod: Option<&'a Pod>,
+    pub recorder: Option<&'a RefCell<Recorder>>,
 }
 
 /// A question for the forwarder.
@@ -50,7 +57,7 @@ pub(crate) struct Verdict {
 
 /// Where the end of a reply came from.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Source {
+pub enum Source {
     /// The query was turned down.
     Rejected,
     Hosts,
@@ -59,6 +66,8 @@ pub(crate) enum Source {
     CachedDenial,
     Stale,
     Upstream,
+    /// A later name on the client's search path.
+    Shortcut,
 }
 
 #[inline]
@@ -71,10 +80,11 @@ pub(crate) fn respond(
     if let Some(rejection) = query.rejection() {
         return Action::Reply(reject(query, rejection.rcode(), transport, out), None);
     }
-    let reply = Reply::new(query, transport, out);
-    let mut resolver = Resolver { context, question: &query.question, reply, prefetch: None };
+    let mut reply = Reply::new(query, transport, out);
+    let mut resolver =
+        Resolver { context, question: &query.question, reply: &mut reply, prefetch: None, found: false };
     let outcome = loop {
-        let outcome = resolver.follow(&query.question.name, 0);
+        let outcome = resolver.resolve();
         if outcome.is_err() || !resolver.reply.retry_compressed() {
             break outcome;
         }
@@ -97,25 +107,50 @@ pub(crate) fn reject(query: &Query<'_>, rcode: Rcode, transport: Transport, out:
 /// A record that does not fit has set TC where that helps, and leaves nothing else to do.
 fn fitted(_: Result<(), Full>) {}
 
-struct Resolver<'a> {
+struct Resolver<'a, 'q> {
     context: Context<'a>,
     question: &'a Question,
-    reply: Reply<'a>,
+    reply: &'a mut Reply<'q>,
     prefetch: Option<Box<Errand>>,
+    /// Whether the last name followed had records of the type asked.
+    found: bool,
 }
 
-impl Resolver<'_> {
+impl Resolver<'_, '_> {
+    #[inline]
+    fn resolve(&mut self) -> Result<Verdict, Box<Errand>> {
+        if let Some(recorder) = self.context.recorder {
+            recorder.take();
+        }
+        let name = &self.question.name;
+        let verdict = self.follow(name, 0)?;
+        let Context { pod: Some(pod), zone, policy, .. } = self.context else { return Ok(verdict) };
+        if verdict.rcode != Rcode::NXDOMAIN || !matches!(zone.lookup(&policy.rules, name), Lookup::NoSuchName)
+        {
+            return Ok(verdict);
+        }
+        if let Some(verdict) = self.shortcut(pod)? {
+            return Ok(verdict);
+        }
+        self.reply.clear();
+        self.follow(name, 0)
+    }
+
     /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
     /// is aliases, hosts, the zone, the cache and the routes.
     fn follow(&mut self, shown: &Name, cnames: usize) -> Result<Verdict, Box<Errand>> {
         let Context { zone, policy, .. } = self.context;
         let local = |rcode| Ok(Verdict { rcode, source: Source::Zone });
+        self.found = false;
         if cnames > MAX_CHAIN {
             self.reply.clear();
             return local(Rcode::SERVFAIL);
         }
         let rewritten = policy.aliases.apply(shown);
         let name = rewritten.as_ref().unwrap_or(shown);
+        if let Some(recorder) = self.context.recorder {
+            recorder.borrow_mut().hops.push(Hop { shown: shown.clone(), name: name.clone() });
+        }
         if let Some(host) = policy.hosts.get(name) {
             self.host(shown, host);
             return Ok(Verdict { rcode: Rcode::NOERROR, source: Source::Hosts });
@@ -182,16 +217,18 @@ impl Resolver<'_> {
         let push = |rtype, rdata: &[u8]| {
             fitted(self.reply.push(Section::Answer, Record { owner, rtype, ttl, rdata }));
         };
-        if !host.records(self.question.qtype, push) {
+        self.found = host.records(self.question.qtype, push);
+        if !self.found {
             self.deny();
         }
     }
 
     #[inline]
     fn answer(&mut self, owner: &Name, node: Node<'_>) {
-        let (reply, qtype, rotation) = (&mut self.reply, self.question.qtype, fastrand::u32(..));
+        let (reply, qtype, rotation) = (&mut *self.reply, self.question.qtype, fastrand::u32(..));
         reply.set_authoritative();
-        if !node.records(owner, qtype, rotation, |record| reply.push(Section::Answer, record)) {
+        self.found = node.records(owner, qtype, rotation, |record| reply.push(Section::Answer, record));
+        if !self.found {
             return self.deny();
         }
         if qtype == Type::SRV {
@@ -228,6 +265,7 @@ impl Resolver<'_> {
     #[inline]
     fn relay(&mut self, shown: &Name, name: &Name, &(ref served, source): &(Served, Source)) -> Verdict {
         let answer = served.answer();
+        self.found = answer.completeness == Completeness::Positive;
         // No signature covers an alias of ours.
         if answer.authentic && std::ptr::eq(name, &raw const self.question.name) {
             self.reply.set_authentic();
@@ -259,6 +297,9 @@ impl Resolver<'_> {
             &renamed
         };
         let errand = || Box::new(Errand { question: question.clone(), via });
+        if let Some(recorder) = self.context.recorder {
+            recorder.borrow_mut().errand = Some(*errand());
+        }
         let (served, source) = if let Some((_, served)) =
             fetched.iter().find(|(done, _)| done.via == via && done.question == *question)
         {

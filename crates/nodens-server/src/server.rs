@@ -2,12 +2,12 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Instant, SystemTime};
 
-use arc_swap::{ArcSwap, Guard};
+use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use nodens_forward::{Forwarder, Recent, Served};
 use nodens_wire::{Query, Rcode, Transport};
-use nodens_zone::Zone;
+use nodens_zone::{Pods, Zone};
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
@@ -15,12 +15,13 @@ use tokio::runtime::Handle;
 
 use crate::gate::{Gate, Permit};
 use crate::metrics::Tallies;
-use crate::respond::{Action, Context, Errand, reject, respond};
+use crate::respond::{Action, Context, Errand, Verdict, reject, respond};
 use crate::tally::Outcome;
+use crate::tap::{Reader, Seen, Tap};
 use crate::{Limit, Policy};
 
 /// Far more than one query needs, unless the zone changes under it again and again.
-const MAX_ERRANDS: usize = 40;
+const MAX_ERRANDS: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -30,9 +31,11 @@ pub struct Limits {
 }
 
 pub struct Server {
-    zone: Arc<ArcSwap<Zone>>,
-    policy: ArcSwap<Policy>,
-    forwarder: Arc<Forwarder>,
+    pub(crate) zone: Arc<ArcSwap<Zone>>,
+    pub(crate) policy: ArcSwap<Policy>,
+    pub(crate) forwarder: Arc<Forwarder>,
+    pods: Arc<ArcSwapOption<Pods>>,
+    tap: Arc<Tap>,
     pub(crate) in_flight: Arc<Gate>,
     pub(crate) connections: Arc<Gate>,
     pub(crate) tallies: Tallies,
@@ -54,7 +57,10 @@ pub(crate) struct Moment<'a> {
     policy: Guard<Arc<Policy>>,
     /// A UDP worker's own.
     pub recent: Option<&'a Recent>,
+    pods: Option<Arc<Pods>>,
     pub now: Instant,
+    /// When its queries arrived.
+    received: Instant,
 }
 
 pub(crate) enum Handled {
@@ -77,6 +83,7 @@ impl Server {
     /// Call it on the runtime that is to carry TCP and the forwarder.
     pub fn new(
         zone: Arc<ArcSwap<Zone>>,
+        pods: Arc<ArcSwapOption<Pods>>,
         policy: Policy,
         forwarder: Arc<Forwarder>,
         limits: Limits,
@@ -95,6 +102,8 @@ impl Server {
         );
         Arc::new(Self {
             not_allowed,
+            pods,
+            tap: Arc::default(),
             cut_off,
             tallies: Tallies::new(&policy.rules.domain, registry),
             zone,
@@ -106,6 +115,15 @@ impl Server {
         })
     }
 
+    pub fn policy(&self) -> Arc<Policy> {
+        self.policy.load_full()
+    }
+
+    /// Every query from now on, until the reader is dropped.
+    pub fn queries(&self) -> Reader {
+        self.tap.attach()
+    }
+
     pub fn set_policy(&self, policy: Policy) {
         self.cut_off.set(policy.cut_off.into());
         self.policy.store(Arc::new(policy));
@@ -113,13 +131,9 @@ impl Server {
 
     #[inline]
     pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
-        Moment {
-            server: self,
-            zone: self.zone.load(),
-            policy: self.policy.load(),
-            recent: None,
-            now: Instant::now(),
-        }
+        let (now, policy) = (Instant::now(), self.policy.load());
+        let pods = policy.search_shortcut.then(|| self.pods.load_full()).flatten();
+        Moment { server: self, zone: self.zone.load(), policy, pods, recent: None, now, received: now }
     }
 }
 
@@ -169,6 +183,8 @@ impl Moment<'_> {
             recent: self.recent,
             now: self.now,
             fetched,
+            pod: self.pods.as_ref().and_then(|pods| pods.at(client.address)),
+            recorder: None,
         };
         match respond(context, query, client.transport, out) {
             Action::Fetch(errand) => Err(errand),
@@ -179,7 +195,7 @@ impl Moment<'_> {
                         .runtime
                         .spawn(async move { forwarder.prefetch(&errand.question, errand.via) });
                 }
-                Ok(Outcome::new(&query.question, &self.policy.rules.domain, verdict, [size, out.len()]))
+                Ok(self.conclude(query, client, verdict, [size, out.len()]))
             }
         }
     }
@@ -193,7 +209,22 @@ impl Moment<'_> {
         out: &mut Vec<u8>,
     ) -> Outcome {
         let verdict = reject(query, rcode, client.transport, out);
-        Outcome::new(&query.question, &self.policy.rules.domain, verdict, [size, out.len()])
+        self.conclude(query, client, verdict, [size, out.len()])
+    }
+
+    #[inline]
+    fn conclude(&self, query: &Query<'_>, client: Client, verdict: Verdict, sizes: [usize; 2]) -> Outcome {
+        self.server.tap.offer(|| Seen {
+            time: SystemTime::now(),
+            client: client.address,
+            transport: client.transport,
+            name: query.question.name.clone(),
+            qtype: query.question.qtype,
+            rcode: verdict.rcode,
+            source: verdict.source,
+            took: self.received.elapsed(),
+        });
+        Outcome::new(&query.question, &self.policy.rules.domain, verdict, sizes)
     }
 }
 
@@ -204,7 +235,7 @@ impl Deferred {
         loop {
             let answer = server.forwarder.resolve(&self.errand.question, self.errand.via).await;
             fetched.push((*self.errand.clone(), answer));
-            let (moment, size) = (server.moment(), self.packet.len());
+            let (moment, size) = (Moment { received: self.received, ..server.moment() }, self.packet.len());
             let query = Query::parse(&self.packet).expect("it was parsed before");
             out.reserve(512);
             let outcome = match moment.attempt(&query, size, self.client, &fetched, &mut out) {

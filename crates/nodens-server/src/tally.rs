@@ -119,7 +119,7 @@ impl Tally {
             buckets.observe(SIZES.iter().take_while(|&&bound| bound < size).count(), size.into());
         }
         match outcome.verdict.source {
-            Source::Rejected | Source::Hosts | Source::Zone => {}
+            Source::Rejected | Source::Hosts | Source::Zone | Source::Shortcut => {}
             Source::CachedSuccess => zone.cache_hits[0].add(1),
             Source::CachedDenial => zone.cache_hits[1].add(1),
             Source::Upstream => zone.cache_misses.add(1),

@@ -65,8 +65,15 @@ fn start() -> SocketAddr {
         let limit = Limit { total: 10, per_client: 10 };
         let (zone, limits) =
             (Arc::new(ArcSwap::from_pointee(zone())), Limits { in_flight: limit, tcp_connections: limit });
-        let mut listeners =
-            Listeners::new(Server::new(zone, Policy::default(), forwarder, limits, &mut registry)).unwrap();
+        let mut listeners = Listeners::new(Server::new(
+            zone,
+            Arc::default(),
+            Policy::default(),
+            forwarder,
+            limits,
+            &mut registry,
+        ))
+        .unwrap();
         announce.send(listeners.bind("127.0.0.1:0".parse().unwrap(), NonZeroUsize::MIN).unwrap()).unwrap();
         std::future::pending::<()>().await;
     };

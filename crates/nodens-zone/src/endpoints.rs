@@ -175,6 +175,10 @@ impl<'a> Endpoints<'a> {
         self.named(Dashed::new(address).as_bytes()).is_none().then_some(Label::Address(address))
     }
 
+    pub(crate) fn canonical_name(self, endpoint: Endpoint<'a>) -> Option<Name> {
+        self.name(Some(self.canonical(endpoint)?))
+    }
+
     /// The full name of `label`, or of the Service itself, unless it would be too long.
     pub(crate) fn name(self, label: Option<Label<'_>>) -> Option<Name> {
         let dashed;

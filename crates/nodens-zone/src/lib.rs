@@ -8,17 +8,22 @@
 mod claims;
 mod dashed;
 mod endpoints;
+mod explain;
 mod index;
 mod lookup;
 mod object;
+mod pods;
 mod records;
 mod rules;
 mod slice;
+mod survey;
 mod zone;
 
+pub use explain::{Cause, Findings, Sourced};
 pub use index::{Change, Index};
 pub use lookup::Lookup;
 pub use object::{BadObject, Id, Kind, Object, Port, Service, ServiceKind, parse_address};
+pub use pods::{Pod, Pods, Search};
 pub use records::Node;
 pub use rules::{PodNames, PodRecords, Rules};
 pub use slice::{AddressType, EndpointSpec, Slice};

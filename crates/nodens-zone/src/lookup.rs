@@ -34,7 +34,7 @@ impl Zone {
             depth += 1;
         }
         let pods = rules.pod_records == PodRecords::On;
-        let exists = |namespace: &[u8]| self.namespaces.contains_key(namespace);
+        let exists = |namespace: &[u8]| self.has_namespace(namespace);
         let place = match path[..depth.min(path.len())] {
             [b"svc", namespace, service, ref front @ ..] => {
                 return self

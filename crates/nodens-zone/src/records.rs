@@ -73,7 +73,6 @@ impl PortFilter<'_> {
 
 /// The objects behind a record.
 #[derive(Clone, Copy, Default)]
-#[expect(dead_code, reason = "nothing explains an answer yet")]
 pub(crate) struct Origin<'a> {
     pub service: Option<&'a Service>,
     pub endpoint: Option<Endpoint<'a>>,

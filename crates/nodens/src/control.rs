@@ -15,14 +15,22 @@ use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader, Lines};
 use tokio::net::UnixStream;
 
 pub(crate) use self::server::{Control, listen};
+use crate::explanation::Inquiry;
+use crate::observe::Filter;
 
-const PATIENCE: Duration = Duration::from_secs(10);
+/// An explanation may wait for a dead upstream at each step of a search path.
+const PATIENCE: Duration = Duration::from_secs(40);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Request {
     /// The reply is a list of reasons why the agent is not ready.
     Obstacles,
+    Explain(Inquiry),
+    /// The first reply is empty, and says that it has begun. Then come events.
+    Tail(Filter),
+    /// The reply is how many entries at and beneath this name were dropped.
+    Flush(String),
 }
 
 #[derive(clap::Args)]
@@ -40,7 +48,12 @@ pub(crate) fn default_path() -> PathBuf {
 pub(crate) struct Replies(Lines<BufReader<UnixStream>>);
 
 impl Socket {
-    pub(crate) fn path(&self) -> PathBuf {
+    /// Whether one was named, or an agent listens at the usual place.
+    pub(crate) fn is_wanted(&self) -> bool {
+        self.socket.is_some() || std::os::unix::net::UnixStream::connect(self.path()).is_ok()
+    }
+
+    fn path(&self) -> PathBuf {
         self.socket.clone().unwrap_or_else(default_path)
     }
 

@@ -6,22 +6,28 @@ mod commands;
 mod control;
 mod discovery;
 mod domain_check;
+mod explanation;
 mod logging;
 mod metrics;
+mod observe;
 mod readiness;
 mod serve;
 mod settings;
 mod source;
 mod supervisor;
 
+use std::io::Write as _;
 use std::process::ExitCode;
 
-use clap::Parser as _;
+use clap::{CommandFactory as _, Parser as _};
 
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
     let command = Cli::parse().command;
+    // For these, 1 is a finding, as it is for grep and diff.
+    let failure =
+        if matches!(command, Command::Explain(_) | Command::Compare(_) | Command::Tail(_)) { 2 } else { 1 };
     // One thread, however many cores the node has. The server and the forwarder rely on that.
     let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
@@ -31,8 +37,15 @@ fn main() -> ExitCode {
         outcome
     });
     outcome.unwrap_or_else(|error| {
+        // As when the output goes to `head`.
+        if error
+            .downcast_ref::<std::io::Error>()
+            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
+        {
+            return ExitCode::SUCCESS;
+        }
         logging::fatal(&error);
-        ExitCode::FAILURE
+        ExitCode::from(failure)
     })
 }
 
@@ -40,6 +53,17 @@ async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(flags) => serve::run(flags).await.map(|()| ExitCode::SUCCESS),
         Command::CheckConfig(flags) => commands::check_config::run(flags),
+        Command::Explain(args) => commands::explain::run(args).await,
+        Command::Compare(args) => commands::compare::run(args).await,
+        Command::Tail(args) => commands::tail::run(args).await,
+        Command::Top(args) => commands::top::run(args).await,
+        Command::Flush(args) => commands::flush::run(args).await,
+        Command::Completions { shell } => {
+            let mut script = Vec::new();
+            clap_complete::generate(shell, &mut Cli::command(), "nodens", &mut script);
+            std::io::stdout().write_all(&script)?;
+            Ok(ExitCode::SUCCESS)
+        }
         Command::Probe(args) => commands::probe::run(args).await,
         Command::Teardown(args) => commands::teardown::run(args).await,
     }

@@ -14,6 +14,7 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::AdminPort;
 use crate::control::{self, Control};
+use crate::observe::{Observatory, count_by_namespace};
 use crate::readiness::Readiness;
 use crate::settings::{Current, Flags, ReloadMetrics};
 use crate::supervisor::{Progress, Supervisor};
@@ -33,19 +34,35 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let ours = registry.sub_registry_with_prefix(&fixed.metrics_prefix);
     let zone = Arc::new(ArcSwap::<Zone>::default());
     metrics::register_agent(ours, Arc::clone(&zone));
-    let live = fixed.source.start(fixed.watch, &zone, ours).await?;
+    let pods = Arc::default();
+    let live = fixed.source.start(fixed.watch.clone(), &zone, &pods, ours).await?;
     let readiness = Readiness::new(Arc::clone(&zone), live);
     let forwarder = Forwarder::new(fixed.cache_size, fixed.limits.in_flight.total, ours);
-    let server = Server::new(Arc::clone(&zone), policy.clone(), Arc::clone(&forwarder), fixed.limits, ours);
+    let server = Server::new(
+        Arc::clone(&zone),
+        Arc::clone(&pods),
+        policy.clone(),
+        Arc::clone(&forwarder),
+        fixed.limits,
+        ours,
+    );
     let node = settings.resolved.node.as_ref().map(|_| Node::new(ours));
     let reloads = ReloadMetrics::new(ours);
+    let observatory = Observatory { server: Arc::clone(&server), zone: Arc::clone(&zone), pods };
+    if fixed.query_log {
+        observatory.log_queries()?;
+    }
+    if fixed.namespace_metrics {
+        count_by_namespace(&observatory, ours);
+    }
 
+    let control = Control::new(Arc::clone(&readiness), Arc::clone(&forwarder), observatory);
     let socket = fixed.socket.clone().unwrap_or_else(control::default_path);
     match control::listen(&socket)
         .with_context(|| format!("cannot make the private socket {}", socket.display()))
     {
         Ok(listener) => {
-            drop(tokio::spawn(Arc::new(Control { readiness: Arc::clone(&readiness) }).serve(listener)));
+            drop(tokio::spawn(Arc::new(control).serve(listener)));
         }
         Err(error) if fixed.socket.is_some() => return Err(error),
         Err(error) => tracing::warn!("{error:#}; commands that talk to this agent need --socket PATH"),

@@ -2,11 +2,12 @@
 
 use std::path::PathBuf;
 use std::sync::Arc;
+use std::time::Duration;
 
-use anyhow::Result;
-use arc_swap::ArcSwap;
+use anyhow::{Result, bail};
+use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_kube::{Api, Live, WatchOptions, read_files};
-use nodens_zone::Zone;
+use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -18,11 +19,30 @@ pub(crate) struct Source {
 }
 
 impl Source {
+    pub(crate) async fn api(&self) -> Result<Api> {
+        Ok(Api::new(self.kubeconfig.as_deref(), self.api_server.clone()).await?)
+    }
+
+    /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
+    pub(crate) async fn read(&self, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
+        let options = WatchOptions { timeout: Duration::from_mins(1), pods_on: None };
+        let live = self.start(options, zone, &Arc::default(), &mut Registry::default()).await?;
+        while let Some(live) = &live
+            && tokio::time::timeout(Duration::from_millis(100), live.synced()).await.is_err()
+        {
+            if let Some(problem) = live.problems().first() {
+                bail!("{problem}");
+            }
+        }
+        Ok(live)
+    }
+
     /// Fills `zone` from files, or starts the watches that keep it filled.
     pub(crate) async fn start(
         &self,
         options: WatchOptions,
         zone: &Arc<ArcSwap<Zone>>,
+        pods: &Arc<ArcSwapOption<Pods>>,
         registry: &mut Registry,
     ) -> Result<Option<Live>> {
         if !self.from.is_empty() {
@@ -30,8 +50,8 @@ impl Source {
             zone.store(Arc::new(read_files(&self.from)?));
             return Ok(None);
         }
-        let api = Api::new(self.kubeconfig.as_deref(), self.api_server.clone()).await?;
+        let api = self.api().await?;
         tracing::info!(api = %api.url(), "watching Services, EndpointSlices and Namespaces");
-        Ok(Some(Live::start(api, options, Arc::clone(zone), registry)?))
+        Ok(Some(Live::start(api, options, Arc::clone(zone), Arc::clone(pods), registry)?))
     }
 }

@@ -115,6 +115,7 @@ fn metadata(metadata: ObjectMeta) -> proto::ObjectMeta {
         name: metadata.name.unwrap_or_default(),
         namespace: metadata.namespace.filter(|name| !name.is_empty()).unwrap_or_else(|| "default".to_owned()),
         resource_version: String::new(),
+        deletion_timestamp: None,
         labels: metadata.labels.into_iter().flatten().map(label).collect(),
     }
 }

@@ -8,6 +8,7 @@ use bytes::BytesMut;
 use http::header::{ACCEPT, RETRY_AFTER, USER_AGENT};
 use http::{Request, Uri};
 use http_body_util::{BodyExt as _, Limited};
+use k8s_openapi::api::core::v1::ConfigMap;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig};
 use kube::{Client, Config};
@@ -112,6 +113,22 @@ impl Api {
 
     pub fn url(&self) -> &Uri {
         &self.config.cluster_url
+    }
+
+    /// One key of a ConfigMap.
+    pub async fn config_map(&self, namespace: &str, name: &str, key: &str) -> Result<String, String> {
+        let maps = kube::Api::<ConfigMap>::namespaced(
+            self.client().map_err(|failure| failure.to_string())?,
+            namespace,
+        );
+        let map = tokio::time::timeout(Duration::from_secs(15), maps.get(name))
+            .await
+            .map_err(|_| Failure::Silent.to_string())?;
+        let map =
+            map.map_err(
+                |error| if let kube::Error::Api(status) = error { status.message } else { causes(&error) },
+            )?;
+        map.data.and_then(|mut data| data.remove(key)).ok_or_else(|| format!("it has no key {key}"))
     }
 
     /// A client with no connection yet, and fresh credentials.

@@ -24,8 +24,10 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 /// Objects that are named in the log. Further ones are only counted.
 const MAX_REPORTED: usize = 1000;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatchOptions {
+    /// The node whose Pods are watched too, if any.
+    pub pods_on: Option<String>,
     /// The longest that one watch request lasts, and so about the longest that silence goes unnoticed.
     pub timeout: Duration,
 }
@@ -38,6 +40,8 @@ pub(crate) enum Event<T> {
     Remove(Id),
     /// Nothing more is waiting.
     Pause,
+    /// Changes may be missed until the next pause.
+    Lost,
 }
 
 /// What to ask for next.
@@ -58,7 +62,7 @@ enum Step {
 pub(crate) struct Watcher<T, F> {
     api: Api,
     resource: Resource<T>,
-    options: WatchOptions,
+    timeout: Duration,
     health: Arc<Health>,
     sink: F,
     version: String,
@@ -70,18 +74,28 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     pub(crate) fn new(
         api: &Api,
         resource: Resource<T>,
-        options: WatchOptions,
+        options: &WatchOptions,
         health: Arc<Health>,
         sink: F,
     ) -> Self {
         let (version, backoff, reported) = Default::default();
-        Self { api: api.clone(), resource, options, health, sink, version, backoff, reported }
+        Self {
+            api: api.clone(),
+            resource,
+            timeout: options.timeout,
+            health,
+            sink,
+            version,
+            backoff,
+            reported,
+        }
     }
 
     pub(crate) async fn run(mut self) {
         let mut step = Step::FirstList;
         loop {
             let Err(failure) = self.follow(&mut step).await;
+            (self.sink)(Event::Lost);
             self.health.failed(&failure, &self.describe(&step, &failure));
             step = match step {
                 _ if failure.is_too_large() => Step::LatestList,
@@ -170,7 +184,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
 
     /// Returns when the server ends the watch at its time.
     async fn watch(&mut self, client: &Client) -> Result<(), Failure> {
-        let longest = self.options.timeout.as_secs().max(1);
+        let longest = self.timeout.as_secs().max(1);
         let lasts = Duration::from_secs(fastrand::u64((longest * 2).div_ceil(3)..=longest));
         let patience = WATCH_PATIENCE.min(lasts + Duration::from_secs(1));
         let query = format!(
@@ -182,6 +196,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         let mut stream = self.open(client, "watch", &query, WATCH_PATIENCE).await?;
         let opened = Instant::now();
         self.health.watching();
+        (self.sink)(Event::Pause);
         let outcome = self.read_events(&mut stream, opened + lasts, patience).await;
         // A server that accepts every watch and ends it at once must not be asked in a tight loop.
         if opened.elapsed() >= (lasts / 2).min(WATCH_PATIENCE) {

@@ -7,19 +7,29 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodens_forward::Forwarder;
+use nodens_server::Upstreams;
+use nodens_wire::BadName;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
 use super::{PATIENCE, Request};
+use crate::explanation::explain;
+use crate::observe::{Filter, Observatory};
 use crate::readiness::Readiness;
 
 const MAX_CONNECTIONS: usize = 64;
+const MAX_TAILS: usize = 8;
 const MAX_REQUEST: u64 = 16 << 10;
 
 pub(crate) struct Control {
-    pub readiness: Arc<Readiness>,
+    readiness: Arc<Readiness>,
+    forwarder: Arc<Forwarder>,
+    observatory: Observatory,
+    tails: Semaphore,
 }
 
 /// Takes the path over from an agent that is dead, or about to be replaced.
@@ -36,6 +46,14 @@ pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
 }
 
 impl Control {
+    pub(crate) fn new(
+        readiness: Arc<Readiness>,
+        forwarder: Arc<Forwarder>,
+        observatory: Observatory,
+    ) -> Self {
+        Self { readiness, forwarder, observatory, tails: Semaphore::new(MAX_TAILS) }
+    }
+
     pub(crate) async fn serve(self: Arc<Self>, listener: UnixListener) {
         let mut connections = JoinSet::new();
         loop {
@@ -56,12 +74,38 @@ impl Control {
             .await??;
         match serde_json::from_str(&line) {
             Ok(Request::Obstacles) => reply(&mut stream, Ok(self.readiness.obstacles())).await,
+            Ok(Request::Explain(inquiry)) => {
+                let Observatory { server, zone, .. } = &self.observatory;
+                let explanation = explain(server, &zone.load_full(), &inquiry, Upstreams::Ask).await;
+                reply(&mut stream, explanation.map_err(|error| format!("{error:#}"))).await
+            }
+            Ok(Request::Flush(name)) => {
+                let flushed = name.parse().map(|zone| self.forwarder.flush(&zone));
+                reply(&mut stream, flushed.map_err(|error: BadName| error.to_string())).await
+            }
+            Ok(Request::Tail(filter)) => self.tail(stream, &filter).await,
             Err(error) => {
                 reply::<()>(
                     &mut stream,
                     Err(format!("the agent cannot read the request; is it another version? {error}")),
                 )
                 .await
+            }
+        }
+    }
+
+    async fn tail(&self, mut stream: UnixStream, filter: &Filter) -> io::Result<()> {
+        // Probes come through this socket too, and must always find room.
+        let Ok(_seat) = self.tails.try_acquire() else {
+            return reply::<()>(&mut stream, Err(format!("{MAX_TAILS} readers are attached already"))).await;
+        };
+        let mut observer = self.observatory.attach();
+        reply(&mut stream, Ok(())).await?;
+        loop {
+            tokio::select! {
+                event = observer.next(filter) => reply(&mut stream, Ok(event)).await?,
+                // It has nothing more to say, so this is its leaving.
+                _ = stream.read_u8() => return Ok(()),
             }
         }
     }

@@ -12,7 +12,7 @@ use prometheus_client::registry::Registry;
 
 use super::flags::Startup;
 use super::inputs::Inputs;
-use super::load::Loaded;
+use super::load::{Loaded, Place};
 use super::{Flags, Resolved};
 use crate::discovery::{self, Discovered};
 
@@ -75,7 +75,7 @@ impl Startup {
 impl Current {
     pub(crate) fn load(flags: Flags) -> Result<Self> {
         let mut inputs = Inputs::default();
-        let loaded = Loaded::read(&flags, &mut inputs)?;
+        let loaded = Loaded::read(&flags, Place::Node, &mut inputs)?;
         let discovered = loaded.settings.startup.discover(&Zone::default());
         Ok(Self { resolved: loaded.resolve(&discovered)?, flags, loaded, inputs, discovered })
     }
@@ -120,7 +120,7 @@ impl Current {
         // A large hosts file would hold up every miss.
         let (loaded, inputs) = tokio::task::spawn_blocking(move || {
             let mut inputs = Inputs::default();
-            (Loaded::read(&flags, &mut inputs), inputs)
+            (Loaded::read(&flags, Place::Node, &mut inputs), inputs)
         })
         .await?;
         self.inputs = inputs;

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::values::{
-    Admin, Destination, Domain, Listen, Network, Order, PodNames, Prefix, Protocol, Seconds, ServiceName,
-    Size, Span, Switch, Upstream,
+    Admin, Destination, Domain, Listen, Network, NodeName, Order, PodNames, Prefix, Protocol, Seconds,
+    ServiceName, Size, Span, Switch, Upstream,
 };
 use crate::logging::{Format, Verbosity};
 
@@ -17,7 +17,7 @@ pub(crate) struct Flags(pub(super) ArgMatches);
 
 #[derive(Clone, Debug, Default, Args)]
 pub(super) struct Settings {
-    /// A YAML file in which any of the flags below can stand, with routes, hosts and aliases. Flags beat it
+    /// A YAML file in which any flag of `serve` can stand, with routes, hosts and aliases. Flags beat it
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     #[command(flatten)]
@@ -49,6 +49,9 @@ pub(super) struct Answers {
     /// After this long without the API, ask the cluster's DNS first [default: 5m]
     #[arg(long, value_name = "TIME")]
     pub max_stale: Option<Span>,
+    /// Walk a pod's search list at its first question. It needs --watch-pods [default: off]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on")]
+    pub search_shortcut: Option<Switch>,
     /// Static names, in the form of /etc/hosts. Repeatable
     #[arg(long, value_name = "FILE")]
     pub hosts_file: Vec<PathBuf>,
@@ -123,6 +126,9 @@ pub(super) struct Startup {
     /// The longest that one watch request lasts; silence is noticed within 10 s of its end [default: 60s]
     #[arg(long, value_name = "TIME")]
     pub watch_timeout: Option<Span>,
+    /// Also watch the Pods on this node, to know who asks
+    #[arg(long, value_name = "NODE")]
+    pub watch_pods: Option<NodeName>,
     /// [default: cluster.local]
     #[arg(long, value_name = "NAME")]
     pub cluster_domain: Option<Domain>,
@@ -171,6 +177,12 @@ pub(super) struct Startup {
     /// The private socket, for probes and the other commands [default: /run/nodens/control.sock]
     #[arg(long, value_name = "PATH", env = "NODENS_SOCKET")]
     pub socket: Option<PathBuf>,
+    /// Count replies by the client's namespace [default: off]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on")]
+    pub namespace_metrics: Option<Switch>,
+    /// Log every query [default: off]
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on")]
+    pub query_log: Option<Switch>,
     /// [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
     pub log_format: Option<Format>,

@@ -44,7 +44,7 @@ impl Inputs {
     }
 }
 
-fn read_text(path: &Path) -> io::Result<String> {
+pub(crate) fn read_text(path: &Path) -> io::Result<String> {
     let mut bytes = Vec::new();
     DecodeReaderBytesBuilder::new()
         .strip_bom(true)

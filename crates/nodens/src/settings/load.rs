@@ -7,6 +7,7 @@ use std::sync::Arc;
 use anyhow::{Context as _, Result, anyhow, ensure};
 use clap::{ArgMatches, Args as _, Command, FromArgMatches as _};
 use nodens_server::{Aliases, Hosts};
+use nodens_wire::Name;
 
 use super::file::File;
 use super::flags::{Flags, Settings, Startup};
@@ -25,7 +26,15 @@ pub(super) struct Loaded {
     pub aliases: Arc<Aliases>,
     /// What the file says for settings that are read at start-up only, unless a flag beats it.
     pub startup: BTreeMap<String, ArgMatches>,
+    pub node_search: Vec<Name>,
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Place {
+    Node,
+    /// This machine's resolv.conf says nothing about a node's.
+    Elsewhere,
 }
 
 fn at(path: &Path) -> impl FnOnce(Fault) -> anyhow::Error {
@@ -34,7 +43,7 @@ fn at(path: &Path) -> impl FnOnce(Fault) -> anyhow::Error {
 
 impl Loaded {
     /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
-    pub(super) fn read(Flags(flags): &Flags, inputs: &mut Inputs) -> Result<Self> {
+    pub(super) fn read(Flags(flags): &Flags, place: Place, inputs: &mut Inputs) -> Result<Self> {
         let path = flags.get_one::<PathBuf>("config").map_or(Path::new(""), PathBuf::as_path);
         let mut file = File::default();
         if flags.contains_id("config") {
@@ -67,9 +76,19 @@ impl Loaded {
         if root.upstream.is_empty() {
             root.upstream = kube_dns.upstreams;
         }
-        if root.upstream.is_empty() {
+        let mut conf = ResolvConf::default();
+        if place == Place::Node {
             let path = settings.answers.resolv_conf.as_deref().unwrap_or(Path::new("/etc/resolv.conf"));
-            root.upstream = name_servers(path, inputs, &mut warnings)?;
+            let needed = root.upstream.is_empty();
+            let text = if needed {
+                inputs.read(path).context("there is no --upstream")
+            } else {
+                inputs.read_optional(path)
+            };
+            conf = ResolvConf::parse(&text?);
+            if needed {
+                root.upstream = name_servers(&conf, path, &mut warnings)?;
+            }
         }
         let routes =
             routes::build(root, kube_dns.stub_domains, &file.routes, &path.display().to_string(), inputs)?;
@@ -82,13 +101,13 @@ impl Loaded {
             hosts: Arc::new(hosts),
             aliases: Arc::new(file.aliases),
             startup: file.settings,
+            node_search: conf.search,
             warnings,
         })
     }
 }
 
-fn name_servers(path: &Path, inputs: &mut Inputs, warnings: &mut Vec<String>) -> Result<Vec<Destination>> {
-    let conf = ResolvConf::parse(&inputs.read(path).context("there is no --upstream")?);
+fn name_servers(conf: &ResolvConf, path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Destination>> {
     let file = path.display();
     warnings.extend(conf.problems.iter().map(|problem| format!("{file}, {problem}")));
     ensure!(
@@ -96,5 +115,5 @@ fn name_servers(path: &Path, inputs: &mut Inputs, warnings: &mut Vec<String>) ->
         "{}; give --upstream",
         warnings.last().unwrap_or(&format!("{file} has no nameserver line"))
     );
-    Ok(conf.name_servers)
+    Ok(conf.name_servers.clone())
 }

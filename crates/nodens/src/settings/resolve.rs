@@ -41,6 +41,8 @@ pub(crate) struct Fixed {
     pub admin: SocketAddr,
     pub cache_size: u64,
     pub limits: Limits,
+    pub query_log: bool,
+    pub namespace_metrics: bool,
     pub log: (Format, Verbosity),
 }
 
@@ -74,7 +76,12 @@ impl Loaded {
             .map(|route| &route.spec.zone)
             .filter(|zone| zone.below(&rules.domain).is_some());
         let hidden = hidden.map(|zone| format!("the route for {zone} is never used, since nodens answers the cluster domain itself; see fallthrough"));
-        let warnings = self.warnings.iter().cloned().chain(hidden).collect();
+        let mut warnings: Vec<_> = self.warnings.iter().cloned().chain(hidden).collect();
+        let search_shortcut = is_on(answers.search_shortcut);
+        if search_shortcut && startup.watch_pods.is_none() {
+            warnings
+                .push("search-shortcut does nothing without watch-pods (watchPods in the chart)".to_owned());
+        }
         let plan = Plan {
             routes: self.routes.iter().map(|route| route.settle(&cluster_dns)).collect(),
             cluster_dns: stand_in(&rules, &cluster_dns),
@@ -86,8 +93,16 @@ impl Loaded {
             allow.extend(listen.iter().map(|address| ipnet::IpNet::from(address.ip())));
         }
         let (aliases, hosts) = (Arc::clone(&self.aliases), Arc::clone(&self.hosts));
-        let policy =
-            Policy { rules, aliases, hosts, fallthrough: is_on(answers.fallthrough), cut_off: false, allow };
+        let policy = Policy {
+            rules,
+            aliases,
+            hosts,
+            fallthrough: is_on(answers.fallthrough),
+            cut_off: false,
+            search_shortcut,
+            node_search: self.node_search.clone(),
+            allow,
+        };
         let max_stale = answers.max_stale.map_or(Duration::from_mins(5), |span| span.0);
         Ok(Resolved { fixed: startup.fixed()?, listen, node, policy, plan, max_stale, warnings })
     }
@@ -169,6 +184,7 @@ impl Startup {
             self.from.is_empty() || self.kubeconfig.is_none(),
             "from and kubeconfig are two sources; keep one"
         );
+        ensure!(self.from.is_empty() || self.watch_pods.is_none(), "watch-pods needs the API, not files");
         let timeout = self.watch_timeout.map_or(Duration::from_mins(1), |span| span.0);
         ensure!(timeout >= Duration::from_secs(1), "watch-timeout must be at least 1s");
         let or = |count: Option<NonZeroUsize>, default| count.map_or(default, NonZeroUsize::get);
@@ -178,7 +194,7 @@ impl Startup {
                 kubeconfig: self.kubeconfig.clone(),
                 api_server: self.api_server.clone(),
             },
-            watch: WatchOptions { timeout },
+            watch: WatchOptions { timeout, pods_on: self.watch_pods.clone().map(|node| node.0) },
             check_domain: (self.check_cluster_domain)
                 .map_or(is_on(self.node_setup) || self.cluster_dns_service.is_some(), |check| check.0),
             metrics_prefix: self
@@ -186,6 +202,8 @@ impl Startup {
                 .clone()
                 .map_or_else(|| "nodens".to_owned(), |prefix| prefix.0),
             socket: self.socket.clone(),
+            query_log: is_on(self.query_log),
+            namespace_metrics: is_on(self.namespace_metrics),
             log: (self.log_format.unwrap_or_default(), self.log_level.unwrap_or_default()),
             workers: self.workers.unwrap_or(NonZeroUsize::MIN),
             admin: self.admin.map_or((Ipv4Addr::LOCALHOST, 9253).into(), |admin| admin.0),

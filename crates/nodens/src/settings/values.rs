@@ -145,6 +145,23 @@ impl FromStr for ServiceName {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NodeName(pub String);
+
+impl FromStr for NodeName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let valid = !text.is_empty()
+            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+        if valid {
+            Ok(Self(text.to_ascii_lowercase()))
+        } else {
+            Err(format!("{text:?} is not a node's name"))
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct Prefix(pub String);
 
 impl FromStr for Prefix {

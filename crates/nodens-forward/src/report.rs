@@ -1,0 +1,44 @@
+//! What the forwarder would do with a question, for a person to read.
+
+use std::time::{Duration, Instant};
+
+use nodens_wire::{Name, Question, Rcode};
+
+use crate::cache::Key;
+use crate::{Forwarder, Freshness, Target, Via};
+
+pub struct Report {
+    pub zone: Name,
+    pub upstreams: Vec<UpstreamReport>,
+    /// The cached answer's code and state, and the TTL that it would be given with.
+    pub cached: Option<(Rcode, Freshness, u32)>,
+}
+
+pub struct UpstreamReport {
+    pub target: Target,
+    /// Why it is not used, or used last.
+    pub fault: Option<String>,
+    pub round_trip: Option<Duration>,
+}
+
+impl Forwarder {
+    pub fn report(&self, question: &Question, via: Via) -> Option<Report> {
+        let routes = self.routes.load();
+        let route = routes.find(&question.name, via)?;
+        let upstreams = route.upstreams.iter().map(|upstream| {
+            let health = upstream.health();
+            let looping = upstream.loops.is_looping().then(|| "it leads back to nodens".to_owned());
+            UpstreamReport {
+                target: upstream.target.clone(),
+                fault: looping.or_else(|| health.fault().map(str::to_owned)),
+                round_trip: health.round_trip(),
+            }
+        });
+        let served = self.cache.get(&Key::new(question, via)).and_then(|entry| entry.served(Instant::now()));
+        let cached = served.map(|served| {
+            let ttl = served.records(&question.name).map(|(_, record)| record.ttl).min();
+            (served.answer().rcode, served.freshness(), ttl.unwrap_or(0))
+        });
+        Some(Report { zone: route.spec.zone.clone(), upstreams: upstreams.collect(), cached })
+    }
+}

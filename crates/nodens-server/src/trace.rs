@@ -1,0 +1,84 @@
+//! A question put to the server's own `respond`, with a record of where it went.
+
+use std::cell::RefCell;
+use std::sync::Arc;
+use std::time::Instant;
+
+use nodens_forward::{Report, Via};
+use nodens_wire::{Answer, Edns, Name, Query, Question, Transport};
+use nodens_zone::Zone;
+
+use crate::respond::{Action, Context, Errand, respond};
+use crate::{Policy, Server, Source};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Upstreams {
+    Ask,
+    /// The trace ends where one would be needed.
+    Spare,
+}
+
+#[derive(Default)]
+pub(crate) struct Recorder {
+    pub hops: Vec<Hop>,
+    pub errand: Option<Errand>,
+}
+
+/// A name on the way: as the client sees it, and after aliases.
+#[derive(Clone)]
+pub struct Hop {
+    pub shown: Name,
+    pub name: Name,
+}
+
+pub struct Trace {
+    pub zone: Arc<Zone>,
+    pub policy: Arc<Policy>,
+    pub hops: Vec<Hop>,
+    /// What a client gets over TCP, unless an upstream was spared.
+    pub reply: Option<(Answer, Source)>,
+    /// The last question for the forwarder. The cache's part is from before it was asked.
+    pub forwarded: Option<(Via, Report)>,
+}
+
+impl Server {
+    pub async fn trace(&self, question: &Question, upstreams: Upstreams) -> Trace {
+        let (zone, policy, packet) =
+            (self.zone.load_full(), self.policy.load_full(), question.encode(0, Edns::On));
+        let (mut fetched, mut out, mut cached_before) = (Vec::new(), Vec::new(), None);
+        let (recorder, source) = loop {
+            let (action, recorder) = {
+                let (recorder, query) = (RefCell::default(), Query::parse(&packet).expect("it is a query"));
+                let (forwarder, now) = (&*self.forwarder, Instant::now());
+                let context = Context {
+                    zone: &zone,
+                    policy: &policy,
+                    forwarder,
+                    recent: None,
+                    now,
+                    fetched: &fetched,
+                    pod: None,
+                    recorder: Some(&recorder),
+                };
+                (respond(context, &query, Transport::Tcp, &mut out), recorder.into_inner())
+            };
+            match action {
+                Action::Reply(verdict, _) => break (recorder, Some(verdict.source)),
+                Action::Fetch(_) if upstreams == Upstreams::Spare => break (recorder, None),
+                Action::Fetch(errand) => {
+                    cached_before =
+                        self.forwarder.report(&errand.question, errand.via).map(|report| report.cached);
+                    let answer = self.forwarder.resolve(&errand.question, errand.via).await;
+                    fetched.push((*errand, answer));
+                }
+            }
+        };
+        let Recorder { hops, errand } = recorder;
+        let forwarded = errand.and_then(|Errand { question, via }| {
+            let report = self.forwarder.report(&question, via)?;
+            Some((via, Report { cached: cached_before.unwrap_or(report.cached), ..report }))
+        });
+        let reply = source.and_then(|source| Some((Answer::parse(&out, 0, question).ok()?, source)));
+        Trace { zone, policy, hops, reply, forwarded }
+    }
+}

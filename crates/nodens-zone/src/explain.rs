@@ -1,0 +1,142 @@
+//! Why the zone answers as it does.
+//!
+//! The outcome and the records come from [`Zone::lookup`], as the server's do. All that is added
+//! here is where they came from, or the reason for a denial.
+
+mod endpoints;
+mod names;
+mod ports;
+mod reverse;
+
+use std::fmt;
+
+use nodens_wire::{Name, Record, Type};
+
+pub(crate) use self::endpoints::goes_by;
+use crate::records::{Origin, Place};
+use crate::slice::Endpoint;
+use crate::{Lookup, Rules, Zone};
+
+/// The most of anything that one message names.
+const MAX_NAMED: usize = 10;
+
+#[derive(Debug, Default)]
+pub struct Findings {
+    pub records: Vec<Sourced>,
+    /// Set where the zone has no record of the type asked.
+    pub cause: Option<Cause>,
+    pub notes: Vec<String>,
+}
+
+/// A record, and the objects behind it.
+#[derive(Debug)]
+pub struct Sourced {
+    pub record: String,
+    pub service: Option<String>,
+    pub slice: Option<String>,
+    pub pod: Option<String>,
+}
+
+#[derive(Clone, Debug)]
+pub struct Cause {
+    /// For programs.
+    pub code: &'static str,
+    pub why: String,
+    pub fix: String,
+    /// Whether the name looks meant for the cluster, rather than made by a search path.
+    pub near: bool,
+}
+
+impl Cause {
+    pub fn new(code: &'static str, why: impl Into<String>, fix: impl Into<String>) -> Self {
+        Self { code, why: why.into(), fix: fix.into(), near: true }
+    }
+}
+
+impl Zone {
+    pub fn explain(&self, rules: &Rules, name: &Name, qtype: Type) -> Findings {
+        let mut findings = Findings::default();
+        let mut add = |rtype, rdata: &[u8], Origin { service, endpoint }: Origin<'_>| {
+            findings.records.push(Sourced {
+                record: Record { owner: name.as_bytes(), rtype, ttl: rules.ttl, rdata }.to_string(),
+                service: service.map(|service| service.id.to_string()),
+                slice: endpoint.map(|endpoint| endpoint.slice.id.name().escape_debug().to_string()),
+                pod: endpoint.and_then(Endpoint::pod).map(|(namespace, pod)| format!("{namespace}/{pod}")),
+            });
+            Ok(())
+        };
+        match self.lookup(rules, name) {
+            Lookup::Unknown => findings.cause = Some(not_synced()),
+            Lookup::NotOurs => {}
+            Lookup::NoSuchName => findings.cause = Some(self.why_no_name(rules, name)),
+            Lookup::Alias(target) => {
+                let service = self.parts(rules, name).map(|(all, _)| all.service);
+                let _ = add(Type::CNAME, target.as_bytes(), Origin { service, endpoint: None });
+            }
+            Lookup::Found(node) => {
+                if !node.each(qtype, 0, add) {
+                    findings.cause = Some(names::why_no_data(node, name, qtype));
+                }
+                match node.place {
+                    Place::Label(all, label) => findings.notes.extend(endpoints::outranked(all, label)),
+                    Place::Service(all) if all.service.is_headless() => {
+                        findings.notes.extend(endpoints::left_out(all));
+                    }
+                    Place::Service(all) if findings.cause.is_none() => {
+                        findings.notes.extend(endpoints::nothing_behind(all));
+                    }
+                    _ => {}
+                }
+            }
+        }
+        if let Some(address) = name.reversed_address() {
+            findings.notes.extend(self.claimants(rules, address));
+        }
+        findings
+    }
+}
+
+fn not_synced() -> Cause {
+    Cause::new(
+        "not-synced",
+        "nodens is not synced: the first full list from the API has not arrived, so it denies nothing itself",
+        "run `nodens probe` to see what is in the way",
+    )
+}
+
+/// An endpoint as a person would look for it.
+impl fmt::Display for Endpoint<'_> {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let address = self
+            .address()
+            .map(|address| address.to_string())
+            .or_else(|| self.fqdn().map(ToString::to_string));
+        match self.pod().map(|(_, pod)| pod).or(self.hostname()) {
+            Some(name) => write!(f, "{name} ({})", address.unwrap_or_default()),
+            None => f.write_str(&address.unwrap_or_default()),
+        }
+    }
+}
+
+/// `a, b, c and 7 more`, sorted and without repeats.
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let items: std::collections::BTreeSet<_> = items.into_iter().map(|item| item.to_string()).collect();
+    let named = items.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
+    if items.len() > MAX_NAMED { format!("{named} and {} more", items.len() - MAX_NAMED) } else { named }
+}
+
+/// Whether `candidate` could be what was meant by `typed`.
+fn is_near(typed: &str, candidate: &str) -> bool {
+    let extends =
+        |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('-'));
+    let slips = if typed.len() > 5 { 2 } else { 1 };
+    typed != candidate
+        && (strsim::damerau_levenshtein(typed, candidate) <= slips
+            || extends(typed, candidate)
+            || extends(candidate, typed))
+}
+
+/// A label from a query, safe to print.
+fn text(label: &[u8]) -> String {
+    label.escape_ascii().to_string()
+}

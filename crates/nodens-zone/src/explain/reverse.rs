@@ -1,0 +1,36 @@
+//! Everything that claims an address.
+
+use std::net::IpAddr;
+
+use crate::endpoints::Endpoints;
+use crate::{Rules, Zone};
+
+impl Zone {
+    /// One line for each claimant, saying what became of its claim.
+    pub(super) fn claimants(&self, rules: &Rules, address: IpAddr) -> Vec<String> {
+        let service = self.service_at(address);
+        let winners: Vec<_> = self.pointers(rules, address).map(|(name, _)| name).collect();
+        let mut lines: Vec<_> = (self.endpoints_at(address))
+            .map(|endpoint| {
+                let named = Endpoints::serving(self, rules, endpoint).map(|all| all.canonical_name(endpoint));
+                let fate = match (&endpoint.slice.owner, named) {
+                    (None, _) => "nothing, since the slice has no kubernetes.io/service-name label".to_owned(),
+                    (Some(owner), _) if self.service(owner).is_none() => format!("nothing, since there is no Service {owner}"),
+                    (Some(owner), None) if endpoint.is_ready() => format!("nothing, since {owner} is an ExternalName"),
+                    (_, None) => "nothing, since it is not ready".to_owned(),
+                    (_, Some(None)) => "nothing, since higher ranks have taken its labels".to_owned(),
+                    (_, Some(Some(name))) if service.is_some() => format!("{name}, which loses to the cluster IP"),
+                    (_, Some(Some(name))) if winners.contains(&name) => format!("{name}, the PTR"),
+                    (_, Some(Some(name))) => format!("{name}, which loses: a hostname comes first, then a pod's name, a headless Service, the alphabet"),
+                };
+                format!("claimed by {endpoint} in the slice {}, which gives {fate}", endpoint.slice.id)
+            })
+            .collect();
+        lines.sort();
+        lines.splice(
+            ..0,
+            service.map(|service| format!("claimed by the Service {} as its cluster IP", service.id)),
+        );
+        lines
+    }
+}

@@ -1,0 +1,108 @@
+//! `nodens top`. The counting is done here, so the agent keeps nothing for it.
+
+mod busiest;
+
+use std::fmt;
+use std::io::IsTerminal as _;
+use std::process::ExitCode;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use serde::Serialize;
+
+use self::busiest::{Busiest, Counts, Row};
+use super::Output;
+use super::tail::Session;
+use crate::observe::Event;
+
+const REDRAW: Duration = Duration::from_secs(1);
+/// Where nobody watches a screen, and `--for` is not given.
+const SAMPLE: Duration = Duration::from_secs(10);
+
+#[derive(clap::Args)]
+pub(crate) struct Args {
+    #[command(flatten)]
+    session: Session,
+    /// Rows in each table
+    #[arg(long, value_name = "N", default_value_t = 10)]
+    rows: usize,
+    #[command(flatten)]
+    output: Output,
+}
+
+#[derive(Default)]
+struct Tally {
+    total: Counts,
+    missed: u64,
+    pods: Busiest,
+    names: Busiest,
+}
+
+#[derive(Serialize)]
+struct Summary {
+    seconds: f64,
+    #[serde(flatten)]
+    total: Counts,
+    missed: u64,
+    pods: Vec<Row>,
+    names: Vec<Row>,
+}
+
+pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
+    let on_screen = !args.output.is_json() && std::io::stdout().is_terminal();
+    args.session.length = args.session.length.or((!on_screen).then_some(SAMPLE));
+    let (mut events, mut tally, start) = (args.session.attach().await?, Tally::default(), Instant::now());
+    let show = |tally: &Tally| {
+        let Tally { total, missed, .. } = *tally;
+        let (pods, names) = (tally.pods.first(args.rows), tally.names.first(args.rows));
+        if on_screen {
+            print!("\x1b[H\x1b[2J");
+        }
+        args.output.print(&Summary { seconds: start.elapsed().as_secs_f64(), total, missed, pods, names })
+    };
+    let mut redraw = tokio::time::interval(REDRAW);
+    loop {
+        tokio::select! {
+            _ = redraw.tick(), if on_screen => show(&tally)?,
+            event = events.next() => match event? {
+                None => return Ok(show(&tally).map(|()| ExitCode::SUCCESS)?),
+                Some(Event::Missed(count)) => tally.missed += count,
+                Some(Event::Query(line)) => {
+                    let failing = line.rcode != "NOERROR" && !line.search_miss;
+                    let counts = Counts { queries: 1, failing: failing.into(), search_misses: line.search_miss.into() };
+                    tally.total += counts;
+                    tally.pods.add(line.who(), counts);
+                    tally.names.add(line.name, counts);
+                }
+            },
+        }
+    }
+}
+
+impl fmt::Display for Summary {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let (failing, wasted) = self.total.percentages();
+        writeln!(
+            f,
+            "{} queries in {:.0} s: {failing}% failing, {wasted}% wasted on the search path",
+            self.total.queries, self.seconds
+        )?;
+        if self.missed > 0 {
+            writeln!(f, "{} more came too fast to be counted, so this is a sample", self.missed)?;
+        }
+        if wasted >= 30 {
+            writeln!(
+                f,
+                "To waste fewer, end outside names with a dot, lower the pods' ndots, or turn on search-shortcut"
+            )?;
+        }
+        for (title, rows) in [("POD", &self.pods), ("NAME", &self.names)] {
+            writeln!(f, "\n{:>8} {:>8} {:>7}  {title}", "QUERIES", "FAILING", "WASTED")?;
+            for Row { name, counts } in rows {
+                let (failing, wasted) = counts.percentages();
+                writeln!(f, "{:>8} {failing:>7}% {wasted:>6}%  {name}", counts.queries)?;
+            }
+        }
+        Ok(())
+    }
+}

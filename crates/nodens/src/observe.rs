@@ -1,0 +1,101 @@
+//! Who asks what: the server's live queries, with a pod's name put to each.
+
+mod clients;
+mod line;
+mod namespaces;
+
+use std::sync::Arc;
+
+use arc_swap::{ArcSwap, ArcSwapOption};
+use nodens_server::{Reader, Seen, Server, Source};
+use nodens_wire::{Rcode, Transport};
+use nodens_zone::{Pods, Zone};
+
+use self::clients::Clients;
+pub(crate) use self::line::{Event, Filter, Line};
+pub(crate) use self::namespaces::count_by_namespace;
+
+/// What an observer needs. Making one attaches nothing.
+#[derive(Clone)]
+pub(crate) struct Observatory {
+    pub server: Arc<Server>,
+    pub zone: Arc<ArcSwap<Zone>>,
+    pub pods: Arc<ArcSwapOption<Pods>>,
+}
+
+pub(crate) struct Observer {
+    from: Observatory,
+    reader: Reader,
+    clients: Clients,
+}
+
+impl Observatory {
+    pub(crate) fn attach(&self) -> Observer {
+        Observer { from: self.clone(), reader: self.server.queries(), clients: Clients::default() }
+    }
+
+    /// Writes every query to the log, from a thread that may wait for it.
+    pub(crate) fn log_queries(&self) -> std::io::Result<()> {
+        let (mut observer, runtime) = (self.attach(), tokio::runtime::Builder::new_current_thread().build()?);
+        let log = async move {
+            loop {
+                match observer.next(&Filter::default()).await {
+                    Event::Missed(missed) => tracing::warn!(missed, "the query log cannot keep up"),
+                    Event::Query(Line { client, pod, name, qtype, rcode, source, protocol, ms, .. }) => {
+                        tracing::info!(%client, pod, name, r#type = qtype, rcode, source, protocol, ms, "query");
+                    }
+                }
+            }
+        };
+        std::thread::Builder::new()
+            .name("query-log".to_owned())
+            .spawn(move || runtime.block_on(log))
+            .map(drop)
+    }
+}
+
+impl Observer {
+    pub(crate) async fn next(&mut self, filter: &Filter) -> Event {
+        loop {
+            match self.reader.next().await {
+                Err(missed) => return Event::Missed(missed),
+                Ok(seen) => {
+                    let line = self.describe(&seen);
+                    if filter.passes(&line) {
+                        return Event::Query(line);
+                    }
+                }
+            }
+        }
+    }
+
+    fn describe(&mut self, seen: &Seen) -> Line {
+        let (zone, policy) = (self.from.zone.load(), self.from.server.policy());
+        let under_node_suffix = policy
+            .node_search
+            .iter()
+            .any(|suffix| seen.name.below(suffix).is_some_and(|front| front.count() > 1));
+        let source = match seen.source {
+            Source::Rejected => "refused",
+            Source::Hosts => "hosts",
+            Source::Zone => "zone",
+            Source::CachedSuccess | Source::CachedDenial => "cache",
+            Source::Stale => "stale",
+            Source::Upstream => "upstream",
+            Source::Shortcut => "shortcut",
+        };
+        Line {
+            time: humantime::format_rfc3339_millis(seen.time).to_string(),
+            client: seen.client,
+            pod: self.clients.name(seen.client, &zone, self.from.pods.load().as_deref()),
+            name: seen.name.to_string(),
+            qtype: seen.qtype.to_string(),
+            rcode: seen.rcode.to_string(),
+            source: source.to_owned(),
+            protocol: if seen.transport == Transport::Udp { "udp" } else { "tcp" }.to_owned(),
+            ms: (seen.took.as_secs_f64() * 1e6).round() / 1e3,
+            search_miss: seen.rcode == Rcode::NXDOMAIN
+                && (under_node_suffix || zone.is_search_miss(&policy.rules, &seen.name)),
+        }
+    }
+}

@@ -1,0 +1,93 @@
+//! One query as it is shown, and choosing which are.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use clap::builder::{PossibleValuesParser, TypedValueParser as _};
+use nodens_wire::Rcode;
+use serde::{Deserialize, Serialize};
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Event {
+    Query(Line),
+    /// The reader was too slow for this many.
+    Missed(u64),
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Line {
+    pub time: String,
+    pub client: IpAddr,
+    pub pod: Option<String>,
+    pub name: String,
+    #[serde(rename = "type")]
+    pub qtype: String,
+    pub rcode: String,
+    pub source: String,
+    pub protocol: String,
+    pub ms: f64,
+    /// A denial of a name that a search path made.
+    pub search_miss: bool,
+}
+
+impl Line {
+    pub(crate) fn who(&self) -> String {
+        self.pod.clone().unwrap_or_else(|| self.client.to_string())
+    }
+
+    pub(crate) fn namespace_and_pod(&self) -> Option<(&str, &str)> {
+        self.pod.as_deref()?.split_once('/')
+    }
+}
+
+impl fmt::Display for Line {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let Self { name, qtype, rcode, source, protocol, ms, .. } = self;
+        write!(
+            f,
+            "{} {rcode:8} {ms:8.2}ms {source:8} {protocol} {:32} {qtype:5} {name}",
+            self.time,
+            self.who()
+        )
+    }
+}
+
+#[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
+pub(crate) struct Filter {
+    /// Only from pods whose name starts with this, or from this address
+    #[arg(long, value_name = "NAME", value_parser = lower_case())]
+    pod: Option<String>,
+    /// Only from pods in this namespace
+    #[arg(short, long, value_parser = lower_case())]
+    namespace: Option<String>,
+    /// Only names that contain this
+    #[arg(long, value_name = "TEXT", value_parser = lower_case())]
+    name: Option<String>,
+    /// Only this response code. Repeatable
+    #[arg(long, ignore_case = true, value_delimiter = ',', value_parser = PossibleValuesParser::new(&Rcode::NAMES[..7]))]
+    rcode: Vec<String>,
+    /// Only those that took longer, such as 100ms
+    #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
+    slower_than: Option<Duration>,
+}
+
+fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {
+    clap::builder::NonEmptyStringValueParser::new().map(|text| text.to_ascii_lowercase())
+}
+
+impl Filter {
+    pub(crate) fn passes(&self, line: &Line) -> bool {
+        let (namespace, pod) = line.namespace_and_pod().unwrap_or_default();
+        let is_client = |wanted: &String| {
+            pod.starts_with(wanted) || line.pod.as_ref() == Some(wanted) || wanted.parse() == Ok(line.client)
+        };
+        self.pod.as_ref().is_none_or(is_client)
+            && self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
+            && self.name.as_ref().is_none_or(|part| line.name.contains(part))
+            && (self.rcode.is_empty()
+                || self.rcode.iter().any(|rcode| rcode.eq_ignore_ascii_case(&line.rcode)))
+            && self.slower_than.is_none_or(|limit| line.ms > limit.as_secs_f64() * 1e3)
+    }
+}

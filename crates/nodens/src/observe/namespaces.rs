@@ -1,0 +1,67 @@
+//! Queries by the client's namespace, in a bounded number of series.
+
+use std::collections::HashSet;
+use std::time::Duration;
+
+use nodens_wire::Rcode;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
+use prometheus_client::registry::Registry;
+
+use super::Observatory;
+use super::clients::NODE;
+
+/// Further ones count as `(other)`.
+const MAX_NAMESPACES: usize = 200;
+const SWEEP: Duration = Duration::from_secs(10);
+
+/// Not `namespace`, which Prometheus gives every series of the agent's own pod.
+fn labels(namespace: &str, rcode: &str) -> [(&'static str, String); 2] {
+    [("client_namespace", namespace.to_owned()), ("rcode", rcode.to_owned())]
+}
+
+pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Registry) {
+    let (responses, missed) = (Family::<_, Counter>::default(), Counter::<u64>::default());
+    registry.register("namespace_responses", "Replies, by the client's namespace", responses.clone());
+    registry.register(
+        "namespace_missed",
+        "Queries that came too fast to be counted by namespace",
+        missed.clone(),
+    );
+    let (mut observer, mut counted) = (observatory.attach(), HashSet::<String>::new());
+    tokio::spawn(async move {
+        let mut sweep = tokio::time::interval(SWEEP);
+        loop {
+            let seen = tokio::select! {
+                seen = observer.reader.next() => seen,
+                _ = sweep.tick() => {
+                    let zone = observer.from.zone.load();
+                    for gone in counted.extract_if(|namespace| zone.is_synced() && !zone.has_namespace(namespace.as_bytes())) {
+                        for rcode in Rcode::NAMES {
+                            responses.remove(&labels(&gone, rcode));
+                        }
+                    }
+                    continue;
+                }
+            };
+            let Ok(seen) = seen.map_err(|count| missed.inc_by(count)) else { continue };
+            let pod = observer.clients.name(
+                seen.client,
+                &observer.from.zone.load(),
+                observer.from.pods.load().as_deref(),
+            );
+            let namespace = match pod.as_deref().map(|pod| pod.split_once('/')) {
+                None => "(unknown)",
+                Some(None) => NODE,
+                Some(Some((namespace, _))) if counted.contains(namespace) => namespace,
+                Some(Some((namespace, _)))
+                    if counted.len() < MAX_NAMESPACES && counted.insert(namespace.to_owned()) =>
+                {
+                    namespace
+                }
+                Some(Some(_)) => "(other)",
+            };
+            responses.get_or_create(&labels(namespace, Rcode::NAMES[seen.rcode.index()])).inc();
+        }
+    });
+}
