@@ -6,8 +6,9 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, Question, Rcode};
+use nodens_wire::{Answer, Completeness, Question, Rcode};
 
+use crate::Order;
 use crate::metrics::Metrics;
 use crate::route::Route;
 use crate::upstream::Upstream;
@@ -64,7 +65,17 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
             return failure;
         }
         match tokio::time::timeout(patience, first_of(&mut attempts)).await {
-            Ok(Some(answer)) if !answer.rcode.is_failure() => {
+            Ok(Some(mut answer)) if !answer.rcode.is_failure() => {
+                // A preferred upstream that is merely slow may know the name, so this denial is not kept.
+                let overtook = attempts.first().is_some_and(|late| {
+                    Arc::ptr_eq(&late.upstream, &route.upstreams[0]) && !late.upstream.health().is_down()
+                });
+                if overtook
+                    && route.spec.order == Order::Sequential
+                    && answer.completeness == Completeness::Denial
+                {
+                    answer.completeness = Completeness::Incomplete;
+                }
                 let unasked = waiting.filter(|upstream| upstream.health().is_down());
                 let probes = unasked.map(|upstream| Attempt::new(upstream, question, deadline));
                 attempts.into_iter().chain(probes).for_each(Attempt::detach);

@@ -12,7 +12,7 @@ use tokio::sync::watch;
 use crate::cache::{Cache, Key};
 use crate::entry::Entry;
 use crate::metrics::{Metrics, Scrape};
-use crate::route::{Route, Routes};
+use crate::route::Routes;
 use crate::{CachePolicy, Plan, Recent, Served, Via, exchange, lock, loops};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
@@ -95,20 +95,28 @@ impl Forwarder {
             Some(served) if served.is_usable() => return served,
             stale => stale,
         };
-        let (route, mut landing) = match self.join(question, via) {
+        // A caller that asks the cluster's DNS has the snapshot to fall back on, or nothing to lose.
+        let route = self
+            .routes
+            .load()
+            .find(&question.name, via)
+            .filter(|_| stale.is_some() || via == Via::ClusterDns)
+            .cloned();
+        let down = route.filter(|route| route.upstreams.iter().all(|upstream| upstream.health().is_down()));
+        let hopeless = down.is_some();
+        // Such a flight outlives its client's place in the queue, so only the odd one may start.
+        if down.is_some_and(|route| {
+            !route.upstreams.iter().any(|upstream| upstream.health().may_probe(Instant::now()))
+        }) {
+            return stale.unwrap_or_else(|| failure(Rcode::SERVFAIL));
+        }
+        let mut landing = match self.join(question, via) {
             Ok(flight) => flight,
             Err(rcode) => return stale.unwrap_or_else(|| failure(rcode)),
         };
         let landed =
             async { landing.wait_for(Option::is_some).await.ok()?.clone().map(Served::just_fetched) };
-        // A caller that asks the cluster's DNS has the snapshot to fall back on, or nothing to lose.
-        let has_fallback = stale.is_some() || via == Via::ClusterDns;
-        let patience =
-            if has_fallback && route.candidates().iter().all(|upstream| upstream.health().is_down()) {
-                Some(ALL_DOWN)
-            } else {
-                stale.as_ref().map(|_| STALE_AFTER)
-            };
+        let patience = if hopeless { Some(ALL_DOWN) } else { stale.as_ref().map(|_| STALE_AFTER) };
         let fresh = match patience {
             Some(patience) => tokio::time::timeout(patience, landed).await.ok().flatten(),
             None => landed.await,
@@ -126,13 +134,13 @@ impl Forwarder {
         }
     }
 
-    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<(Arc<Route>, Landing), Rcode> {
+    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<Landing, Rcode> {
         let route = Arc::clone(self.routes.load().find(&question.name, via).ok_or(Rcode::SERVFAIL)?);
         let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
         let mut flights = lock(&self.flights);
         if let Some(landing) = flights.get(&id) {
             self.metrics.joined.inc();
-            return Ok((route, landing.clone()));
+            return Ok(landing.clone());
         }
         if flights.len() >= self.max_flights {
             self.metrics.too_many_flights.inc();
@@ -140,7 +148,7 @@ impl Forwarder {
         }
         let (land, landing) = watch::channel(None);
         flights.insert(id.clone(), landing.clone());
-        let (forwarder, question, flown) = (Arc::clone(self), Arc::new(question.clone()), Arc::clone(&route));
+        let (forwarder, question, flown) = (Arc::clone(self), Arc::new(question.clone()), route);
         tokio::spawn(async move {
             let answer = exchange::ask(&flown, &question, &forwarder.metrics).await;
             let entry =
@@ -151,7 +159,7 @@ impl Forwarder {
             lock(&forwarder.flights).remove(&id);
             land.send_replace(Some(entry));
         });
-        Ok((route, landing))
+        Ok(landing)
     }
 
     fn store(&self, key: &Key, entry: &Arc<Entry>, policy: &CachePolicy) {

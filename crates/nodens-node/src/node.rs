@@ -93,7 +93,12 @@ impl Node {
         // Rules first: an address with neither rules nor a socket would refuse queries.
         let table = self.table(spec, role);
         let table = self.note("nftables", table, &mut status);
-        self.note("interface_add", own_addresses(spec, taking_over), &mut status);
+        self.note("interface_add", add_addresses(spec), &mut status);
+        // An agent whose own set-up has failed will not serve, so the older one keeps what it has.
+        let taking_over = taking_over && status.errors.is_empty();
+        if taking_over {
+            self.note("interface_add", remove_other_addresses(spec), &mut status);
+        }
         let opened = firewall::open(&spec.listen).and_then(|by_hand| {
             if taking_over { firewall::close_except(&spec.listen).map(|_| by_hand) } else { Ok(by_hand) }
         });
@@ -219,18 +224,19 @@ impl Node {
     }
 }
 
-fn own_addresses(spec: &Spec, remove_others: bool) -> Result<(), Error> {
+fn add_addresses(spec: &Spec) -> Result<(), Error> {
     let held = addresses::list()?;
-    let wanted: Vec<_> = spec.listen.iter().map(std::net::SocketAddr::ip).collect();
-    let missing = wanted.iter().filter(|&&address| !held.iter().any(|&(other, _)| other == address));
-    let stale = held.iter().filter(|(address, ours)| remove_others && *ours && !wanted.contains(address));
+    let missing =
+        spec.listen.iter().filter(|listen| !held.iter().any(|&(address, _)| address == listen.ip()));
     // One family's failure must not keep the other from its address.
-    let outcomes: Vec<_> = missing
-        .copied()
-        .map(addresses::add)
-        .chain(stale.map(|&(address, _)| addresses::remove(address)))
-        .collect();
+    let outcomes: Vec<_> = missing.map(|listen| addresses::add(listen.ip())).collect();
     outcomes.into_iter().collect()
+}
+
+fn remove_other_addresses(spec: &Spec) -> Result<(), Error> {
+    let is_stale =
+        |&(address, ours): &(IpAddr, bool)| ours && !spec.listen.iter().any(|listen| listen.ip() == address);
+    addresses::list()?.into_iter().filter(is_stale).try_for_each(|(address, _)| addresses::remove(address))
 }
 
 /// Removes all that any agent has set up, and says what that was.

@@ -11,7 +11,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::server::{Client, Handled};
+use crate::server::{Client, Deferred, Handled};
 use crate::tally::Tally;
 use crate::{Acceptor, MAX_QUERY, Server};
 
@@ -19,6 +19,8 @@ use crate::{Acceptor, MAX_QUERY, Server};
 const IDLE: Duration = Duration::from_secs(10);
 /// The same, once the agent is stopping.
 const IDLE_AT_STOP: Duration = Duration::from_millis(200);
+/// How long a busy connection is still read then. It is closed once those queries are answered.
+const BUSY_AT_STOP: Duration = Duration::from_millis(500);
 /// With this many waiting for upstreams, a connection is not read.
 const MAX_PIPELINED: usize = 256;
 const FLUSH_BYTES: usize = 16 << 10;
@@ -57,12 +59,14 @@ struct Connection {
     stream: TcpStream,
     input: Vec<u8>,
     output: Vec<u8>,
-    waiting: JoinSet<Vec<u8>>,
+    /// A query stays in flight until its reply is taken, which bounds what a client that does not read can hold.
+    waiting: JoinSet<(Vec<u8>, Deferred)>,
 }
 
 impl Connection {
     async fn serve(mut self, stop: CancellationToken) -> io::Result<()> {
         let (mut reading, mut patience, mut active) = (true, IDLE, Instant::now());
+        let mut last_call = None;
         // Both outlive the loop, so that a query does not pay for setting them up.
         let (mut idle, mut stopped) =
             (std::pin::pin!(sleep_until(active + IDLE)), std::pin::pin!(stop.cancelled()));
@@ -70,12 +74,12 @@ impl Connection {
             self.input.reserve(512);
             tokio::select! {
                 biased;
-                Some(reply) = self.waiting.join_next() => frame(&mut self.output, &reply?),
+                Some(reply) = self.waiting.join_next() => frame(&mut self.output, &reply?.0),
                 read = self.stream.read_buf(&mut self.input), if reading && self.waiting.len() < MAX_PIPELINED => {
-                    reading = read? > 0;
+                    reading = read? > 0 && last_call.is_none_or(|at| Instant::now() < at);
                 }
                 () = &mut stopped, if patience == IDLE => {
-                    patience = IDLE_AT_STOP;
+                    (patience, last_call) = (IDLE_AT_STOP, Some(Instant::now() + BUSY_AT_STOP));
                     idle.as_mut().reset(active + patience);
                 }
                 () = &mut idle, if self.waiting.is_empty() => {
@@ -125,7 +129,7 @@ impl Connection {
                     self.waiting.spawn(async move {
                         let (reply, outcome) = deferred.reply(&server).await;
                         tally.record(&outcome, deferred.received.elapsed());
-                        reply
+                        (reply, deferred)
                     });
                 }
             }

@@ -11,6 +11,12 @@ use crate::slice::Endpoint;
 use crate::zone::{Group, SliceNumber};
 use crate::{AddressType, PodNames, Rules, Service, Slice, Zone};
 
+/// Tenants write slices, and one query must stay cheap whatever they hold. Past this many claims
+/// to one label or address, a record may be repeated rather than searched for.
+const MAX_RIVALS: usize = 256;
+/// Twice the records that the largest reply holds.
+pub(crate) const MAX_VISITED: usize = 8192;
+
 /// The ways to claim a label. An earlier one takes it from a later one.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) enum Rank {
@@ -90,7 +96,10 @@ impl<'a> Endpoints<'a> {
             (skip, first) = (left, first + 1);
         }
         let endpoints = slices.cycle().skip(first).flat_map(Slice::endpoints);
-        endpoints.filter(move |&endpoint| self.service.serves(endpoint)).skip(skip).take(total)
+        endpoints
+            .filter(move |&endpoint| self.service.serves(endpoint))
+            .skip(skip)
+            .take(total.min(MAX_VISITED))
     }
 
     /// The first served name, in sorted order, of the slices of type FQDN.
@@ -103,9 +112,7 @@ impl<'a> Endpoints<'a> {
 
     /// The served endpoints with this address.
     pub(crate) fn at(self, address: IpAddr) -> impl Iterator<Item = Endpoint<'a>> + Clone {
-        self.zone.endpoints_at(address).filter(move |&endpoint| {
-            endpoint.slice.owner.as_ref() == Some(&self.service.id) && self.service.serves(endpoint)
-        })
+        self.zone.endpoints_at(address).filter(move |&endpoint| self.has(endpoint))
     }
 
     /// The highest claim to `text`, if any endpoint has one.
@@ -117,15 +124,11 @@ impl<'a> Endpoints<'a> {
     }
 
     fn named(self, text: &[u8]) -> Option<Label<'_>> {
-        let mut found = None;
-        for endpoint in self.zone.endpoints_labelled(self.service, text) {
-            if self.claims(endpoint, Label::Hostname(text)) {
-                return Some(Label::Hostname(text));
-            }
-            found =
-                found.or_else(|| Some(Label::PodName(text)).filter(|&label| self.claims(endpoint, label)));
-        }
-        found
+        [Label::Hostname(text), Label::PodName(text)].into_iter().find(|&label| {
+            let mut claimants =
+                self.zone.endpoints_labelled(self.service, label.rank(), text).take(MAX_RIVALS);
+            claimants.any(|endpoint| self.claims(endpoint, label))
+        })
     }
 
     fn claims(self, endpoint: Endpoint<'_>, label: Label<'_>) -> bool {
@@ -144,7 +147,7 @@ impl<'a> Endpoints<'a> {
     pub(crate) fn holders(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> + Clone {
         let (named, addressed) = match label {
             Label::Hostname(text) | Label::PodName(text) => {
-                (Some(self.zone.endpoints_labelled(self.service, text)), None)
+                (Some(self.zone.endpoints_labelled(self.service, label.rank(), text)), None)
             }
             Label::Address(address) => (None, Some(self.at(address))),
         };
@@ -154,8 +157,27 @@ impl<'a> Endpoints<'a> {
 
     /// Whether `endpoint` is the first to give its address to `label`, or to the Service itself.
     pub(crate) fn is_first_at_its_address(self, endpoint: Endpoint<'a>, label: Option<Label<'_>>) -> bool {
-        let mut twins = endpoint.address().into_iter().flat_map(|address| self.at(address));
-        twins.find(|&twin| label.is_none_or(|label| self.claims(twin, label))) == Some(endpoint)
+        let mut twins =
+            endpoint.address().into_iter().flat_map(|address| self.rivals(Label::Address(address)));
+        twins
+            .find(|&twin| label.is_none_or(|label| self.claims(twin, label)))
+            .is_none_or(|first| first == endpoint)
+    }
+
+    /// The first holders of `label`, at a bounded cost.
+    pub(crate) fn rivals(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> {
+        let (named, addressed) = match label {
+            Label::Address(address) => (None, Some(self.zone.endpoints_at(address).take(MAX_RIVALS))),
+            _ => (Some(self.holders(label).take(MAX_RIVALS)), None),
+        };
+        named
+            .into_iter()
+            .flatten()
+            .chain(addressed.into_iter().flatten().filter(move |&endpoint| self.has(endpoint)))
+    }
+
+    fn has(self, endpoint: Endpoint<'_>) -> bool {
+        endpoint.slice.owner.as_ref() == Some(&self.service.id) && self.service.serves(endpoint)
     }
 
     /// The label that stands for a served endpoint in SRV targets and PTRs. It has none if others

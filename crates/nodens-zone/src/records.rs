@@ -5,7 +5,7 @@ use std::net::IpAddr;
 
 use nodens_wire::{Full, Name, Record, Type};
 
-use crate::endpoints::{Endpoints, Label};
+use crate::endpoints::{Endpoints, Label, MAX_VISITED};
 use crate::slice::Endpoint;
 use crate::{AddressType, Port, Rules, Service, Zone};
 
@@ -277,14 +277,15 @@ fn is_first_target<'a>(
     canonical: Label<'a>,
     has_port: impl Fn(Endpoint<'a>) -> bool,
 ) -> bool {
-    let mut rivals = all.holders(label.unwrap_or(canonical));
-    rivals.find(|&rival| rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical))
-        == Some(endpoint)
+    let mut rivals = all.rivals(label.unwrap_or(canonical));
+    rivals
+        .find(|&rival| rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical))
+        .is_none_or(|first| first == endpoint)
 }
 
 fn rotate<T>(items: impl Iterator<Item = T> + Clone, rotation: u32) -> impl Iterator<Item = T> {
     let start = rotation as usize % items.clone().count().max(1);
-    items.clone().skip(start).chain(items.take(start))
+    items.clone().skip(start).chain(items.take(start)).take(MAX_VISITED)
 }
 
 /// Calls `then` with `parts` end to end, on the stack.

@@ -9,6 +9,7 @@ use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
 use crate::claims::Claims;
+use crate::endpoints::Rank;
 use crate::slice::Endpoint;
 use crate::{AddressType, Id, Service, ServiceKind, Slice};
 
@@ -114,14 +115,15 @@ impl Zone {
         endpoints.filter(move |endpoint| endpoint.address() == Some(address))
     }
 
-    /// Served endpoints of `service` that may have `label` as their hostname or pod name.
+    /// Served endpoints of `service` that may claim `label` at this rank.
     pub(crate) fn endpoints_labelled<'a>(
         &'a self,
         service: &'a Service,
+        rank: Rank,
         label: &[u8],
     ) -> impl Iterator<Item = Endpoint<'a>> + Clone + use<'a> {
         let endpoints =
-            self.labels.get(self.label_key(service, label)).filter_map(|&place| self.endpoint(place));
+            self.labels.get(self.label_key(service, rank, label)).filter_map(|&place| self.endpoint(place));
         endpoints.filter(move |endpoint| endpoint.slice.owner.as_ref() == Some(&service.id))
     }
 
@@ -138,8 +140,8 @@ impl Zone {
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "a hash may be cut short")]
-    fn label_key(&self, service: &Service, label: &[u8]) -> u32 {
-        self.hasher.hash_one((&service.id, label)) as u32
+    fn label_key(&self, service: &Service, rank: Rank, label: &[u8]) -> u32 {
+        self.hasher.hash_one((&service.id, rank as u8, label)) as u32
     }
 
     pub(crate) fn service(&self, id: &Id) -> Option<&Arc<Service>> {
@@ -229,9 +231,12 @@ impl Zone {
         let Some(address) = endpoint.address() else { return Keys::default() };
         let labels = service.filter(|service| service.serves(endpoint)).map(|service| {
             let pod = if service.is_headless() { endpoint.pod_label() } else { None };
-            let [hostname, pod] =
-                [endpoint.hostname(), pod].map(|label| Some(self.label_key(service, label?.as_bytes())));
-            [hostname, pod.filter(|_| pod != hostname)]
+            // A hostname takes the label, so the same pod name needs no claim.
+            [
+                (Rank::Hostname, endpoint.hostname()),
+                (Rank::PodName, pod.filter(|_| pod != endpoint.hostname())),
+            ]
+            .map(|(rank, label)| Some(self.label_key(service, rank, label?.as_bytes())))
         });
         Keys { address: Some(self.address_key(address)), labels: labels.unwrap_or_default() }
     }

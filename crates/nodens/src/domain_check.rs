@@ -8,9 +8,17 @@ use nodens_wire::{Name, Question, Rcode, Type};
 
 use crate::discovery;
 
-/// Why the domain is wrong. A cluster DNS that is down proves nothing, and must not keep this agent
-/// from taking its place.
-pub(crate) async fn objection(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<String> {
+#[derive(Clone, Default)]
+pub(crate) enum Domain {
+    /// A cluster DNS that is down proves nothing, and must not keep this agent from taking its place.
+    #[default]
+    Unchecked,
+    Agreed,
+    Denied(String),
+}
+
+/// `None` if the cluster's DNS gave no evidence either way.
+pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<Domain> {
     let front = ["kubernetes", "default", "svc"].map(str::as_bytes);
     let name = domain.child(front)?;
     let ask = async |name, qtype| forwarder.resolve(&Question::new(name, qtype), Via::ClusterDns).await;
@@ -24,12 +32,12 @@ pub(crate) async fn objection(forwarder: &Arc<Forwarder>, domain: &Name) -> Opti
     };
     let (forward, real) = tokio::join!(ask(name.clone(), Type::A), real);
     let remedy = match (forward.answer().rcode, real) {
-        (Rcode::NOERROR, _) => return None,
+        (Rcode::NOERROR, _) => return Some(Domain::Agreed),
         (_, Some(real)) => real.to_string(),
         (Rcode::NXDOMAIN | Rcode::REFUSED, None) => "the kubelet's clusterDomain".to_owned(),
         _ => return None,
     };
-    Some(format!(
+    Some(Domain::Denied(format!(
         "the cluster's DNS does not know {name}, so the cluster domain is wrong; set cluster-domain to {remedy}"
-    ))
+    )))
 }

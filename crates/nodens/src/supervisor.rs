@@ -14,7 +14,7 @@ use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::admin::AdminPort;
-use crate::domain_check;
+use crate::domain_check::{self, Domain};
 use crate::readiness::Readiness;
 use crate::settings::{Current, ReloadMetrics, Resolved};
 
@@ -37,7 +37,7 @@ pub(crate) struct Supervisor {
 #[derive(Default)]
 pub(crate) struct Progress {
     synced: bool,
-    domain_agreed: bool,
+    domain: Domain,
     cut_off: bool,
     bound: Vec<SocketAddr>,
     /// What the node was last brought to, when, and how that went.
@@ -157,12 +157,14 @@ impl Supervisor {
 
     async fn check_domain(&mut self) -> Option<String> {
         let resolved = &self.settings.resolved;
-        if self.progress.domain_agreed || !resolved.fixed.check_domain || !self.progress.synced {
-            return None;
+        let due = resolved.fixed.check_domain
+            && self.progress.synced
+            && !matches!(self.progress.domain, Domain::Agreed);
+        if due && let Some(found) = domain_check::check(&self.forwarder, &resolved.policy.rules.domain).await
+        {
+            self.progress.domain = found;
         }
-        let objection = domain_check::objection(&self.forwarder, &resolved.policy.rules.domain).await;
-        self.progress.domain_agreed = objection.is_none();
-        objection
+        if let Domain::Denied(objection) = &self.progress.domain { Some(objection.clone()) } else { None }
     }
 
     async fn set_up_node(&mut self, role: Role) -> Result<Status> {

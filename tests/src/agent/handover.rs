@@ -2,9 +2,10 @@
 
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use hickory_proto::op::ResponseCode;
 use nix::sys::signal::Signal;
 
-use crate::support::{Launch, Load, cluster_ip, loopback, query, summary};
+use crate::support::{Launch, Load, Mock, cluster_ip, deny, eventually, loopback, query, summary};
 
 const CART: (&str, &str) = ("cart.shop.svc A", "A 10.96.0.5");
 
@@ -52,4 +53,17 @@ fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
     // With nobody else there, outside names at least are served.
     drop(old);
     new.await_log("serving DNS");
+}
+
+#[test]
+fn a_failure_of_the_clusters_dns_does_not_approve_a_domain_that_it_has_denied() {
+    let start = std::sync::OnceLock::new();
+    let cluster_dns = Mock::new(move |request| {
+        let first = start.get_or_init(|| request.message.metadata.id) == &request.message.metadata.id;
+        Some(deny(request, if first { ResponseCode::NXDomain } else { ResponseCode::ServFail }))
+    });
+    let launch = Launch::new().objects("").flag("--cluster-dns", cluster_dns.address.to_string());
+    let agent = launch.flags("--ttl 0 --check-cluster-domain on").spawn();
+    eventually("it has asked again", || cluster_dns.count() >= 3);
+    assert!(agent.http("/readyz").1.contains("the cluster domain is wrong"));
 }

@@ -225,3 +225,16 @@ fn settings_change_the_answers() {
         ("ns.dns.k8s.example. A", &format!("A {}", agent.address.ip())),
     ]);
 }
+
+#[test]
+fn ten_thousand_addresses_of_one_pod_do_not_hang_a_worker() {
+    let endpoints =
+        |n: usize| (0..100).map(move |i| format!("10.4.{n}.{i} targetRef: {{kind: Pod, name: one}}"));
+    let (agent, _) = serving(
+        &(0..100).map(|n| slice("big", n, endpoints(n))).chain([headless("big")]).collect::<Vec<_>>(),
+    );
+    agent.expect(&[
+        ("big.shop.svc SRV", "SRV 7000 one.big.shop.svc"),
+        ("1.0.4.10.in-addr.arpa. PTR", "PTR one.big.shop.svc"),
+    ]);
+}
