@@ -30,6 +30,10 @@ clusterDns:
 # The API server's own URL, where its cluster IP does not work from the node.
 apiServer: ""
 
+# Watch this node's Pods, for exact names in `nodens tail` and for search-shortcut. RBAC cannot narrow
+# the grant to one node: every agent's token could then list all Pods, with their environment.
+watchPods: false
+
 # The settings file (docs/settings.md), such as {ttl: 10, routes: {corp.example: [192.0.2.53]}}.
 # Changes reach running agents within about a minute. Those that need a restart become flags, and
 # so start a rollout.
@@ -49,8 +53,17 @@ metrics:
     enabled: false
     labels: {}
     interval: 30s
+  # A PrometheusRule. Each alert links to a paragraph of the guide, wherever you keep it.
+  alerts:
+    enabled: false
+    labels: {}
+    guide: docs/troubleshooting.md
+  # A ConfigMap for Grafana's sidecar.
+  dashboard:
+    enabled: false
+    labels: {grafana_dashboard: "1"}
 
-# See the sizing table in docs/performance.md. There is no limit, since a killed agent helps nobody.
+# See docs/performance.md. There is no limit, since a killed agent helps nobody.
 resources:
   requests: {cpu: 10m, memory: 48Mi}
 priorityClassName: system-node-critical

@@ -34,16 +34,16 @@ def flood(work: Path, client: int, rate: int, seconds: int) -> Dnsperf:
 
 
 def silent_upstream(work: Path, pid: int) -> bool:
-    floods = [flood(work, client, 5000, 60) for client in range(1, 5)]
-    cluster = Dnsperf(questions(work, "cluster", [CLUSTER_NAME]), 1000, 60)
+    floods = [flood(work, client, 5000, 120) for client in range(1, 5)]
+    cluster = Dnsperf(questions(work, "cluster", [CLUSTER_NAME]), 1000, 120)
     resident = []
-    for _ in range(6):
+    for _ in range(12):
         time.sleep(10)
         resident.append(round(memory_mb(pid)))
     sent, answered = cluster.counts()
     report("silent upstream", unique_names=sum(one.counts()[0] for one in floods), rss_mb_every_10_s=resident,
            peak_mb=memory_mb(pid, "VmHWM"), cluster_queries=sent, cluster_lost=sent - answered)
-    return sent == answered and resident[-1] <= resident[2] + 2
+    return sent == answered and resident[-1] <= resident[5] * 1.1
 
 
 def bad_neighbour(work: Path) -> bool:

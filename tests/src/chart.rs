@@ -115,3 +115,20 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
     assert_eq!(targets, ["5353", "\"tcp-53\""].repeat(2));
     assert_eq!(service["spec"]["selector"]["app"], "odd");
 }
+
+#[test]
+fn promtool_checks_and_unit_tests_the_alerts_and_each_links_to_its_paragraph() {
+    run(Command::new("promtool").args(["test", "rules"]).arg(repo("tests/lab/alerts-test.yaml")), "");
+    let spec =
+        &rendered("--set metrics.alerts.enabled=true,metrics.prefix=coredns", "PrometheusRule")["spec"];
+    let file = tempfile::NamedTempFile::new().unwrap();
+    std::fs::write(&file, spec.to_string()).unwrap();
+    assert_has(&run(Command::new("promtool").args(["check", "rules"]).arg(file.path()), ""), &["7 rules"]);
+    let guide =
+        std::fs::read_to_string(repo("docs/troubleshooting.md")).unwrap().to_lowercase().replace(' ', "-");
+    for rule in spec["groups"][0]["rules"].as_array().unwrap() {
+        assert_has(rule["expr"].as_str().unwrap(), &["coredns_"]);
+        let (_, anchor) = rule["annotations"]["runbook_url"].as_str().unwrap().split_once('#').unwrap();
+        assert_has(&guide, &[&format!("###-{anchor}\n")]);
+    }
+}

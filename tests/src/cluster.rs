@@ -5,6 +5,7 @@
 
 mod lab;
 mod prometheus;
+mod who;
 
 use std::fs;
 
@@ -118,6 +119,8 @@ fn with_kubectl_under_iptables() {
     });
     assert_eq!(lost, [0; 4]);
     cluster.survives_kills(10);
+
+    who::names_the_pod_and_shortens_its_search(&cluster);
 
     // The image's own iptables, with the pod's capabilities, must be able to open the firewall.
     cluster.sh("iptables -F INPUT; iptables -A INPUT -d 169.254.20.10 -j DROP");

@@ -11,3 +11,4 @@ mod cluster;
 mod conformance;
 mod node;
 mod support;
+mod tools;

@@ -16,7 +16,7 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Output {
-    #[arg(short, long = "output", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text", ignore_case = true)]
     format: Format,
 }
 

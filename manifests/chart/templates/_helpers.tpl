@@ -14,10 +14,11 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- if has $flag (list
   "api-server" "cache-size" "check-cluster-domain" "log-format" "log-level" "max-in-flight"
   "max-in-flight-per-client" "max-tcp-connections" "max-tcp-connections-per-client" "watch-timeout" "workers"
+  "namespace-metrics" "query-log"
 ) }}--{{ $flag }}
 {{- else if has $flag (list
   "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "listen" "metrics-prefix"
-  "node-setup" "socket" "take-service"
+  "node-setup" "socket" "take-service" "watch-pods"
 ) }}{{ fail (printf "settings.%s belongs to the chart; see its own values" .) }}
 {{- end }}
 {{- end }}
@@ -39,6 +40,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- else }}
   {{- $args = concat $args (list "--listen" "$(POD_IPS)") }}
 {{- end }}
+{{- if .Values.watchPods }}{{ $args = concat $args (list "--watch-pods" "$(NODE_NAME)") }}{{ end }}
 {{- with .Values.apiServer }}{{ $args = concat $args (list "--api-server" .) }}{{ end }}
 {{- range $key, $value := .Values.settings }}
   {{- with include "nodens.startupFlag" $key }}{{ $args = concat $args (list . (toJson $value | trimAll "\"")) }}{{ end }}

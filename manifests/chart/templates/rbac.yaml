@@ -12,7 +12,7 @@ metadata:
   labels: {{- include "nodens.labels" . | nindent 4 }}
 rules:
 - apiGroups: [""]
-  resources: [services, namespaces]
+  resources: [services, namespaces{{ if .Values.watchPods }}, pods{{ end }}]
   verbs: [list, watch]
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]

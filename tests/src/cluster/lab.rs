@@ -56,7 +56,8 @@ impl Cluster {
         run(node.script("up").env("PROXY_MODE", proxy_mode), "");
         let setup = format!(
             "ctr --namespace k8s.io images import {dir}/nodens.tar
-             tests/lab/cluster.sh import {dir} localhost/client:test $(command -v busybox getent)
+             cc -o {dir}/resolve-glibc tests/lab/resolve.c; musl-gcc -static -o {dir}/resolve-musl tests/lab/resolve.c
+             tests/lab/cluster.sh import {dir} localhost/client:test $(command -v busybox getent) {dir}/resolve-*
              kubectl apply -f tests/lab/coredns.yaml
              kubectl run client --image localhost/client:test --command -- sleep 987654321
              kubectl -n kube-system rollout status deployment/coredns --timeout 90s

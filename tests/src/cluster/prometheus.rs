@@ -49,5 +49,20 @@ pub(super) fn finds_and_scrapes_the_agent(cluster: &Cluster) {
             has_data(cluster, &format!("sum(nodens_dns_requests_total{{{labels}}}) > 0"))
         });
     }
+    let dashboard =
+        std::fs::read_to_string(crate::support::repo("manifests/chart/files/dashboard.json")).unwrap();
+    let dashboard: Value =
+        serde_json::from_str(&dashboard.replace("$instance", ".*").replace("$__rate_interval", "1m"))
+            .unwrap();
+    for query in dashboard["panels"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(|panel| panel["targets"][0]["expr"].as_str().unwrap())
+    {
+        eventually(&format!("{query} has data"), || {
+            cluster.agent_answers(super::LINK_LOCAL[0]) && has_data(cluster, query)
+        });
+    }
     cluster.sh(&format!("kill -KILL {pid}"));
 }

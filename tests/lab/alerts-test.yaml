@@ -1,0 +1,82 @@
+# For `promtool test rules`. Each alert must fire for the instance "bad", and not for "good".
+rule_files: [../../manifests/chart/files/alerts.yaml]
+tests:
+- interval: 1m
+  input_series:
+  - {series: 'nodens_dns_responses_total{instance="bad",rcode="SERVFAIL"}', values: 0+10x30}
+  - {series: 'nodens_dns_responses_total{instance="bad",rcode="NOERROR"}', values: 0+90x30}
+  - {series: 'nodens_dns_responses_total{instance="good",rcode="SERVFAIL"}', values: 0+1x30}
+  - {series: 'nodens_dns_responses_total{instance="good",rcode="NOERROR"}', values: 0+99x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensErrors
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "Over 3% of replies are SERVFAIL.", runbook_url: "docs/troubleshooting.md#errors"}
+- interval: 1m
+  input_series:
+  - {series: 'nodens_dns_request_duration_seconds_bucket{instance="bad",le="0.512"}', values: 0+90x30}
+  - {series: 'nodens_dns_request_duration_seconds_bucket{instance="bad",le="4.096"}', values: 0+100x30}
+  - {series: 'nodens_dns_request_duration_seconds_bucket{instance="bad",le="+Inf"}', values: 0+100x30}
+  - {series: 'nodens_dns_request_duration_seconds_bucket{instance="good",le="0.512"}', values: 0+100x30}
+  - {series: 'nodens_dns_request_duration_seconds_bucket{instance="good",le="4.096"}', values: 0+100x30}
+  - {series: 'nodens_dns_request_duration_seconds_bucket{instance="good",le="+Inf"}', values: 0+100x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensSlow
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "The 99th percentile of replies is over a second.", runbook_url: "docs/troubleshooting.md#latency"}
+- interval: 1m
+  input_series:
+  - {series: 'nodens_kubernetes_watch_age_seconds{instance="bad",resource="services"}', values: 0+60x30}
+  - {series: 'nodens_kubernetes_watch_age_seconds{instance="good",resource="services"}', values: 50x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensWatchStale
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "The API has been silent for over three minutes.", runbook_url: "docs/troubleshooting.md#a-stale-watch"}
+- interval: 1m
+  input_series:
+  - {series: 'nodens_forward_upstream_up{instance="bad",zone=".",to="a"}', values: 0x30}
+  - {series: 'nodens_forward_upstream_up{instance="good",zone=".",to="a"}', values: 0x30}
+  - {series: 'nodens_forward_upstream_up{instance="good",zone=".",to="b"}', values: 1x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensUpstreamsDown
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "Every upstream of a route is down.", runbook_url: "docs/troubleshooting.md#upstreams-down"}
+- interval: 1m
+  input_series:
+  - {series: 'nodens_reload_ok{instance="bad"}', values: 0x30}
+  - {series: 'nodens_reload_ok{instance="good"}', values: 1x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensReloadFailed
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "New settings were refused.", runbook_url: "docs/troubleshooting.md#a-failed-reload"}
+- interval: 1m
+  input_series:
+  - {series: 'nodens_forward_max_concurrent_rejects_total{instance="bad"}', values: 0+5x30}
+  - {series: 'nodens_tcp_connection_rejects_total{instance="bad"}', values: 0x30}
+  - {series: 'nodens_forward_max_concurrent_rejects_total{instance="good"}', values: 7x30}
+  - {series: 'nodens_tcp_connection_rejects_total{instance="good"}', values: 0x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensLimitReached
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "Queries or connections are turned away.", runbook_url: "docs/troubleshooting.md#limits-reached"}
+- interval: 1m
+  input_series:
+  - {series: 'nodens_node_fail_open{instance="bad"}', values: 0x30}
+  - {series: 'nodens_node_fail_open{instance="good"}', values: 1x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensNoFailOpen
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations: {summary: "This node would lose DNS if the agent died.", runbook_url: "docs/troubleshooting.md#fail-open-not-in-place"}

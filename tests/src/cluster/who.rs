@@ -1,0 +1,42 @@
+//! Who asked, and the search shortcut, with real pods and real C libraries.
+
+use super::lab::Cluster;
+use crate::chart::render;
+use crate::support::{assert_has, eventually};
+
+/// Runs `lookup` in the client pod while `tool` is attached to the agent, and gives what both print.
+fn observed(cluster: &Cluster, tool: &str, lookup: &str) -> (String, String) {
+    let dir = cluster.dir().display();
+    let printed = cluster.sh(&format!(
+        ": >{dir}/attached; kubectl -n kube-system exec ds/nodens -- nodens {tool} --for 3s >{dir}/seen 2>{dir}/attached &
+         until [[ -s {dir}/attached ]]; do sleep 0.05; done
+         kubectl exec client -- {lookup} | sort; wait $!"
+    ));
+    (printed, cluster.sh(&format!("cat {dir}/seen")))
+}
+
+pub(super) fn names_the_pod_and_shortens_its_search(cluster: &Cluster) {
+    for (shortcut, queries) in [(false, 8), (true, 2)] {
+        let values = format!(
+            "--set watchPods=true,settings.hosts.outside=192.0.2.9 --set podLabels.shortcut=is-{shortcut}"
+        );
+        cluster.apply(&render(&format!("{values} --set settings.search-shortcut={shortcut}")));
+        cluster.await_rollout();
+        let watching = "curl -fsS --noproxy '*' 10.0.0.2:9253/metrics";
+        eventually("it has the pods", || cluster.sh(watching).contains("lists_total{resource=\"pods\"} 1"));
+        for library in ["glibc", "musl"] {
+            let (addresses, lines) =
+                observed(cluster, "tail --pod client", &format!("resolve-{library} outside"));
+            assert_eq!(
+                (addresses.as_str(), lines.matches("default/client").count()),
+                ("192.0.2.9\n", queries),
+                "{library}\n{lines}"
+            );
+        }
+    }
+    assert_has(&observed(cluster, "top", "resolve-musl outside").1, &["2 queries", "default/client"]);
+    assert_has(
+        &cluster.sh("kubectl -n kube-system exec ds/nodens -- nodens explain kubernetes"),
+        &["IN A 10.96.0.1"],
+    );
+}
