@@ -45,5 +45,5 @@ conda_packages() {
 
 python_packages() {
   [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
-  "$tools/python/bin/pip" install --quiet dnspython==2.9.2 PyYAML==6.0.2 "$@"
+  "$tools/python/bin/pip" install --quiet "$@"
 }

@@ -14,8 +14,27 @@ import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
-from harness import CLUSTER_NAME, PORT, Dnsperf, arguments, listing, memory_cap, metric, questions, report, serve
-from speed import OUTSIDE, UPSTREAM, await_answer, memory_mb, running, upstream_command, write
+from harness import (
+    CLUSTER_NAME,
+    PORT,
+    Dnsperf,
+    arguments,
+    listing,
+    memory_cap,
+    metric,
+    questions,
+    report,
+    serve,
+)
+from speed import (
+    OUTSIDE,
+    UPSTREAM,
+    await_answer,
+    memory_mb,
+    running,
+    upstream_command,
+    write,
+)
 from synthetic import objects
 
 SILENT, FADING = 15440, 15441
