@@ -193,7 +193,7 @@ fn histograms<'a, const N: usize>(
     let empty: Vec<_> = bounds
         .iter()
         .map(|&bound| bound as f64 / per_unit)
-        .chain([f64::MAX])
+        .chain([f64::INFINITY])
         .map(|bound| (bound, 0))
         .collect();
     let mut sums = BTreeMap::new();

@@ -41,7 +41,12 @@ fn metrics_have_the_names_and_labels_of_coredns() {
     assert!(agent.metric("process_resident_memory_bytes") > 1 << 20);
     assert_has(
         &agent.http("/metrics").1,
-        &["process_cpu_seconds_total ", "le=\"0.00025\"", "le=\"+Inf\"", "# EOF"],
+        &[
+            "process_cpu_seconds_total ",
+            "le=\"0.00025\"",
+            "dns_request_duration_seconds_bucket{le=\"+Inf\"",
+            "# EOF",
+        ],
     );
     assert_eq!([agent.http("/livez").0, agent.http("/other").0], [200, 404]);
 }
