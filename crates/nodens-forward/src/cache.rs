@@ -3,12 +3,13 @@
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Instant;
 
 use moka::policy::EvictionPolicy;
 use nodens_wire::{Completeness, Name, Question};
 
-use crate::Via;
 use crate::entry::Entry;
+use crate::{Served, Via};
 
 /// What moka and the allocator spend on an entry, besides its key and records.
 const OVERHEAD: usize = 480;
@@ -81,6 +82,12 @@ impl Cache {
     #[inline]
     pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
         self.entries.get(key.as_bytes())
+    }
+
+    /// The entry as it may be given at `now`, fresh or stale.
+    #[inline]
+    pub(crate) fn served(&self, key: &Key, now: Instant) -> Option<Served> {
+        self.get(key)?.served(now)
     }
 
     /// Replaces or removes the entry. Never on a UDP worker: moka sleeps while its write log is full.

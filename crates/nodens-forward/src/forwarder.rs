@@ -71,15 +71,14 @@ impl Forwarder {
         let key = Key::new(question, via);
         let served = match recent {
             Some(recent) => recent.get(&self.cache, &key, now),
-            None => self.cache.get(&key)?.served(now),
+            None => self.cache.served(&key, now),
         };
         served.filter(Served::is_usable)
     }
 
     /// For a miss that may not wait: a stale answer, or else REFUSED.
     pub fn without_asking(&self, question: &Question, via: Via, now: Instant) -> Served {
-        let held = self.cache.get(&Key::new(question, via)).and_then(|entry| entry.served(now));
-        held.unwrap_or_else(|| failure(Rcode::REFUSED))
+        self.cache.served(&Key::new(question, via), now).unwrap_or_else(|| failure(Rcode::REFUSED))
     }
 
     /// The answer after a miss. A failure is an answer with a failing code.
@@ -90,7 +89,7 @@ impl Forwarder {
             return failure(Rcode::REFUSED);
         }
         // Its flight may have landed since the caller looked.
-        let held = self.cache.get(&Key::new(question, via)).and_then(|entry| entry.served(Instant::now()));
+        let held = self.cache.served(&Key::new(question, via), Instant::now());
         let stale = match held {
             Some(served) if served.is_usable() => return served,
             stale => stale,
@@ -148,13 +147,14 @@ impl Forwarder {
         }
         let (land, landing) = watch::channel(None);
         flights.insert(id.clone(), landing.clone());
-        let (forwarder, question, flown) = (Arc::clone(self), Arc::new(question.clone()), route);
+        let (forwarder, question) = (Arc::clone(self), Arc::new(question.clone()));
         tokio::spawn(async move {
-            let answer = exchange::ask(&flown, &question, &forwarder.metrics).await;
+            let answer = exchange::ask(&route, &question, &forwarder.metrics).await;
             let entry =
-                Arc::new(Entry::new(Arc::clone(&id.0), answer, flown.id, &flown.spec.cache, Instant::now()));
-            if forwarder.routes.load().find(&question.name, via).is_some_and(|route| route.id == flown.id) {
-                forwarder.store(&Key::new(&question, via), &entry, &flown.spec.cache);
+                Arc::new(Entry::new(Arc::clone(&id.0), answer, route.id, &route.spec.cache, Instant::now()));
+            if forwarder.routes.load().find(&question.name, via).is_some_and(|current| current.id == route.id)
+            {
+                forwarder.store(&Key::new(&question, via), &entry, &route.spec.cache);
             }
             lock(&forwarder.flights).remove(&id);
             land.send_replace(Some(entry));
@@ -166,7 +166,7 @@ impl Forwarder {
         let now = Instant::now();
         // A failure never replaces an answer that can still be given.
         if entry.answer.rcode.is_failure()
-            && let Some(held) = self.cache.get(key).and_then(|held| held.served(now))
+            && let Some(held) = self.cache.served(key, now)
             && !held.answer().rcode.is_failure()
         {
             return held.entry.refresh_failed(policy, now);

@@ -34,7 +34,7 @@ impl Forwarder {
                 round_trip: health.round_trip(),
             }
         });
-        let served = self.cache.get(&Key::new(question, via)).and_then(|entry| entry.served(Instant::now()));
+        let served = self.cache.served(&Key::new(question, via), Instant::now());
         let cached = served.map(|served| {
             let ttl = served.records(&question.name).map(|(_, record)| record.ttl).min();
             (served.answer().rcode, served.freshness(), ttl.unwrap_or(0))
