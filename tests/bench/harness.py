@@ -3,6 +3,7 @@
 import argparse
 import json
 import re
+import statistics
 import subprocess
 from collections.abc import Iterable, Iterator
 from contextlib import contextmanager
@@ -15,9 +16,13 @@ PORT, ADMIN = 15430, 15431
 CLUSTER_NAME = "service-1.ns-0.svc.cluster.local"
 
 
-def arguments(description: str | None) -> argparse.Namespace:
+def arguments(description: str | None, servers: str = "") -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodens", default=str(Path("target/release/nodens").resolve()))
+    if servers:
+        parser.add_argument("--coredns", default="coredns")
+        parser.add_argument("--servers", default=servers)
+        parser.add_argument("--rounds", type=int, default=5)
     return parser.parse_args()
 
 
@@ -92,3 +97,18 @@ def memory_cap(pid: int, megabytes: int) -> Iterator[None]:
 def report(measure: str, **figures: object) -> None:
     rounded = {key: round(value, 2) if isinstance(value, float) else value for key, value in figures.items()}
     print(json.dumps({"measure": measure, **rounded}), flush=True)
+
+
+class Samples:
+    """Repeated measurements, reported as medians."""
+
+    def __init__(self) -> None:
+        self.rows: dict[str, dict[str, list[float]]] = {}
+
+    def add(self, row: str, figures: dict[str, float]) -> None:
+        for key, value in figures.items():
+            self.rows.setdefault(row, {}).setdefault(key, []).append(value)
+
+    def report(self) -> None:
+        for row, figures in self.rows.items():
+            report(row, **{key: statistics.median(values) for key, values in figures.items()})
