@@ -73,21 +73,15 @@ impl Cache {
         Self { entries, kept: Default::default(), purges: AtomicU64::new(0) }
     }
 
-    /// Changes after every purge, so that copies of entries can be dropped too.
     #[inline]
     pub(crate) fn purges(&self) -> u64 {
         self.purges.load(Acquire)
     }
 
-    #[inline]
-    pub(crate) fn get(&self, key: &Key) -> Option<Arc<Entry>> {
-        self.entries.get(key.as_bytes())
-    }
-
     /// The entry as it may be given at `now`, fresh or stale.
     #[inline]
     pub(crate) fn served(&self, key: &Key, now: Instant) -> Option<Served> {
-        self.get(key)?.served(now)
+        self.entries.get(key.as_bytes())?.served(now)
     }
 
     /// Replaces or removes the entry. Never on a UDP worker: moka sleeps while its write log is full.

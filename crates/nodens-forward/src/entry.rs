@@ -161,21 +161,35 @@ impl Served {
             || self.age.as_millis() < self.entry.failed_until.load(Relaxed).into()
     }
 
-    /// Counts a hit. True once, for a popular entry in the last tenth of its life, or its last second.
+    /// Counts a hit. True once, for a popular entry near its end.
     #[inline]
     pub fn is_due_for_prefetch(&self) -> bool {
-        let Entry { hits_to_go, ttl, .. } = &*self.entry;
+        let hits_to_go = &self.entry.hits_to_go;
         match hits_to_go.load(Relaxed) {
             u32::MAX => false,
-            0 => {
-                self.age.as_secs() >= (ttl - ttl.div_ceil(10)).into()
-                    && hits_to_go.swap(u32::MAX, Relaxed) == 0
-            }
+            0 => self.is_ending() && hits_to_go.swap(u32::MAX, Relaxed) == 0,
             left => {
                 hits_to_go.store(left - 1, Relaxed);
                 false
             }
         }
+    }
+
+    /// For how many milliseconds another hit would get the same records, and need no counting.
+    #[inline]
+    pub fn steady_ms(&self) -> u16 {
+        let counted = match self.entry.hits_to_go.load(Relaxed) {
+            u32::MAX => true,
+            left => left == 0 && !self.is_ending(),
+        };
+        let rest = u16::try_from(999 - self.age.subsec_millis()).unwrap_or(0);
+        if counted && self.freshness() == Freshness::Fresh { rest } else { 0 }
+    }
+
+    /// In the last tenth of its life, or its last second.
+    #[inline]
+    fn is_ending(&self) -> bool {
+        self.age.as_secs() >= (self.entry.ttl - self.entry.ttl.div_ceil(10)).into()
     }
 }
 

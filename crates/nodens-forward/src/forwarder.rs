@@ -13,7 +13,7 @@ use crate::cache::{Cache, Key};
 use crate::entry::Entry;
 use crate::metrics::{Metrics, Scrape};
 use crate::route::Routes;
-use crate::{CachePolicy, Plan, Recent, Served, Via, exchange, lock, loops};
+use crate::{CachePolicy, Plan, Served, Via, exchange, lock, loops};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
 const STALE_AFTER: Duration = Duration::from_millis(1800);
@@ -59,21 +59,15 @@ impl Forwarder {
         self.cache.purge(|name, _, _| name.below(zone).is_some())
     }
 
-    /// What can be said at once, without an upstream.
+    /// Changes whenever answers are forgotten, so that copies of them can be dropped too.
     #[inline]
-    pub fn cached(
-        &self,
-        question: &Question,
-        via: Via,
-        recent: Option<&Recent>,
-        now: Instant,
-    ) -> Option<Served> {
-        let key = Key::new(question, via);
-        let served = match recent {
-            Some(recent) => recent.get(&self.cache, &key, now),
-            None => self.cache.served(&key, now),
-        };
-        served.filter(Served::is_usable)
+    pub fn purges(&self) -> u64 {
+        self.cache.purges()
+    }
+
+    /// What can be said at once, without an upstream.
+    pub fn cached(&self, question: &Question, via: Via, now: Instant) -> Option<Served> {
+        self.cache.served(&Key::new(question, via), now).filter(Served::is_usable)
     }
 
     /// For a miss that may not wait: a stale answer, or else REFUSED.

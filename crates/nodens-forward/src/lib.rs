@@ -12,7 +12,6 @@ mod forwarder;
 mod health;
 mod loops;
 mod metrics;
-mod recent;
 mod report;
 mod route;
 mod stream;
@@ -22,7 +21,6 @@ mod upstream;
 
 pub use entry::{CachePolicy, Freshness, Served};
 pub use forwarder::Forwarder;
-pub use recent::Recent;
 pub use report::{Report, UpstreamReport};
 pub use route::{Order, Plan, Protocol, RouteSpec, Target, Via};
 pub use tls::{BadTls, Tls};

@@ -1,18 +1,26 @@
-//! One exchange over UDP, on a socket of its own.
+//! One exchange over UDP, from a port of its own.
 
 use std::cell::RefCell;
 use std::io::{self, Read as _};
+use std::net::SocketAddr;
+use std::os::fd::AsRawFd as _;
+use std::sync::Mutex;
 use std::time::Duration;
 
+use nix::libc;
+use nix::sys::socket::{SockaddrIn, connect};
 use nodens_wire::{Answer, BadAnswer, Edns, Question};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout_at};
 
+use crate::lock;
 use crate::upstream::{Failure, Upstream};
 
 const RESEND: Duration = Duration::from_secs(1);
+/// For each upstream.
+const MAX_SPARES: usize = 64;
 
 thread_local! {
     /// Some servers send more than they were offered, and a short buffer would cut it silently.
@@ -20,29 +28,75 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; u16::MAX.into()]);
 }
 
-/// The kernel picks a random port, takes replies from the upstream's address alone because the
-/// socket is connected, and reports a closed port at once.
+/// Sockets between exchanges. They have no port then, and get a new one when they are connected:
+/// that takes half the system calls of a new socket.
+#[derive(Default)]
+pub(crate) struct Spares(Mutex<Vec<UdpSocket>>);
+
+impl Spares {
+    /// The kernel picks a random port, takes replies from `address` alone, and reports a closed
+    /// port at once.
+    fn connect(&self, address: SocketAddr) -> io::Result<UdpSocket> {
+        let socket = match lock(&self.0).pop() {
+            Some(spare) => spare,
+            None => UdpSocket::from_std(
+                Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?.into(),
+            )?,
+        };
+        SockRef::from(&socket).connect(&address.into())?;
+        Ok(socket)
+    }
+
+    /// A socket that holds anything more is closed, so that nothing sent to one port is read at the next.
+    fn give_back(&self, socket: UdpSocket) {
+        let mut spares = lock(&self.0);
+        // The family is `AF_UNSPEC`, which disconnects.
+        let nowhere = libc::sockaddr_in {
+            sin_family: 0,
+            sin_port: 0,
+            sin_addr: libc::in_addr { s_addr: 0 },
+            sin_zero: [0; 8],
+        };
+        if spares.len() < MAX_SPARES && connect(socket.as_raw_fd(), &SockaddrIn::from(nowhere)).is_ok() {
+            let left = (&*SockRef::from(&socket)).read(&mut [0]);
+            if left.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
+                // Tokio still takes it for readable.
+                let _ = socket.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+                spares.push(socket);
+            }
+        }
+    }
+}
+
 pub(crate) async fn exchange(
     upstream: &Upstream,
     question: &Question,
     edns: Edns,
 ) -> Result<Answer, Failure> {
-    let address = upstream.target.address;
-    let socket = Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?;
-    socket.connect(&address.into())?;
-    let socket = UdpSocket::from_std(socket.into())?;
+    let socket = upstream.spares.connect(upstream.target.address)?;
+    let answer = exchange_on(&socket, upstream, question, edns).await?;
+    upstream.spares.give_back(socket);
+    Ok(answer)
+}
+
+async fn exchange_on(
+    socket: &UdpSocket,
+    upstream: &Upstream,
+    question: &Question,
+    edns: Edns,
+) -> Result<Answer, Failure> {
     let interest = Interest::READABLE | Interest::ERROR;
     let id = rand::random();
     let packet = question.encode(id, edns);
     let receive = || -> io::Result<_> {
         BUFFER.with_borrow_mut(|buffer| {
-            (&*SockRef::from(&socket)).read(buffer).map(|len| Answer::parse(&buffer[..len], id, question))
+            (&*SockRef::from(socket)).read(buffer).map(|len| Answer::parse(&buffer[..len], id, question))
         })
     };
     let mut tried_tcp = false;
     loop {
         // Not through tokio, which would first wait to hear that a new socket is writable.
-        SockRef::from(&socket).send(&packet)?;
+        SockRef::from(socket).send(&packet)?;
         let resend = Instant::now() + RESEND;
         while let Ok(received) = timeout_at(resend, socket.async_io(interest, receive)).await {
             match received? {

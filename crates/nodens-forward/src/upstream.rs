@@ -18,6 +18,7 @@ pub(crate) struct Upstream {
     pub zone: Name,
     pub loops: LoopCheck,
     pub pool: Pool,
+    pub spares: udp::Spares,
     pub metrics: UpstreamMetrics,
     health: Mutex<Health>,
 }
@@ -41,6 +42,7 @@ impl Upstream {
             zone: route.zone.clone(),
             loops: LoopCheck::new(target.address, &route.zone, own),
             pool: Pool::new(target.clone(), route.max_connection_age),
+            spares: udp::Spares::default(),
             metrics: metrics.upstream(target.address),
             health: Mutex::default(),
         };

@@ -12,6 +12,7 @@ mod hosts;
 mod listeners;
 mod metrics;
 mod policy;
+mod repeats;
 mod respond;
 mod server;
 mod tally;

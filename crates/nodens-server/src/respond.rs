@@ -8,7 +8,7 @@ mod shortcut;
 use std::cell::RefCell;
 use std::time::Instant;
 
-use nodens_forward::{Forwarder, Freshness, Recent, Served, Via};
+use nodens_forward::{Forwarder, Freshness, Served, Via};
 use nodens_wire::{
     Completeness, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
 };
@@ -27,7 +27,6 @@ pub(crate) struct Context<'a> {
     pub zone: &'a Zone,
     pub policy: &'a Policy,
     pub forwarder: &'a Forwarder,
-    pub recent: Option<&'a Recent>,
     pub now: Instant,
     /// What earlier errands for this query brought.
     pub fetched: &'a [(Errand, Served)],
@@ -53,6 +52,14 @@ pub(crate) enum Action {
 pub(crate) struct Verdict {
     pub rcode: Rcode,
     pub source: Source,
+    /// For how long the same query will get the same reply, whatever becomes of the zone.
+    pub steady_ms: u16,
+}
+
+impl Verdict {
+    fn new(rcode: Rcode, source: Source) -> Self {
+        Self { rcode, source, steady_ms: 0 }
+    }
 }
 
 /// Where the end of a reply came from.
@@ -101,7 +108,7 @@ pub(crate) fn respond(
 /// Writes a reply that has only a response code.
 pub(crate) fn reject(query: &Query<'_>, rcode: Rcode, transport: Transport, out: &mut Vec<u8>) -> Verdict {
     Reply::new(query, transport, out).finish(rcode);
-    Verdict { rcode, source: Source::Rejected }
+    Verdict::new(rcode, Source::Rejected)
 }
 
 /// A record that does not fit has set TC where that helps, and leaves nothing else to do.
@@ -140,7 +147,7 @@ impl Resolver<'_, '_> {
     /// is aliases, hosts, the zone, the cache and the routes.
     fn follow(&mut self, shown: &Name, cnames: usize) -> Result<Verdict, Box<Errand>> {
         let Context { zone, policy, .. } = self.context;
-        let local = |rcode| Ok(Verdict { rcode, source: Source::Zone });
+        let local = |rcode| Ok(Verdict::new(rcode, Source::Zone));
         self.found = false;
         if cnames > MAX_CHAIN {
             self.reply.clear();
@@ -153,7 +160,7 @@ impl Resolver<'_, '_> {
         }
         if let Some(host) = policy.hosts.get(name) {
             self.host(shown, host);
-            return Ok(Verdict { rcode: Rcode::NOERROR, source: Source::Hosts });
+            return Ok(Verdict::new(Rcode::NOERROR, Source::Hosts));
         }
         let lookup = zone.lookup(&policy.rules, name);
         if (policy.cut_off || policy.fallthrough)
@@ -162,10 +169,17 @@ impl Resolver<'_, '_> {
             return Ok(verdict);
         }
         match lookup {
-            Lookup::NotOurs | Lookup::Unknown => {
-                let via = if matches!(lookup, Lookup::Unknown) { Via::ClusterDns } else { Via::Routes };
-                let fetched = self.fetch(name, via)?;
+            Lookup::Unknown => {
+                let fetched = self.fetch(name, Via::ClusterDns)?;
                 Ok(self.relay(shown, name, &fetched))
+            }
+            Lookup::NotOurs => {
+                let fetched = self.fetch(name, Via::Routes)?;
+                let is_steady = matches!(fetched.1, Source::CachedSuccess | Source::CachedDenial)
+                    && self.is_as_asked(name)
+                    && name.reversed_address().is_none();
+                let steady_ms = if is_steady { fetched.0.steady_ms() } else { 0 };
+                Ok(Verdict { steady_ms, ..self.relay(shown, name, &fetched) })
             }
             Lookup::Found(node) => {
                 self.answer(shown, node);
@@ -184,6 +198,12 @@ impl Resolver<'_, '_> {
                 }
             }
         }
+    }
+
+    /// Whether no alias of any kind has led to `name`.
+    #[inline]
+    fn is_as_asked(&self, name: &Name) -> bool {
+        std::ptr::eq(name, &raw const self.question.name)
     }
 
     /// Gives the answer of the cluster's DNS, where the settings rank it above the zone's.
@@ -267,7 +287,7 @@ impl Resolver<'_, '_> {
         let answer = served.answer();
         self.found = answer.completeness == Completeness::Positive;
         // No signature covers an alias of ours.
-        if answer.authentic && std::ptr::eq(name, &raw const self.question.name) {
+        if answer.authentic && self.is_as_asked(name) {
             self.reply.set_authentic();
         }
         if !answer.rcode.is_failure() && name.below(&self.context.policy.rules.domain).is_some() {
@@ -283,14 +303,14 @@ impl Resolver<'_, '_> {
             });
             fitted(needed.try_for_each(|(section, record)| self.reply.push(section, record)));
         }
-        Verdict { rcode: answer.rcode, source }
+        Verdict::new(answer.rcode, source)
     }
 
     #[inline]
     fn fetch(&mut self, name: &Name, via: Via) -> Result<(Served, Source), Box<Errand>> {
-        let Context { forwarder, recent, now, fetched, .. } = self.context;
+        let Context { forwarder, now, fetched, .. } = self.context;
         let renamed;
-        let question = if std::ptr::eq(name, &raw const self.question.name) {
+        let question = if self.is_as_asked(name) {
             self.question
         } else {
             renamed = Question { name: name.clone(), ..*self.question };
@@ -305,7 +325,7 @@ impl Resolver<'_, '_> {
         {
             (served.clone(), Source::Upstream)
         } else {
-            let served = forwarder.cached(question, via, recent, now).ok_or_else(errand)?;
+            let served = forwarder.cached(question, via, now).ok_or_else(errand)?;
             if served.is_due_for_prefetch() {
                 self.prefetch = Some(errand());
             }

@@ -2,10 +2,12 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Release};
 use std::time::{Instant, SystemTime};
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
-use nodens_forward::{Forwarder, Recent, Served};
+use nodens_forward::{Forwarder, Served};
 use nodens_wire::{Query, Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::metrics::counter::Counter;
@@ -15,6 +17,7 @@ use tokio::runtime::Handle;
 
 use crate::gate::{Gate, Permit};
 use crate::metrics::Tallies;
+use crate::repeats::Repeats;
 use crate::respond::{Action, Context, Errand, Verdict, reject, respond};
 use crate::tally::Outcome;
 use crate::tap::{Reader, Seen, Tap};
@@ -33,6 +36,7 @@ pub struct Limits {
 pub struct Server {
     pub(crate) zone: Arc<ArcSwap<Zone>>,
     pub(crate) policy: ArcSwap<Policy>,
+    policy_changes: AtomicU64,
     pub(crate) forwarder: Arc<Forwarder>,
     pods: Arc<ArcSwapOption<Pods>>,
     tap: Arc<Tap>,
@@ -55,8 +59,6 @@ pub(crate) struct Moment<'a> {
     server: &'a Arc<Server>,
     zone: Guard<Arc<Zone>>,
     policy: Guard<Arc<Policy>>,
-    /// A UDP worker's own.
-    pub recent: Option<&'a Recent>,
     pods: Option<Arc<Pods>>,
     pub now: Instant,
     /// When its queries arrived.
@@ -108,6 +110,7 @@ impl Server {
             tallies: Tallies::new(&policy.rules.domain, registry),
             zone,
             policy: ArcSwap::from_pointee(policy),
+            policy_changes: AtomicU64::new(0),
             forwarder,
             in_flight: Gate::in_flight(limits.in_flight, registry),
             connections: Gate::connections(limits.tcp_connections, registry),
@@ -127,17 +130,46 @@ impl Server {
     pub fn set_policy(&self, policy: Policy) {
         self.cut_off.set(policy.cut_off.into());
         self.policy.store(Arc::new(policy));
+        self.policy_changes.fetch_add(1, Release);
+    }
+
+    /// Changes after the policy has, or the cache has been purged. Read it before taking a moment.
+    #[inline]
+    pub(crate) fn epoch(&self) -> u64 {
+        self.policy_changes.load(Acquire) + self.forwarder.purges()
     }
 
     #[inline]
     pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
         let (now, policy) = (Instant::now(), self.policy.load());
         let pods = policy.search_shortcut.then(|| self.pods.load_full()).flatten();
-        Moment { server: self, zone: self.zone.load(), policy, pods, recent: None, now, received: now }
+        Moment { server: self, zone: self.zone.load(), policy, pods, now, received: now }
     }
 }
 
 impl Moment<'_> {
+    /// [`Self::handle`], unless a copy of the reply will do.
+    #[inline]
+    pub(crate) fn handle_or_repeat(
+        &self,
+        repeats: &mut Repeats,
+        packet: &[u8],
+        client: Client,
+        out: &mut Vec<u8>,
+    ) -> Handled {
+        if self.server.tap.is_read() || !self.policy.allows(client.address) {
+            return self.handle(packet, client, out);
+        }
+        if let Some(outcome) = repeats.replay(packet, self.now, out) {
+            return Handled::Replied(outcome);
+        }
+        let handled = self.handle(packet, client, out);
+        if let Handled::Replied(outcome) = handled {
+            repeats.keep(packet, out, outcome, self.now);
+        }
+        handled
+    }
+
     #[inline]
     pub(crate) fn handle(&self, packet: &[u8], client: Client, out: &mut Vec<u8>) -> Handled {
         let Some(query) = Query::parse(packet) else { return Handled::Dropped };
@@ -180,7 +212,6 @@ impl Moment<'_> {
             zone: &self.zone,
             policy: &self.policy,
             forwarder,
-            recent: self.recent,
             now: self.now,
             fetched,
             pod: self.pods.as_ref().and_then(|pods| pods.at(client.address)),

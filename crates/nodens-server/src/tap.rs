@@ -33,8 +33,13 @@ pub(crate) struct Tap {
 
 impl Tap {
     #[inline]
+    pub(crate) fn is_read(&self) -> bool {
+        self.readers.load(Relaxed) > 0
+    }
+
+    #[inline]
     pub(crate) fn offer(&self, seen: impl FnOnce() -> Seen) {
-        if self.readers.load(Relaxed) > 0 {
+        if self.is_read() {
             let seen = Arc::new(seen());
             // The last reader may have just left.
             let _ = lock(&self.sender).as_ref().map(|sender| sender.send(seen));

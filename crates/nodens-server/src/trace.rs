@@ -54,7 +54,6 @@ impl Server {
                     zone: &zone,
                     policy: &policy,
                     forwarder,
-                    recent: None,
                     now,
                     fetched: &fetched,
                     pod: None,

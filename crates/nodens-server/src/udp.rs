@@ -6,13 +6,13 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use nodens_forward::Recent;
 use nodens_wire::Transport;
 use socket2::{SockRef, Type};
 
 use crate::Server;
 use crate::accept::shared_socket;
 use crate::batch::{BATCH, Batch, Peer};
+use crate::repeats::Repeats;
 use crate::server::{Client, Deferred, Handled};
 use crate::tally::{Count, Tally};
 use crate::watchdog::Watchdog;
@@ -90,12 +90,12 @@ struct Late {
 fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
     let Late { server, socket, .. } = &**late;
     let (mut batch, mut outcomes, mut ended) = (Batch::new(), Vec::with_capacity(BATCH), false);
-    let recent = Recent::default();
+    let mut repeats = Repeats::new();
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
         let Ok(slots) = batch.receive(socket) else { continue };
-        let (mut moment, mut misses) = (server.moment(), Vec::new());
-        moment.recent = Some(&recent);
+        repeats.enter(server.epoch());
+        let (moment, mut misses) = (server.moment(), Vec::new());
         batches.add(1);
         for slot in slots {
             if slot.is_end() {
@@ -104,7 +104,7 @@ fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
             }
             let client = Client { address: slot.peer.address(), transport: Transport::Udp };
             let (query, reply) = slot.query_and_reply();
-            match moment.handle(query, client, reply) {
+            match moment.handle_or_repeat(&mut repeats, query, client, reply) {
                 Handled::Replied(outcome) => outcomes.push(outcome),
                 Handled::Dropped => tally.ignored.add(1),
                 Handled::Deferred(deferred) => {

@@ -1,0 +1,87 @@
+//! A UDP worker's copies of the replies that it has just made from the cache.
+//!
+//! Such a reply stays the same, byte for byte, until its TTLs next count down. Giving it again
+//! takes one lookup and one copy, where making it reads moka and three blocks of the heap. A hot
+//! name still goes the long way once a second, which keeps its place in the LRU order.
+
+use std::hash::BuildHasher as _;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashMapExt as _};
+
+use crate::tally::Outcome;
+
+/// When either is reached, all copies are dropped.
+const MAX_COPIES: usize = 1792;
+const MAX_BYTES: usize = 256 << 10;
+/// The id is all that differs between two askings.
+const ID: usize = 2;
+
+pub(crate) struct Repeats {
+    /// By the hash of the query.
+    copies: HashMap<u64, Kept>,
+    /// Each query and its reply, without their ids.
+    bytes: Vec<u8>,
+    epoch: u64,
+}
+
+struct Kept {
+    /// Where the query starts, where the reply starts, and where it ends.
+    bounds: [usize; 3],
+    until: Instant,
+    outcome: Outcome,
+}
+
+impl Repeats {
+    pub(crate) fn new() -> Self {
+        Self { copies: HashMap::with_capacity(MAX_COPIES), bytes: Vec::with_capacity(MAX_BYTES), epoch: 0 }
+    }
+
+    /// Drops the copies of any other [`Server::epoch`](crate::Server::epoch).
+    #[inline]
+    pub(crate) fn enter(&mut self, epoch: u64) {
+        if std::mem::replace(&mut self.epoch, epoch) != epoch {
+            self.clear();
+        }
+    }
+
+    /// Puts the reply to `packet` in the empty `out`, if there is a copy.
+    #[inline]
+    pub(crate) fn replay(&self, packet: &[u8], now: Instant, out: &mut Vec<u8>) -> Option<Outcome> {
+        let (id, query) = packet.split_first_chunk::<ID>()?;
+        let Kept { bounds: [start, middle, end], until, outcome } = *self.copies.get(&self.hash(query))?;
+        (now < until && self.bytes[start..middle] == *query).then(|| {
+            out.extend_from_slice(id);
+            out.extend_from_slice(&self.bytes[middle..end]);
+            outcome
+        })
+    }
+
+    /// Copies a reply that was made at `now`, if it will stay the same for a while.
+    #[inline]
+    pub(crate) fn keep(&mut self, packet: &[u8], reply: &[u8], outcome: Outcome, now: Instant) {
+        if outcome.verdict.steady_ms == 0 {
+            return;
+        }
+        let (query, reply) = (&packet[ID..], &reply[ID..]);
+        if self.copies.len() == MAX_COPIES || self.bytes.len() + query.len() + reply.len() > MAX_BYTES {
+            self.clear();
+        }
+        let bounds = [&[], query, reply].map(|part| {
+            self.bytes.extend_from_slice(part);
+            self.bytes.len()
+        });
+        let until = now + Duration::from_millis(outcome.verdict.steady_ms.into());
+        self.copies.insert(self.hash(query), Kept { bounds, until, outcome });
+    }
+
+    #[inline]
+    fn hash(&self, query: &[u8]) -> u64 {
+        self.copies.hasher().hash_one(query)
+    }
+
+    fn clear(&mut self) {
+        self.copies.clear();
+        self.bytes.clear();
+    }
+}
