@@ -141,6 +141,8 @@ spec:
         - --metrics-prefix
         - nodens
         - --node-setup
+        - --list-spread
+        - 10s
         env:
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         # There are no ports: on the host's network they would keep a surge pod Pending.
@@ -163,3 +165,43 @@ spec:
       - {name: settings, configMap: {name: nodens}}
       - {name: kube-dns, configMap: {name: "kube-dns", optional: true}}
       - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
+
+---
+# Source: nodens/templates/flow-schema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: nodens
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
+  matchingPrecedence: 850
+  priorityLevelConfiguration: {name: nodens}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: nodens, namespace: kube-system}
+    resourceRules:
+    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+
+---
+# Source: nodens/templates/flow-schema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: nodens
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: 10
+    # Never take seats that other levels have lent: the scheduler's level lends half of its own.
+    borrowingLimitPercent: 0
+    # All agents are one user, so one queue. Past its end they get 429, and back off.
+    limitResponse:
+      type: Queue
+      queuing: {queues: 1, handSize: 1, queueLengthLimit: 1000}

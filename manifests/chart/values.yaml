@@ -30,6 +30,16 @@ clusterDns:
 # The API server's own URL, where its cluster IP does not work from the node.
 apiServer: ""
 
+# all, or services: no watch of all EndpointSlices, and names that need them go to the cluster's DNS.
+watch: all
+# A new agent waits a random part of this before it lists. docs/performance.md says how long suits.
+listSpread: 10s
+# The agents get a queue of their own in the API server, where they would else share the scheduler's.
+# It needs Kubernetes 1.29. The built-in levels have 245 shares in all.
+flowSchema:
+  enabled: true
+  shares: 10
+
 # Watch this node's Pods, for exact names in `nodens tail` and for search-shortcut. RBAC cannot narrow
 # the grant to one node: every agent's token could then list all Pods, with their environment.
 watchPods: false

@@ -4,7 +4,7 @@ use std::process::Command;
 
 use serde_json::Value;
 
-use crate::support::{ControlPlane, assert_has, nodens, output, repo, run, text};
+use crate::support::{ControlPlane, assert_has, eventually, nodens, output, repo, run, text};
 
 fn helm(arguments: &str) -> Command {
     let mut command = Command::new("helm");
@@ -114,6 +114,22 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
         .collect();
     assert_eq!(targets, ["5353", "\"tcp-53\""].repeat(2));
     assert_eq!(service["spec"]["selector"]["app"], "odd");
+}
+
+#[test]
+fn the_agents_queue_apart_from_the_scheduler() {
+    let plane = ControlPlane::start();
+    plane.apply(&render(""));
+    let uid = plane.kubectl("get prioritylevelconfiguration nodens -o jsonpath={.metadata.uid}", "");
+    let is_ours = |user: &str, path: &str| {
+        text(&output(&mut plane.command(&format!("get -v8 --as {user} --raw {path}")), "").stderr)
+            .contains(&uid)
+    };
+    for path in ["/api/v1/services", "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"] {
+        eventually("the schema holds", || is_ours("system:serviceaccount:kube-system:nodens", path));
+        assert!(!is_ours("system:kube-scheduler", path));
+    }
+    assert!(!render("--kube-version 1.28.0").contains("FlowSchema"));
 }
 
 #[test]

@@ -111,7 +111,7 @@ fn with_kubectl_under_iptables() {
     prometheus::finds_and_scrapes_the_agent(&cluster);
 
     let lost = cluster.losses("three rollouts, the first onto the cluster IP", EVERYWHERE, || {
-        cluster.apply(&render("-f values/cluster-ip.yaml"));
+        cluster.apply(&render("-f values/cluster-ip.yaml --set listSpread=0"));
         cluster.await_rollout();
         assert!(EVERYWHERE.iter().all(|address| cluster.agent_answers(address)));
         cluster.roll_out();
@@ -121,6 +121,10 @@ fn with_kubectl_under_iptables() {
     cluster.survives_kills(10);
 
     who::names_the_pod_and_shortens_its_search(&cluster);
+
+    cluster.apply(&render("-f values/cluster-ip.yaml --set listSpread=0,watch=services"));
+    cluster.await_rollout();
+    cluster.survives_kills(1);
 
     // The image's own iptables, with the pod's capabilities, must be able to open the firewall.
     cluster.sh("iptables -F INPUT; iptables -A INPUT -d 169.254.20.10 -j DROP");
@@ -137,7 +141,9 @@ fn with_helm_under_nftables() {
     };
     let before = traces();
     let helm = |arguments: &str| {
-        cluster.sh(&format!("cd manifests; helm upgrade --install nodens chart -n kube-system {arguments}"))
+        cluster.sh(&format!(
+            "cd manifests; helm upgrade --install nodens chart -n kube-system --set listSpread=1s {arguments}"
+        ))
     };
     let lost = cluster.losses("the install", CLUSTER_IP, || {
         helm("-f values/replace-nodelocaldns.yaml");

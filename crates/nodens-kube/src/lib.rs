@@ -10,7 +10,7 @@ mod live;
 mod proto;
 
 pub use files::{BadFile, read_files};
-pub use live::{Api, BadApi, Live, WatchOptions};
+pub use live::{Api, BadApi, Live, Slices, WatchOptions};
 
 /// Seconds since 1970, for the SOA's serial.
 fn unix_now() -> u32 {

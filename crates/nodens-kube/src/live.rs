@@ -17,7 +17,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_zone::{Change, Index, Kind, Object, Pods, Zone};
+use nodens_zone::{Change, Id, Index, Kind, Object, Pods, Zone};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::LocalSet;
@@ -26,8 +26,26 @@ pub use self::api::{Api, BadApi};
 use self::health::{Health, Metrics};
 use self::pods::PodWriter;
 use self::resource::Resource;
-pub use self::watcher::WatchOptions;
 use self::watcher::{Event, Watcher};
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct WatchOptions {
+    pub slices: Slices,
+    /// The node whose Pods are watched too, if any.
+    pub pods_on: Option<String>,
+    /// The longest that one watch request lasts, and so about the longest that silence goes unnoticed.
+    pub timeout: Duration,
+    /// The first lists begin at a random moment within this time.
+    pub list_spread: Duration,
+}
+
+/// The EndpointSlices that are watched.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Slices {
+    All,
+    Of(Id),
+    None,
+}
 
 pub struct Live {
     watches: Vec<Arc<Health>>,
@@ -44,30 +62,38 @@ impl Live {
         registry: &mut Registry,
     ) -> io::Result<Self> {
         let metrics = Metrics::new(registry);
-        let resources = Kind::ALL.map(|kind| {
-            let resource = Resource::of(kind);
-            (kind, metrics.health(resource.plural), resource)
-        });
+        let (index, slices) = match &options.slices {
+            Slices::All => (Index::default(), Some(Resource::of(Kind::EndpointSlice))),
+            Slices::Of(service) => (Index::services_only(), Some(Resource::slices_of(service))),
+            Slices::None => {
+                let mut index = Index::services_only();
+                index.apply(Change::ListEnd(Kind::EndpointSlice));
+                (index, None)
+            }
+        };
+        let resources: Vec<_> =
+            ([Kind::Namespace, Kind::Service].map(|kind| (kind, Resource::of(kind))).into_iter())
+                .chain(slices.map(|slices| (Kind::EndpointSlice, slices)))
+                .map(|(kind, resource)| (kind, metrics.health(resource.plural), resource))
+                .collect();
         let watches = resources.iter().map(|(_, health, _)| Arc::clone(health)).collect();
         let (announce, synced) = watch::channel(false);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("watch".to_owned()).spawn(move || {
-            let writer = Rc::new(RefCell::new(Writer {
-                index: Index::default(),
-                zone,
-                retired: Vec::new(),
-                announce,
-            }));
+            wait_for_turn(options.list_spread);
+            let writer = Rc::new(RefCell::new(Writer { index, zone, retired: Vec::new(), announce }));
             let tasks = LocalSet::new();
             for (kind, health, resource) in resources {
                 let writer = Rc::clone(&writer);
                 let sink = move |event| writer.borrow_mut().apply(kind, event);
-                tasks.spawn_local(Watcher::new(&api, resource, &options, health, sink).run());
+                tasks.spawn_local(Watcher::new(&api, resource, options.timeout, health, sink).run());
             }
             if let Some(node) = &options.pods_on {
                 let mut writer = PodWriter { published: pods, held: HashMap::new() };
                 let (resource, sink) = (Resource::pods_on(node), move |event| writer.apply(event));
-                tasks.spawn_local(Watcher::new(&api, resource, &options, metrics.health("pods"), sink).run());
+                tasks.spawn_local(
+                    Watcher::new(&api, resource, options.timeout, metrics.health("pods"), sink).run(),
+                );
             }
             runtime.block_on(tasks);
         })?;
@@ -88,6 +114,15 @@ impl Live {
     /// Why some watches are not running.
     pub fn problems(&self) -> Vec<String> {
         self.watches.iter().filter_map(|watch| Some(watch.problem()?.0)).collect()
+    }
+}
+
+/// An install starts every node's agent at once, and the API server would have to send all their lists together.
+fn wait_for_turn(spread: Duration) {
+    if !spread.is_zero() {
+        let wait = spread.mul_f64(fastrand::f64());
+        tracing::info!(seconds = wait.as_secs(), "waiting before the first list, for list-spread");
+        std::thread::sleep(wait);
     }
 }
 

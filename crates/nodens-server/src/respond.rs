@@ -170,7 +170,11 @@ impl Resolver<'_, '_> {
         }
         match lookup {
             Lookup::Unknown => {
-                let fetched = self.fetch(name, Via::ClusterDns)?;
+                let mut fetched = self.fetch(name, Via::ClusterDns)?;
+                // An address that is not the cluster's may be known to a route.
+                if fetched.0.answer().rcode == Rcode::NXDOMAIN && name.reversed_address().is_some() {
+                    fetched = self.fetch(name, Via::Routes)?;
+                }
                 Ok(self.relay(shown, name, &fetched))
             }
             Lookup::NotOurs => {

@@ -66,8 +66,9 @@ impl Zone {
             Ok(())
         };
         match self.lookup(rules, name) {
-            Lookup::Unknown => findings.cause = Some(not_synced()),
-            Lookup::NotOurs => {}
+            Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
+            Lookup::Unknown if name.reversed_address().is_none() => findings.cause = Some(needs_endpoints()),
+            Lookup::Unknown | Lookup::NotOurs => {}
             Lookup::NoSuchName => findings.cause = Some(self.why_no_name(rules, name)),
             Lookup::Alias(target) => {
                 let service = self.parts(rules, name).map(|(all, _)| all.service);
@@ -82,14 +83,14 @@ impl Zone {
                     Place::Service(all) if all.service.is_headless() => {
                         findings.notes.extend(endpoints::left_out(all));
                     }
-                    Place::Service(all) if findings.cause.is_none() => {
+                    Place::Service(all) if findings.cause.is_none() && !self.services_only => {
                         findings.notes.extend(endpoints::nothing_behind(all));
                     }
                     _ => {}
                 }
             }
         }
-        if let Some(address) = name.reversed_address() {
+        if let Some(address) = name.reversed_address().filter(|_| !self.services_only) {
             findings.notes.extend(self.claimants(rules, address));
         }
         findings
@@ -101,6 +102,14 @@ fn not_synced() -> Cause {
         "not-synced",
         "nodens is not synced: the first full list from the API has not arrived, so it denies nothing itself",
         "run `nodens probe` to see what is in the way",
+    )
+}
+
+fn needs_endpoints() -> Cause {
+    Cause::new(
+        "needs-endpoints",
+        "the cluster's DNS has no such record, and this agent, which watches Services alone, cannot say why",
+        "ask again with --kubeconfig, which reads the slices; a pod name that resolves only then needs watch: all",
     )
 }
 

@@ -36,6 +36,13 @@ struct List {
 }
 
 impl Index {
+    /// For a writer that is not given every slice. Its zone knows no name that needs endpoints.
+    pub fn services_only() -> Self {
+        let mut index = Self::default();
+        index.zone.services_only = true;
+        index
+    }
+
     pub fn apply(&mut self, change: Change) {
         match change {
             Change::Put(object) => self.put(&object),

@@ -1,7 +1,6 @@
 //! Whether a name exists. The type asked plays no part in that.
 
 use std::borrow::Borrow;
-use std::net::IpAddr;
 
 use nodens_wire::Name;
 
@@ -72,15 +71,13 @@ impl Zone {
         if !self.synced && (name.is_reverse_v4() || name.is_reverse_v6()) {
             return Lookup::Unknown;
         }
-        let place = name.reversed_address().and_then(|address| self.reverse_place(rules, address));
-        place.map_or(Lookup::NotOurs, |place| Lookup::Found(Node { zone: self, rules, place }))
-    }
-
-    fn reverse_place<'a>(&'a self, rules: &'a Rules, address: IpAddr) -> Option<Place<'a>> {
-        match self.service_at(address) {
+        let Some(address) = name.reversed_address() else { return Lookup::NotOurs };
+        let place = match self.service_at(address) {
             Some(service) => Endpoints::of(self, rules, service.id.borrow()).map(Place::ReverseOfService),
+            None if self.services_only => return Lookup::Unknown,
             None => self.pointers(rules, address).next().map(|_| Place::ReverseOfEndpoints(address)),
-        }
+        };
+        place.map_or(Lookup::NotOurs, |place| Lookup::Found(Node { zone: self, rules, place }))
     }
 }
 
@@ -90,6 +87,7 @@ fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
     let place = match (&all.service.kind, front) {
         (ServiceKind::ExternalName(target), []) => return alias(target),
         (ServiceKind::ExternalName(_), _) => None,
+        _ if all.zone.services_only && needs_endpoints(all, front) => return Lookup::Unknown,
         (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
             return all.first_fqdn().map_or(Lookup::NoSuchName, alias);
         }
@@ -103,6 +101,14 @@ fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
         _ => None,
     };
     place.map_or(Lookup::NoSuchName, |place| Lookup::Found(Node { zone: all.zone, rules: all.rules, place }))
+}
+
+fn needs_endpoints(all: Endpoints<'_>, front: &[&[u8]]) -> bool {
+    match front {
+        [] | [[b'_', ..]] | [[b'_', ..], [b'_', ..]] => all.service.is_headless(),
+        [_label] => true,
+        _ => false,
+    }
 }
 
 fn has_port(all: Endpoints<'_>, filter: PortFilter<'_>) -> bool {

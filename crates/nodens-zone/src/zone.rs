@@ -19,6 +19,8 @@ type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;
 #[derive(Clone, Default)]
 pub struct Zone {
     pub(crate) synced: bool,
+    /// Slices are missing, so the lack of one proves nothing.
+    pub(crate) services_only: bool,
     pub(crate) serial: u32,
     pub(crate) namespaces: Map<Namespace>,
     pub(crate) groups: Map<Arc<Group>>,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_kube::{Api, Live, WatchOptions, read_files};
+use nodens_kube::{Api, Live, Slices, WatchOptions, read_files};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
@@ -25,7 +25,12 @@ impl Source {
 
     /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
     pub(crate) async fn read(&self, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
-        let options = WatchOptions { timeout: Duration::from_mins(1), pods_on: None };
+        let options = WatchOptions {
+            slices: Slices::All,
+            pods_on: None,
+            timeout: Duration::from_mins(1),
+            list_spread: Duration::ZERO,
+        };
         let live = self.start(options, zone, &Arc::default(), &mut Registry::default()).await?;
         while let Some(live) = &live
             && tokio::time::timeout(Duration::from_millis(100), live.synced()).await.is_err()
@@ -51,7 +56,12 @@ impl Source {
             return Ok(None);
         }
         let api = self.api().await?;
-        tracing::info!(api = %api.url(), "watching Services, EndpointSlices and Namespaces");
+        let kinds = match &options.slices {
+            Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
+            Slices::Of(service) => format!("Services, Namespaces and the EndpointSlices of {service}"),
+            Slices::None => "Services and Namespaces".to_owned(),
+        };
+        tracing::info!(api = %api.url(), "watching {kinds}");
         Ok(Some(Live::start(api, options, Arc::clone(zone), Arc::clone(pods), registry)?))
     }
 }

@@ -17,8 +17,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
   "namespace-metrics" "query-log"
 ) }}--{{ $flag }}
 {{- else if has $flag (list
-  "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "listen" "metrics-prefix"
-  "node-setup" "socket" "take-service" "watch-pods"
+  "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "list-spread" "listen"
+  "metrics-prefix" "node-setup" "socket" "take-service" "watch" "watch-pods"
 ) }}{{ fail (printf "settings.%s belongs to the chart; see its own values" .) }}
 {{- end }}
 {{- end }}
@@ -40,6 +40,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- else }}
   {{- $args = concat $args (list "--listen" "$(POD_IPS)") }}
 {{- end }}
+{{- if eq (toString .Values.watch) "services" }}{{ $args = concat $args (list "--watch" "services") }}{{ end }}
+{{- with .Values.listSpread }}{{ $args = concat $args (list "--list-spread" (toString .)) }}{{ end }}
 {{- if .Values.watchPods }}{{ $args = concat $args (list "--watch-pods" "$(NODE_NAME)") }}{{ end }}
 {{- with .Values.apiServer }}{{ $args = concat $args (list "--api-server" .) }}{{ end }}
 {{- range $key, $value := .Values.settings }}

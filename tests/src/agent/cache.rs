@@ -8,7 +8,7 @@ use hickory_proto::rr::rdata::{CNAME, NULL};
 use hickory_proto::rr::{RData, Record, RecordType};
 
 use super::forwarding::forwarding_to;
-use crate::support::{Mock, Server, address_record, answer, deny, eventually, query, summary};
+use crate::support::{Agent, Launch, Mock, Server, address_record, answer, deny, eventually, query, summary};
 
 const WWW: &str = "www.example. A";
 
@@ -162,4 +162,33 @@ fn an_unfinished_chain_is_passed_on_but_not_kept() {
     });
     forwarding_to(&[&upstream], "").expect(&[(WWW, "CNAME elsewhere.example."); 2]);
     assert_eq!(upstream.count(), 2);
+}
+
+/// Asks often enough for a worker to keep a copy of the reply.
+fn hot(agent: &Agent) -> String {
+    let answers = [(); 8].map(|()| agent.ask(WWW));
+    assert!(answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
+    answers[0].clone()
+}
+
+#[test]
+fn a_hot_name_counts_down_and_follows_a_flush_or_a_reload_at_once() {
+    let (upstream, state) = switchable(60);
+    let agent = Launch::new().objects("").config("").upstream(upstream.address).start();
+    assert_eq!(hot(&agent), "A 192.0.2.1");
+    assert_eq!(agent.metric("nodens_cache_hits_total"), 7);
+    eventually("it counts down", || agent.udp(&query(WWW)).answers[0].ttl < 59);
+    // Each reply keeps its client's id and spelling, which `udp` checks.
+    assert_eq!(agent.ask("WWW.example. A"), "A 192.0.2.1");
+
+    state.store(2, Relaxed);
+    assert_eq!(hot(&agent), "A 192.0.2.1");
+    assert_eq!(agent.command("flush example").0, 0);
+    assert_eq!(hot(&agent), "A 192.0.2.2");
+
+    agent.rewrite("nodens.yaml", "allow: [127.0.0.1]");
+    assert_eq!(hot(&agent), "A 192.0.2.2");
+    assert_eq!(agent.from([127, 0, 0, 2].into()).ask(WWW), "REFUSED");
+    agent.rewrite("nodens.yaml", "hosts: {www.example: 192.0.2.3}");
+    assert_eq!(hot(&agent), "A 192.0.2.3");
 }

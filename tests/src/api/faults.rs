@@ -3,8 +3,8 @@
 use hickory_proto::op::ResponseCode;
 
 use crate::support::{
-    Agent, ControlPlane, Fault, Launch, Mock, Proxy, address_record, answer, cluster_ip, deny, eventually,
-    headless, query, slice,
+    Agent, ControlPlane, Fault, Launch, Mock, Proxy, address_record, answer, assert_has, cluster_ip, deny,
+    eventually, headless, query, slice,
 };
 
 const OLD: (&str, &str) = ("old.shop.svc A", "A 10.96.0.5");
@@ -160,4 +160,20 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
     proxy.set(Fault::None);
     eventually("it is back", || agent.metric("nodens_index_cut_off") == 0);
     agent.expect(&[OLD]);
+}
+
+#[test]
+fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
+    let plane = ControlPlane::start();
+    let (proxy, cluster_dns) = (Proxy::new(&plane), Mock::constant(7));
+    let launch = |spread: &str| {
+        let flags = format!("--list-spread {spread} --cluster-dns {}", cluster_dns.address);
+        Launch::new().flag("--kubeconfig", &proxy.kubeconfig).flags(&flags)
+    };
+    let waiting = launch("50years").spawn();
+    waiting.await_log("serving DNS");
+    waiting.expect(&[(OLD.0, "A 192.0.2.7")]);
+    launch("1s").start().expect(&[(OLD.0, "NXDOMAIN")]);
+    assert_eq!(proxy.requests().iter().filter(|line| line.contains("services?resourceVersion=0")).count(), 1);
+    assert_has(&waiting.http("/readyz").1, &["the first full list"]);
 }

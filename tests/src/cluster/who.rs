@@ -18,7 +18,7 @@ fn observed(cluster: &Cluster, tool: &str, lookup: &str) -> (String, String) {
 pub(super) fn names_the_pod_and_shortens_its_search(cluster: &Cluster) {
     for (shortcut, queries) in [(false, 8), (true, 2)] {
         let values = format!(
-            "--set watchPods=true,settings.hosts.outside=192.0.2.9 --set podLabels.shortcut=is-{shortcut}"
+            "--set listSpread=0,watchPods=true,settings.hosts.outside=192.0.2.9 --set podLabels.shortcut=is-{shortcut}"
         );
         cluster.apply(&render(&format!("{values} --set settings.search-shortcut={shortcut}")));
         cluster.await_rollout();

@@ -21,7 +21,13 @@ impl Resource<Pod> {
             let converted = convert(&pod);
             Ok((pod.metadata, Ok(converted)))
         };
-        Self { plural: "pods", group: "", selector: format!("fieldSelector=spec.nodeName%3D{node}&"), decode }
+        Self {
+            plural: "pods",
+            group: "",
+            namespace: None,
+            selector: format!("fieldSelector=spec.nodeName%3D{node}&"),
+            decode,
+        }
     }
 }
 

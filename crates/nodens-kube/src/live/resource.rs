@@ -1,7 +1,7 @@
 //! The kinds that are watched: where each is, and how to read one.
 
 use bytes::Bytes;
-use nodens_zone::{BadObject, Kind, Object};
+use nodens_zone::{BadObject, Id, Kind, Object};
 use prost::{DecodeError, Message};
 
 use crate::convert;
@@ -14,6 +14,8 @@ pub(crate) struct Resource<T> {
     pub plural: &'static str,
     /// Empty for the core group.
     pub group: &'static str,
+    /// Unless it is watched in all of them.
+    pub namespace: Option<String>,
     /// Part of a query string, with its final `&`.
     pub selector: String,
     pub decode: fn(Bytes) -> Result<Decoded<T>, DecodeError>,
@@ -21,16 +23,26 @@ pub(crate) struct Resource<T> {
 
 impl<T> Resource<T> {
     pub(crate) fn path(&self) -> String {
+        let scope = self.namespace.as_ref().map(|name| format!("namespaces/{name}/")).unwrap_or_default();
         match self.group {
-            "" => format!("/api/v1/{}", self.plural),
-            group => format!("/apis/{group}/v1/{}", self.plural),
+            "" => format!("/api/v1/{scope}{}", self.plural),
+            group => format!("/apis/{group}/v1/{scope}{}", self.plural),
         }
     }
 }
 
 impl Resource<Object> {
+    pub(crate) fn slices_of(service: &Id) -> Self {
+        Self {
+            namespace: Some(service.namespace().to_owned()),
+            selector: format!("labelSelector=kubernetes.io%2Fservice-name%3D{}&", service.name()),
+            ..Self::of(Kind::EndpointSlice)
+        }
+    }
+
     pub(crate) fn of(kind: Kind) -> Self {
-        let resource = |plural, group, decode| Self { plural, group, selector: String::new(), decode };
+        let resource =
+            |plural, group, decode| Self { plural, group, namespace: None, selector: String::new(), decode };
         match kind {
             Kind::Namespace => resource("namespaces", "", |bytes| {
                 let metadata = AnyObject::decode(bytes)?.metadata;

@@ -24,14 +24,6 @@ const WATCH_PATIENCE: Duration = Duration::from_secs(10);
 /// Objects that are named in the log. Further ones are only counted.
 const MAX_REPORTED: usize = 1000;
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WatchOptions {
-    /// The node whose Pods are watched too, if any.
-    pub pods_on: Option<String>,
-    /// The longest that one watch request lasts, and so about the longest that silence goes unnoticed.
-    pub timeout: Duration,
-}
-
 pub(crate) enum Event<T> {
     ListStart,
     Listed(T),
@@ -74,21 +66,12 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     pub(crate) fn new(
         api: &Api,
         resource: Resource<T>,
-        options: &WatchOptions,
+        timeout: Duration,
         health: Arc<Health>,
         sink: F,
     ) -> Self {
         let (version, backoff, reported) = Default::default();
-        Self {
-            api: api.clone(),
-            resource,
-            timeout: options.timeout,
-            health,
-            sink,
-            version,
-            backoff,
-            reported,
-        }
+        Self { api: api.clone(), resource, timeout, health, sink, version, backoff, reported }
     }
 
     pub(crate) async fn run(mut self) {

@@ -55,6 +55,7 @@ pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
             None
         }
         Verdict::Fails if !relayed => Some(looping(trace)),
+        Verdict::Fails if zone.is_synced() => Some(upstream_said(verdict, question.qtype, trace)),
         Verdict::Forwarded => cause,
         _ => cause
             .filter(|_| !(relayed && policy.cut_off))

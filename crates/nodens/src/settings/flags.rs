@@ -7,7 +7,7 @@ use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::values::{
     Admin, Destination, Domain, Listen, Network, NodeName, Order, PodNames, Prefix, Protocol, Seconds,
-    ServiceName, Size, Span, Switch, Upstream,
+    ServiceName, Size, Span, Switch, Upstream, Watch,
 };
 use crate::logging::{Format, Verbosity};
 
@@ -123,6 +123,12 @@ pub(super) struct Startup {
     /// The API server's own address, where its cluster IP cannot be relied on
     #[arg(long, value_name = "URL")]
     pub api_server: Option<http::Uri>,
+    /// With services, names that need endpoints are left to the cluster's DNS [default: all]
+    #[arg(long, value_name = "WHAT", ignore_case = true)]
+    pub watch: Option<Watch>,
+    /// Wait a random part of this before the first list, so that nodes do not all list at once [default: 0]
+    #[arg(long, value_name = "TIME")]
+    pub list_spread: Option<Span>,
     /// The longest that one watch request lasts; silence is noticed within 10 s of its end [default: 60s]
     #[arg(long, value_name = "TIME")]
     pub watch_timeout: Option<Span>,

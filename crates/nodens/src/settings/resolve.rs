@@ -8,14 +8,14 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nodens_forward::{CachePolicy, Plan, Protocol, RouteSpec, Target};
-use nodens_kube::WatchOptions;
+use nodens_kube::{Slices, WatchOptions};
 use nodens_node::{LOCAL_V4, LOCAL_V6, Spec};
 use nodens_server::{Limit, Limits, Policy};
 use nodens_zone::{PodRecords, Rules};
 
 use super::flags::{Settings, Startup};
 use super::load::Loaded;
-use super::values::{Destination, Switch};
+use super::values::{Destination, Switch, Watch};
 use crate::discovery::{self, Discovered};
 use crate::logging::{Format, Verbosity};
 use crate::source::Source;
@@ -58,9 +58,14 @@ impl Loaded {
             answers.cluster_dns.iter().map(|upstream| upstream.0).chain(found).collect();
         let needs_cluster_dns = is_on(answers.fallthrough)
             || self.routes.iter().any(|route| route.destinations.contains(&Destination::ClusterDns));
+        let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
         ensure!(
-            !needs_cluster_dns || !cluster_dns.is_empty() || startup.cluster_dns_service.is_some(),
+            has_cluster_dns || !needs_cluster_dns,
             "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
+        );
+        ensure!(
+            has_cluster_dns || startup.watch != Some(Watch::Services),
+            "watch: services leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
         let listen = startup.listen(&cluster_dns, discovered)?;
         let node = is_on(startup.node_setup).then(|| Spec {
@@ -179,14 +184,31 @@ impl Startup {
         Ok(listen)
     }
 
+    fn watch(&self) -> Result<WatchOptions> {
+        let slices = match self.watch.unwrap_or(Watch::All) {
+            Watch::All => Slices::All,
+            // Failing open needs to know whether that Service has a pod.
+            Watch::Services => {
+                self.cluster_dns_service.clone().map_or(Slices::None, |name| Slices::Of(name.0))
+            }
+        };
+        ensure!(self.from.is_empty() || slices == Slices::All, "watch: services needs the API, not files");
+        ensure!(self.from.is_empty() || self.watch_pods.is_none(), "watch-pods needs the API, not files");
+        let timeout = self.watch_timeout.map_or(Duration::from_mins(1), |span| span.0);
+        ensure!(timeout >= Duration::from_secs(1), "watch-timeout must be at least 1s");
+        Ok(WatchOptions {
+            slices,
+            pods_on: self.watch_pods.clone().map(|node| node.0),
+            timeout,
+            list_spread: self.list_spread.map_or(Duration::ZERO, |span| span.0),
+        })
+    }
+
     fn fixed(&self) -> Result<Fixed> {
         ensure!(
             self.from.is_empty() || self.kubeconfig.is_none(),
             "from and kubeconfig are two sources; keep one"
         );
-        ensure!(self.from.is_empty() || self.watch_pods.is_none(), "watch-pods needs the API, not files");
-        let timeout = self.watch_timeout.map_or(Duration::from_mins(1), |span| span.0);
-        ensure!(timeout >= Duration::from_secs(1), "watch-timeout must be at least 1s");
         let or = |count: Option<NonZeroUsize>, default| count.map_or(default, NonZeroUsize::get);
         Ok(Fixed {
             source: Source {
@@ -194,7 +216,7 @@ impl Startup {
                 kubeconfig: self.kubeconfig.clone(),
                 api_server: self.api_server.clone(),
             },
-            watch: WatchOptions { timeout, pods_on: self.watch_pods.clone().map(|node| node.0) },
+            watch: self.watch()?,
             check_domain: (self.check_cluster_domain)
                 .map_or(is_on(self.node_setup) || self.cluster_dns_service.is_some(), |check| check.0),
             metrics_prefix: self

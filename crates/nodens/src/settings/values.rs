@@ -252,6 +252,12 @@ impl FromStr for Switch {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+pub(crate) enum Watch {
+    All,
+    Services,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum PodNames {
     Canonical,
     Alias,

@@ -1,0 +1,34 @@
+{{- $flow := .Values.flowSchema | default dict }}
+{{- if and $flow.enabled (semverCompare ">=1.29-0" .Capabilities.KubeVersion.Version) -}}
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: PriorityLevelConfiguration
+metadata:
+  name: nodens
+  labels: {{- include "nodens.labels" . | nindent 4 }}
+spec:
+  type: Limited
+  limited:
+    nominalConcurrencyShares: {{ $flow.shares }}
+    # Never take seats that other levels have lent: the scheduler's level lends half of its own.
+    borrowingLimitPercent: 0
+    # All agents are one user, so one queue. Past its end they get 429, and back off.
+    limitResponse:
+      type: Queue
+      queuing: {queues: 1, handSize: 1, queueLengthLimit: 1000}
+---
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: nodens
+  labels: {{- include "nodens.labels" . | nindent 4 }}
+spec:
+  # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
+  matchingPrecedence: 850
+  priorityLevelConfiguration: {name: nodens}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: nodens, namespace: {{ .Values.namespace }}}
+    resourceRules:
+    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+{{- end }}
