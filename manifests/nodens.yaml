@@ -171,7 +171,7 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  name: nodens
+  name: nodens-list
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.1.0"
@@ -184,7 +184,26 @@ spec:
     - kind: ServiceAccount
       serviceAccount: {name: nodens, namespace: kube-system}
     resourceRules:
-    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+    - {apiGroups: ["*"], resources: ["*"], verbs: [list], namespaces: ["*"], clusterScope: true}
+---
+# Source: nodens/templates/flow-schema.yaml
+apiVersion: flowcontrol.apiserver.k8s.io/v1
+kind: FlowSchema
+metadata:
+  name: nodens-watch
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: "0.1.0"
+spec:
+  # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
+  matchingPrecedence: 850
+  priorityLevelConfiguration: {name: nodens}
+  rules:
+  - subjects:
+    - kind: ServiceAccount
+      serviceAccount: {name: nodens, namespace: kube-system}
+    resourceRules:
+    - {apiGroups: ["*"], resources: ["*"], verbs: [watch], namespaces: ["*"], clusterScope: true}
 
 ---
 # Source: nodens/templates/flow-schema.yaml
@@ -201,7 +220,7 @@ spec:
     nominalConcurrencyShares: 10
     # Never take seats that other levels have lent: the scheduler's level lends half of its own.
     borrowingLimitPercent: 0
-    # All agents are one user, so one queue. Past its end they get 429, and back off.
+    # When a queue is full they get 429, and back off.
     limitResponse:
       type: Queue
-      queuing: {queues: 1, handSize: 1, queueLengthLimit: 1000}
+      queuing: {queues: 64, handSize: 2, queueLengthLimit: 500}

@@ -3,9 +3,11 @@
 import argparse
 import json
 import re
+import signal
 import statistics
 import subprocess
-from collections.abc import Iterable, Iterator
+import time
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
@@ -16,13 +18,14 @@ PORT, ADMIN = 15430, 15431
 CLUSTER_NAME = "service-1.ns-0.svc.cluster.local"
 
 
-def arguments(description: str | None, servers: str = "") -> argparse.Namespace:
+def arguments(description: str | None, rounds: int = 0, servers: str = "") -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodens", default=str(Path("target/release/nodens").resolve()))
+    if rounds:
+        parser.add_argument("--rounds", type=int, default=rounds)
     if servers:
         parser.add_argument("--coredns", default="coredns")
         parser.add_argument("--servers", default=servers)
-        parser.add_argument("--rounds", type=int, default=5)
     return parser.parse_args()
 
 
@@ -43,10 +46,25 @@ def questions(work: Path, stem: str, names: Iterable[str]) -> str:
     return write(work / f"{stem}.txt", "".join(f"{name} A\n" for name in names))
 
 
+def scrape(admin: int) -> str:
+    return build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{admin}/metrics").read().decode()
+
+
+def total(scraped: str, name: str, label: str = "") -> float:
+    lines = re.findall(rf"^nodens_{name}\b.*", scraped, re.MULTILINE)
+    return sum(float(line.rsplit(" ", 1)[1]) for line in lines if label in line)
+
+
 def metric(name: str, label: str = "", admin: int = ADMIN) -> float:
-    text = build_opener(ProxyHandler({})).open(f"http://127.0.0.1:{admin}/metrics").read().decode()
-    lines = (line for line in text.splitlines() if re.match(rf"nodens_{name}\b", line) and label in line)
-    return sum(float(line.rsplit(" ", 1)[1]) for line in lines)
+    return total(scrape(admin), name, label)
+
+
+def wait_until(done: Callable[[], bool], seconds: float = 180) -> None:
+    deadline = time.monotonic() + seconds
+    while not done():
+        if time.monotonic() > deadline:
+            raise SystemExit(f"it has not happened in {seconds} s")
+        time.sleep(0.5)
 
 
 class Dnsperf:
@@ -57,6 +75,9 @@ class Dnsperf:
         self.output = Path(f"{file}.{id(self)}.out")
         with self.output.open("w") as output:
             self.process = subprocess.Popen(["taskset", "-c", "1", *command], stdout=output)
+
+    def stop(self) -> None:
+        self.process.send_signal(signal.SIGINT)
 
     def text(self) -> str:
         if self.process.wait():
@@ -112,3 +133,4 @@ class Samples:
     def report(self) -> None:
         for row, figures in self.rows.items():
             report(row, **{key: statistics.median(values) for key, values in figures.items()})
+        self.rows.clear()

@@ -60,7 +60,7 @@ def connection_us(port: int, pid: int) -> float:
 
 
 def main() -> None:
-    args, samples = arguments(__doc__, servers="nodens,unbound,coredns"), Samples()
+    args, samples = arguments(__doc__, rounds=5, servers="nodens,unbound,coredns"), Samples()
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
         stack.enter_context(running(upstream_command(work), 1, work))

@@ -125,7 +125,10 @@ fn the_agents_queue_apart_from_the_scheduler() {
         text(&output(&mut plane.command(&format!("get -v8 --as {user} --raw {path}")), "").stderr)
             .contains(&uid)
     };
-    for path in ["/api/v1/services", "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices"] {
+    for path in [
+        "/api/v1/services?watch=true&timeoutSeconds=1",
+        "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices",
+    ] {
         eventually("the schema holds", || is_ours("system:serviceaccount:kube-system:nodens", path));
         assert!(!is_ours("system:kube-scheduler", path));
     }

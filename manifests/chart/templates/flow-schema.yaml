@@ -11,16 +11,18 @@ spec:
     nominalConcurrencyShares: {{ $flow.shares }}
     # Never take seats that other levels have lent: the scheduler's level lends half of its own.
     borrowingLimitPercent: 0
-    # All agents are one user, so one queue. Past its end they get 429, and back off.
+    # When a queue is full they get 429, and back off.
     limitResponse:
       type: Queue
-      queuing: {queues: 1, handSize: 1, queueLengthLimit: 1000}
+      queuing: {queues: 64, handSize: 2, queueLengthLimit: 500}
+{{- /* Each schema is a flow with its own queues, so that renewing a watch does not wait behind lists. */}}
+{{- range list "list" "watch" }}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  name: nodens
-  labels: {{- include "nodens.labels" . | nindent 4 }}
+  name: nodens-{{ . }}
+  labels: {{- include "nodens.labels" $ | nindent 4 }}
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
   matchingPrecedence: 850
@@ -28,7 +30,8 @@ spec:
   rules:
   - subjects:
     - kind: ServiceAccount
-      serviceAccount: {name: nodens, namespace: {{ .Values.namespace }}}
+      serviceAccount: {name: nodens, namespace: {{ $.Values.namespace }}}
     resourceRules:
-    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], namespaces: ["*"], clusterScope: true}
+    - {apiGroups: ["*"], resources: ["*"], verbs: [{{ . }}], namespaces: ["*"], clusterScope: true}
+{{- end }}
 {{- end }}

@@ -63,6 +63,17 @@ fn replies_from_elsewhere_or_to_another_question_are_ignored() {
 }
 
 #[test]
+fn what_was_sent_to_one_exchange_is_not_read_by_the_next() {
+    let upstream = Mock::raw(|request| {
+        vec![answer(request, [address_record(request, 60, [192, 0, 2, 1])]).to_vec().unwrap(); 3]
+    });
+    let agent = forwarding_to(&[&upstream], "");
+    assert!((0..100).all(|n| agent.ask(&format!("{n}.example. A")) == "A 192.0.2.1"));
+    // A late copy can still meet a port that the kernel has picked twice running.
+    assert!(agent.metric("nodens_proxy_bad_replies_total") <= 4);
+}
+
+#[test]
 fn a_server_from_before_edns_is_asked_again_without_it() {
     let upstream = Mock::new(|request| {
         let good = answer(request, [address_record(request, 60, [192, 0, 2, 1])]);

@@ -1,0 +1,89 @@
+#!/usr/bin/env python3
+"""What 50 agents ask of one real API server with 10,000 Services: at an install, at rest, and after its restart.
+
+They run as the chart's service account, under its FlowSchemas. Needs what scale.py needs, and kubectl.
+"""
+
+import subprocess
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from itertools import pairwise
+from pathlib import Path
+
+from harness import arguments, report, scrape, serve, total
+from scale import control_plane, fill
+from speed import HERE, cpu_seconds, running, write
+
+AGENTS, FIRST_PORT, KINDS = 50, 15600, 3
+ADMINS = range(FIRST_PORT + AGENTS, FIRST_PORT + 2 * AGENTS)
+REQUESTS = "kubernetes_rest_client_requests_total"
+COUNTS = {"requests": (REQUESTS, ""), "unreachable": (REQUESTS, "error"), "throttled": (REQUESTS, "429"),
+          "lists": ("kubernetes_lists_total", "")}
+
+
+def kubectl(work: Path, *words: str) -> str:
+    return subprocess.check_output(["kubectl", "--kubeconfig", work / "kubeconfig", "--cache-dir", work, *words], text=True)
+
+
+@contextmanager
+def fleet(nodens: str, work: Path, spread: str) -> Iterator[None]:
+    with ExitStack() as stack:
+        for port, admin in enumerate(ADMINS, FIRST_PORT):
+            flags = "--kubeconfig", str(work / "agent"), "--upstream", "127.0.0.1:9", "--list-spread", spread
+            stack.enter_context(running(serve(nodens, work, *flags, port=port, admin=admin), port % 2, work))
+        yield
+
+
+def counts() -> Counter[str]:
+    found: Counter[str] = Counter()
+    for admin in ADMINS:
+        try:
+            scraped = scrape(admin)
+        except OSError:  # it has not started yet
+            continue
+        found.update({key: int(total(scraped, *series)) for key, series in COUNTS.items()})
+    return found
+
+
+def watch(row: str, before: Counter[str], done: Callable[[Counter[str], float], bool]) -> None:
+    """Reads every agent's counters each second, and reports how they moved."""
+    start, steps = time.monotonic(), [before]
+    while not done(steps[-1] - before, time.monotonic() - start):
+        if len(steps) > 300:
+            raise SystemExit(f"{row}: only {steps[-1] - before}")
+        time.sleep(1 - (time.monotonic() - start) % 1)
+        steps.append(counts())
+    each = [later - earlier for earlier, later in pairwise(steps)]
+    report(row, seconds=round(time.monotonic() - start), **{key: (steps[-1] - before)[key] for key in COUNTS},
+           requests_by_reading=[step["requests"] for step in each], lists_by_reading=[step["lists"] for step in each])
+
+
+def all_listed(moved: Counter[str], _seconds: float) -> bool:
+    return moved["lists"] >= AGENTS * KINDS
+
+
+def main() -> None:
+    nodens = arguments(__doc__).nodens
+    with tempfile.TemporaryDirectory() as folder, control_plane(work := Path(folder)) as api:
+        fill(api, 10_000)
+        kubectl(work, "apply", "-f", str(HERE.parent.parent / "manifests/nodens.yaml"))
+        write(work / "agent", (work / "kubeconfig").read_text() + "    as: system:serviceaccount:kube-system:nodens\n")
+        api_pid = int((work / "run/kube-apiserver.pid").read_text())
+        with fleet(nodens, work, "0"):
+            watch("an install with no list-spread", Counter(), all_listed)
+        before = cpu_seconds(api_pid)
+        with fleet(nodens, work, "30s"):
+            watch("an install with list-spread 30s", Counter(), all_listed)
+            report("the API server meanwhile", cpu_s=cpu_seconds(api_pid) - before)
+            watch("at rest", counts(), lambda _, seconds: seconds >= 100)
+            kubectl(work, "create", "secret", "generic", "later")  # as in any live cluster, its store has moved on
+            so_far = counts()
+            with subprocess.Popen([HERE.parent / "lab/control-plane.sh", "restart", work]):
+                watch("a restart of the API server", so_far, all_listed)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,138 @@
+#!/usr/bin/env python3
+"""How nodens grows: with the cluster, with one Service, and under relists and a stream of events.
+
+Start-up is measured from files and from the stand-in of feed.py, and everything else on the latter.
+Needs cc, dnsperf and dnspython.
+"""
+
+import os
+import random
+import subprocess
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import partial
+from ipaddress import IPv4Address
+from pathlib import Path
+
+import dns.message
+from feed import Feed, encode, event
+from harness import PORT, Dnsperf, Samples, arguments, listing, metric, questions, serve
+from scale import moved
+from speed import HERE, await_answer, cpu_seconds, memory_mb, offer, running
+from synthetic import Object, endpoint, endpoint_slice, objects, service, service_names
+
+RATE, RELISTED = 1000, 10_000
+# Headless Services with pod names, by their number and their slices. They lie beside 10,000 others.
+WIDE = {"100 endpoints in 1 slice": (10_005, 1), "10,000 endpoints in 100 slices": (10_015, 100)}
+FRESH = (str(IPv4Address("10.1.0.0") + n * 7919 % 2**22) for n in range(2**22))
+
+
+@contextmanager
+def agent(nodens: str, work: Path, *source: str) -> Iterator[int]:
+    command = serve(nodens, work, *source, "--upstream", "127.0.0.1:9", "--watch-timeout", "1h")
+    with running(command, 0, work) as process:
+        await_answer(PORT, service_names(1)[0], 120)
+        yield process.pid
+
+
+def query_us(work: Path, pid: int, names: list[str]) -> float:
+    wires = (dns.message.make_query(name, "A").to_wire() for name in names)
+    (work / "names.bin").write_bytes(b"".join(len(wire).to_bytes(2, "big") + wire for wire in wires))
+    before = cpu_seconds(pid)
+    answered = offer(PORT, work / "names", "busy", 1)
+    return (cpu_seconds(pid) - before) / answered * 1e6
+
+
+def event_us(feed: Feed, pid: int, slices: list[Object]) -> float:
+    events = [event("MODIFIED", encode(one)) for one in slices]
+    before, seen = cpu_seconds(pid), metric("kubernetes_watch_events_total")
+    feed.send(events, RATE)
+    time.sleep(0.1)
+    if metric("kubernetes_watch_events_total") != seen + len(events):
+        raise SystemExit("the agent has missed events")
+    return (cpu_seconds(pid) - before) / len(events) * 1e6
+
+
+def churn(services: int, count: int) -> list[Object]:
+    return [moved(random.randrange(services), next(FRESH)) for _ in range(count)]
+
+
+def sizes(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
+    for services in (1000, 10_000, 100_000):
+        row, file, feed = f"{services} Services", listing(work, objects(services)), Feed(work, objects(services))
+        # A node's pods ask for few Services, however many there are. The second figure is the worst case.
+        names = service_names(services)
+        few, many = random.sample(names, 1000), random.sample(names, min(services, 30_000))
+        for _ in range(rounds):
+            with agent(nodens, work, "--from", file) as pid:
+                samples.add(row, {"files CPU s": cpu_seconds(pid), "files MB": memory_mb(pid)})
+            with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
+                samples.add(row, {"list CPU s": cpu_seconds(pid), "list MB": memory_mb(pid)})
+                samples.add(row, {"event us": event_us(feed, pid, churn(services, 2000)),
+                                  "query us": query_us(work, pid, few), "scattered query us": query_us(work, pid, many)})
+                feed.watches.get()
+
+
+def wide_slice(n: int, part: int) -> Object:
+    item = endpoint_slice(n)
+    item["metadata"]["name"] += f"-{part}"
+    item["endpoints"] = [endpoint(n, part * 100 + i) for i in range(100)]
+    return item
+
+
+def one_service(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
+    wide = (item for n, parts in WIDE.values() for item in (service(n), *(wide_slice(n, p) for p in range(parts))))
+    feed = Feed(work, [*objects(10_000), *wide])
+    with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
+        for _ in range(rounds):
+            for row, (n, parts) in WIDE.items():
+                slices = [wide_slice(n, random.randrange(parts)) for _ in range(1000)]
+                for one in slices:
+                    one["endpoints"][0]["addresses"] = [next(FRESH)]
+                own = service_names(n + 1)[n]
+                pods = [f"{endpoint(n, i)['targetRef']['name']}.{own}" for i in range(parts * 100)]
+                await_answer(PORT, pods[-1])
+                samples.add(row, {"event us": event_us(feed, pid, slices), "pod-name query us": query_us(work, pid, pods)})
+
+
+def disturbed(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
+    feed, names = Feed(work, objects(RELISTED)), questions(work, "cluster", service_names(RELISTED))
+
+    def latency(row: str, pid: int, disturb: Callable[[], object]) -> None:
+        load = Dnsperf(names, 5000, 60, "-v")
+        time.sleep(0.1)
+        disturb()
+        load.stop()
+        times, (sent, answered) = load.latencies_ms(), load.counts()
+        time.sleep(1)
+        samples.add(row, {"p99 ms": times[len(times) * 99 // 100], "slowest ms": times[-1], "lost": sent - answered,
+                          "peak MB": memory_mb(pid, "VmHWM"), "MB after": memory_mb(pid)})
+
+    for _ in range(rounds):
+        feed.hold(objects(RELISTED))
+        with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
+            latency("undisturbed", pid, lambda: time.sleep(2))
+            for row in ("a relist", "a relist that changes every slice"):
+                feed.expire()
+                latency(row, pid, feed.finish_relist)
+                feed.hold(moved(n, next(FRESH)) for n in range(RELISTED))
+            events = [event("MODIFIED", encode(one)) for one in churn(RELISTED, 3 * RATE)]
+            latency("1,000 events a second", pid, partial(feed.send, events, RATE))
+            feed.watches.get()
+
+
+def main() -> None:
+    args, samples = arguments(__doc__, rounds=3), Samples()
+    random.seed(1)
+    os.sched_setaffinity(0, {1})
+    with tempfile.TemporaryDirectory() as folder:
+        subprocess.check_call(["cc", "-O2", "-o", Path(folder) / "load", HERE / "load.c"])
+        for measure in (sizes, one_service, disturbed):
+            measure(args.nodens, Path(folder), args.rounds, samples)
+            samples.report()
+
+
+if __name__ == "__main__":
+    main()
