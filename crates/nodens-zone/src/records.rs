@@ -123,12 +123,8 @@ impl<'a> Node<'a> {
             return target(None);
         }
         let has_port = |endpoint: Endpoint<'_>| filter.numbers(&endpoint.slice.ports).next().is_some();
-        srv_endpoints(all, label, filter, rotation, |endpoint, canonical| {
-            if is_first_target(all, label, endpoint, canonical, has_port) {
-                target(Some(canonical))
-            } else {
-                Ok(())
-            }
+        srv_endpoints(all, label, filter, rotation, |this, lead| {
+            if is_first_target(all, label, this, lead, has_port) { target(Some(this.1)) } else { Ok(()) }
         })
     }
 
@@ -185,13 +181,15 @@ impl<'a> Node<'a> {
         mut sink: impl FnMut(IpAddr, Origin<'a>) -> Result<(), Full>,
     ) -> Result<(), Full> {
         let family = if rtype == Type::A { AddressType::Ipv4 } else { AddressType::Ipv6 };
-        let mut once =
-            |all: Endpoints<'a>, label, distinct: bool, endpoint: Endpoint<'a>| match endpoint.address() {
-                Some(address) if distinct || all.is_first_at_its_address(endpoint, label) => {
-                    sink(address, Origin::new(all, Some(endpoint)))
-                }
-                _ => Ok(()),
-            };
+        // A walk that is cut short may miss the first holder of an address, so its own first counts as that.
+        let mut lead = None;
+        let mut once = |all: Endpoints<'a>, label, distinct: bool, endpoint: Endpoint<'a>| {
+            let Some(address) = endpoint.address() else { return Ok(()) };
+            let is_new = distinct
+                || lead.is_none_or(|lead| lead != address && all.is_first_at_its_address(endpoint, label));
+            lead.get_or_insert(address);
+            if is_new { sink(address, Origin::new(all, Some(endpoint))) } else { Ok(()) }
+        };
         match self.place {
             Place::Service(all) if all.service.is_headless() => {
                 let mut endpoints = all.rotated(rotation, |slice| slice.address_type() == family);
@@ -238,11 +236,11 @@ impl<'a> Node<'a> {
         if label.is_none() && !all.service.is_headless() {
             return filter.numbers(&all.service.ports).try_for_each(|port| srv(port, None, None));
         }
-        srv_endpoints(all, label, filter, rotation, |endpoint, canonical| {
+        srv_endpoints(all, label, filter, rotation, |this @ (endpoint, canonical), lead| {
             for port in filter.numbers(&endpoint.slice.ports) {
                 let has_port =
                     |other: Endpoint<'_>| filter.numbers(&other.slice.ports).any(|number| number == port);
-                if is_first_target(all, label, endpoint, canonical, has_port) {
+                if is_first_target(all, label, this, lead, has_port) {
                     srv(port, Some(canonical), Some(endpoint))?;
                 }
             }
@@ -251,15 +249,22 @@ impl<'a> Node<'a> {
     }
 }
 
-/// Visits the endpoints behind an SRV set, with their canonical labels.
+/// An endpoint and its canonical label.
+type Target<'a> = (Endpoint<'a>, Label<'a>);
+
+/// Visits the endpoints behind an SRV set, each together with the one that was visited first.
 fn srv_endpoints<'a>(
     all: Endpoints<'a>,
     label: Option<Label<'a>>,
     filter: PortFilter<'_>,
     rotation: u32,
-    mut visit: impl FnMut(Endpoint<'a>, Label<'a>) -> Result<(), Full>,
+    mut visit: impl FnMut(Target<'a>, Target<'a>) -> Result<(), Full>,
 ) -> Result<(), Full> {
-    let visit = |endpoint| all.canonical(endpoint).map_or(Ok(()), |canonical| visit(endpoint, canonical));
+    let mut lead = None;
+    let visit = |endpoint| {
+        let Some(canonical) = all.canonical(endpoint) else { return Ok(()) };
+        visit((endpoint, canonical), *lead.get_or_insert((endpoint, canonical)))
+    };
     match label {
         Some(label) => rotate(all.holders(label), rotation).try_for_each(visit),
         None => {
@@ -269,14 +274,18 @@ fn srv_endpoints<'a>(
 }
 
 /// Whether `endpoint` is the first with this target and a wanted port, among those that
-/// [`srv_endpoints`] visits for `label`.
+/// [`srv_endpoints`] visits for `label`. `lead` comes before all, since a walk that is cut short
+/// may reach no other first.
 fn is_first_target<'a>(
     all: Endpoints<'a>,
     label: Option<Label<'a>>,
-    endpoint: Endpoint<'a>,
-    canonical: Label<'a>,
+    (endpoint, canonical): Target<'a>,
+    lead: Target<'a>,
     has_port: impl Fn(Endpoint<'a>) -> bool,
 ) -> bool {
+    if lead.1 == canonical && has_port(lead.0) {
+        return lead.0 == endpoint;
+    }
     let mut rivals = all.rivals(label.unwrap_or(canonical));
     rivals
         .find(|&rival| rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical))

@@ -233,8 +233,16 @@ fn ten_thousand_addresses_of_one_pod_do_not_hang_a_worker() {
     let (agent, _) = serving(
         &(0..100).map(|n| slice("big", n, endpoints(n))).chain([headless("big")]).collect::<Vec<_>>(),
     );
-    agent.expect(&[
-        ("big.shop.svc SRV", "SRV 7000 one.big.shop.svc"),
-        ("1.0.4.10.in-addr.arpa. PTR", "PTR one.big.shop.svc"),
-    ]);
+    // Each walk starts at a random place, and sees only a part.
+    agent.expect(&[("big.shop.svc SRV", "SRV 7000 one.big.shop.svc"); 30]);
+    agent.expect(&[("1.0.4.10.in-addr.arpa. PTR", "PTR one.big.shop.svc")]);
+}
+
+#[test]
+fn ten_thousand_endpoints_at_one_address_give_it_once() {
+    let slices = (0..100).map(|n| slice("big", n, ["10.4.0.1 hostname: one"; 100]));
+    let (agent, _) = serving(&slices.chain([headless("big")]).collect::<Vec<_>>());
+    for question in ["big.shop.svc A", "one.big.shop.svc A"] {
+        agent.expect(&[(question, "A 10.4.0.1"); 30]);
+    }
 }
