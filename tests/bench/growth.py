@@ -97,29 +97,32 @@ def one_service(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
                 samples.add(row, {"event us": event_us(feed, pid, slices), "pod-name query us": query_us(work, pid, pods)})
 
 
+def latency(names: str, pid: int, disturb: Callable[[], object]) -> dict[str, float]:
+    before, load = metric("dns_responses_total"), Dnsperf(names, 5000, 60, "-v")
+    time.sleep(0.1)
+    disturb()
+    load.stop()
+    times, (sent, _) = load.latencies_ms(), load.counts()
+    time.sleep(1)
+    return {"p99 ms": times[len(times) * 99 // 100], "lost": sent - (metric("dns_responses_total") - before),
+            "peak MB": memory_mb(pid, "VmHWM"), "MB after": memory_mb(pid)}
+
+
 def disturbed(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
     feed, names = Feed(work, objects(RELISTED)), questions(work, "cluster", service_names(RELISTED))
-
-    def latency(row: str, pid: int, disturb: Callable[[], object]) -> None:
-        load = Dnsperf(names, 5000, 60, "-v")
-        time.sleep(0.1)
-        disturb()
-        load.stop()
-        times, (sent, answered) = load.latencies_ms(), load.counts()
-        time.sleep(1)
-        samples.add(row, {"p99 ms": times[len(times) * 99 // 100], "slowest ms": times[-1], "lost": sent - answered,
-                          "peak MB": memory_mb(pid, "VmHWM"), "MB after": memory_mb(pid)})
-
-    for _ in range(rounds):
+    for cores in [{0, 1}, {0}] * rounds:
         feed.hold(objects(RELISTED))
         with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
-            latency("undisturbed", pid, lambda: time.sleep(2))
+            for thread in Path(f"/proc/{pid}/task").iterdir():
+                os.sched_setaffinity(int(thread.name), cores)
+            where = f"on {len(cores)} core(s)"
+            samples.add(f"undisturbed, {where}", latency(names, pid, lambda: time.sleep(2)))
             for row in ("a relist", "a relist that changes every slice"):
                 feed.expire()
-                latency(row, pid, feed.finish_relist)
+                samples.add(f"{row}, {where}", latency(names, pid, feed.finish_relist))
                 feed.hold(moved(n, next(FRESH)) for n in range(RELISTED))
             events = [event("MODIFIED", encode(one)) for one in churn(RELISTED, 3 * RATE)]
-            latency("1,000 events a second", pid, partial(feed.send, events, RATE))
+            samples.add(f"1,000 events a second, {where}", latency(names, pid, partial(feed.send, events, RATE)))
             feed.watches.get()
 
 

@@ -30,22 +30,22 @@ from speed import (
 SECONDS = 2
 # The rate, and dnsperf's flags. Below 50 in flight, no peer's own limit is reached.
 LOADS = {
-    "miss busy us": (100_000, "-q", "48"),
-    "miss paced us": (2000,),
-    "tcp busy us": (1_000_000, "-m", "tcp", "-c", "8"),
-    "tcp paced us": (10_000, "-m", "tcp", "-c", "8"),
+    "miss busy us": (100_000, "-q 48"),
+    "miss paced us": (2000, ""),
+    "tcp busy us": (1_000_000, "-m tcp -c 8"),
+    "tcp paced us": (10_000, "-m tcp -c 8"),
 }
 SERIAL = itertools.count()
 
 
 def cost_us(work: Path, port: int, pid: int, load: str) -> float:
-    rate, *flags = LOADS[load]
+    rate, flags = LOADS[load]
     unique = (f"{n}.miss.example.test" for n in itertools.islice(SERIAL, rate * (SECONDS + 1)))
     file = questions(work, "load", unique if load.startswith("miss") else OUTSIDE)
     if load.startswith("tcp"):
         Dnsperf(file, 10_000, 0.2, port=port).counts()  # the misses have pushed these out
     before = cpu_seconds(pid)
-    sent, answered = Dnsperf(file, rate, SECONDS, *flags, port=port).counts()
+    sent, answered = Dnsperf(file, rate, SECONDS, *flags.split(), port=port).counts()
     if answered < sent * 0.99:
         raise SystemExit(f"port {port}, {load}: {answered} of {sent} answered")
     return (cpu_seconds(pid) - before) / answered * 1e6

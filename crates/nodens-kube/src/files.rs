@@ -70,7 +70,9 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
             tracing::warn!("Service {} has no cluster IP yet, so its name has no address", object.id());
         }
     }
-    Ok(Index::build(objects, crate::unix_now()))
+    let zone = Index::build(objects, crate::unix_now());
+    crate::trim_heap();
+    Ok(zone)
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
