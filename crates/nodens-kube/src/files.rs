@@ -70,9 +70,7 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
             tracing::warn!("Service {} has no cluster IP yet, so its name has no address", object.id());
         }
     }
-    let zone = Index::build(objects, crate::unix_now());
-    crate::trim_heap();
-    Ok(zone)
+    Ok(Index::build(objects, crate::unix_now()))
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {

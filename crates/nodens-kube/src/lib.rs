@@ -16,13 +16,3 @@ pub use live::{Api, BadApi, Live, Slices, WatchOptions};
 fn unix_now() -> u32 {
     std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().try_into().unwrap_or(u32::MAX))
 }
-
-/// Gives freed memory back to the system. By itself, glibc does so only at the end of its heap.
-#[cfg_attr(target_env = "gnu", expect(unsafe_code, reason = "no crate of ours wraps this call"))]
-fn trim_heap() {
-    #[cfg(target_env = "gnu")]
-    // SAFETY: it takes no pointer, and locks each arena as `free` does.
-    unsafe {
-        nix::libc::malloc_trim(0);
-    }
-}

@@ -81,13 +81,7 @@ impl Live {
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("watch".to_owned()).spawn(move || {
             wait_for_turn(options.list_spread);
-            let writer = Rc::new(RefCell::new(Writer {
-                index,
-                zone,
-                retired: Vec::new(),
-                untrimmed: false,
-                announce,
-            }));
+            let writer = Rc::new(RefCell::new(Writer { index, zone, retired: Vec::new(), announce }));
             let tasks = LocalSet::new();
             for (kind, health, resource) in resources {
                 let writer = Rc::clone(&writer);
@@ -137,14 +131,11 @@ struct Writer {
     zone: Arc<ArcSwap<Zone>>,
     /// Snapshots that a reader may still hold. They are kept so that no reader has to free one.
     retired: Vec<Arc<Zone>>,
-    /// A list has ended, and the memory that it replaced has not been given back.
-    untrimmed: bool,
     announce: watch::Sender<bool>,
 }
 
 impl Writer {
     fn apply(&mut self, kind: Kind, event: Event<Object>) {
-        self.untrimmed |= matches!(event, Event::ListEnd);
         self.index.apply(match event {
             Event::ListStart => Change::ListStart(kind),
             Event::Listed(object) => Change::Listed(object),
@@ -161,8 +152,5 @@ impl Writer {
             self.announce.send_if_modified(|synced| !std::mem::replace(synced, true));
         }
         self.retired.retain(|snapshot| Arc::strong_count(snapshot) > 1);
-        if self.retired.is_empty() && std::mem::take(&mut self.untrimmed) {
-            crate::trim_heap();
-        }
     }
 }
