@@ -4,6 +4,7 @@
 They run as the chart's service account, under its FlowSchemas. Needs what scale.py needs, and kubectl.
 """
 
+import re
 import subprocess
 import tempfile
 import time
@@ -19,9 +20,7 @@ from speed import HERE, cpu_seconds, running, write
 
 AGENTS, FIRST_PORT, KINDS = 50, 15600, 3
 ADMINS = range(FIRST_PORT + AGENTS, FIRST_PORT + 2 * AGENTS)
-REQUESTS = "kubernetes_rest_client_requests_total"
-COUNTS = {"requests": (REQUESTS, ""), "unreachable": (REQUESTS, "error"), "throttled": (REQUESTS, "429"),
-          "lists": ("kubernetes_lists_total", "")}
+REQUESTS = r'^nodens_kubernetes_rest_client_requests_total\{code="(.*?)".* (\d+)$'
 
 
 def kubectl(work: Path, *words: str) -> str:
@@ -44,7 +43,9 @@ def counts() -> Counter[str]:
             scraped = scrape(admin)
         except OSError:  # it has not started yet
             continue
-        found.update({key: int(total(scraped, *series)) for key, series in COUNTS.items()})
+        found["lists"] += int(total(scraped, "kubernetes_lists_total"))
+        for code, count in re.findall(REQUESTS, scraped, re.MULTILINE):
+            found.update({"requests": int(count), f"status {code}": int(count)})
     return found
 
 
@@ -57,8 +58,8 @@ def watch(row: str, before: Counter[str], done: Callable[[Counter[str], float], 
         time.sleep(1 - (time.monotonic() - start) % 1)
         steps.append(counts())
     each = [later - earlier for earlier, later in pairwise(steps)]
-    report(row, seconds=round(time.monotonic() - start), **{key: (steps[-1] - before)[key] for key in COUNTS},
-           requests_by_reading=[step["requests"] for step in each], lists_by_reading=[step["lists"] for step in each])
+    series = {f"{key} each second": " ".join(str(step[key]) for step in each) for key in ("requests", "lists")}
+    report(row, seconds=round(time.monotonic() - start), **(steps[-1] - before), **series)
 
 
 def all_listed(moved: Counter[str], _seconds: float) -> bool:

@@ -60,19 +60,20 @@ def churn(services: int, count: int) -> list[Object]:
 
 
 def sizes(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
+    clusters = {}
     for services in (1000, 10_000, 100_000):
-        row, file, feed = f"{services} Services", listing(work, objects(services)), Feed(work, objects(services))
-        # A node's pods ask for few Services, however many there are. The second figure is the worst case.
-        names = service_names(services)
-        few, many = random.sample(names, 1000), random.sample(names, min(services, 30_000))
-        for _ in range(rounds):
-            with agent(nodens, work, "--from", file) as pid:
-                samples.add(row, {"files CPU s": cpu_seconds(pid), "files MB": memory_mb(pid)})
-            with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
-                samples.add(row, {"list CPU s": cpu_seconds(pid), "list MB": memory_mb(pid)})
-                samples.add(row, {"event us": event_us(feed, pid, churn(services, 2000)),
-                                  "query us": query_us(work, pid, few), "scattered query us": query_us(work, pid, many)})
-                feed.watches.get()
+        (folder := work / str(services)).mkdir()
+        clusters[services] = listing(folder, objects(services)), Feed(folder, objects(services))
+    for services, (file, feed) in [*clusters.items()] * rounds:
+        row, names = f"{services} Services", random.sample(service_names(services), min(services, 30_000))
+        with agent(nodens, work, "--from", file) as pid:
+            samples.add(row, {"files CPU s": cpu_seconds(pid), "files MB": memory_mb(pid)})
+        with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
+            samples.add(row, {"list CPU s": cpu_seconds(pid), "list MB": memory_mb(pid)})
+            samples.add(row, {"event us": event_us(feed, pid, churn(services, 2000)),
+                              "query us, 1,000 names": query_us(work, pid, names[:1000]),
+                              "query us, up to 30,000 names": query_us(work, pid, names)})
+            feed.watches.get()
 
 
 def wide_slice(n: int, part: int) -> Object:
@@ -94,7 +95,9 @@ def one_service(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
                 own = service_names(n + 1)[n]
                 pods = [f"{endpoint(n, i)['targetRef']['name']}.{own}" for i in range(parts * 100)]
                 await_answer(PORT, pods[-1])
-                samples.add(row, {"event us": event_us(feed, pid, slices), "pod-name query us": query_us(work, pid, pods)})
+                samples.add(row, {"event us": event_us(feed, pid, slices),
+                                  "query us, 100 pods": query_us(work, pid, random.sample(pods, 100)),
+                                  "query us, every pod": query_us(work, pid, pods)})
 
 
 def latency(names: str, pid: int, disturb: Callable[[], object]) -> dict[str, float]:
@@ -127,7 +130,7 @@ def disturbed(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
 
 
 def main() -> None:
-    args, samples = arguments(__doc__, rounds=3), Samples()
+    args, samples = arguments(__doc__, rounds=5), Samples()
     random.seed(1)
     os.sched_setaffinity(0, {1})
     with tempfile.TemporaryDirectory() as folder:

@@ -59,6 +59,12 @@ def metric(name: str, label: str = "", admin: int = ADMIN) -> float:
     return total(scrape(admin), name, label)
 
 
+def wakeups(pid: int) -> int:
+    """How often its threads have gone to sleep."""
+    threads = "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
+    return sum(map(int, re.findall(r"\nvoluntary_ctxt_switches:\s+(\d+)", threads)))
+
+
 def wait_until(done: Callable[[], bool], seconds: float = 180) -> None:
     deadline = time.monotonic() + seconds
     while not done():

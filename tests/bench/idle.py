@@ -5,7 +5,6 @@ It moves into a network namespace of its own, for --node-setup. Needs root, nft 
 """
 
 import ctypes
-import re
 import resource
 import shutil
 import subprocess
@@ -14,17 +13,11 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import ADMIN, arguments, report, scrape, serve, wait_until
+from harness import ADMIN, arguments, report, scrape, serve, wait_until, wakeups
 from scale import control_plane, server_command
 from speed import cpu_seconds, running, write
 
 MINUTES, CLONE_NEWNET = 2, 0x40000000
-
-
-def spent(pid: int) -> tuple[float, int]:
-    """CPU milliseconds, and how often its threads have gone to sleep."""
-    threads = "".join(path.read_text() for path in Path(f"/proc/{pid}/task").glob("*/status"))
-    return cpu_seconds(pid) * 1e3, sum(map(int, re.findall(r"\nvoluntary_ctxt_switches:\s+(\d+)", threads)))
 
 
 def main() -> None:
@@ -44,11 +37,12 @@ def main() -> None:
                 if name.split()[0] in args.servers.split(",") and shutil.which(command[0])}
         wait_until(lambda: subprocess.run(probe, capture_output=True, check=False).returncode == 0)
         time.sleep(10)
-        before = {name: spent(pid) for name, pid in pids.items()}
+        before = {name: (cpu_seconds(pid), wakeups(pid)) for name, pid in pids.items()}
         time.sleep(60 * MINUTES)
         for name, pid in pids.items():
-            cpu, wakeups = ((now - then) / MINUTES for now, then in zip(spent(pid), before[name]))
-            report(name, cpu_ms_a_minute=cpu, wakeups_a_minute=round(wakeups))
+            cpu, woken = before[name]
+            report(name, cpu_ms_a_minute=(cpu_seconds(pid) - cpu) * 1e3 / MINUTES,
+                   wakeups_a_minute=(wakeups(pid) - woken) / MINUTES)
 
         agent, children = cpu_seconds(pids["nodens"]), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         for _ in range(100):

@@ -15,19 +15,20 @@ from pathlib import Path
 
 import dns.message
 import dns.query
-from harness import Dnsperf, Samples, arguments, questions
+from harness import Dnsperf, Samples, arguments, metric, questions
 from speed import (
     FIRST_PORT,
     OUTSIDE,
     UPSTREAM,
     await_answer,
     cpu_seconds,
+    memory_mb,
     running,
     server_command,
     upstream_command,
 )
 
-SECONDS = 2
+SECONDS, CONNECTIONS = 2, 3000
 # The rate, and dnsperf's flags. Below 50 in flight, no peer's own limit is reached.
 LOADS = {
     "miss busy us": (100_000, "-q 48"),
@@ -53,10 +54,10 @@ def cost_us(work: Path, port: int, pid: int, load: str) -> float:
 
 def connection_us(port: int, pid: int) -> float:
     before = cpu_seconds(pid)
-    for name in OUTSIDE * 3:
+    for name in itertools.islice(itertools.cycle(OUTSIDE), CONNECTIONS):
         if not dns.query.tcp(dns.message.make_query(name, "A"), "127.0.0.1", 2, port).answer:
             raise SystemExit(f"port {port}: no answer for {name} on TCP")
-    return (cpu_seconds(pid) - before) / len(OUTSIDE * 3) * 1e6
+    return (cpu_seconds(pid) - before) / CONNECTIONS * 1e6
 
 
 def main() -> None:
@@ -78,6 +79,9 @@ def main() -> None:
                 samples.add(name, {load: cost_us(work, *servers[name], load)})
             for name, server in servers.items():
                 samples.add(name, {"tcp connection us": connection_us(*server)})
+        if "nodens" in servers:
+            port, pid = servers["nodens"]
+            samples.add("nodens", {"full cache entries": metric("cache_entries", admin=port + 100), "RSS MB": memory_mb(pid)})
     samples.report()
 
 
