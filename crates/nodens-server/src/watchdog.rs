@@ -57,6 +57,7 @@ impl Watchdog {
 
     fn run(&self, runtime: &Handle) {
         let (answered, mut unanswered) = (Arc::new(AtomicBool::new(true)), 0);
+        let mut naps = 0;
         loop {
             sleep(INTERVAL);
             for worker in lock(&self.workers).iter_mut() {
@@ -67,9 +68,11 @@ impl Watchdog {
                     give_up("a UDP worker");
                 }
             }
-            unanswered = if answered.swap(false, Relaxed) { 0 } else { unanswered + 1 };
+            // A runtime that sleeps and wakes is alive. One that does not may only be busy, so it is asked.
+            let napped = std::mem::replace(&mut naps, runtime.metrics().worker_park_unpark_count(0)) != naps;
+            unanswered = if answered.swap(false, Relaxed) || napped { 0 } else { unanswered + 1 };
             match unanswered {
-                0 => {
+                1 => {
                     let answered = Arc::clone(&answered);
                     runtime.spawn(async move { answered.store(true, Relaxed) });
                 }

@@ -83,6 +83,19 @@ fn the_watchdog_ends_an_agent_whose_worker_hangs() {
 
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
+fn the_watchdog_ends_an_agent_whose_main_thread_hangs() {
+    let _node = Node::enter();
+    let mut agent = launch().start();
+    ptrace::seize(agent.pid(), ptrace::Options::empty())
+        .and_then(|()| ptrace::interrupt(agent.pid()))
+        .unwrap();
+    waitpid(agent.pid(), Some(WaitPidFlag::__WALL)).unwrap();
+    agent.await_log("the thread for TCP and upstreams hangs");
+    assert_eq!(agent.wait().code(), Some(70));
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
 fn an_agent_that_starts_without_the_api_leaves_queries_to_the_clusters_dns() {
     let node = Node::enter();
     let agent = bare().without_api().flags("--cluster-dns 10.96.0.11 --cluster-dns fd00:96::b").spawn();
