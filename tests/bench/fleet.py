@@ -4,6 +4,7 @@
 They run as the chart's service account, under its FlowSchemas. Needs what scale.py needs, and kubectl.
 """
 
+import http.client
 import re
 import subprocess
 import tempfile
@@ -15,10 +16,10 @@ from itertools import pairwise
 from pathlib import Path
 
 from harness import arguments, report, scrape, serve, total
-from scale import control_plane, fill
+from scale import Api, control_plane, fill, moved
 from speed import HERE, cpu_seconds, running, write
 
-AGENTS, FIRST_PORT, KINDS = 50, 15600, 3
+AGENTS, FIRST_PORT, KINDS, WRITES = 50, 15600, 3, 2000
 ADMINS = range(FIRST_PORT + AGENTS, FIRST_PORT + 2 * AGENTS)
 REQUESTS = r'^nodens_kubernetes_rest_client_requests_total\{code="(.*?)".* (\d+)$'
 
@@ -62,8 +63,24 @@ def watch(row: str, before: Counter[str], done: Callable[[Counter[str], float], 
     report(row, seconds=round(time.monotonic() - start), **(steps[-1] - before), **series)
 
 
-def all_listed(moved: Counter[str], _seconds: float) -> bool:
-    return moved["lists"] >= AGENTS * KINDS
+def all_listed(since: Counter[str], _seconds: float) -> bool:
+    return since["lists"] >= AGENTS * KINDS
+
+
+def list_mb(api: Api) -> float:
+    connection, size = http.client.HTTPSConnection(api.host, context=api.tls), 0
+    for path in ("/api/v1/namespaces", "/api/v1/services", "/apis/discovery.k8s.io/v1/endpointslices"):
+        connection.request("GET", path + "?resourceVersion=0", headers={"Accept": "application/vnd.kubernetes.protobuf"})
+        size += len(connection.getresponse().read())
+    return size / 1e6
+
+
+def write_us(work: Path, api_pid: int, turn: int) -> float:
+    """The API server's CPU for each write of a slice, with whoever is watching."""
+    api, before = Api(work), cpu_seconds(api_pid)
+    for n in range(WRITES):
+        api.send("PUT", moved(n, f"10.{turn}.{n // 250}.{n % 250 + 1}"))
+    return (cpu_seconds(api_pid) - before) / WRITES * 1e6
 
 
 def main() -> None:
@@ -73,6 +90,8 @@ def main() -> None:
         kubectl(work, "apply", "-f", str(HERE.parent.parent / "manifests/nodens.yaml"))
         write(work / "agent", (work / "kubeconfig").read_text() + "    as: system:serviceaccount:kube-system:nodens\n")
         api_pid = int((work / "run/kube-apiserver.pid").read_text())
+        report("one agent's lists", mb=list_mb(api))
+        unwatched = write_us(work, api_pid, 1)
         with fleet(nodens, work, "0"):
             watch("an install with no list-spread", Counter(), all_listed)
         before = cpu_seconds(api_pid)
@@ -80,6 +99,7 @@ def main() -> None:
             watch("an install with list-spread 30s", Counter(), all_listed)
             report("the API server meanwhile", cpu_s=cpu_seconds(api_pid) - before)
             watch("at rest", counts(), lambda _, seconds: seconds >= 100)
+            report("the API server, for each event and agent", us=(write_us(work, api_pid, 2) - unwatched) / AGENTS)
             kubectl(work, "create", "secret", "generic", "later")  # as in any live cluster, its store has moved on
             so_far = counts()
             with subprocess.Popen([HERE.parent / "lab/control-plane.sh", "restart", work]):
