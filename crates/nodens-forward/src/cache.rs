@@ -92,7 +92,7 @@ impl Cache {
         match entry {
             Some(entry) => {
                 self.kept[class(&entry)].fetch_add(1, Relaxed);
-                self.entries.insert(Arc::clone(&entry.key), entry);
+                self.entries.insert(key.into(), entry);
             }
             None => self.entries.invalidate(key),
         }

@@ -46,7 +46,6 @@ pub enum Freshness {
 }
 
 pub(crate) struct Entry {
-    pub key: Arc<[u8]>,
     pub answer: Answer,
     /// The id of the route that gave it.
     pub route: u64,
@@ -61,13 +60,7 @@ pub(crate) struct Entry {
 }
 
 impl Entry {
-    pub(crate) fn new(
-        key: Arc<[u8]>,
-        answer: Answer,
-        route: u64,
-        policy: &CachePolicy,
-        now: Instant,
-    ) -> Self {
+    pub(crate) fn new(answer: Answer, route: u64, policy: &CachePolicy, now: Instant) -> Self {
         let max = if answer.completeness == Completeness::Positive {
             policy.max_ttl
         } else {
@@ -83,7 +76,6 @@ impl Entry {
         };
         let prefetch = policy.prefetch && ttl >= MIN_PREFETCH_TTL && !answer.rcode.is_failure();
         Self {
-            key,
             answer,
             route,
             stored: now,
@@ -209,7 +201,7 @@ mod tests {
 
     fn at(answer: Answer, policy: CachePolicy) -> impl Fn(u64) -> Option<Served> {
         let start = Instant::now();
-        let entry = Arc::new(Entry::new(Arc::default(), answer, 0, &policy, start));
+        let entry = Arc::new(Entry::new(answer, 0, &policy, start));
         move |seconds| Arc::clone(&entry).served(start + Duration::from_secs(seconds))
     }
 

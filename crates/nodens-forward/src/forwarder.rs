@@ -144,8 +144,7 @@ impl Forwarder {
         let (forwarder, question) = (Arc::clone(self), Arc::new(question.clone()));
         tokio::spawn(async move {
             let answer = exchange::ask(&route, &question, &forwarder.metrics).await;
-            let entry =
-                Arc::new(Entry::new(Arc::clone(&id.0), answer, route.id, &route.spec.cache, Instant::now()));
+            let entry = Arc::new(Entry::new(answer, route.id, &route.spec.cache, Instant::now()));
             if forwarder.routes.load().find(&question.name, via).is_some_and(|current| current.id == route.id)
             {
                 forwarder.store(&Key::new(&question, via), &entry, &route.spec.cache);
@@ -171,7 +170,6 @@ impl Forwarder {
 
 fn failure(rcode: Rcode) -> Served {
     Served::just_fetched(Arc::new(Entry::new(
-        Arc::default(),
         Answer::empty(rcode),
         0,
         &CachePolicy::default(),

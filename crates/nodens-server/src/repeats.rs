@@ -85,3 +85,59 @@ impl Repeats {
         self.bytes.clear();
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::sync::Arc;
+
+    use nodens_forward::Forwarder;
+    use nodens_wire::{Name, Question, Rcode, Type};
+    use prometheus_client::registry::Registry;
+
+    use super::*;
+    use crate::respond::Verdict;
+    use crate::{Limit, Limits, Policy, Server, Source};
+
+    fn keep(repeats: &mut Repeats, query: &[u8], now: Instant) {
+        let verdict = Verdict { steady_ms: 500, ..Verdict::new(Rcode::NOERROR, Source::CachedSuccess) };
+        let outcome = Outcome::new(&Question::new(Name::ROOT, Type::A), &Name::ROOT, verdict, [0, 0]);
+        repeats.keep(query, b"..reply", outcome, now);
+    }
+
+    fn replay(repeats: &Repeats, query: &[u8], now: Instant) -> Option<Vec<u8>> {
+        let mut out = Vec::new();
+        repeats.replay(query, now, &mut out).map(|_| out)
+    }
+
+    #[test]
+    fn a_copy_takes_the_new_id_ends_on_time_and_never_grows_the_buffer() {
+        let (mut repeats, now) = (Repeats::new(), Instant::now());
+        for n in 0..20_000 {
+            keep(&mut repeats, format!("..{n:0width$}", width = n / 50).as_bytes(), now);
+        }
+        keep(&mut repeats, b"..query", now);
+        assert_eq!(replay(&repeats, b"idquery", now + Duration::from_millis(499)).unwrap(), b"idreply");
+        assert_eq!(replay(&repeats, b"idquery", now + Duration::from_millis(500)), None);
+        assert_eq!(replay(&repeats, b"idQuery", now), None);
+        assert_eq!(repeats.bytes.capacity(), MAX_BYTES);
+    }
+
+    #[tokio::test]
+    async fn a_new_policy_or_a_flush_drops_the_copies_at_once() {
+        let (mut registry, limit) = (Registry::default(), Limit { total: 1, per_client: 1 });
+        let (forwarder, limits) =
+            (Forwarder::new(1, 1, &mut registry), Limits { in_flight: limit, tcp_connections: limit });
+        let server =
+            Server::new(Arc::default(), Arc::default(), Policy::default(), forwarder, limits, &mut registry);
+        let (mut repeats, now) = (Repeats::new(), Instant::now());
+        let mut survives = |change: &dyn Fn()| {
+            keep(&mut repeats, b"..query", now);
+            change();
+            repeats.enter(server.epoch());
+            replay(&repeats, b"..query", now).is_some()
+        };
+        assert!(survives(&|| {}));
+        assert!(!survives(&|| server.set_policy(Policy::default())));
+        assert!(!survives(&|| _ = server.forwarder.flush(&Name::ROOT)));
+    }
+}

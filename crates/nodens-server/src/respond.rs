@@ -57,7 +57,7 @@ pub(crate) struct Verdict {
 }
 
 impl Verdict {
-    fn new(rcode: Rcode, source: Source) -> Self {
+    pub(crate) fn new(rcode: Rcode, source: Source) -> Self {
         Self { rcode, source, steady_ms: 0 }
     }
 }
@@ -204,7 +204,8 @@ impl Resolver<'_, '_> {
         }
     }
 
-    /// Whether no alias of any kind has led to `name`.
+    /// Whether no alias of any kind has led to `name`. It must be the question's own, not a copy:
+    /// an alias can lead to an equal name.
     #[inline]
     fn is_as_asked(&self, name: &Name) -> bool {
         std::ptr::eq(name, &raw const self.question.name)

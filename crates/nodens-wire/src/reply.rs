@@ -49,7 +49,7 @@ pub struct Reply<'a> {
     /// Whether any record did not fit, even an optional one.
     overflowed: bool,
     /// Offset and uncompressed length of the names that later ones can point to.
-    targets: [(u16, u16); 48],
+    targets: [(u16, u8); 48],
     target_count: usize,
 }
 
@@ -219,7 +219,7 @@ impl<'a> Reply<'a> {
         self.learn_question();
         while let Some((label, rest)) = split_label(name) {
             let mut targets = self.targets.iter().take(self.target_count);
-            let same = |&&(at, len): &&(u16, u16)| usize::from(len) == name.len() && self.spells(at, name);
+            let same = |&&(at, len): &&(u16, u8)| usize::from(len) == name.len() && self.spells(at, name);
             if let Some((at, _)) = targets.find(same) {
                 return self.out.extend_from_slice(&(at | !MAX_POINTER).to_be_bytes());
             }
@@ -240,7 +240,7 @@ impl<'a> Reply<'a> {
     }
 
     fn learn(&mut self, at: usize, len: usize) {
-        if let (Ok(at @ ..=MAX_POINTER), Ok(len)) = (u16::try_from(at), u16::try_from(len))
+        if let (Ok(at @ ..=MAX_POINTER), Ok(len)) = (u16::try_from(at), u8::try_from(len))
             && let Some(slot) = self.targets.get_mut(self.target_count)
         {
             *slot = (at, len);
