@@ -6,11 +6,14 @@ They run as the chart's service account, under its FlowSchemas. Needs what scale
 
 import http.client
 import re
+import statistics
 import subprocess
 import tempfile
+import threading
 import time
 from collections import Counter
 from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from itertools import pairwise
 from pathlib import Path
@@ -31,10 +34,33 @@ def kubectl(work: Path, *words: str) -> str:
 @contextmanager
 def fleet(nodens: str, work: Path, spread: str) -> Iterator[None]:
     with ExitStack() as stack:
+        pods = Path(stack.enter_context(tempfile.TemporaryDirectory()))  # an agent that finds its socket does not wait
         for port, admin in enumerate(ADMINS, FIRST_PORT):
             flags = "--kubeconfig", str(work / "agent"), "--upstream", "127.0.0.1:9", "--list-spread", spread
-            stack.enter_context(running(serve(nodens, work, *flags, port=port, admin=admin), port % 2, work))
+            stack.enter_context(running(serve(nodens, pods, *flags, port=port, admin=admin), port % 2, work))
         yield
+
+
+@contextmanager
+def scheduler(api: Api) -> Iterator[None]:
+    """Reports how long the scheduler's requests take meanwhile."""
+    connection, times, done = http.client.HTTPSConnection(api.host, context=api.tls), [], threading.Event()
+
+    def ask() -> None:
+        while not done.wait(0.05):
+            start = time.monotonic()
+            connection.request("GET", "/api/v1/nodes", headers={"Impersonate-User": "system:kube-scheduler"})
+            connection.getresponse().read()
+            times.append((time.monotonic() - start) * 1e3)
+
+    with ThreadPoolExecutor(1) as pool:
+        asking = pool.submit(ask)
+        try:
+            yield
+        finally:
+            done.set()
+        asking.result()
+    report("the scheduler meanwhile", requests=len(times), median_ms=statistics.median(times), slowest_ms=max(times))
 
 
 def counts() -> Counter[str]:
@@ -87,16 +113,22 @@ def main() -> None:
     nodens = arguments(__doc__).nodens
     with tempfile.TemporaryDirectory() as folder, control_plane(work := Path(folder)) as api:
         fill(api, 10_000)
-        kubectl(work, "apply", "-f", str(HERE.parent.parent / "manifests/nodens.yaml"))
+        install = "apply", "-f", str(HERE.parent.parent / "manifests/nodens.yaml")
+        kubectl(work, *install)
+        kubectl(work, "delete", "flowschemas", "-l", "app.kubernetes.io/name=nodens")
         write(work / "agent", (work / "kubeconfig").read_text() + "    as: system:serviceaccount:kube-system:nodens\n")
         api_pid = int((work / "run/kube-apiserver.pid").read_text())
         report("one agent's lists", mb=list_mb(api))
         unwatched = write_us(work, api_pid, 1)
-        with fleet(nodens, work, "0"):
-            watch("an install with no list-spread", Counter(), all_listed)
+        for row in ("an install with no list-spread and no FlowSchemas", "an install with no list-spread"):
+            with scheduler(api), fleet(nodens, work, "0"):
+                watch(row, Counter(), all_listed)
+            kubectl(work, *install)
+            time.sleep(15)  # the API server shares out its seats every 10 s
         before = cpu_seconds(api_pid)
         with fleet(nodens, work, "30s"):
-            watch("an install with list-spread 30s", Counter(), all_listed)
+            with scheduler(api):
+                watch("an install with list-spread 30s", Counter(), all_listed)
             report("the API server meanwhile", cpu_s=cpu_seconds(api_pid) - before)
             watch("at rest", counts(), lambda _, seconds: seconds >= 100)
             report("the API server, for each event and agent", us=(write_us(work, api_pid, 2) - unwatched) / AGENTS)

@@ -7,7 +7,6 @@ Needs cc, dnsperf and dnspython.
 
 import os
 import random
-import subprocess
 import tempfile
 import time
 from collections.abc import Callable, Iterator
@@ -16,11 +15,20 @@ from functools import partial
 from ipaddress import IPv4Address
 from pathlib import Path
 
-import dns.message
 from feed import Feed, encode, event
-from harness import PORT, Dnsperf, Samples, arguments, listing, metric, questions, serve
+from harness import (
+    PORT,
+    Dnsperf,
+    Samples,
+    arguments,
+    busy_us,
+    listing,
+    metric,
+    questions,
+    serve,
+)
 from scale import moved
-from speed import HERE, await_answer, cpu_seconds, memory_mb, offer, running
+from speed import await_answer, cpu_seconds, memory_mb, running
 from synthetic import Object, endpoint, endpoint_slice, objects, service, service_names
 
 RATE, RELISTED = 1000, 10_000
@@ -35,14 +43,6 @@ def agent(nodens: str, work: Path, *source: str) -> Iterator[int]:
     with running(command, 0, work) as process:
         await_answer(PORT, service_names(1)[0], 120)
         yield process.pid
-
-
-def query_us(work: Path, pid: int, names: list[str]) -> float:
-    wires = (dns.message.make_query(name, "A").to_wire() for name in names)
-    (work / "names.bin").write_bytes(b"".join(len(wire).to_bytes(2, "big") + wire for wire in wires))
-    before = cpu_seconds(pid)
-    answered = offer(PORT, work / "names", "busy", 1)
-    return (cpu_seconds(pid) - before) / answered * 1e6
 
 
 def event_us(feed: Feed, pid: int, slices: list[Object]) -> float:
@@ -71,8 +71,8 @@ def sizes(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
         with agent(nodens, work, "--kubeconfig", feed.kubeconfig) as pid:
             samples.add(row, {"list CPU s": cpu_seconds(pid), "list MB": memory_mb(pid)})
             samples.add(row, {"event us": event_us(feed, pid, churn(services, 2000)),
-                              "query us, 1,000 names": query_us(work, pid, names[:1000]),
-                              "query us, up to 30,000 names": query_us(work, pid, names)})
+                              "query us, 1,000 names": busy_us(work, PORT, pid, names[:1000]),
+                              "query us, up to 30,000 names": busy_us(work, PORT, pid, names)})
             feed.watches.get()
 
 
@@ -96,8 +96,8 @@ def one_service(nodens: str, work: Path, rounds: int, samples: Samples) -> None:
                 pods = [f"{endpoint(n, i)['targetRef']['name']}.{own}" for i in range(parts * 100)]
                 await_answer(PORT, pods[-1])
                 samples.add(row, {"event us": event_us(feed, pid, slices),
-                                  "query us, 100 pods": query_us(work, pid, random.sample(pods, 100)),
-                                  "query us, every pod": query_us(work, pid, pods)})
+                                  "query us, 100 pods": busy_us(work, PORT, pid, random.sample(pods, 100)),
+                                  "query us, every pod": busy_us(work, PORT, pid, pods)})
 
 
 def latency(names: str, pid: int, disturb: Callable[[], object]) -> dict[str, float]:
@@ -134,7 +134,6 @@ def main() -> None:
     random.seed(1)
     os.sched_setaffinity(0, {1})
     with tempfile.TemporaryDirectory() as folder:
-        subprocess.check_call(["cc", "-O2", "-o", Path(folder) / "load", HERE / "load.c"])
         for measure in (sizes, one_service, disturbed):
             measure(args.nodens, Path(folder), args.rounds, samples)
             samples.report()

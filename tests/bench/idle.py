@@ -30,7 +30,8 @@ def main() -> None:
         probe = [args.nodens, "probe", "ready", "--socket", str(work / "node.sock")]
         commands = {
             "nodens": serve(args.nodens, work, *flags),
-            "nodens --node-setup": [args.nodens, "serve", *flags, "--node-setup", *probe[-2:]],
+            "nodens --node-setup": [args.nodens, "serve", *flags, "--node-setup", *probe[-2:],
+                                    "--cluster-dns", "192.0.2.53", "--check-cluster-domain", "off"],
             "coredns": server_command("coredns", work, args),
         }
         pids = {name: stack.enter_context(running(command, 0, work)).pid for name, command in commands.items()

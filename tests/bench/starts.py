@@ -26,13 +26,13 @@ def services_only(command: list[str], work: Path) -> dict[str, float]:
                 "RSS MB": memory_mb(server.pid)}
 
 
-def relist(api: Api, command: list[str], work: Path) -> dict[str, float]:
+def relist(command: list[str], work: Path, turn: int) -> dict[str, float]:
     with running(command, 0, work) as server:
-        await_answer(PORT, CLUSTER_NAME)
+        await_answer(PORT, CLUSTER_NAME, 60)
         before = memory_mb(server.pid)
         # A restarted API server has no history, so every kind that has missed a write is listed again.
-        api.send("PUT", moved(0, "10.0.0.1"))
-        api.send("POST", {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": "later", "namespace": "default"}})
+        Api(work).send("PUT", moved(0, f"10.0.0.{turn + 1}"))
+        Api(work).send("POST", {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": f"s{turn}", "namespace": "default"}})
         subprocess.check_call([HERE.parent / "lab/control-plane.sh", "restart", work])
         wait_until(lambda: metric("kubernetes_lists_total", admin=PORT + 1) >= 6)
         time.sleep(1)
@@ -49,7 +49,8 @@ def main() -> None:
             samples.add(name, measure(api, command, work, SERVICES, turn))
         for _ in range(args.rounds):
             samples.add("nodens --watch services", services_only(commands["nodens"], work))
-        samples.add("a relist after a restart of the API server", relist(api, commands["nodens"], work))
+        for turn in range(args.rounds):
+            samples.add("a relist after a restart of the API server", relist(commands["nodens"], work, turn))
     samples.report()
 
 
