@@ -8,7 +8,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 ---
 # Source: nodens/templates/settings.yaml
 apiVersion: v1
@@ -18,7 +18,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 data:
   nodens.yaml: |
     kube-dns-config: /etc/kube-dns
@@ -31,7 +31,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 rules:
 - apiGroups: [""]
   resources: [services, namespaces]
@@ -47,7 +47,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
 subjects:
 - {kind: ServiceAccount, name: nodens, namespace: kube-system}
@@ -63,7 +63,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   ipFamilyPolicy: PreferDualStack
   selector:
@@ -83,7 +83,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   selector:
     matchLabels:
@@ -96,7 +96,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: nodens
-        app.kubernetes.io/version: "0.1.0"
+        app.kubernetes.io/version: "0.2.0"
       annotations:
         kubectl.kubernetes.io/default-container: nodens
         prometheus.io/scrape: "true"
@@ -116,7 +116,7 @@ spec:
         seccompProfile: {type: RuntimeDefault}
       containers:
       - name: nodens
-        image: "nodens:0.1.0"
+        image: "nodens:0.2.0"
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -171,29 +171,29 @@ spec:
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  name: nodens-list
+  name: nodens-full-lists
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
-  matchingPrecedence: 850
+  matchingPrecedence: 849
   priorityLevelConfiguration: {name: nodens}
   rules:
   - subjects:
     - kind: ServiceAccount
       serviceAccount: {name: nodens, namespace: kube-system}
     resourceRules:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [list], namespaces: ["*"], clusterScope: true}
+    - {apiGroups: ["*"], resources: [services, endpointslices], verbs: [list], clusterScope: true}
 ---
 # Source: nodens/templates/flow-schema.yaml
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  name: nodens-watch
+  name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
   matchingPrecedence: 850
@@ -203,7 +203,7 @@ spec:
     - kind: ServiceAccount
       serviceAccount: {name: nodens, namespace: kube-system}
     resourceRules:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [watch], namespaces: ["*"], clusterScope: true}
+    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], clusterScope: true, namespaces: ["*"]}
 
 ---
 # Source: nodens/templates/flow-schema.yaml
@@ -213,7 +213,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.1.0"
+    app.kubernetes.io/version: "0.2.0"
 spec:
   type: Limited
   limited:

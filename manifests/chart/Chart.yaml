@@ -1,5 +1,5 @@
 apiVersion: v2
 name: nodens
 description: A DNS agent for every Kubernetes node
-version: 0.1.0
-appVersion: 0.1.0
+version: 0.2.0
+appVersion: 0.2.0

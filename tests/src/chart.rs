@@ -120,17 +120,23 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
 fn the_agents_queue_apart_from_the_scheduler() {
     let plane = ControlPlane::start();
     plane.apply(&render(""));
-    let uid = plane.kubectl("get prioritylevelconfiguration nodens -o jsonpath={.metadata.uid}", "");
-    let is_ours = |user: &str, path: &str| {
+    let uid = |object: &str| plane.kubectl(&format!("get {object} -o jsonpath={{.metadata.uid}}"), "");
+    let level = uid("prioritylevelconfiguration/nodens");
+    // The response's headers name the schema and the level.
+    let headers = |user: &str, path: &str| {
         text(&output(&mut plane.command(&format!("get -v8 --as {user} --raw {path}")), "").stderr)
-            .contains(&uid)
     };
-    for path in [
-        "/api/v1/services?watch=true&timeoutSeconds=1",
-        "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices",
+    for (path, schema) in [
+        ("/apis/discovery.k8s.io/v1/endpointslices", "nodens-full-lists"),
+        ("/api/v1/services?watch=true&timeoutSeconds=1", "nodens"),
+        ("/api/v1/namespaces/default/services", "nodens"),
     ] {
-        eventually("the schema holds", || is_ours("system:serviceaccount:kube-system:nodens", path));
-        assert!(!is_ours("system:kube-scheduler", path));
+        let wanted = [uid(&format!("flowschema/{schema}")), level.clone()];
+        eventually(&format!("{path} falls under {schema}"), || {
+            let headers = headers("system:serviceaccount:kube-system:nodens", path);
+            wanted.iter().all(|uid| headers.contains(uid))
+        });
+        assert!(!headers("system:kube-scheduler", path).contains(&level));
     }
     assert!(!render("--kube-version 1.28.0").contains("FlowSchema"));
 }

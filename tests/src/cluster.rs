@@ -111,7 +111,7 @@ fn with_kubectl_under_iptables() {
     prometheus::finds_and_scrapes_the_agent(&cluster);
 
     let lost = cluster.losses("three rollouts, the first onto the cluster IP", EVERYWHERE, || {
-        cluster.apply(&render("-f values/cluster-ip.yaml --set listSpread=0"));
+        cluster.apply(&render("-f values/cluster-ip.yaml"));
         cluster.await_rollout();
         assert!(EVERYWHERE.iter().all(|address| cluster.agent_answers(address)));
         cluster.roll_out();
@@ -141,9 +141,7 @@ fn with_helm_under_nftables() {
     };
     let before = traces();
     let helm = |arguments: &str| {
-        cluster.sh(&format!(
-            "cd manifests; helm upgrade --install nodens chart -n kube-system --set listSpread=1s {arguments}"
-        ))
+        cluster.sh(&format!("cd manifests; helm upgrade --install nodens chart -n kube-system {arguments}"))
     };
     let lost = cluster.losses("the install", CLUSTER_IP, || {
         helm("-f values/replace-nodelocaldns.yaml");

@@ -14,7 +14,7 @@ use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_zone::{Change, Id, Index, Kind, Object, Pods, Zone};
@@ -50,6 +50,8 @@ pub enum Slices {
 pub struct Live {
     watches: Vec<Arc<Health>>,
     synced: watch::Receiver<bool>,
+    /// When the first lists begin.
+    turn: Instant,
 }
 
 impl Live {
@@ -77,10 +79,15 @@ impl Live {
                 .map(|(kind, resource)| (kind, metrics.health(resource.plural), resource))
                 .collect();
         let watches = resources.iter().map(|(_, health, _)| Arc::clone(health)).collect();
+        // An install starts every node's agent at once, and the API server would have to send all their lists together.
+        let wait = options.list_spread.mul_f64(fastrand::f64());
+        if !wait.is_zero() {
+            tracing::info!("{}", waiting(wait));
+        }
         let (announce, synced) = watch::channel(false);
         let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
         std::thread::Builder::new().name("watch".to_owned()).spawn(move || {
-            wait_for_turn(options.list_spread);
+            std::thread::sleep(wait);
             let writer = Rc::new(RefCell::new(Writer { index, zone, retired: Vec::new(), announce }));
             let tasks = LocalSet::new();
             for (kind, health, resource) in resources {
@@ -97,7 +104,7 @@ impl Live {
             }
             runtime.block_on(tasks);
         })?;
-        Ok(Self { watches, synced })
+        Ok(Self { watches, synced, turn: Instant::now() + wait })
     }
 
     /// Waits for the first snapshot.
@@ -113,17 +120,13 @@ impl Live {
 
     /// Why some watches are not running.
     pub fn problems(&self) -> Vec<String> {
-        self.watches.iter().filter_map(|watch| Some(watch.problem()?.0)).collect()
+        let wait = self.turn.checked_duration_since(Instant::now()).map(waiting);
+        self.watches.iter().filter_map(|watch| Some(watch.problem()?.0)).chain(wait).collect()
     }
 }
 
-/// An install starts every node's agent at once, and the API server would have to send all their lists together.
-fn wait_for_turn(spread: Duration) {
-    if !spread.is_zero() {
-        let wait = spread.mul_f64(fastrand::f64());
-        tracing::info!(seconds = wait.as_secs(), "waiting before the first list, for list-spread");
-        std::thread::sleep(wait);
-    }
+fn waiting(left: Duration) -> String {
+    format!("waiting {:.0} s more before the first list, for list-spread", left.as_secs_f64().ceil())
 }
 
 struct Writer {

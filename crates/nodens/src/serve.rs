@@ -1,6 +1,7 @@
 //! `nodens serve`: making the parts, and stopping them.
 
 use std::sync::Arc;
+use std::time::Duration;
 
 use anyhow::{Context as _, Result};
 use arc_swap::ArcSwap;
@@ -35,7 +36,13 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let zone = Arc::new(ArcSwap::<Zone>::default());
     metrics::register_agent(ours, Arc::clone(&zone));
     let pods = Arc::default();
-    let live = fixed.source.start(fixed.watch.clone(), &zone, &pods, ours).await?;
+    let (socket, mut watch) =
+        (fixed.socket.clone().unwrap_or_else(control::default_path), fixed.watch.clone());
+    // The socket outlives a container but not its pod. After a crash no crowd starts, and the node is waiting.
+    if socket.exists() {
+        watch.list_spread = Duration::ZERO;
+    }
+    let live = fixed.source.start(watch, &zone, &pods, ours).await?;
     let readiness = Readiness::new(Arc::clone(&zone), live);
     let forwarder = Forwarder::new(fixed.cache_size, fixed.limits.in_flight.total, ours);
     let server = Server::new(
@@ -57,7 +64,6 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
 
     let control = Control::new(Arc::clone(&readiness), Arc::clone(&forwarder), observatory);
-    let socket = fixed.socket.clone().unwrap_or_else(control::default_path);
     match control::listen(&socket)
         .with_context(|| format!("cannot make the private socket {}", socket.display()))
     {

@@ -15,23 +15,27 @@ spec:
     limitResponse:
       type: Queue
       queuing: {queues: 64, handSize: 2, queueLengthLimit: 500}
-{{- /* Each schema is a flow with its own queues, so that renewing a watch does not wait behind lists. */}}
-{{- range list "list" "watch" }}
+{{- /* Each schema is a flow with its own queues, so that resuming a watch does not wait behind full lists. */}}
+{{- range $full := list true false }}
 ---
 apiVersion: flowcontrol.apiserver.k8s.io/v1
 kind: FlowSchema
 metadata:
-  name: nodens-{{ . }}
+  name: {{ ternary "nodens-full-lists" "nodens" $full }}
   labels: {{- include "nodens.labels" $ | nindent 4 }}
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
-  matchingPrecedence: 850
+  matchingPrecedence: {{ ternary 849 850 $full }}
   priorityLevelConfiguration: {name: nodens}
   rules:
   - subjects:
     - kind: ServiceAccount
       serviceAccount: {name: nodens, namespace: {{ $.Values.namespace }}}
     resourceRules:
-    - {apiGroups: ["*"], resources: ["*"], verbs: [{{ . }}], namespaces: ["*"], clusterScope: true}
+    {{- if $full }}
+    - {apiGroups: ["*"], resources: [services, endpointslices], verbs: [list], clusterScope: true}
+    {{- else }}
+    - {apiGroups: ["*"], resources: ["*"], verbs: ["*"], clusterScope: true, namespaces: ["*"]}
+    {{- end }}
 {{- end }}
 {{- end }}

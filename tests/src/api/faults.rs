@@ -45,6 +45,7 @@ fn a_cut_watch_resumes_without_a_relist() {
     proxy.set(Fault::None);
     catches_up(&agent);
     assert_eq!(lists(&agent), 1);
+    assert!(proxy.requests().iter().any(|line| line.starts_with("GET /api/v1/namespaces/default/services?")));
     assert!(proxy.requests().contains(&"GET /api/v1/services?resourceVersion=0 HTTP/1.1".to_owned()));
 }
 
@@ -175,5 +176,13 @@ fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
     waiting.expect(&[(OLD.0, "A 192.0.2.7")]);
     launch("1s").start().expect(&[(OLD.0, "NXDOMAIN")]);
     assert_eq!(proxy.requests().iter().filter(|line| line.contains("services?resourceVersion=0")).count(), 1);
-    assert_has(&waiting.http("/readyz").1, &["the first full list"]);
+    assert_has(&waiting.http("/readyz").1, &["the first full list", "for list-spread"]);
+}
+
+#[test]
+fn an_agent_that_is_restarted_in_its_pod_does_not_wait() {
+    let (plane, launch) = (ControlPlane::start(), Launch::new());
+    drop(std::os::unix::net::UnixListener::bind(launch.dir.path().join("socket")).unwrap());
+    let agent = launch.flag("--kubeconfig", plane.kubeconfig()).flags("--list-spread 50years").start();
+    agent.expect(&[("kubernetes.default.svc A", "A 10.96.0.1")]);
 }

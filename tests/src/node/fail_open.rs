@@ -104,8 +104,8 @@ fn an_agent_that_starts_without_the_api_leaves_queries_to_the_clusters_dns() {
     node.expect(FROM_BACKUP);
     drop(agent);
 
-    // One that knows only one family yet must not take the other's rules away.
-    let agent = bare().without_api().flags("--cluster-dns 10.96.0.11").spawn();
+    // So does one that waits for its turn. Knowing only one family yet, it must not take the other's rules away.
+    let agent = bare().without_api().flags("--cluster-dns 10.96.0.11 --list-spread 50years").spawn();
     eventually("it has settled", || agent.http("/readyz").1.contains("not listening"));
     node.expect(FROM_BACKUP);
 }

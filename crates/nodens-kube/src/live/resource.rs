@@ -22,8 +22,9 @@ pub(crate) struct Resource<T> {
 }
 
 impl<T> Resource<T> {
-    pub(crate) fn path(&self) -> String {
-        let scope = self.namespace.as_ref().map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+    pub(crate) fn path(&self, namespace: Option<&str>) -> String {
+        let namespace = self.namespace.as_deref().or(namespace).filter(|_| self.plural != "namespaces");
+        let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
         match self.group {
             "" => format!("/api/v1/{scope}{}", self.plural),
             group => format!("/apis/{group}/v1/{scope}{}", self.plural),

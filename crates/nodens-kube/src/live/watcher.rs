@@ -140,7 +140,8 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         query: &str,
         patience: Duration,
     ) -> Result<Stream, Failure> {
-        let path = format!("{}?{query}", self.resource.path());
+        // In a namespace, a check is no full list to the chart's FlowSchemas, and does not queue behind those.
+        let path = format!("{}?{query}", self.resource.path((verb == "check").then_some("default")));
         let opened = Stream::open(client, &path, Instant::now() + patience).await;
         self.health.requested(verb, opened.as_ref().err());
         opened
