@@ -73,7 +73,7 @@ metrics:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# See docs/performance.md. There is no limit, since a killed agent helps nobody.
+# From the sizing table in docs/performance.md. There is no limit, since a killed agent helps nobody.
 resources:
   requests: {cpu: 10m, memory: 48Mi}
 priorityClassName: system-node-critical

@@ -65,6 +65,15 @@ fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
 }
 
 #[test]
+fn the_default_resources_are_those_of_the_sizing_table() {
+    let requests =
+        &rendered("", "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"];
+    let page = std::fs::read_to_string(repo("docs/performance.md")).unwrap();
+    let row = page.lines().find(|line| line.contains("the chart's default")).unwrap();
+    assert_has(row, &[&format!("cpu: {}, memory: {}", requests["cpu"], requests["memory"]).replace('"', "")]);
+}
+
+#[test]
 fn the_agent_may_only_list_and_watch() {
     let role = rendered("", "ClusterRole");
     assert!(

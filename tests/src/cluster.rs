@@ -124,7 +124,7 @@ fn with_kubectl_under_iptables() {
 
     cluster.apply(&render("-f values/cluster-ip.yaml --set listSpread=0,watch=services"));
     cluster.await_rollout();
-    cluster.survives_kills(1);
+    cluster.survives_kills(3);
 
     // The image's own iptables, with the pod's capabilities, must be able to open the firewall.
     cluster.sh("iptables -F INPUT; iptables -A INPUT -d 169.254.20.10 -j DROP");
