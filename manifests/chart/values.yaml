@@ -32,7 +32,7 @@ apiServer: ""
 
 # all, or services: no watch of all EndpointSlices, and names that need them go to the cluster's DNS.
 watch: all
-# A new agent waits a random part of this before it lists. docs/performance.md says how long suits.
+# A new agent waits a random part of this before it lists; 0 for none. docs/performance.md says how long suits.
 listSpread: 10s
 # The agents get a queue of their own in the API server, where they would else share the scheduler's.
 # It needs Kubernetes 1.29. The built-in levels have 245 shares in all.

@@ -90,6 +90,7 @@ fn a_mistyped_or_contradictory_value_is_refused() {
     for (arguments, why) in [
         ("--set takeClusterIp=true", "takeClusterIp"),
         ("--set network=bridge", "network"),
+        ("--set listSpread=off", "listSpread"),
         ("-f values/cilium.yaml -f values/cluster-ip.yaml", "need network: host"),
     ] {
         let refusal = output(&mut helm(arguments), "");

@@ -126,7 +126,7 @@ pub(super) struct Startup {
     /// With services, names that need endpoints are left to the cluster's DNS [default: all]
     #[arg(long, value_name = "WHAT", ignore_case = true)]
     pub watch: Option<Watch>,
-    /// Wait a random part of this before the first list, so that nodes do not all list at once. Not where an earlier agent has left the --socket [default: 0]
+    /// Wait a random part of this before the first list, so that nodes do not all list at once. Skipped if the --socket exists, as after a container restarts [default: 0]
     #[arg(long, value_name = "TIME")]
     pub list_spread: Option<Span>,
     /// The longest that one watch request lasts; silence is noticed within 10 s of its end [default: 60s]
