@@ -49,12 +49,12 @@ pub(crate) fn slice(slice: &proto::EndpointSlice) -> Result<Object, BadObject> {
     let numbered =
         slice.ports.iter().filter_map(|port| Some((port, port.number.filter(|n| (1..=0xffff).contains(n))?)));
     let endpoints = slice.endpoints.iter().flat_map(|endpoint| {
-        let pod = Some(&endpoint.target_ref).filter(|target| target.kind.eq_ignore_ascii_case("Pod"));
+        let pod = Some(&endpoint.target_ref).filter(|target| target.kind.eq_ignore_ascii_case(b"Pod"));
         endpoint.addresses.iter().map(move |address| EndpointSpec {
-            address,
-            hostname: &endpoint.hostname,
-            pod: pod.map_or("", |pod| &pod.name),
-            pod_namespace: pod.map_or("", |pod| &pod.namespace),
+            address: text(address),
+            hostname: text(&endpoint.hostname),
+            pod: pod.map_or("", |pod| text(&pod.name)),
+            pod_namespace: pod.map_or("", |pod| text(&pod.namespace)),
             ready: endpoint.conditions.ready.unwrap_or(true),
         })
     });
@@ -63,6 +63,11 @@ pub(crate) fn slice(slice: &proto::EndpointSlice) -> Result<Object, BadObject> {
     let slice =
         Slice::new(&metadata.namespace, &metadata.name, owner, address_type, ports(numbered)?, endpoints)?;
     Ok(Object::Slice(Arc::new(slice)))
+}
+
+/// What is not UTF-8 becomes a text that no name or address can be.
+fn text(bytes: &[u8]) -> &str {
+    str::from_utf8(bytes).unwrap_or("\u{fffd}")
 }
 
 fn ports<'a>(ports: impl Iterator<Item = (&'a proto::Port, i32)>) -> Result<Vec<Port>, BadObject> {

@@ -81,14 +81,15 @@ pub(crate) struct EndpointSlice {
     pub address_type: String,
 }
 
+/// Its texts are views of the input. As `String`s they would be most of an event's allocations.
 #[derive(Message)]
 pub(crate) struct Endpoint {
-    #[prost(string, repeated, tag = 1)]
-    pub addresses: Vec<String>,
+    #[prost(bytes = "bytes", repeated, tag = 1)]
+    pub addresses: Vec<Bytes>,
     #[prost(message, required, tag = 2)]
     pub conditions: Conditions,
-    #[prost(string, tag = 3)]
-    pub hostname: String,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub hostname: Bytes,
     #[prost(message, required, tag = 4)]
     pub target_ref: Reference,
 }
@@ -102,12 +103,12 @@ pub(crate) struct Conditions {
 
 #[derive(Message)]
 pub(crate) struct Reference {
-    #[prost(string, tag = 1)]
-    pub kind: String,
-    #[prost(string, tag = 2)]
-    pub namespace: String,
-    #[prost(string, tag = 3)]
-    pub name: String,
+    #[prost(bytes = "bytes", tag = 1)]
+    pub kind: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub namespace: Bytes,
+    #[prost(bytes = "bytes", tag = 3)]
+    pub name: Bytes,
 }
 
 #[derive(Message)]

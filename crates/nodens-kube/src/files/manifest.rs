@@ -144,15 +144,15 @@ fn slice(slice: EndpointSlice) -> proto::EndpointSlice {
     let endpoints = slice.endpoints.into_iter().map(|endpoint| {
         let target = endpoint.target_ref.unwrap_or_default();
         proto::Endpoint {
-            addresses: endpoint.addresses,
+            addresses: endpoint.addresses.into_iter().map(Into::into).collect(),
             conditions: proto::Conditions {
                 ready: endpoint.conditions.and_then(|conditions| conditions.ready),
             },
-            hostname: endpoint.hostname.unwrap_or_default(),
+            hostname: endpoint.hostname.unwrap_or_default().into(),
             target_ref: proto::Reference {
-                kind: target.kind.unwrap_or_default(),
-                namespace: target.namespace.unwrap_or_default(),
-                name: target.name.unwrap_or_default(),
+                kind: target.kind.unwrap_or_default().into(),
+                namespace: target.namespace.unwrap_or_default().into(),
+                name: target.name.unwrap_or_default().into(),
             },
         }
     });
