@@ -19,7 +19,7 @@ from itertools import pairwise
 from pathlib import Path
 
 from harness import arguments, report, scrape, serve, total
-from scale import Api, control_plane, fill, moved
+from scale import CONTROL_PLANE, Api, api_server_pid, control_plane, fill, moved
 from speed import HERE, cpu_seconds, running, write
 
 AGENTS, FIRST_PORT, KINDS, WRITES = 50, 15600, 3, 2000
@@ -117,7 +117,7 @@ def main() -> None:
         kubectl(work, *install)
         kubectl(work, "delete", "flowschemas", "-l", "app.kubernetes.io/name=nodens")
         write(work / "agent", (work / "kubeconfig").read_text() + "    as: system:serviceaccount:kube-system:nodens\n")
-        api_pid = int((work / "run/kube-apiserver.pid").read_text())
+        api_pid = api_server_pid(work)
         report("one agent's lists", mb=list_mb(api))
         unwatched = write_us(work, api_pid, 1)
         for row in ("an install with no list-spread and no FlowSchemas", "an install with no list-spread"):
@@ -134,7 +134,7 @@ def main() -> None:
             report("the API server, for each event and agent", us=(write_us(work, api_pid, 2) - unwatched) / AGENTS)
             kubectl(work, "create", "secret", "generic", "later")  # as in any live cluster, its store has moved on
             so_far = counts()
-            with subprocess.Popen([HERE.parent / "lab/control-plane.sh", "restart", work]):
+            with subprocess.Popen([CONTROL_PLANE, "restart", work]):
                 watch("a restart of the API server", so_far, all_listed)
 
 

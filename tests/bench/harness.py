@@ -12,8 +12,7 @@ from contextlib import contextmanager
 from pathlib import Path
 from urllib.request import ProxyHandler, build_opener
 
-import dns.message
-from speed import HERE, cpu_seconds, offer, write
+from speed import build, cpu_seconds, offer, write, write_queries
 
 PORT, ADMIN = 15430, 15431
 CLUSTER_NAME = "service-1.ns-0.svc.cluster.local"
@@ -50,9 +49,8 @@ def questions(work: Path, stem: str, names: Iterable[str]) -> str:
 def busy_us(work: Path, port: int, pid: int, names: Iterable[str]) -> float:
     """CPU for each answer, under speed.py's busy load."""
     if not (work / "load").exists():
-        subprocess.check_call(["cc", "-O2", "-o", work / "load", HERE / "load.c"])
-    wires = (dns.message.make_query(name, "A").to_wire() for name in names)
-    (work / "names.bin").write_bytes(b"".join(len(wire).to_bytes(2, "big") + wire for wire in wires))
+        build(work, "load")
+    write_queries(work / "names.bin", ((name, "A") for name in names))
     before = cpu_seconds(pid)
     answered = offer(port, work / "names", "busy", 1)
     return (cpu_seconds(pid) - before) / answered * 1e6

@@ -8,7 +8,6 @@ Needs cc, nsd, dnsperf and dnspython; a peer that is not installed is left out.
 
 import itertools
 import os
-import shutil
 import tempfile
 from contextlib import ExitStack
 from pathlib import Path
@@ -16,17 +15,7 @@ from pathlib import Path
 import dns.message
 import dns.query
 from harness import Dnsperf, Samples, arguments, busy_us, metric, questions
-from speed import (
-    FIRST_PORT,
-    OUTSIDE,
-    UPSTREAM,
-    await_answer,
-    cpu_seconds,
-    memory_mb,
-    running,
-    server_command,
-    upstream_command,
-)
+from speed import OUTSIDE, cpu_seconds, memory_mb, start_servers
 
 SECONDS, CONNECTIONS = 2, 3000
 # The rate, and dnsperf's flags. Below 50 in flight, no peer's own limit is reached.
@@ -71,15 +60,7 @@ def main() -> None:
     args, samples = arguments(__doc__, rounds=5, servers="nodens,unbound,coredns"), Samples()
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        stack.enter_context(running(upstream_command(work), 1, work))
-        await_answer(UPSTREAM, OUTSIDE[0])
-        servers = {}
-        for port, name in enumerate(args.servers.split(","), FIRST_PORT):
-            command = server_command(name, port, work, args)
-            if shutil.which(command[0]):
-                servers[name] = port, stack.enter_context(running(command, 0, work)).pid
-                await_answer(port, OUTSIDE[0])
-                cost_us(work, *servers[name], "miss busy us")
+        servers = start_servers(stack, work, args, lambda port, pid: cost_us(work, port, pid, "miss busy us"))
         os.sched_setaffinity(0, {1})
         for _ in range(args.rounds):
             for load, name in itertools.product(LOADS, servers):

@@ -18,14 +18,13 @@ from harness import arguments, report, wakeups
 from misses import CONNECTIONS, connection_us
 from speed import (
     FIRST_PORT,
-    HERE,
     OUTSIDE,
-    UPSTREAM,
     await_answer,
+    build,
     offer,
     running,
     server_command,
-    upstream_command,
+    start_upstream,
     write_questions,
 )
 
@@ -62,10 +61,9 @@ def main() -> None:
     os.sched_setaffinity(0, {1})
     with ExitStack() as stack:
         work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
-        subprocess.check_call(["cc", "-O2", "-o", work / "load", HERE / "load.c"])
+        build(work, "load")
         write_questions(work)
-        stack.enter_context(running(upstream_command(work), 1, work))
-        await_answer(UPSTREAM, OUTSIDE[0])
+        start_upstream(stack, work)
         for port, name in enumerate(args.servers.split(","), FIRST_PORT):
             with running(server_command(name, port, work, args), 0, work) as server:
                 measure(name, work, port, server.pid)

@@ -11,14 +11,24 @@ import time
 from pathlib import Path
 
 from harness import CLUSTER_NAME, Samples, arguments, metric, wait_until
-from scale import PORT, Api, control_plane, fill, measure, moved, server_command
-from speed import HERE, await_answer, cpu_seconds, memory_mb, running
+from scale import (
+    CONTROL_PLANE,
+    PORT,
+    Api,
+    api_server_pid,
+    control_plane,
+    fill,
+    measure,
+    moved,
+    server_command,
+)
+from speed import await_answer, cpu_seconds, memory_mb, running
 
 SERVICES = 10_000
 
 
 def services_only(command: list[str], work: Path) -> dict[str, float]:
-    api_pid = int((work / "run/kube-apiserver.pid").read_text())
+    api_pid = api_server_pid(work)
     before = cpu_seconds(api_pid)
     with running([*command, "--watch", "services", "--cluster-dns", "127.0.0.1:9"], 0, work) as server:
         await_answer(PORT, CLUSTER_NAME)
@@ -33,7 +43,7 @@ def relist(command: list[str], work: Path, turn: int) -> dict[str, float]:
         # A restarted API server has no history, so every kind that has missed a write is listed again.
         Api(work).send("PUT", moved(0, f"10.0.0.{turn + 1}"))
         Api(work).send("POST", {"apiVersion": "v1", "kind": "Secret", "metadata": {"name": f"s{turn}", "namespace": "default"}})
-        subprocess.check_call([HERE.parent / "lab/control-plane.sh", "restart", work])
+        subprocess.check_call([CONTROL_PLANE, "restart", work])
         wait_until(lambda: metric("kubernetes_lists_total", admin=PORT + 1) >= 6)
         time.sleep(1)
         return {"MB before": before, "peak MB": memory_mb(server.pid, "VmHWM"), "MB after": memory_mb(server.pid)}

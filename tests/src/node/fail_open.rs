@@ -58,6 +58,12 @@ fn report_25_a_handover_keeps_the_addresses_and_rules() {
     assert_eq!((sh("nft --handle list ruleset"), new.command("probe ready").0), (rules, 0));
 }
 
+/// Stops one thread, and leaves the others running.
+fn hang(thread: Pid) {
+    ptrace::seize(thread, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(thread)).unwrap();
+    waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
+}
+
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
 fn the_watchdog_ends_an_agent_whose_worker_hangs() {
@@ -68,10 +74,7 @@ fn the_watchdog_ends_an_agent_whose_worker_hangs() {
         .filter(|thread| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "udp\n"));
     let workers: Vec<_> =
         workers.map(|thread| Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap())).collect();
-    for &worker in &workers {
-        ptrace::seize(worker, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(worker)).unwrap();
-        waitpid(worker, Some(WaitPidFlag::__WALL)).unwrap();
-    }
+    workers.iter().copied().for_each(hang);
     node.pod.run(|| Client::routed(LOCAL[0]).socket().send(&query(CART).to_vec().unwrap()).unwrap());
     agent.await_log("a UDP worker hangs");
     for worker in workers {
@@ -86,10 +89,7 @@ fn the_watchdog_ends_an_agent_whose_worker_hangs() {
 fn the_watchdog_ends_an_agent_whose_main_thread_hangs() {
     let _node = Node::enter();
     let mut agent = launch().start();
-    ptrace::seize(agent.pid(), ptrace::Options::empty())
-        .and_then(|()| ptrace::interrupt(agent.pid()))
-        .unwrap();
-    waitpid(agent.pid(), Some(WaitPidFlag::__WALL)).unwrap();
+    hang(agent.pid());
     agent.await_log("the thread for TCP and upstreams hangs");
     assert_eq!(agent.wait().code(), Some(70));
 }
