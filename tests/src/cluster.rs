@@ -143,6 +143,10 @@ fn with_helm_under_nftables() {
     let helm = |arguments: &str| {
         cluster.sh(&format!("cd manifests; helm upgrade --install nodens chart -n kube-system {arguments}"))
     };
+    let lost = cluster.losses("a pause of CoreDNS, with no agent", CLUSTER_IP, || {
+        cluster.sh("pid=$(pgrep -x coredns); kill -STOP $pid; sleep 0.5; kill -CONT $pid");
+    });
+    assert_eq!(lost, [0; 2], "the lab itself loses queries");
     let lost = cluster.losses("the install", CLUSTER_IP, || {
         helm("-f values/replace-nodelocaldns.yaml");
         cluster.await_rollout();

@@ -3,9 +3,11 @@
 use std::fs::{self, File};
 use std::process::Command;
 
+use nix::sys::socket::{setsockopt, sockopt};
+use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
 use tempfile::TempDir;
 
-use crate::support::{Namespace, eventually, nodens, output, repo, run, text};
+use crate::support::{Namespace, eventually, nodens, output, repo, run, sh, text};
 
 pub(super) struct Cluster {
     node: Node,
@@ -28,6 +30,25 @@ impl Node {
         let mut command = self.script("exec");
         command.env("HOME", self.dir.path()).args(["bash", "-euo", "pipefail", "-c", script]);
         command
+    }
+
+    /// The network of the process that `pgrep` finds on the node.
+    fn network(&self, pattern: &str) -> Namespace {
+        let pid = run(&mut self.shell(&format!("pgrep {pattern}")), "");
+        let init = fs::read_to_string(self.dir.path().join("node.pid")).unwrap();
+        Namespace(File::open(format!("/proc/{}/root/proc/{}/ns/net", init.trim(), pid.trim())).unwrap())
+    }
+
+    /// The default buffer holds 64 ms of the tests' load, and on two cores a starting container keeps
+    /// CoreDNS waiting for longer. What it then drops would count against the agent. It has no
+    /// setting for this, and the sysctl is the whole machine's.
+    fn enlarge_the_buffer_of_coredns(&self) {
+        let owner = self.network("-x coredns").run(|| sh(r"ss -Hulpn | grep -oP '(pid|fd)=\K\d+'"));
+        let numbers: Vec<i32> = owner.lines().map(|number| number.parse().unwrap()).collect();
+        let [pid, fd] = numbers.try_into().expect("CoreDNS has one UDP socket");
+        let process = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
+        let socket = pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).unwrap();
+        setsockopt(&socket, sockopt::RcvBufForce, &(16 << 20)).unwrap();
     }
 }
 
@@ -61,17 +82,20 @@ impl Cluster {
              kubectl apply -f tests/lab/coredns.yaml
              kubectl run client --image localhost/client:test --command -- sleep 987654321
              kubectl -n kube-system rollout status deployment/coredns --timeout 90s
-             kubectl wait pod/client --for condition=Ready --timeout 90s
-             pgrep -xf 'sleep 987654321'"
+             kubectl wait pod/client --for condition=Ready --timeout 90s"
         );
-        let printed = run(&mut node.shell(&setup), "");
-        let init = fs::read_to_string(node.dir.path().join("node.pid")).unwrap();
-        let network = format!("/proc/{}/root/proc/{}/ns/net", init.trim(), printed.lines().last().unwrap());
-        let cluster = Self { node, pod: Namespace(File::open(network).unwrap()) };
-        eventually("kube-proxy knows CoreDNS", || {
-            cluster.sh("dig +short +time=1 +tries=1 @10.96.0.10 kubernetes.default.svc.cluster.local || true")
-                == "10.96.0.1\n"
-        });
+        run(&mut node.shell(&setup), "");
+        node.enlarge_the_buffer_of_coredns();
+        let cluster = Self { pod: node.network("-xf 'sleep 987654321'"), node };
+        // kube-proxy writes each family's rules by itself.
+        for address in ["10.96.0.10", "fd00:10:96::a"] {
+            let dig = format!(
+                "dig +short +time=1 +tries=1 @{address} kubernetes.default.svc.cluster.local || true"
+            );
+            eventually(&format!("CoreDNS answers at {address}"), || {
+                cluster.pod.run(|| sh(&dig)) == "10.96.0.1\n"
+            });
+        }
         cluster
     }
 
