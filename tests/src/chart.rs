@@ -35,7 +35,8 @@ fn the_plain_manifest_is_what_the_chart_renders_at_this_version() {
 fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
     let settings = r#"--set-json settings={"ttl":9,"cacheSize":33554432,"hosts-file":"extra","routes":{"corp.example":["192.0.2.53"]}}"#;
     let arguments = format!("{settings} --set files.extra=#");
-    let (map, dir) = (rendered(&arguments, "ConfigMap"), tempfile::TempDir::new().unwrap());
+    let map = rendered(&arguments, "ConfigMap");
+    let dir = tempfile::TempDir::new().unwrap();
     for (name, content) in map["data"].as_object().unwrap() {
         std::fs::write(dir.path().join(name), content.as_str().unwrap()).unwrap();
     }

@@ -92,8 +92,8 @@ impl Cluster {
         resolves("db-0.db-peers", addresses("db-0"));
         resolves("member.pool", addresses("-l app=pool"));
         let own = self.sh("kubectl exec deployment/web -- grep -m1 web-headless /etc/hosts");
-        let (address, name) =
-            (own.split_whitespace().next().unwrap(), own.split_whitespace().nth(1).unwrap());
+        let address = own.split_whitespace().next().unwrap();
+        let name = own.split_whitespace().nth(1).unwrap();
         resolves(name, address.to_owned());
         self.sh("kubectl delete --wait=false statefulset/db deployment/web deployment/pool pod/unready");
     }
@@ -190,7 +190,8 @@ fn with_helm_under_nftables() {
     assert_eq!(lost, [0; 4]);
 
     let lost = cluster.losses("a start while the API is away", EVERYWHERE, || {
-        let (old, api) = (cluster.agent_pid(), cluster.api_pid());
+        let old = cluster.agent_pid();
+        let api = cluster.api_pid();
         cluster.sh(&format!("kill -STOP {api}; kill -TERM {old}"));
         let waiting = "curl -sS --noproxy '*' 10.0.0.2:9253/readyz 2>&1 || true";
         eventually("a new agent waits", || cluster.sh(waiting).contains("not listening"));

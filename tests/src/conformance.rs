@@ -65,7 +65,8 @@ fn from_files() {
 
 #[test]
 fn from_the_api_by_events_by_a_list_and_through_kubectl() {
-    let (plane, upstream) = (ControlPlane::start(), upstream());
+    let plane = ControlPlane::start();
+    let upstream = upstream();
     let live = || Launch::new().flag("--kubeconfig", plane.kubeconfig()).upstream(upstream.address).start();
     let watching = live();
     plane.apply(&cluster());

@@ -136,7 +136,8 @@ impl Served {
     #[inline]
     pub fn records<'a>(&'a self, asked: &'a Name) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
         let (min, max) = self.entry.ttl_bounds;
-        let (age, freshness) = (u32::try_from(self.age.as_secs()).unwrap_or(u32::MAX), self.freshness());
+        let age = u32::try_from(self.age.as_secs()).unwrap_or(u32::MAX);
+        let freshness = self.freshness();
         self.answer().records(asked).map(move |(section, record)| {
             let ttl = match freshness {
                 Freshness::Fresh => record.ttl.clamp(min, max).saturating_sub(age),
@@ -194,7 +195,8 @@ mod tests {
     fn answer(ttl: u32) -> Answer {
         let question = Question::new(Name::ROOT, Type::A);
         let mut packet = question.encode(0, Edns::Off);
-        (packet[2], packet[7]) = (0x80, 1);
+        packet[2] = 0x80;
+        packet[7] = 1;
         packet.extend([&[0, 0, 1, 0, 1][..], &ttl.to_be_bytes(), &[0, 4, 192, 0, 2, 1]].concat());
         Answer::parse(&packet, 0, &question).unwrap()
     }

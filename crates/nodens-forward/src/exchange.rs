@@ -23,7 +23,8 @@ struct Attempt {
 
 impl Attempt {
     fn new(upstream: &Arc<Upstream>, question: &Arc<Question>, deadline: Instant) -> Self {
-        let (asked, question) = (Arc::clone(upstream), Arc::clone(question));
+        let asked = Arc::clone(upstream);
+        let question = Arc::clone(question);
         Self {
             upstream: Arc::clone(upstream),
             outcome: Box::pin(async move { asked.ask(&question, deadline).await }),

@@ -141,7 +141,8 @@ impl Forwarder {
         }
         let (land, landing) = watch::channel(None);
         flights.insert(id.clone(), landing.clone());
-        let (forwarder, question) = (Arc::clone(self), Arc::new(question.clone()));
+        let forwarder = Arc::clone(self);
+        let question = Arc::new(question.clone());
         tokio::spawn(async move {
             let answer = exchange::ask(&route, &question, &forwarder.metrics).await;
             let entry = Arc::new(Entry::new(answer, route.id, &route.spec.cache, Instant::now()));

@@ -64,7 +64,8 @@ impl Health {
             && self.fault.replace(cause.to_string()).is_none();
         let report = went_down && self.reported.is_none_or(|reported| sent >= reported + LOG_INTERVAL);
         if report {
-            (self.reported, self.report_recovery) = (Some(sent), true);
+            self.reported = Some(sent);
+            self.report_recovery = true;
         }
         report
     }
@@ -87,7 +88,9 @@ mod tests {
 
     #[test]
     fn patience_follows_the_usual_round_trip() {
-        let (start, mut near, mut far) = (Instant::now(), Health::default(), Health::default());
+        let start = Instant::now();
+        let mut near = Health::default();
+        let mut far = Health::default();
         for _ in 0..50 {
             near.replied(start, start + MS);
             far.replied(start, start + 200 * MS);
@@ -98,7 +101,8 @@ mod tests {
 
     #[test]
     fn a_failure_counts_only_if_nothing_else_was_answered_meanwhile() {
-        let (start, mut health) = (Instant::now(), Health::default());
+        let start = Instant::now();
+        let mut health = Health::default();
         health.replied(start, start + 2 * MS);
         assert!(!health.failed(start + MS, &"timeout") && !health.is_down());
         assert!(health.failed(start + 3 * MS, &"timeout") && health.is_down());

@@ -49,7 +49,8 @@ pub(crate) fn may_be_probe(question: &Question) -> bool {
 impl Upstream {
     /// Sends the probe, unless one went out lately.
     pub(crate) fn check_for_loop(self: &Arc<Self>) {
-        let (now, mut last) = (Instant::now(), lock(&self.loops.last));
+        let now = Instant::now();
+        let mut last = lock(&self.loops.last);
         let Some(probe) = self.loops.probe.clone().filter(|_| last.is_none_or(|last| now - last >= INTERVAL))
         else {
             return;

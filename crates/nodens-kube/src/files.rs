@@ -49,7 +49,8 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
             let found =
                 read(&file).map_err(|Problem(line, cause)| BadFile { file: name.clone(), line, cause })?;
             for object in found {
-                let (kind, id) = (object.kind(), object.id().clone());
+                let kind = object.kind();
+                let id = object.id().clone();
                 if objects.insert((kind, id.clone()), object.clone()).is_some_and(|earlier| earlier != object)
                 {
                     tracing::warn!(
@@ -159,7 +160,8 @@ fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
     // Duplicates are judged where they matter: `helm template` often has some in other kinds.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
-    (options.strict_booleans, options.with_snippet) = (true, false);
+    options.strict_booleans = true;
+    options.with_snippet = false;
     // The limits on depth and on what aliases expand to stay. These only restate the file's size.
     let budget = options.budget.get_or_insert_default();
     for limit in [

@@ -97,7 +97,8 @@ impl Live {
             }
             if let Some(node) = &options.pods_on {
                 let mut writer = PodWriter { published: pods, held: HashMap::new() };
-                let (resource, sink) = (Resource::pods_on(node), move |event| writer.apply(event));
+                let resource = Resource::pods_on(node);
+                let sink = move |event| writer.apply(event);
                 tasks.spawn_local(
                     Watcher::new(&api, resource, options.timeout, metrics.health("pods"), sink).run(),
                 );

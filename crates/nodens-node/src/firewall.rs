@@ -27,7 +27,9 @@ impl Chain {
 
     /// The commands that open it for `listen`. The node's own clients reach the agent through `lo`.
     fn openings(&self, listen: SocketAddr) -> Vec<String> {
-        let (address, port, ip) = (listen.ip(), listen.port(), if listen.is_ipv4() { "ip" } else { "ip6" });
+        let address = listen.ip();
+        let port = listen.port();
+        let ip = if listen.is_ipv4() { "ip" } else { "ip6" };
         let (agent, client, way) = if self.hook == Hook::Input { ('d', 's', 'i') } else { ('s', 'd', 'o') };
         let cases = ["udp", "tcp"]
             .into_iter()
@@ -114,7 +116,8 @@ pub(crate) fn legacy_advice(listen: SocketAddr) -> Option<String> {
     let (file, program) =
         if listen.is_ipv4() { ("ip_tables_names", "iptables") } else { ("ip6_tables_names", "ip6tables") };
     std::fs::read_to_string(format!("/proc/net/{file}")).ok().filter(|tables| tables.contains("filter"))?;
-    let (address, port) = (listen.ip(), listen.port());
+    let address = listen.ip();
+    let port = listen.port();
     Some(format!(
         "this host has an iptables-legacy firewall, which nodens leaves alone; if it drops by default, add for udp and for tcp: \
          {program}-legacy -I INPUT -d {address} -p udp --dport {port} -j ACCEPT; \

@@ -38,7 +38,9 @@ pub(crate) fn request(
 }
 
 fn read_replies(socket: &mut File) -> io::Result<Option<Vec<Vec<u8>>>> {
-    let (mut buffer, mut replies, mut whole) = (vec![0; 32 << 10], Vec::new(), true);
+    let mut buffer = vec![0; 32 << 10];
+    let mut replies = Vec::new();
+    let mut whole = true;
     loop {
         let len = socket.read(&mut buffer)?;
         let mut rest = &buffer[..len];

@@ -75,7 +75,8 @@ pub(crate) struct Stamp {
 impl Stamp {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split(':');
-        let (digest, rules) = (u64::from_str_radix(fields.next()?, 16).ok()?, fields.next()?.parse().ok()?);
+        let digest = u64::from_str_radix(fields.next()?, 16).ok()?;
+        let rules = fields.next()?.parse().ok()?;
         Some(Self { digest, rules, fails_open: fields.next()? == "fails-open" })
     }
 }
@@ -106,7 +107,9 @@ impl Ruleset {
             if socket == SocketMatch::Absent {
                 // Taking a cluster IP would leave it dead with the agent, so kube-proxy keeps those.
                 if !spec.track_udp {
-                    let (Words { ip, .. }, address, port) = (words, local.ip(), local.port());
+                    let Words { ip, .. } = words;
+                    let address = local.ip();
+                    let port = local.port();
                     ruleset.add("prerouting", format!("{ip} daddr {address} udp dport {port} notrack"));
                     ruleset.add("output", format!("{ip} daddr {address} udp dport {port} notrack"));
                     ruleset.add("output", format!("{ip} saddr {address} udp sport {port} notrack"));
@@ -138,11 +141,11 @@ impl Ruleset {
     }
 
     fn listen(&mut self, words: Words, listen: SocketAddr, backup: Option<IpAddr>, track_udp: bool) {
-        let (Words { ip, n }, address, port) = (words, listen.ip(), listen.port());
-        let (udp, tcp) = (
-            format!("{ip} daddr {address} udp dport {port}"),
-            format!("{ip} daddr {address} tcp dport {port}"),
-        );
+        let Words { ip, n } = words;
+        let address = listen.ip();
+        let port = listen.port();
+        let udp = format!("{ip} daddr {address} udp dport {port}");
+        let tcp = format!("{ip} daddr {address} tcp dport {port}");
         let notrack = if track_udp { "" } else { "notrack" };
         let forget = format!("delete @diverted{n} {{ {ip} saddr . tcp sport }}");
 
@@ -180,7 +183,8 @@ impl Ruleset {
 
     /// Rewrites by hand, not by DNAT: a packet is translated only once, and that turn is kube-proxy's.
     fn divert(&mut self, Words { ip, n }: Words, local: SocketAddr, backup: IpAddr) {
-        let (chain, client) = (format!("divert{n}"), format!("{ip} saddr . tcp sport"));
+        let chain = format!("divert{n}");
+        let client = format!("{ip} saddr . tcp sport");
         self.declarations.push(format!("chain {chain} {{ }}"));
         self.diverting.push(n);
         self.add(

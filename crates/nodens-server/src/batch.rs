@@ -53,10 +53,12 @@ impl Peer {
     fn header(&self, data: *mut libc::iovec) -> libc::msghdr {
         // SAFETY: null pointers and zero lengths are a valid `msghdr`.
         let mut header: libc::msghdr = unsafe { zeroed() };
-        (header.msg_name, header.msg_namelen) = (from_ref(&self.address).cast_mut().cast(), self.address_len);
-        (header.msg_iov, header.msg_iovlen) = (data, 1);
-        (header.msg_control, header.msg_controllen) =
-            (self.control.as_ptr().cast_mut().cast(), self.control_len as _);
+        header.msg_name = from_ref(&self.address).cast_mut().cast();
+        header.msg_namelen = self.address_len;
+        header.msg_iov = data;
+        header.msg_iovlen = 1;
+        header.msg_control = self.control.as_ptr().cast_mut().cast();
+        header.msg_controllen = self.control_len as _;
         header
     }
 }
@@ -126,7 +128,8 @@ impl Batch {
         {
             *vector = libc::iovec { iov_base: slot.buffer.as_mut_ptr().cast(), iov_len: slot.buffer.len() };
             let header = &mut header.msg_hdr;
-            (header.msg_iov, header.msg_iovlen) = (vector, 1);
+            header.msg_iov = vector;
+            header.msg_iovlen = 1;
             header.msg_name = (&raw mut slot.peer.address).cast();
             header.msg_namelen = const { size_of::<libc::sockaddr_in6>() as libc::socklen_t };
             header.msg_control = (&raw mut slot.peer.control).cast();
@@ -157,7 +160,8 @@ impl Batch {
     /// Sends the replies, and returns how many could not be.
     #[inline]
     pub(crate) fn send(&mut self, socket: &UdpSocket) -> u64 {
-        let (headers, vectors) = (&mut self.headers[BATCH..], &mut self.vectors[BATCH..]);
+        let headers = &mut self.headers[BATCH..];
+        let vectors = &mut self.vectors[BATCH..];
         let mut count = 0;
         let replies = self.slots[..self.filled].iter().filter(|slot| !slot.reply.is_empty());
         for ((slot, header), vector) in replies.zip(headers.iter_mut()).zip(vectors) {
@@ -165,7 +169,8 @@ impl Batch {
             header.msg_hdr = slot.peer.header(vector);
             count += 1;
         }
-        let (mut left, mut failed) = (&mut headers[..count], 0);
+        let mut left = &mut headers[..count];
+        let mut failed = 0;
         while !left.is_empty() {
             // SAFETY: these headers were just pointed at slots, which are borrowed for the call.
             let sent = unsafe {

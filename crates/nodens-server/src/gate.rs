@@ -50,7 +50,8 @@ impl Gate {
     }
 
     fn new(limit: Limit, gauge: (&str, &str), counter: (&str, &str), registry: &mut Registry) -> Arc<Self> {
-        let (in_use, rejects) = (Gauge::default(), Family::<[(&str, &str); 1], Counter>::default());
+        let in_use = Gauge::default();
+        let rejects = Family::<[(&str, &str); 1], Counter>::default();
         registry.register(gauge.0, gauge.1, in_use.clone());
         registry.register(counter.0, counter.1, rejects.clone());
         let [over_total, over_share] =
@@ -60,8 +61,8 @@ impl Gate {
 
     pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Option<Permit> {
         let mut state = lock(&self.state);
-        let (free, held) =
-            (self.limit.total - state.total, state.by_client.get(&client).copied().unwrap_or(0));
+        let free = self.limit.total - state.total;
+        let held = state.by_client.get(&client).copied().unwrap_or(0);
         // Beside others, a client never holds more than is still free. So several greedy clients
         // together leave room for a modest one.
         let greedy = held >= self.limit.per_client || held >= free && held < state.total;

@@ -63,7 +63,8 @@ impl Repeats {
         if outcome.verdict.steady_ms == 0 {
             return;
         }
-        let (query, reply) = (&packet[ID..], &reply[ID..]);
+        let query = &packet[ID..];
+        let reply = &reply[ID..];
         if self.copies.len() == MAX_COPIES || self.bytes.len() + query.len() + reply.len() > MAX_BYTES {
             self.clear();
         }
@@ -111,7 +112,8 @@ mod tests {
 
     #[test]
     fn a_copy_takes_the_new_id_ends_on_time_and_never_grows_the_buffer() {
-        let (mut repeats, now) = (Repeats::new(), Instant::now());
+        let mut repeats = Repeats::new();
+        let now = Instant::now();
         for n in 0..20_000 {
             keep(&mut repeats, format!("..{n:0width$}", width = n / 50).as_bytes(), now);
         }
@@ -124,12 +126,14 @@ mod tests {
 
     #[tokio::test]
     async fn a_new_policy_or_a_flush_drops_the_copies_at_once() {
-        let (mut registry, limit) = (Registry::default(), Limit { total: 1, per_client: 1 });
-        let (forwarder, limits) =
-            (Forwarder::new(1, 1, &mut registry), Limits { in_flight: limit, tcp_connections: limit });
+        let mut registry = Registry::default();
+        let limit = Limit { total: 1, per_client: 1 };
+        let forwarder = Forwarder::new(1, 1, &mut registry);
+        let limits = Limits { in_flight: limit, tcp_connections: limit };
         let server =
             Server::new(Arc::default(), Arc::default(), Policy::default(), forwarder, limits, &mut registry);
-        let (mut repeats, now) = (Repeats::new(), Instant::now());
+        let mut repeats = Repeats::new();
+        let now = Instant::now();
         let mut survives = |change: &dyn Fn()| {
             keep(&mut repeats, b"..query", now);
             change();

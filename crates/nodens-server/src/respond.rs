@@ -237,7 +237,8 @@ impl Resolver<'_, '_> {
     }
 
     fn host(&mut self, owner: &Name, host: Host<'_>) {
-        let (owner, ttl) = (owner.as_bytes(), self.context.policy.rules.ttl);
+        let owner = owner.as_bytes();
+        let ttl = self.context.policy.rules.ttl;
         self.reply.set_authoritative();
         let push = |rtype, rdata: &[u8]| {
             fitted(self.reply.push(Section::Answer, Record { owner, rtype, ttl, rdata }));
@@ -250,7 +251,9 @@ impl Resolver<'_, '_> {
 
     #[inline]
     fn answer(&mut self, owner: &Name, node: Node<'_>) {
-        let (reply, qtype, rotation) = (&mut *self.reply, self.question.qtype, fastrand::u32(..));
+        let reply = &mut *self.reply;
+        let qtype = self.question.qtype;
+        let rotation = fastrand::u32(..);
         reply.set_authoritative();
         self.found = node.records(owner, qtype, rotation, |record| reply.push(Section::Answer, record));
         if !self.found {

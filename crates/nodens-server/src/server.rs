@@ -91,7 +91,8 @@ impl Server {
         limits: Limits,
         registry: &mut Registry,
     ) -> Arc<Self> {
-        let (not_allowed, cut_off) = (Counter::default(), Gauge::default());
+        let not_allowed = Counter::default();
+        let cut_off = Gauge::default();
         registry.register(
             "dns_not_allowed",
             "Queries refused because the client is not in allow",
@@ -141,7 +142,8 @@ impl Server {
 
     #[inline]
     pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
-        let (now, policy) = (Instant::now(), self.policy.load());
+        let now = Instant::now();
+        let policy = self.policy.load();
         let pods = policy.search_shortcut.then(|| self.pods.load_full()).flatten();
         Moment { server: self, zone: self.zone.load(), policy, pods, now, received: now }
     }
@@ -262,11 +264,13 @@ impl Moment<'_> {
 impl Deferred {
     /// Runs errands until there is a reply. The query counts as in flight until `self` is dropped.
     pub(crate) async fn reply(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
-        let (mut fetched, mut out) = (Vec::with_capacity(1), Vec::new());
+        let mut fetched = Vec::with_capacity(1);
+        let mut out = Vec::new();
         loop {
             let answer = server.forwarder.resolve(&self.errand.question, self.errand.via).await;
             fetched.push((*self.errand.clone(), answer));
-            let (moment, size) = (Moment { received: self.received, ..server.moment() }, self.packet.len());
+            let moment = Moment { received: self.received, ..server.moment() };
+            let size = self.packet.len();
             let query = Query::parse(&self.packet).expect("it was parsed before");
             out.reserve(512);
             let outcome = match moment.attempt(&query, size, self.client, &fetched, &mut out) {

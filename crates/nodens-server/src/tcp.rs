@@ -65,11 +65,13 @@ struct Connection {
 
 impl Connection {
     async fn serve(mut self, stop: CancellationToken) -> io::Result<()> {
-        let (mut reading, mut patience, mut active) = (true, IDLE, Instant::now());
+        let mut reading = true;
+        let mut patience = IDLE;
+        let mut active = Instant::now();
         let mut last_call = None;
         // Both outlive the loop, so that a query does not pay for setting them up.
-        let (mut idle, mut stopped) =
-            (std::pin::pin!(sleep_until(active + IDLE)), std::pin::pin!(stop.cancelled()));
+        let mut idle = std::pin::pin!(sleep_until(active + IDLE));
+        let mut stopped = std::pin::pin!(stop.cancelled());
         while reading || !self.waiting.is_empty() {
             self.input.reserve(512);
             tokio::select! {
@@ -79,7 +81,8 @@ impl Connection {
                     reading = read? > 0 && last_call.is_none_or(|at| Instant::now() < at);
                 }
                 () = &mut stopped, if patience == IDLE => {
-                    (patience, last_call) = (IDLE_AT_STOP, Some(Instant::now() + BUSY_AT_STOP));
+                    patience = IDLE_AT_STOP;
+                    last_call = Some(Instant::now() + BUSY_AT_STOP);
                     idle.as_mut().reset(active + patience);
                 }
                 () = &mut idle, if self.waiting.is_empty() => {
@@ -110,7 +113,9 @@ impl Connection {
         if rest.is_empty() {
             return true;
         }
-        let (moment, mut reply, mut oversized) = (self.server.moment(), Vec::with_capacity(512), false);
+        let moment = self.server.moment();
+        let mut reply = Vec::with_capacity(512);
+        let mut oversized = false;
         while self.output.len() < FLUSH_BYTES
             && let Some((&prefix, body)) = rest.split_first_chunk()
             && let len = usize::from(u16::from_be_bytes(prefix))
@@ -125,7 +130,8 @@ impl Connection {
                     self.tally.record(&outcome, moment.now.elapsed());
                 }
                 Handled::Deferred(mut deferred) => {
-                    let (server, tally) = (Arc::clone(&self.server), Arc::clone(&self.tally));
+                    let server = Arc::clone(&self.server);
+                    let tally = Arc::clone(&self.tally);
                     self.waiting.spawn(async move {
                         let (reply, outcome) = deferred.reply(&server).await;
                         tally.record(&outcome, deferred.received.elapsed());

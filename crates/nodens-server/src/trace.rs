@@ -43,13 +43,18 @@ pub struct Trace {
 
 impl Server {
     pub async fn trace(&self, question: &Question, upstreams: Upstreams) -> Trace {
-        let (zone, policy, packet) =
-            (self.zone.load_full(), self.policy.load_full(), question.encode(0, Edns::On));
-        let (mut fetched, mut out, mut cached_before) = (Vec::new(), Vec::new(), None);
+        let zone = self.zone.load_full();
+        let policy = self.policy.load_full();
+        let packet = question.encode(0, Edns::On);
+        let mut fetched = Vec::new();
+        let mut out = Vec::new();
+        let mut cached_before = None;
         let (recorder, source) = loop {
             let (action, recorder) = {
-                let (recorder, query) = (RefCell::default(), Query::parse(&packet).expect("it is a query"));
-                let (forwarder, now) = (&*self.forwarder, Instant::now());
+                let recorder = RefCell::default();
+                let query = Query::parse(&packet).expect("it is a query");
+                let forwarder = &*self.forwarder;
+                let now = Instant::now();
                 let context = Context {
                     zone: &zone,
                     policy: &policy,

@@ -46,7 +46,8 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
 
 impl Worker {
     pub(crate) fn spawn(server: &Arc<Server>, socket: UdpSocket, watchdog: &Watchdog) -> io::Result<Self> {
-        let (address, socket) = (socket.local_addr()?, Arc::new(socket));
+        let address = socket.local_addr()?;
+        let socket = Arc::new(socket);
         server.tallies.watch(address, &socket);
         let tally = server.tallies.add(address, Transport::Udp);
         let late = Arc::new(Late {
@@ -89,13 +90,16 @@ struct Late {
 
 fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
     let Late { server, socket, .. } = &**late;
-    let (mut batch, mut outcomes, mut ended) = (Batch::new(), Vec::with_capacity(BATCH), false);
+    let mut batch = Batch::new();
+    let mut outcomes = Vec::with_capacity(BATCH);
+    let mut ended = false;
     let mut repeats = Repeats::new();
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
         let Ok(slots) = batch.receive(socket) else { continue };
         repeats.enter(server.epoch());
-        let (moment, mut misses) = (server.moment(), Vec::new());
+        let moment = server.moment();
+        let mut misses = Vec::new();
         batches.add(1);
         for slot in slots {
             if slot.is_end() {

@@ -56,7 +56,8 @@ impl Watchdog {
     }
 
     fn run(&self, runtime: &Handle) {
-        let (answered, mut unanswered) = (Arc::new(AtomicBool::new(true)), 0);
+        let answered = Arc::new(AtomicBool::new(true));
+        let mut unanswered = 0;
         let mut naps = 0;
         loop {
             sleep(INTERVAL);

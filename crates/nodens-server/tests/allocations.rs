@@ -46,7 +46,9 @@ fn upstream() -> SocketAddr {
     std::thread::spawn(move || {
         let mut buffer = [0; 512];
         while let Ok((len, peer)) = socket.recv_from(&mut buffer) {
-            (buffer[2], buffer[7], buffer[11]) = (0x81, 1, 0);
+            buffer[2] = 0x81;
+            buffer[7] = 1;
+            buffer[11] = 0;
             let record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 9, 0, 0, 4, 192, 0, 2, 1];
             socket.send_to(&[&buffer[..len - 11], &record].concat(), peer).unwrap();
         }
@@ -63,8 +65,8 @@ fn start() -> SocketAddr {
         let route = RouteSpec::new(Name::ROOT, vec![Target { address: upstream(), protocol: Protocol::Udp }]);
         forwarder.configure(Plan { routes: vec![route.clone()], cluster_dns: route, own: Vec::new() });
         let limit = Limit { total: 10, per_client: 10 };
-        let (zone, limits) =
-            (Arc::new(ArcSwap::from_pointee(zone())), Limits { in_flight: limit, tcp_connections: limit });
+        let zone = Arc::new(ArcSwap::from_pointee(zone()));
+        let limits = Limits { in_flight: limit, tcp_connections: limit };
         let mut listeners = Listeners::new(Server::new(
             zone,
             Arc::default(),
@@ -90,7 +92,8 @@ fn zone_answers_and_cache_hits_allocate_nothing() {
     let allocating = |name: &str, qtype, answered: bool| {
         let packet = Question::new(name.parse().unwrap(), qtype).encode(1, Edns::On);
         let round = |_: &usize| {
-            let (region, mut reply) = (Region::new(ALLOCATOR), [0; 1232]);
+            let region = Region::new(ALLOCATOR);
+            let mut reply = [0; 1232];
             socket.send(&packet).and_then(|_| socket.recv(&mut reply)).unwrap();
             assert_eq!(reply[7] > 0, answered, "{name} {qtype}");
             region.change().allocations + region.change().reallocations > 0

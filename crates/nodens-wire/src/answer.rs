@@ -65,7 +65,8 @@ impl Answer {
         }
 
         let mut records = Vec::with_capacity(packet.len());
-        let (mut owner, mut rdata) = (Vec::new(), Vec::new());
+        let mut owner = Vec::new();
+        let mut rdata = Vec::new();
         for (section, count) in SECTIONS.into_iter().zip(header.counts) {
             for _ in 0..count {
                 let (rtype, class, ttl) =
@@ -99,7 +100,9 @@ impl Answer {
         std::iter::from_fn(move || {
             let [section, owner_len] = cursor.u16()?.to_be_bytes();
             let owner = if owner_len == 0 { asked.as_bytes() } else { cursor.take(owner_len.into())? };
-            let (rtype, ttl, len) = (Type(cursor.u16()?), cursor.u32()?, cursor.u16()?);
+            let rtype = Type(cursor.u16()?);
+            let ttl = cursor.u32()?;
+            let len = cursor.u16()?;
             Some((
                 *SECTIONS.get(usize::from(section))?,
                 Record { owner, rtype, ttl, rdata: cursor.take(len.into())? },

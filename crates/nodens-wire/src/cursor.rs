@@ -67,7 +67,10 @@ impl<'a> Cursor<'a> {
 
     #[inline]
     pub(crate) fn fields(&mut self) -> Option<Fields<'a>> {
-        let (rtype, class, ttl, len) = (Type(self.u16()?), self.u16()?, self.u32()?, self.u16()?);
+        let rtype = Type(self.u16()?);
+        let class = self.u16()?;
+        let ttl = self.u32()?;
+        let len = self.u16()?;
         let start = self.at;
         self.take(len.into())?;
         Some(Fields { rtype, class, ttl, rdata: Self { message: self.message.get(..self.at)?, at: start } })

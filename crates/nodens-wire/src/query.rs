@@ -90,7 +90,8 @@ impl<'a> Query<'a> {
             // Nothing comes before the question that a pointer in it could mean.
             self.question.name = Name::from_wire(cursor.rest())?;
             let len = cursor.take(self.question.name.as_bytes().len())?.len();
-            (self.question.qtype, body.class) = (Type(cursor.u16()?), cursor.u16()?);
+            self.question.qtype = Type(cursor.u16()?);
+            body.class = cursor.u16()?;
             self.as_asked = packet.get(HEADER..HEADER + len + 4)?;
         } else {
             for _ in 0..header.questions {
@@ -110,7 +111,8 @@ impl<'a> Query<'a> {
                 self.question.dnssec_ok = record.ttl & DO != 0;
                 body.edns_version = record.ttl.to_be_bytes()[1];
                 while body.edns_version == 0 && !record.rdata.rest().is_empty() {
-                    let (_code, len) = (record.rdata.u16()?, record.rdata.u16()?);
+                    let _code = record.rdata.u16()?;
+                    let len = record.rdata.u16()?;
                     record.rdata.take(len.into())?;
                 }
             }

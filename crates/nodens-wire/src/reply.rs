@@ -90,7 +90,10 @@ impl<'a> Reply<'a> {
     /// Takes back every record and flag.
     pub fn clear(&mut self) {
         self.out.truncate(HEADER + self.query.as_asked.len());
-        (self.flags, self.counts, self.full, self.target_count) = (0, [0; 3], false, 0);
+        self.flags = 0;
+        self.counts = [0; 3];
+        self.full = false;
+        self.target_count = 0;
     }
 
     /// If compression would let more fit, this clears the reply, turns it on and returns true.
@@ -169,7 +172,8 @@ impl<'a> Reply<'a> {
             self.compression = Compression::Possible;
             self.out.extend_from_slice(record.owner);
         }
-        let ([t0, t1], [c0, c1]) = (record.rtype.0.to_be_bytes(), CLASS_IN.to_be_bytes());
+        let [t0, t1] = record.rtype.0.to_be_bytes();
+        let [c0, c1] = CLASS_IN.to_be_bytes();
         let [l0, l1, l2, l3] = record.ttl.to_be_bytes();
         self.out.extend_from_slice(&[t0, t1, c0, c1, l0, l1, l2, l3, 0, 0]);
         let data_start = self.out.len();

@@ -35,7 +35,8 @@ fn question() -> Question {
 fn response(rcode: ResponseCode, answers: Vec<Record>, authorities: Vec<Record>) -> Message {
     let mut message = Message::error_msg(7, OpCode::Query, rcode);
     message.add_query(Asked::query(name("WWW.example."), RecordType::A));
-    (message.answers, message.authorities) = (answers, authorities);
+    message.answers = answers;
+    message.authorities = authorities;
     message
 }
 
@@ -44,7 +45,8 @@ fn parse(message: &Message) -> Result<Answer, BadAnswer> {
 }
 
 fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
-    let (packet, mut out) = (question().encode(9, Edns::Off), Vec::new());
+    let packet = question().encode(9, Edns::Off);
+    let mut out = Vec::new();
     let query = Query::parse(&packet).unwrap();
     let mut reply = Reply::new(&query, transport, &mut out);
     let records = answer.records(&query.question.name);

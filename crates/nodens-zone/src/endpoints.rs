@@ -93,7 +93,8 @@ impl<'a> Endpoints<'a> {
         let mut first = 0;
         for slice in slices.clone() {
             let Some(left) = skip.checked_sub(self.served_in(slice)) else { break };
-            (skip, first) = (left, first + 1);
+            skip = left;
+            first = first + 1;
         }
         let endpoints = slices.cycle().skip(first).flat_map(Slice::endpoints);
         endpoints

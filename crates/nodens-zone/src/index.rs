@@ -75,7 +75,8 @@ impl Index {
         for object in objects {
             index.put(&object);
         }
-        (index.zone.synced, index.zone.serial) = (true, now);
+        index.zone.synced = true;
+        index.zone.serial = now;
         index.zone
     }
 
@@ -97,7 +98,8 @@ impl Index {
             self.put(&object);
         }
         if self.complete.insert(kind) && self.complete.len() == Kind::ALL.len() {
-            (self.zone.synced, self.changed) = (true, true);
+            self.zone.synced = true;
+            self.changed = true;
         }
     }
 

@@ -27,7 +27,8 @@ impl Zone {
             return Lookup::Unknown;
         }
         // No name has more than five labels in front of the domain. Keep the last six, last first.
-        let (mut path, mut depth): ([&[u8]; 6], usize) = ([b""; 6], 0);
+        let mut path: [&[u8]; 6] = [b""; 6];
+let mut depth: usize = 0;
         for label in labels {
             path = [label, path[0], path[1], path[2], path[3], path[4]];
             depth += 1;

@@ -104,7 +104,8 @@ impl<'a> Node<'a> {
         rotation: u32,
         mut push: impl FnMut(Record<'_>) -> Result<(), Full>,
     ) -> bool {
-        let (owner, ttl) = (owner.as_bytes(), self.rules.ttl);
+        let owner = owner.as_bytes();
+        let ttl = self.rules.ttl;
         self.each(qtype, rotation, |rtype, rdata, _| push(Record { owner, rtype, ttl, rdata }))
     }
 

@@ -87,7 +87,8 @@ impl Slice {
             }
         };
 
-        let (mut entries, mut text) = (Vec::with_capacity(count), String::new());
+        let mut entries = Vec::with_capacity(count);
+        let mut text = String::new();
         for endpoint in endpoints {
             if !endpoint.hostname.is_empty() {
                 label("hostname", endpoint.hostname)?;

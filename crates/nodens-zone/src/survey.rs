@@ -19,7 +19,8 @@ impl Zone {
     pub fn questions(&self, rules: &Rules) -> Vec<(Name, Type)> {
         let mut ids: Vec<_> = self.groups.keys().collect();
         ids.sort_unstable();
-        let (mut questions, mut seen) = (Vec::new(), HashSet::new());
+        let mut questions = Vec::new();
+        let mut seen = HashSet::new();
         let mut add = |name: Option<Name>, qtype: Type| {
             questions.extend(
                 name.filter(|name| seen.insert((Box::<[u8]>::from(name.as_bytes()), qtype)))

@@ -189,8 +189,8 @@ impl Zone {
             None => self.slices.remove(&number),
         };
         let old = old.as_ref();
-        let (old_owner, new_owner) =
-            (old.and_then(|old| old.owner.as_ref()), new.and_then(|new| new.owner.as_ref()));
+        let old_owner = old.and_then(|old| old.owner.as_ref());
+        let new_owner = new.and_then(|new| new.owner.as_ref());
         if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
             self.edit_group(owner, |group| group.slices.retain(|(held, _)| *held != number));
         }
@@ -217,7 +217,8 @@ impl Zone {
         let len = |state: Option<Served<'_>>| state.map_or(0, |(slice, _)| slice.len());
         for (position, index) in (0..len(old).max(len(new))).zip(0..) {
             let place = Place { slice: number, index };
-            let (old, new) = (self.keys(old, position), self.keys(new, position));
+            let old = self.keys(old, position);
+            let new = self.keys(new, position);
             move_claim(&mut self.addresses, place, old.address, new.address);
             for (old, new) in old.labels.into_iter().zip(new.labels) {
                 move_claim(&mut self.labels, place, old, new);

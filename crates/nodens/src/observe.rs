@@ -36,7 +36,8 @@ impl Observatory {
 
     /// Writes every query to the log, from a thread that may wait for it.
     pub(crate) fn log_queries(&self) -> std::io::Result<()> {
-        let (mut observer, runtime) = (self.attach(), tokio::runtime::Builder::new_current_thread().build()?);
+        let mut observer = self.attach();
+        let runtime = tokio::runtime::Builder::new_current_thread().build()?;
         let log = async move {
             loop {
                 match observer.next(&Filter::default()).await {
@@ -70,7 +71,8 @@ impl Observer {
     }
 
     fn describe(&mut self, seen: &Seen) -> Line {
-        let (zone, policy) = (self.from.zone.load(), self.from.server.policy());
+        let zone = self.from.zone.load();
+        let policy = self.from.server.policy();
         let under_node_suffix = policy
             .node_search
             .iter()

@@ -23,7 +23,8 @@ use crate::{logging, metrics};
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
     let settings = Current::load(flags)?;
-    let (fixed, policy) = (&settings.resolved.fixed, &settings.resolved.policy);
+    let fixed = &settings.resolved.fixed;
+    let policy = &settings.resolved.policy;
     logging::init(fixed.log);
     tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = %policy.rules.domain, "nodens is starting");
     // Every query in flight has a socket, and the usual soft limit is 1,024.
@@ -36,8 +37,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let zone = Arc::new(ArcSwap::<Zone>::default());
     metrics::register_agent(ours, Arc::clone(&zone));
     let pods = Arc::default();
-    let (socket, mut watch) =
-        (fixed.socket.clone().unwrap_or_else(control::default_path), fixed.watch.clone());
+    let socket = fixed.socket.clone().unwrap_or_else(control::default_path);
+    let mut watch = fixed.watch.clone();
     // The socket outlives a container but not its pod. After a crash no crowd starts, and the node is waiting.
     if socket.exists() {
         watch.list_spread = Duration::ZERO;
@@ -98,7 +99,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
 
 /// Takes over SIGTERM and SIGINT at once; the future waits for one.
 pub(crate) fn stop_signal() -> Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (signal(SignalKind::terminate())?, signal(SignalKind::interrupt())?);
+    let mut terminate = signal(SignalKind::terminate())?;
+    let mut interrupt = signal(SignalKind::interrupt())?;
     Ok(async move {
         tokio::select! { _ = terminate.recv() => {}, _ = interrupt.recv() => {} }
     })

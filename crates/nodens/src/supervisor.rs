@@ -184,7 +184,8 @@ impl Supervisor {
                 taken.ip()
             );
         }
-        let (spec, unserved) = (goal.0.clone(), self.settings.unserved_cluster_dns(&self.zone.load()));
+        let spec = goal.0.clone();
+        let unserved = self.settings.unserved_cluster_dns(&self.zone.load());
         let status = self.with_node(move |node| node.reconcile(&spec, &unserved, role)).await?;
         self.progress.node = Some((goal, Instant::now(), status.clone()));
         Ok(status)
@@ -203,8 +204,9 @@ impl Supervisor {
 
     /// Binds what is not bound yet, and returns what could not be.
     async fn listen(&mut self) -> Result<Vec<String>> {
-        let (resolved, before, mut problems) =
-            (&self.settings.resolved, self.progress.bound.len(), Vec::new());
+        let resolved = &self.settings.resolved;
+        let before = self.progress.bound.len();
+        let mut problems = Vec::new();
         for &address in &resolved.listen {
             if self.progress.bound.contains(&address) {
                 continue;

@@ -19,7 +19,8 @@ use prost::Message as _;
 /// Whatever is asked, hickory-proto reads the reply, and it is no larger than UDP allows.
 pub fn query(input: &[u8]) {
     let Some(query) = Query::parse(input) else { return };
-    let (name, mut out) = (query.question.name.as_bytes(), Vec::new());
+    let name = query.question.name.as_bytes();
+    let mut out = Vec::new();
     let mut reply = Reply::new(&query, Transport::Udp, &mut out);
     let record = Record { owner: name, rtype: Type::CNAME, ttl: 1, rdata: name };
     while query.rejection().is_none()
@@ -40,7 +41,8 @@ pub fn answer(input: &[u8]) {
     let asked = question.encode(0, Edns::On);
     let query = Query::parse(&asked).expect("it is a query");
     for transport in [Transport::Udp, Transport::Tcp] {
-        let (records, mut out) = (answer.records(&question.name), Vec::new());
+        let records = answer.records(&question.name);
+        let mut out = Vec::new();
         let mut reply = Reply::new(&query, transport, &mut out);
         let whole = loop {
             let whole = records.clone().try_for_each(|(section, record)| reply.push(section, record)).is_ok();
@@ -61,8 +63,9 @@ pub fn answer(input: &[u8]) {
 pub fn frames(input: &[u8]) {
     let Some((&[chunk], stream)) = input.split_first_chunk() else { return };
     let list = |chunk: usize| {
-        let (mut reader, mut buffer, mut items) =
-            (frames::ListReader::default(), BytesMut::new(), Vec::new());
+        let mut reader = frames::ListReader::default();
+        let mut buffer = BytesMut::new();
+        let mut items = Vec::new();
         for part in stream.chunks(chunk) {
             buffer.extend_from_slice(part);
             while let Some(item) = reader.next(&mut buffer).ok()? {

@@ -16,8 +16,8 @@ fn metrics_have_the_names_and_labels_of_coredns() {
         agent.ask(question);
     }
     eventually("all are counted", || agent.metric("nodens_dns_requests_total") == 4);
-    let (server, to) =
-        (format!("server=\"dns://{}\"", agent.address), format!("to=\"{}\"", upstream.address));
+    let server = format!("server=\"dns://{}\"", agent.address);
+    let to = format!("to=\"{}\"", upstream.address);
     for (selector, want) in [
         (
             format!(
@@ -71,7 +71,8 @@ fn sigterm_lets_a_waiting_query_finish() {
         Some(answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
     });
     let mut agent = forwarding_to(&[&upstream], "");
-    let (client, _idle) = (*agent, agent.connect().unwrap());
+    let client = *agent;
+    let _idle = agent.connect().unwrap();
     let asking = std::thread::spawn(move || client.ask("www.example. A"));
     eventually("it is in flight", || upstream.count() > 0);
     agent.signal(Signal::SIGTERM);

@@ -52,8 +52,8 @@ fn signatures_and_proofs_come_through_untouched_and_only_to_those_who_ask() {
     for question in
         ["www.signed.test. A", "wide.signed.test. A", "absent.signed.test. A", "signed.test. DNSKEY"]
     {
-        let (ours, theirs) =
-            (agent.tcp(&with_do(question)), crate::support::Client::new(nsd.address).tcp(&with_do(question)));
+        let ours = agent.tcp(&with_do(question));
+        let theirs = crate::support::Client::new(nsd.address).tcp(&with_do(question));
         assert!(has_signature(&ours) && !has_signature(&agent.tcp(&query(question))), "{question}");
         assert_eq!((ours.answers, ours.authorities), (theirs.answers, theirs.authorities), "{question}");
     }
@@ -70,7 +70,8 @@ fn report_16_what_was_fetched_with_cd_is_not_given_without() {
             deny(request, ResponseCode::ServFail)
         })
     });
-    let (agent, mut message) = (forwarding_to(&[&upstream], ""), query("bogus.example. A"));
+    let agent = forwarding_to(&[&upstream], "");
+    let mut message = query("bogus.example. A");
     message.metadata.checking_disabled = true;
     assert_eq!([summary(&agent.udp(&message)), agent.ask("bogus.example. A")], ["A 192.0.2.1", "SERVFAIL"]);
 }
@@ -87,7 +88,8 @@ fn report_17_ad_follows_the_client_and_do_queries_hit_the_cache() {
         reply.metadata.authentic_data = dnssec_ok || request.message.metadata.authentic_data;
         Some(reply)
     });
-    let (agent, mut with_ad) = (forwarding_to(&[&upstream], ""), query(WWW));
+    let agent = forwarding_to(&[&upstream], "");
+    let mut with_ad = query(WWW);
     with_ad.metadata.authentic_data = true;
     let replies =
         [query(WWW), with_ad, query(WWW), with_do(WWW), with_do(WWW)].map(|message| agent.udp(&message));

@@ -56,7 +56,8 @@ fn report_15_a_denial_keeps_its_code_and_soa_and_is_cached_for_the_minimum() {
 #[test]
 fn identical_questions_in_flight_share_one_upstream_query() {
     let gate = Arc::new(RwLock::new(()));
-    let (closed, passing) = (gate.write().unwrap(), Arc::clone(&gate));
+    let closed = gate.write().unwrap();
+    let passing = Arc::clone(&gate);
     let upstream = Mock::new(move |request| {
         drop(passing.read());
         Some(answer(request, [address_record(request, 0, [192, 0, 2, 1])]))
@@ -93,7 +94,8 @@ fn a_truncated_reply_is_fetched_again_over_tcp() {
 fn the_next_upstream_is_asked_when_one_is_closed_silent_or_failing() {
     let failing = [ResponseCode::ServFail, ResponseCode::Refused]
         .map(|code| Mock::new(move |request| Some(deny(request, code))));
-    let (silent, good) = (Mock::silent(), Mock::constant(2));
+    let silent = Mock::silent();
+    let good = Mock::constant(2);
     let agent =
         forwarding_to(&[&silent, &failing[0], &failing[1], &good], &format!("--upstream {}", loopback(9)));
     assert_eq!(agent.ask("www.example. A"), "A 192.0.2.2");

@@ -15,7 +15,9 @@ fn report_25_handovers_lose_nothing_on_udp_tcp_or_the_admin_port() {
     let address = loopback(1053);
     let start = || Launch::at(address).objects(&cluster_ip("cart", "10.96.0.5")).start();
     let mut agent = start();
-    let (client, admin, done) = (*agent, agent.admin, AtomicBool::new(false));
+    let client = *agent;
+    let admin = agent.admin;
+    let done = AtomicBool::new(false);
     let load = Load::start(client, CART.0, CART.1);
     std::thread::scope(|scope| {
         let tcp = scope.spawn(|| {

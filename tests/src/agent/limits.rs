@@ -19,7 +19,8 @@ fn a_client_that_floods_misses_and_connections_leaves_room_for_another() {
         "--max-in-flight-per-client 10 --max-tcp-connections-per-client 5 --timeout 10s",
     );
     let flooder = agent.from(loopback(0).ip());
-    let (socket, _idle) = (flooder.socket(), [(); 20].map(|()| flooder.connect()));
+    let socket = flooder.socket();
+    let _idle = [(); 20].map(|()| flooder.connect());
     for n in 0..50 {
         socket.send(&query(&format!("{n}.example. A")).to_vec().unwrap()).unwrap();
     }
@@ -44,7 +45,8 @@ fn only_allowed_networks_are_answered() {
         .objects(&cluster_ip("cart", "10.96.0.5"))
         .config("allow: [127.0.0.0/24, 'fd00::/8']")
         .start();
-    let (stranger, cart) = (agent.from(loopback(0).ip()), query("cart.shop.svc A"));
+    let stranger = agent.from(loopback(0).ip());
+    let cart = query("cart.shop.svc A");
     assert_eq!(
         [agent.udp(&cart), stranger.udp(&cart), stranger.tcp(&cart)].each_ref().map(summary),
         ["A 10.96.0.5", "REFUSED", "REFUSED"]

@@ -82,7 +82,8 @@ fn each_odd_message_gets_its_own_error() {
 
 #[test]
 fn a_later_edns_version_gets_badvers_and_do_is_echoed() {
-    let (agent, mut message) = (agent(""), query(WEB));
+    let agent = agent("");
+    let mut message = query(WEB);
     message.set_edns(Edns::new().set_version(1).set_dnssec_ok(true).clone());
     let reply = agent.udp(&message);
     let edns = reply.edns.unwrap();
@@ -96,7 +97,9 @@ fn a_later_edns_version_gets_badvers_and_do_is_echoed() {
 #[test]
 fn responses_and_fragments_get_silence() {
     let agent = agent("");
-    let (socket, real, mut buffer) = (agent.socket(), packet("ghost.shop.svc A"), [0; 512]);
+    let socket = agent.socket();
+    let real = packet("ghost.shop.svc A");
+    let mut buffer = [0; 512];
     for packet in [&[][..], &[1; 11], &edited(|bytes| bytes[2] |= 0x80), &real] {
         socket.send(packet).unwrap();
     }
@@ -193,7 +196,8 @@ fn tcp_replies_leave_as_they_are_ready_even_after_a_half_close() {
 #[test]
 fn a_tcp_query_may_come_byte_by_byte_but_a_half_sent_one_is_timed_out() {
     let agent = agent("");
-    let (mut connection, bytes) = (agent.connect().unwrap(), packet(WEB));
+    let mut connection = agent.connect().unwrap();
+    let bytes = packet(WEB);
     for byte in [&[0, bytes.len().try_into().unwrap()], &bytes[..], &[0, 30, 1]].concat() {
         connection.0.write_all(&[byte]).unwrap();
     }

@@ -110,7 +110,8 @@ fn report_9_a_large_set_has_equal_weights_and_fits_its_transport() {
     let (agent, _) = serving(&farm(150));
     for question in ["farm.shop.svc A", "farm.shop.svc SRV"] {
         let mut message = query(question);
-        let (plain, whole) = (agent.udp(&message), agent.tcp(&message));
+        let plain = agent.udp(&message);
+        let whole = agent.tcp(&message);
         message.set_edns(Edns::new().set_max_payload(4096).clone());
         let extended = agent.udp(&message);
         assert!(plain.metadata.truncation && extended.metadata.truncation && !whole.metadata.truncation);
@@ -209,7 +210,8 @@ fn fqdn_endpoints_make_an_alias_and_unready_ones_can_be_published() {
 #[test]
 fn settings_change_the_answers() {
     let with = |flags| Launch::new().objects(&conformance::cluster()).flags(flags).start();
-    let (pod, ptr) = ("worker-5d8f7c6b9-abcde.workers.pets.svc A", "1.4.244.10.in-addr.arpa. PTR");
+    let pod = "worker-5d8f7c6b9-abcde.workers.pets.svc A";
+    let ptr = "1.4.244.10.in-addr.arpa. PTR";
     let dashed = "PTR 10-244-4-1.workers.pets.svc";
     with("--pod-names alias").expect(&[(pod, "A 10.244.4.1"), (ptr, dashed)]);
     with("--pod-names off").expect(&[(pod, "NXDOMAIN"), (ptr, dashed)]);

@@ -7,8 +7,8 @@ use crate::support::{Launch, Mock, address_record, alias, answer, cluster_ip, de
 /// kubernetes/dns#243
 #[test]
 fn report_7_an_external_name_follows_stub_domains() {
-    let (stub, default) =
-        (Mock::constant(1), Mock::new(|request| Some(deny(request, ResponseCode::NXDomain))));
+    let stub = Mock::constant(1);
+    let default = Mock::new(|request| Some(deny(request, ResponseCode::NXDomain)));
     let launch = Launch::new().objects(&alias("dir", "ldap.corp.test")).upstream(default.address);
     let launch = launch.file("kube-dns/stubDomains", format!("{{\"corp.test\": [\"{}\"]}}", stub.address));
     let agent = launch.flags("--kube-dns-config kube-dns").start();

@@ -134,8 +134,8 @@ fn report_19_connections_are_reused_replaced_with_age_and_may_be_closed() {
         assert_eq!(ask_new(&agent), "A 192.0.2.1");
     }
 
-    let (before, agent) =
-        (connections().len(), forwarding_to(&[&upstream], "--protocol tcp --max-connection-age 300ms"));
+    let before = connections().len();
+    let agent = forwarding_to(&[&upstream], "--protocol tcp --max-connection-age 300ms");
     eventually("connections are replaced", || {
         assert_eq!(ask_new(&agent), "A 192.0.2.1");
         connections().len() >= before + 4

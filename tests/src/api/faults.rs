@@ -107,7 +107,9 @@ fn a_server_restored_from_a_backup_is_listed_again() {
 fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
     let plane = ControlPlane::start();
     plane.apply(&cluster_ip("old", "10.96.0.5"));
-    let (proxy, cluster_dns, upstream) = (Proxy::new(&plane), Mock::constant(7), Mock::constant(1));
+    let proxy = Proxy::new(&plane);
+    let cluster_dns = Mock::constant(7);
+    let upstream = Mock::constant(1);
     proxy.set(Fault::Cut);
     let launch = Launch::new()
         .flag("--kubeconfig", &proxy.kubeconfig)
@@ -166,7 +168,8 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
 #[test]
 fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
     let plane = ControlPlane::start();
-    let (proxy, cluster_dns) = (Proxy::new(&plane), Mock::constant(7));
+    let proxy = Proxy::new(&plane);
+    let cluster_dns = Mock::constant(7);
     let launch = |spread: &str| {
         let flags = format!("--list-spread {spread} --cluster-dns {}", cluster_dns.address);
         Launch::new().flag("--kubeconfig", &proxy.kubeconfig).flags(&flags)
@@ -181,7 +184,8 @@ fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
 
 #[test]
 fn an_agent_that_is_restarted_in_its_pod_does_not_wait() {
-    let (plane, launch) = (ControlPlane::start(), Launch::new());
+    let plane = ControlPlane::start();
+    let launch = Launch::new();
     drop(std::os::unix::net::UnixListener::bind(launch.dir.path().join("socket")).unwrap());
     let agent = launch.flag("--kubeconfig", plane.kubeconfig()).flags("--list-spread 50years").start();
     agent.expect(&[("kubernetes.default.svc A", "A 10.96.0.1")]);

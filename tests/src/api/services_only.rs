@@ -13,7 +13,8 @@ fn launch(plane: &ControlPlane, cluster_dns: std::net::SocketAddr) -> Launch {
 
 #[test]
 fn every_answer_is_right_with_the_clusters_dns_and_none_is_wrong_without() {
-    let (plane, upstream) = (ControlPlane::start(), upstream());
+    let plane = ControlPlane::start();
+    let upstream = upstream();
     plane.apply(&cluster());
     let cluster_dns =
         Launch::new().flag("--kubeconfig", plane.kubeconfig()).upstream(upstream.address).start();
@@ -42,8 +43,8 @@ fn only_what_needs_endpoints_leaves_the_node() {
         ]
         .concat(),
     );
-    let (cluster_dns, upstream) =
-        (Mock::new(|request| Some(deny(request, hickory_proto::op::ResponseCode::NXDomain))), upstream());
+    let cluster_dns = Mock::new(|request| Some(deny(request, hickory_proto::op::ResponseCode::NXDomain)));
+    let upstream = upstream();
     let agent = launch(&plane, cluster_dns.address).upstream(upstream.address).start();
     agent.expect(&[
         ("cart.shop.svc A", "A 10.96.0.5"),

@@ -8,7 +8,9 @@ fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
     let plane = ControlPlane::start();
     plane.apply(&headless("kv"));
     let agent = Launch::new().flag("--kubeconfig", plane.kubeconfig()).start();
-    let (a, aaaa, ptr) = ("kv-1.kv.shop.svc A", "kv-1.kv.shop.svc AAAA", "2.1.244.10.in-addr.arpa. PTR");
+    let a = "kv-1.kv.shop.svc A";
+    let aaaa = "kv-1.kv.shop.svc AAAA";
+    let ptr = "2.1.244.10.in-addr.arpa. PTR";
     // The very next answer after the event is applied must show it.
     let applied = |endpoints| {
         eventually("the event is applied", || {

@@ -127,7 +127,8 @@ fn an_address_that_is_no_longer_wanted_is_removed_and_bad_set_ups_are_refused() 
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
 fn on_a_wildcard_the_reply_comes_from_the_address_that_was_asked() {
-    let (node, upstream) = (Node::enter(), Mock::constant(1));
+    let node = Node::enter();
+    let upstream = Mock::constant(1);
     let launch = Launch::on_node().objects(&cluster_ip("cart", "10.96.0.5"));
     let _agent = launch.upstream(upstream.address).flags("--listen 0.0.0.0:1053,[::]:1053").start();
     for (n, address) in ["10.244.0.1:1053", "10.96.0.11:1053", "[fd00:244::1]:1053", "[fd00:96::b]:1053"]

@@ -43,7 +43,8 @@ impl Launch {
     }
 
     pub(crate) fn at(address: SocketAddr) -> Self {
-        let (mut command, dir) = (nodens(), TempDir::new().unwrap());
+        let mut command = nodens();
+        let dir = TempDir::new().unwrap();
         command.args(["serve", "--socket", "socket"]).current_dir(&dir);
         Self { address, dir, command }
     }
@@ -60,7 +61,8 @@ impl Launch {
 
     /// Puts a shell script in the place of `program`. It can call the real one.
     pub(crate) fn wrapping(mut self, program: &str, script: &str) -> Self {
-        let (folder, path) = (self.dir.path().join("bin"), std::env::var("PATH").unwrap());
+        let folder = self.dir.path().join("bin");
+        let path = std::env::var("PATH").unwrap();
         self = self.file(&format!("bin/{program}"), format!("#!/bin/bash\nPATH='{path}'\n{script}\n"));
         fs::set_permissions(folder.join(program), fs::Permissions::from_mode(0o755)).unwrap();
         self.command.env("PATH", format!("{}:{path}", folder.display()));

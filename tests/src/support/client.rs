@@ -83,7 +83,8 @@ impl Client {
     }
 
     pub(crate) fn raw(&self, packet: &[u8]) -> io::Result<Vec<u8>> {
-        let (socket, mut buffer) = (self.socket(), vec![0; 65536]);
+        let socket = self.socket();
+        let mut buffer = vec![0; 65536];
         socket.send(packet)?;
         let len = socket.recv(&mut buffer)?;
         Ok(buffer[..len].to_vec())

@@ -24,11 +24,16 @@ impl Load {
     /// with `want`.
     pub(crate) fn start(client: Client, question: &str, want: &str) -> Self {
         let sockets: Vec<_> = (0..SOCKETS).map(|_| client.socket()).collect();
-        let (stop, sent) = <(Arc<AtomicBool>, Arc<AtomicUsize>)>::default();
-        let (mut packet, want, stopped, count) =
-            (query(question).to_vec().unwrap(), want.to_owned(), Arc::clone(&stop), Arc::clone(&sent));
+        let stop = Arc::new(AtomicBool::new(false));
+let sent = Arc::new(AtomicUsize::new(0));
+        let mut packet = query(question).to_vec().unwrap();
+        let want = want.to_owned();
+        let stopped = Arc::clone(&stop);
+        let count = Arc::clone(&sent);
         let thread = spawn(move || {
-            let (start, mut waiting, mut buffer) = (Instant::now(), HashSet::new(), [0; 1232]);
+            let start = Instant::now();
+            let mut waiting = HashSet::new();
+            let mut buffer = [0; 1232];
             let mut collect = |at: usize, waiting: &mut HashSet<(usize, u16)>| {
                 sockets[at].set_nonblocking(true).unwrap();
                 while let Ok(len) = sockets[at].recv(&mut buffer) {
@@ -40,7 +45,8 @@ impl Load {
             };
             while !stopped.load(Relaxed) {
                 let n = count.fetch_add(1, Relaxed);
-                let (at, id) = (n % SOCKETS, u16::try_from(n / SOCKETS).unwrap());
+                let at = n % SOCKETS;
+                let id = u16::try_from(n / SOCKETS).unwrap();
                 sleep(Duration::from_millis(n as u64).saturating_sub(start.elapsed()));
                 collect(at, &mut waiting);
                 packet[..2].copy_from_slice(&id.to_be_bytes());

@@ -87,12 +87,14 @@ impl Mock {
             respond(&request)
         });
 
-        let (socket, on_udp) = (Arc::new(UdpSocket::bind(mock.address).unwrap()), Arc::clone(&handle));
+        let socket = Arc::new(UdpSocket::bind(mock.address).unwrap());
+        let on_udp = Arc::clone(&handle);
         socket2::SockRef::from(&*socket).set_recv_buffer_size(4 << 20).unwrap();
         spawn(move || {
             let mut buffer = [0; 1024];
             while let Ok((len, peer)) = socket.recv_from(&mut buffer) {
-                let (socket, handle) = (Arc::clone(&socket), Arc::clone(&on_udp));
+                let socket = Arc::clone(&socket);
+                let handle = Arc::clone(&on_udp);
                 spawn(move || {
                     handle(&buffer[..len], false, peer)
                         .iter()
@@ -101,18 +103,19 @@ impl Mock {
             }
         });
 
-        let (listener, connections) =
-            (TcpListener::bind(mock.address).unwrap(), Arc::clone(&mock.connections));
+        let listener = TcpListener::bind(mock.address).unwrap();
+        let connections = Arc::clone(&mock.connections);
         spawn(move || {
             while let Ok((stream, peer)) = listener.accept() {
                 stream.set_nodelay(true).unwrap();
                 connections.lock().unwrap().push(stream.try_clone().unwrap());
-                let (writer, handle) =
-                    (Arc::new(Mutex::new(Tcp(stream.try_clone().unwrap()))), Arc::clone(&handle));
+                let writer = Arc::new(Mutex::new(Tcp(stream.try_clone().unwrap())));
+                let handle = Arc::clone(&handle);
                 spawn(move || {
                     let mut reader = Tcp(stream);
                     while let Ok(packet) = reader.receive() {
-                        let (writer, handle) = (Arc::clone(&writer), Arc::clone(&handle));
+                        let writer = Arc::clone(&writer);
+                        let handle = Arc::clone(&handle);
                         spawn(move || {
                             handle(&packet, true, peer)
                                 .iter()

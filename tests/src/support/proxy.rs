@@ -41,10 +41,12 @@ pub(crate) struct Proxy {
 
 impl Proxy {
     pub(crate) fn new(plane: &ControlPlane) -> Self {
-        let (front, back) = (loopback(8000), loopback(8001));
+        let front = loopback(8000);
+        let back = loopback(8001);
         let kubeconfig = plane.dir.path().join(format!("kubeconfig-{}", front.ip()));
         std::fs::write(&kubeconfig, kubeconfig_for(front)).unwrap();
-        let (listener, state) = (TcpListener::bind(front).unwrap(), Arc::<Mutex<State>>::default());
+        let listener = TcpListener::bind(front).unwrap();
+        let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
         spawn(move || listener.incoming().flatten().for_each(|client| relay(&shared, client, back)));
         let proxy = Self { kubeconfig, state, kubectl: Mutex::default(), back };
@@ -91,7 +93,8 @@ fn relay(shared: &Arc<Mutex<State>>, client: TcpStream, back: SocketAddr) {
     if state.fault == Fault::Silent {
         return;
     }
-    let (server, epoch) = (TcpStream::connect(back).unwrap(), state.epoch);
+    let server = TcpStream::connect(back).unwrap();
+    let epoch = state.epoch;
     for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
         let shared = Arc::clone(shared);
         to.set_nodelay(true).unwrap();

@@ -30,7 +30,8 @@ impl Server {
 
     /// nsd, with the signed zone `signed.test`: `www` has one address and `wide` has 200.
     pub(crate) fn nsd() -> Self {
-        let (address, dir) = (loopback(1054), TempDir::new().unwrap());
+        let address = loopback(1054);
+        let dir = TempDir::new().unwrap();
         let wide = (1..=200).map(|n| format!("wide A 192.0.2.{n}\n")).collect::<Vec<_>>().concat();
         fs::write(dir.path().join("zone"), format!("$ORIGIN signed.test.\n$TTL 300\n@ SOA ns admin 1 1 1 1 60\n@ NS ns\nns A 192.0.2.53\nwww A 192.0.2.80\n{wide}")).unwrap();
         let sign = "ldns-signzone zone $(ldns-keygen -a RSASHA256 -b 2048 signed.test)";
@@ -49,7 +50,8 @@ impl Server {
     /// unbound, on TLS alone, as `dns.test` under the authority `ca.pem`. Every name in
     /// `secure.test` has the address 192.0.2.85.
     pub(crate) fn unbound() -> Self {
-        let (address, dir) = (loopback(1853), TempDir::new().unwrap());
+        let address = loopback(1853);
+        let dir = TempDir::new().unwrap();
         sh(&format!(
             "cd {}; new='openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -days 2'
              for ca in ca other; do $new -keyout $ca.key -out $ca.pem -subj /CN=$ca; done

@@ -15,7 +15,8 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
     for (planted, want) in
         [("", &[][..]), ("10.9.9.9 web.shop.svc.cluster.local", &["web.shop.svc.cluster.local."; 2])]
     {
-        let (address, dir) = (loopback(1054), tempfile::TempDir::new().unwrap());
+        let address = loopback(1054);
+        let dir = tempfile::TempDir::new().unwrap();
         let corefile = format!(
             ".:1054 {{\n bind {}\n hosts /dev/null {{\n {planted}\n fallthrough\n }}\n \
              kubernetes cluster.local in-addr.arpa ip6.arpa {{\n kubeconfig {kubeconfig} test\n pods insecure\n }}\n}}\n",

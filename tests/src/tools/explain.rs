@@ -107,7 +107,8 @@ fn explain_and_the_server_agree() {
         let question = format!("{front}{name}.cluster.local. {qtype}");
         let (status, json) =
             tool(&format!("explain {question} --from tests/conformance/cluster.yaml -o json"), "");
-        let (said, reply): (Value, _) = (serde_json::from_str(&json).unwrap(), agent.tcp(&query(&question)));
+        let said: Value = serde_json::from_str(&json).unwrap();
+let reply = agent.tcp(&query(&question));
         let mut ours: Vec<_> = said["records"]
             .as_array()
             .unwrap()

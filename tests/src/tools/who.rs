@@ -5,7 +5,9 @@ use crate::support::{ControlPlane, Launch, Mock, assert_has, eventually, loopbac
 /// coredns/coredns#2842
 #[test]
 fn report_22_with_the_api_a_finished_pod_does_not_mislead_and_the_shortcut_is_not_shared() {
-    let (plane, upstream, source) = (ControlPlane::start(), Mock::constant(1), loopback(0).ip());
+    let plane = ControlPlane::start();
+    let upstream = Mock::constant(1);
+    let source = loopback(0).ip();
     plane.kubectl("create namespace jobs", "");
     for (namespace, phase) in [("shop", "Running"), ("jobs", "Succeeded")] {
         plane.kubectl(&format!("-n {namespace} create serviceaccount default"), "");

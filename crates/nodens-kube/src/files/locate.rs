@@ -13,7 +13,9 @@ enum Level {
 
 /// `document` counts only the documents that are not empty.
 pub(super) fn line(text: &str, document: usize, fault: &Fault) -> Option<u64> {
-    let (mut levels, mut documents, mut best) = (Vec::<Level>::new(), 0, None);
+    let mut levels = Vec::<Level>::new();
+    let mut documents = 0;
+    let mut best = None;
     for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
         let (opens, scalar) = match event {
             Event::MappingStart(..) => (Some(Level::Mapping(None)), None),

@@ -106,7 +106,8 @@ impl Api {
         config.cluster_url = server.unwrap_or(config.cluster_url);
         config.connect_timeout = Some(Duration::from_secs(10));
         // Deadlines and retries are the watcher's, where they are counted.
-        (config.read_timeout, config.default_retry) = (None, false);
+        config.read_timeout = None;
+        config.default_retry = false;
         Client::try_from(config.clone()).map_err(|error| bad(&error))?;
         Ok(Self { config })
     }

@@ -102,8 +102,8 @@ impl Field {
             return Ok(None);
         }
         let mut rest = input;
-        let (key, len) =
-            (prost::encoding::decode_varint(&mut rest)?, prost::encoding::decode_varint(&mut rest)?);
+        let key = prost::encoding::decode_varint(&mut rest)?;
+        let len = prost::encoding::decode_varint(&mut rest)?;
         if key & 7 != 2 {
             return Err(BadFrame::NotProtobuf);
         }
@@ -160,7 +160,9 @@ mod tests {
     }
 
     fn read(bytes: &[u8], chunk: usize) -> Result<(Vec<Vec<u8>>, String), BadFrame> {
-        let (mut reader, mut input, mut items) = (ListReader::default(), BytesMut::new(), Vec::new());
+        let mut reader = ListReader::default();
+        let mut input = BytesMut::new();
+        let mut items = Vec::new();
         for chunk in bytes.chunks(chunk) {
             input.extend_from_slice(chunk);
             while let Some(item) = reader.next(&mut input)? {

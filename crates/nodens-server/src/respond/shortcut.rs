@@ -13,7 +13,8 @@ const MAX_SEARCH: usize = 32;
 impl Resolver<'_, '_> {
     /// For a question that the zone has just denied. With `None`, the reply must be made again.
     pub(super) fn shortcut(&mut self, pod: &Pod) -> Result<Option<Verdict>, Box<Errand>> {
-        let (asked, policy) = (&self.question.name, self.context.policy);
+        let asked = &self.question.name;
+        let policy = self.context.policy;
         // A terminating pod's address may be another's already.
         let Some(search) = pod.search.as_ref().filter(|_| !pod.terminating) else { return Ok(None) };
         let cluster = &policy.rules.domain;

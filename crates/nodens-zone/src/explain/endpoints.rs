@@ -41,7 +41,8 @@ fn not_ready<'a>(all: Endpoints<'_>, endpoints: impl Iterator<Item = Endpoint<'a
 }
 
 fn missing_label<'a>(all: Endpoints<'_>, slices: impl Iterator<Item = &'a Slice>) -> Option<Cause> {
-    let (id, slices) = (&all.service.id, list(slices.map(|slice| slice.id.name().escape_debug())));
+    let id = &all.service.id;
+    let slices = list(slices.map(|slice| slice.id.name().escape_debug()));
     (!slices.is_empty()).then(|| {
         Cause::new(
             "slice-without-label",

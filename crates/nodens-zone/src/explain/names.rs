@@ -29,7 +29,8 @@ impl Zone {
             return under_service(all, &front);
         }
         let labels: Vec<_> = name.below(&rules.domain).into_iter().flatten().map(text).collect();
-        let (labels, domain): (Vec<_>, _) = (labels.iter().map(String::as_str).collect(), &rules.domain);
+        let labels: Vec<_> = labels.iter().map(String::as_str).collect();
+let domain = &rules.domain;
         match labels[..] {
             [.., "pod"] if rules.pod_records == PodRecords::Off => Cause::new(
                 "pod-records-off",
@@ -84,7 +85,8 @@ impl Zone {
     }
 
     fn no_service(&self, rules: &Rules, id: &Id, asked_for_itself: bool) -> Cause {
-        let (namespace, name) = (id.namespace(), id.name());
+        let namespace = id.namespace();
+        let name = id.name();
         let similar =
             self.service_ids().filter(|other| other.namespace() == namespace && is_near(name, other.name()));
         let similar = list(similar.map(|other| full_name(rules, other)));

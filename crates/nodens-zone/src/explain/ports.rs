@@ -8,7 +8,8 @@ pub(super) fn why_no_port(all: Endpoints<'_>, name: Option<&[u8]>, protocol: &[u
     if headless && all.live_slices().next().is_none() {
         return endpoints::why_none_served(all);
     }
-    let (id, protocol) = (&all.service.id, text(protocol));
+    let id = &all.service.id;
+    let protocol = text(protocol);
     let ports: Vec<_> = if headless {
         all.live_slices().flat_map(|slice| &slice.ports).collect()
     } else {

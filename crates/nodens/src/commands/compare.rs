@@ -61,7 +61,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         );
     }
     if let Some(server) = args.with {
-        let (zone, server): (_, SocketAddr) = (Arc::new(ArcSwap::default()), server.0);
+        let zone = Arc::new(ArcSwap::default());
+let server: SocketAddr = server.0;
         let _live = source.read(&zone).await?;
         report.comparison =
             Some(survey::compare(&zone, &resolved.policy.rules, server, args.rate, args.tcp).await?);

@@ -58,8 +58,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 /// node's, so they are not asked.
 async fn here(flags: &ClusterFlags, inquiry: &Inquiry) -> Result<Explanation> {
     crate::logging::init_warnings();
-    let (resolved, mut registry) = (flags.resolve()?, Registry::default());
-    let (fixed, zone) = (resolved.fixed, Arc::new(ArcSwap::default()));
+    let resolved = flags.resolve()?;
+    let mut registry = Registry::default();
+    let fixed = resolved.fixed;
+    let zone = Arc::new(ArcSwap::default());
     let _live = fixed.source.read(&zone).await?;
     let forwarder = Forwarder::new(fixed.cache_size, fixed.limits.in_flight.total, &mut registry);
     forwarder.configure(resolved.plan);

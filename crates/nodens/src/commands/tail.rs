@@ -66,7 +66,8 @@ impl Events {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let (mut events, mut shown) = (args.session.attach().await?, 0);
+    let mut events = args.session.attach().await?;
+    let mut shown = 0;
     while Some(shown) != args.count {
         match events.next().await? {
             None => return Ok(ExitCode::from(u8::from(args.count.is_some()))),

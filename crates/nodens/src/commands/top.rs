@@ -51,10 +51,13 @@ struct Summary {
 pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let on_screen = !args.output.is_json() && std::io::stdout().is_terminal();
     args.session.length = args.session.length.or((!on_screen).then_some(SAMPLE));
-    let (mut events, mut tally, start) = (args.session.attach().await?, Tally::default(), Instant::now());
+    let mut events = args.session.attach().await?;
+    let mut tally = Tally::default();
+    let start = Instant::now();
     let show = |tally: &Tally| {
         let Tally { total, missed, .. } = *tally;
-        let (pods, names) = (tally.pods.first(args.rows), tally.names.first(args.rows));
+        let pods = tally.pods.first(args.rows);
+        let names = tally.names.first(args.rows);
         if on_screen {
             print!("\x1b[H\x1b[2J");
         }

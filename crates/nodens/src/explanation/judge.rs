@@ -10,7 +10,9 @@ use super::{Explanation, Record, Route, Upstream, Verdict};
 pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
     let Trace { zone, policy, hops, reply, forwarded } = trace;
     let source = reply.as_ref().map(|&(_, source)| source);
-    let (mut sourced, mut notes, mut cause) = (Vec::new(), Vec::new(), None);
+    let mut sourced = Vec::new();
+    let mut notes = Vec::new();
+    let mut cause = None;
     for (at, hop) in hops.iter().enumerate() {
         if hop.shown != hop.name {
             notes.push(format!("the settings make {} an alias for {}", hop.shown, hop.name));

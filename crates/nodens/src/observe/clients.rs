@@ -28,7 +28,8 @@ impl Clients {
                     .map(|v4| v4.ip().into())
                     .or_else(|| address.as_sockaddr_in6().map(|v6| v6.ip().into()))
             };
-            (self.own, self.read) = (addresses.filter_map(ip).collect(), Some(Instant::now()));
+            self.own = addresses.filter_map(ip).collect();
+            self.read = Some(Instant::now());
         }
         match pods {
             _ if self.own.contains(&client) => Some(NODE.to_owned()),

@@ -21,14 +21,16 @@ fn labels(namespace: &str, rcode: &str) -> [(&'static str, String); 2] {
 }
 
 pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Registry) {
-    let (responses, missed) = (Family::<_, Counter>::default(), Counter::<u64>::default());
+    let responses = Family::<_, Counter>::default();
+    let missed = Counter::<u64>::default();
     registry.register("namespace_responses", "Replies, by the client's namespace", responses.clone());
     registry.register(
         "namespace_missed",
         "Queries that came too fast to be counted by namespace",
         missed.clone(),
     );
-    let (mut observer, mut counted) = (observatory.attach(), HashSet::<String>::new());
+    let mut observer = observatory.attach();
+    let mut counted = HashSet::<String>::new();
     tokio::spawn(async move {
         let mut sweep = tokio::time::interval(SWEEP);
         loop {

@@ -124,13 +124,15 @@ impl Current {
         })
         .await?;
         self.inputs = inputs;
-        let (mut new, old) = (loaded?, &self.loaded);
+        let mut new = loaded?;
+        let old = &self.loaded;
         new.resolve(&self.discovered)?;
 
         let keys: BTreeSet<_> = new.startup.keys().chain(old.startup.keys()).cloned().collect();
         let waiting: Vec<_> =
             keys.into_iter().filter(|key| new.startup.get(key) != old.startup.get(key)).collect();
-        (new.settings.startup, new.startup) = (old.settings.startup.clone(), old.startup.clone());
+        new.settings.startup = old.settings.startup.clone();
+        new.startup = old.startup.clone();
         let resolved = new.resolve(&self.discovered)?;
         metrics.restart_needed.set((!waiting.is_empty()).into());
         if !waiting.is_empty() {

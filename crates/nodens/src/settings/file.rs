@@ -61,7 +61,8 @@ impl File {
     }
 
     fn read_routes(&mut self, entries: &[Entry], top: &mut Parser<'_>) -> Result<(), Fault> {
-        let (mut parser, mut zones) = (Parser::new::<Route>(top.folder, &[]), HashSet::new());
+        let mut parser = Parser::new::<Route>(top.folder, &[]);
+        let mut zones = HashSet::new();
         for entry in entries {
             let mut route = RouteEntry {
                 zone: plain_name(&entry.key, entry)?,
@@ -90,7 +91,8 @@ impl File {
             if entry.key.parse::<IpAddr>().is_ok() {
                 return Err(entry.fault("the name comes first, then its addresses"));
             }
-            let (name, addresses) = (plain_name(&entry.key, entry)?, entry.texts()?);
+            let name = plain_name(&entry.key, entry)?;
+            let addresses = entry.texts()?;
             if addresses.is_empty() {
                 return Err(entry.fault("this host has no address"));
             }
@@ -191,7 +193,9 @@ impl<'a> Parser<'a> {
                 nearest(key, choices)
             )));
         };
-        let (flag, arg, texts) = (flag.to_owned(), arg.clone(), entry.texts()?);
+        let flag = flag.to_owned();
+        let arg = arg.clone();
+        let texts = entry.texts()?;
         if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
             return Err(entry.fault("this takes one value, not a list"));
         }

@@ -72,7 +72,8 @@ impl Loaded {
 
         let folder = settings.answers.kube_dns_config.as_deref();
         let kube_dns = folder.map(|folder| KubeDns::read(folder, inputs)).transpose()?.unwrap_or_default();
-        let (mut root, mut warnings) = (settings.route.clone(), Vec::new());
+        let mut root = settings.route.clone();
+        let mut warnings = Vec::new();
         if root.upstream.is_empty() {
             root.upstream = kube_dns.upstreams;
         }

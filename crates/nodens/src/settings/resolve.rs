@@ -97,7 +97,8 @@ impl Loaded {
             // The node's own clients send from the address that they ask.
             allow.extend(listen.iter().map(|address| ipnet::IpNet::from(address.ip())));
         }
-        let (aliases, hosts) = (Arc::clone(&self.aliases), Arc::clone(&self.hosts));
+        let aliases = Arc::clone(&self.aliases);
+        let hosts = Arc::clone(&self.hosts);
         let policy = Policy {
             rules,
             aliases,

@@ -62,13 +62,15 @@ pub(super) fn build(
         let mut route = zone.suffixes().find_map(|above| settled.get(above)).cloned().unwrap_or_default();
         // How to speak to upstreams goes with the upstreams.
         if !matches!(source, Source::File(entry) if !entry.settings.contains_key("upstream")) {
-            (route.protocol, route.tls_server_name, route.tls_ca) = (None, None, None);
+            route.protocol = None;
+            route.tls_server_name = None;
+            route.tls_ca = None;
         }
         let place = match source {
             Source::Stub(upstream) => {
                 route.max_ttl = Some(Seconds(route.max_ttl.map_or(STUB_TTL, |cap| cap.0.min(STUB_TTL))));
-                (route.upstream, route.min_ttl) =
-                    (upstream, route.min_ttl.map(|floor| Seconds(floor.0.min(STUB_TTL))));
+                route.upstream = upstream;
+                route.min_ttl = route.min_ttl.map(|floor| Seconds(floor.0.min(STUB_TTL)));
                 "stubDomains".to_owned()
             }
             Source::File(entry) => {

@@ -78,7 +78,8 @@ pub(super) fn parse(text: &str) -> Result<Option<Node>, Fault> {
         ));
     }
     let mut options = serde_saphyr::Options::default();
-    (options.strict_booleans, options.with_snippet) = (true, false);
+    options.strict_booleans = true;
+    options.with_snippet = false;
     options.leading_zero_numbers_as_strings = true;
     let documents: Vec<Node> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         Fault(error.location().map_or(1, |at| at.line()), error.render_with_formatter(&UserMessageFormatter))

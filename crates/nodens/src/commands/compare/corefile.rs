@@ -39,7 +39,8 @@ pub(super) struct Bypassed {
 }
 
 pub(super) fn translate(text: &str) -> Result<Translation, (usize, String)> {
-    let (servers, mut translation) = (caddyfile::parse(text)?, Translation::default());
+    let servers = caddyfile::parse(text)?;
+    let mut translation = Translation::default();
     for directive in servers
         .iter()
         .flat_map(|server| &server.block)

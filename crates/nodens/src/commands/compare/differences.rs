@@ -127,7 +127,8 @@ impl Sorter {
                     .then_some("a Service without ports has no SRV records, and still exists")
             }
             Type::SRV => {
-                let (ours, theirs) = (our_ends?, their_ends.filter(|ends| !ends.is_empty())?);
+                let ours = our_ends?;
+                let theirs = their_ends.filter(|ends| !ends.is_empty())?;
                 (ours == theirs || is_window(theirs.len(), theirs.is_subset(&ours)))
                     .then_some("SRV targets are the same endpoints, by their pods' names")
             }

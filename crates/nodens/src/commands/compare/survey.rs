@@ -82,8 +82,8 @@ pub(super) async fn compare(
         });
         let zone = zone.load_full();
         for (name, qtype, theirs) in differing {
-            let (ours, reason) =
-                (Heard::ours(&zone, rules, &name, qtype), sorter.reason(&zone, rules, &name, qtype, &theirs));
+            let ours = Heard::ours(&zone, rules, &name, qtype);
+            let reason = sorter.reason(&zone, rules, &name, qtype, &theirs);
             let difference = Difference {
                 name: name.to_string(),
                 qtype: qtype.to_string(),
@@ -109,9 +109,12 @@ async fn ask_all(
 ) -> Result<()> {
     let mut pace = tokio::time::interval((Duration::from_secs(1) / rate.get()).max(Duration::from_micros(1)));
     pace.set_missed_tick_behavior(MissedTickBehavior::Burst);
-    let (total, mut waiting, mut asking) =
-        (questions.len(), questions.into_iter().peekable(), JoinSet::new());
-    let (mut done, mut failed_in_a_row, mut shown) = (0, 0, Instant::now());
+    let total = questions.len();
+    let mut waiting = questions.into_iter().peekable();
+    let mut asking = JoinSet::new();
+    let mut done = 0;
+    let mut failed_in_a_row = 0;
+    let mut shown = Instant::now();
     while done < total {
         if asking.len() == MAX_IN_FLIGHT {
             // A server that was slow must not be made to catch up.
@@ -119,7 +122,8 @@ async fn ask_all(
         }
         tokio::select! {
             _ = pace.tick(), if waiting.peek().is_some() && asking.len() < MAX_IN_FLIGHT => {
-                let (forwarder, question) = (Arc::clone(forwarder), waiting.next().map(|(name, qtype)| Question::new(name, qtype)));
+                let forwarder = Arc::clone(forwarder);
+                let question = waiting.next().map(|(name, qtype)| Question::new(name, qtype));
                 asking.extend(question.map(|question| async move { (forwarder.resolve(&question, Via::Routes).await, question) }));
             }
             Some(asked) = asking.join_next() => {

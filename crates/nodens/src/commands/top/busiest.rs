@@ -70,7 +70,8 @@ mod tests {
 
     #[test]
     fn a_busy_key_stands_out_from_a_flood_of_unique_ones() {
-        let (mut busiest, one) = (Busiest::default(), Counts { queries: 1, ..Counts::default() });
+        let mut busiest = Busiest::default();
+        let one = Counts { queries: 1, ..Counts::default() };
         for n in 0..100_000 {
             busiest.add(
                 if n >= 50_000 && n % 100 == 0 { "late but busy".to_owned() } else { n.to_string() },
