@@ -21,14 +21,24 @@ pub(crate) fn render(arguments: &str) -> String {
 
 pub(crate) fn rendered(arguments: &str, kind: &str) -> Value {
     let objects: Vec<Value> = serde_saphyr::from_multiple(&render(arguments)).unwrap();
-    objects.into_iter().find(|object| object["kind"] == kind).unwrap()
+    objects
+        .into_iter()
+        .find(|object| object["kind"] == kind)
+        .unwrap()
 }
 
 #[test]
 fn the_plain_manifest_is_what_the_chart_renders_at_this_version() {
     let plain = std::fs::read_to_string(repo("manifests/nodens.yaml")).unwrap();
-    assert_eq!(plain.split_once('\n').unwrap().1, render(""), "run scripts/manifests");
-    assert_has(&plain, &[concat!("image: \"nodens:", env!("CARGO_PKG_VERSION"), "\"")]);
+    assert_eq!(
+        plain.split_once('\n').unwrap().1,
+        render(""),
+        "run scripts/manifests"
+    );
+    assert_has(
+        &plain,
+        &[concat!("image: \"nodens:", env!("CARGO_PKG_VERSION"), "\"")],
+    );
 }
 
 #[test]
@@ -51,27 +61,44 @@ fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
         "",
     );
     assert_has(&checked, &["forward corp.example. to 192.0.2.53:53"]);
-    assert_has(&render(&arguments), &["- --cache-size\n        - \"33554432\""]);
+    assert_has(
+        &render(&arguments),
+        &["- --cache-size\n        - \"33554432\""],
+    );
 
     let help = run(nodens().args(["serve", "--help"]), "");
     let startup = help.split_once("Read at start-up only:").unwrap().1.lines();
-    let flags: Vec<_> =
-        startup.filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next()).collect();
+    let flags: Vec<_> = startup
+        .filter_map(|line| line.strip_prefix("      --")?.split([' ', '[']).next())
+        .collect();
     assert!(flags.len() > 20);
     for flag in flags {
-        let rendering =
-            output(&mut helm(&format!("--set settings.{flag}=1 --show-only templates/settings.yaml")), "");
-        assert!(!text(&rendering.stdout).contains(&format!("{flag}:")), "{flag} would wait for a restart");
+        let rendering = output(
+            &mut helm(&format!(
+                "--set settings.{flag}=1 --show-only templates/settings.yaml"
+            )),
+            "",
+        );
+        assert!(
+            !text(&rendering.stdout).contains(&format!("{flag}:")),
+            "{flag} would wait for a restart"
+        );
     }
 }
 
 #[test]
 fn the_default_resources_are_those_of_the_sizing_table() {
-    let requests =
-        &rendered("", "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["resources"]["requests"];
+    let requests = &rendered("", "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["resources"]
+        ["requests"];
     let page = std::fs::read_to_string(repo("docs/performance.md")).unwrap();
-    let row = page.lines().find(|line| line.contains("the chart's default")).unwrap();
-    assert_has(row, &[&format!("cpu: {}, memory: {}", requests["cpu"], requests["memory"]).replace('"', "")]);
+    let row = page
+        .lines()
+        .find(|line| line.contains("the chart's default"))
+        .unwrap();
+    assert_has(
+        row,
+        &[&format!("cpu: {}, memory: {}", requests["cpu"], requests["memory"]).replace('"', "")],
+    );
 }
 
 #[test]
@@ -92,7 +119,10 @@ fn a_mistyped_or_contradictory_value_is_refused() {
         ("--set takeClusterIp=true", "takeClusterIp"),
         ("--set network=bridge", "network"),
         ("--set listSpread=off", "listSpread"),
-        ("-f values/cilium.yaml -f values/cluster-ip.yaml", "need network: host"),
+        (
+            "-f values/cilium.yaml -f values/cluster-ip.yaml",
+            "need network: host",
+        ),
     ] {
         let refusal = output(&mut helm(arguments), "");
         assert!(!refusal.status.success());
@@ -105,7 +135,10 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
     let plane = ControlPlane::start();
     for file in std::fs::read_dir(repo("manifests/values")).unwrap() {
         let arguments = format!("-f values/{}", file.unwrap().file_name().display());
-        plane.kubectl("apply --dry-run=server --validate=strict -f -", &render(&arguments));
+        plane.kubectl(
+            "apply --dry-run=server --validate=strict -f -",
+            &render(&arguments),
+        );
     }
     plane.kubectl(
         "apply --dry-run=server --validate=strict -f -",
@@ -115,8 +148,13 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
     let dns = "{apiVersion: v1, kind: Service, metadata: {name: kube-dns, namespace: kube-system}, spec: {selector: {app: odd}, \
                ports: [{name: a, port: 53, protocol: UDP, targetPort: 5353}, {name: b, port: 53, targetPort: tcp-53}]}}";
     plane.apply(&format!("---\n{dns}"));
-    let service =
-        rendered(&format!("--dry-run=server --kubeconfig {}", plane.kubeconfig().display()), "Service");
+    let service = rendered(
+        &format!(
+            "--dry-run=server --kubeconfig {}",
+            plane.kubeconfig().display()
+        ),
+        "Service",
+    );
     let targets: Vec<_> = service["spec"]["ports"]
         .as_array()
         .unwrap()
@@ -131,14 +169,24 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
 fn the_agents_queue_apart_from_the_scheduler() {
     let plane = ControlPlane::start();
     plane.apply(&render(""));
-    let uid = |object: &str| plane.kubectl(&format!("get {object} -o jsonpath={{.metadata.uid}}"), "");
+    let uid =
+        |object: &str| plane.kubectl(&format!("get {object} -o jsonpath={{.metadata.uid}}"), "");
     let level = uid("prioritylevelconfiguration/nodens");
     // The response's headers name the schema and the level.
     let headers = |user: &str, path: &str| {
-        text(&output(&mut plane.command(&format!("get -v8 --as {user} --raw {path}")), "").stderr)
+        text(
+            &output(
+                &mut plane.command(&format!("get -v8 --as {user} --raw {path}")),
+                "",
+            )
+            .stderr,
+        )
     };
     for (path, schema) in [
-        ("/apis/discovery.k8s.io/v1/endpointslices", "nodens-full-lists"),
+        (
+            "/apis/discovery.k8s.io/v1/endpointslices",
+            "nodens-full-lists",
+        ),
         ("/api/v1/services?watch=true&timeoutSeconds=1", "nodens"),
         ("/api/v1/namespaces/default/services", "nodens"),
     ] {
@@ -154,17 +202,38 @@ fn the_agents_queue_apart_from_the_scheduler() {
 
 #[test]
 fn promtool_checks_and_unit_tests_the_alerts_and_each_links_to_its_paragraph() {
-    run(Command::new("promtool").args(["test", "rules"]).arg(repo("tests/lab/alerts-test.yaml")), "");
-    let spec =
-        &rendered("--set metrics.alerts.enabled=true,metrics.prefix=coredns", "PrometheusRule")["spec"];
+    run(
+        Command::new("promtool")
+            .args(["test", "rules"])
+            .arg(repo("tests/lab/alerts-test.yaml")),
+        "",
+    );
+    let spec = &rendered(
+        "--set metrics.alerts.enabled=true,metrics.prefix=coredns",
+        "PrometheusRule",
+    )["spec"];
     let file = tempfile::NamedTempFile::new().unwrap();
     std::fs::write(&file, spec.to_string()).unwrap();
-    assert_has(&run(Command::new("promtool").args(["check", "rules"]).arg(file.path()), ""), &["7 rules"]);
-    let guide =
-        std::fs::read_to_string(repo("docs/troubleshooting.md")).unwrap().to_lowercase().replace(' ', "-");
+    assert_has(
+        &run(
+            Command::new("promtool")
+                .args(["check", "rules"])
+                .arg(file.path()),
+            "",
+        ),
+        &["7 rules"],
+    );
+    let guide = std::fs::read_to_string(repo("docs/troubleshooting.md"))
+        .unwrap()
+        .to_lowercase()
+        .replace(' ', "-");
     for rule in spec["groups"][0]["rules"].as_array().unwrap() {
         assert_has(rule["expr"].as_str().unwrap(), &["coredns_"]);
-        let (_, anchor) = rule["annotations"]["runbook_url"].as_str().unwrap().split_once('#').unwrap();
+        let (_, anchor) = rule["annotations"]["runbook_url"]
+            .as_str()
+            .unwrap()
+            .split_once('#')
+            .unwrap();
         assert_has(&guide, &[&format!("###-{anchor}\n")]);
     }
 }

@@ -20,9 +20,15 @@ const EVERYWHERE: [&str; 4] = [LINK_LOCAL[0], LINK_LOCAL[1], CLUSTER_IP[0], CLUS
 
 impl Cluster {
     /// What is lost at each address, of 1,000 queries a second from a pod, while `story` runs.
-    fn losses<const N: usize>(&self, what: &str, addresses: [&str; N], story: impl FnOnce()) -> [usize; N] {
-        let loads =
-            self.pod.run(|| addresses.map(|address| Load::start(Client::routed(address), API.0, API.1)));
+    fn losses<const N: usize>(
+        &self,
+        what: &str,
+        addresses: [&str; N],
+        story: impl FnOnce(),
+    ) -> [usize; N] {
+        let loads = self
+            .pod
+            .run(|| addresses.map(|address| Load::start(Client::routed(address), API.0, API.1)));
         story();
         let lost = loads.map(Load::lost);
         println!("{what}: {addresses:?} lost {lost:?}");
@@ -31,7 +37,9 @@ impl Cluster {
 
     /// Only nodens has this name, and only CoreDNS denies it.
     fn agent_answers(&self, address: &str) -> bool {
-        self.pod.run(|| Client::routed(address).ask("dns-version A")) == "NODATA"
+        self.pod
+            .run(|| Client::routed(address).ask("dns-version A"))
+            == "NODATA"
     }
 
     fn roll_out(&self) {
@@ -44,13 +52,16 @@ impl Cluster {
             let mut asked_while_down = 0;
             for _ in 0..kills {
                 let pid = self.agent_pid();
-                self.sh(&format!("kill -KILL {pid}; while [[ -e /proc/{pid} ]]; do sleep 0.01; done"));
+                self.sh(&format!(
+                    "kill -KILL {pid}; while [[ -e /proc/{pid} ]]; do sleep 0.01; done"
+                ));
                 for address in EVERYWHERE {
                     let (right, who) = self
                         .pod
                         .run(|| {
-                            [API.0, "dns-version A"]
-                                .map(|question| summary(&Client::routed(address).tcp(&query(question))))
+                            [API.0, "dns-version A"].map(|question| {
+                                summary(&Client::routed(address).tcp(&query(question)))
+                            })
                         })
                         .into();
                     assert_eq!(right, API.1);
@@ -77,16 +88,21 @@ impl Cluster {
         self.sh("kubectl create service clusterip pool --clusterip=None
                  for what in statefulset/db deployment/web deployment/pool; do kubectl rollout status $what --timeout 90s; done");
         let addresses = |selector: &str| {
-            self.sh(&format!("kubectl get pods {selector} -o jsonpath='{{..status.podIP}}'"))
+            self.sh(&format!(
+                "kubectl get pods {selector} -o jsonpath='{{..status.podIP}}'"
+            ))
         };
         let resolves = |name: &str, addresses: String| {
             let mut want: Vec<_> = addresses.split_whitespace().collect();
             want.sort_unstable();
             assert!(!want.is_empty());
             // Through the pod's own resolv.conf and search path.
-            let lookup =
-                format!("kubectl exec client -- getent ahostsv4 {name} | cut -d' ' -f1 | sort -u || true");
-            eventually(&format!("{name} is {want:?}"), || self.sh(&lookup).lines().eq(want.iter().copied()));
+            let lookup = format!(
+                "kubectl exec client -- getent ahostsv4 {name} | cut -d' ' -f1 | sort -u || true"
+            );
+            eventually(&format!("{name} is {want:?}"), || {
+                self.sh(&lookup).lines().eq(want.iter().copied())
+            });
         };
         resolves("db-0.db", addresses("db-0"));
         resolves("db-0.db-peers", addresses("db-0"));
@@ -95,7 +111,9 @@ impl Cluster {
         let address = own.split_whitespace().next().unwrap();
         let name = own.split_whitespace().nth(1).unwrap();
         resolves(name, address.to_owned());
-        self.sh("kubectl delete --wait=false statefulset/db deployment/web deployment/pool pod/unready");
+        self.sh(
+            "kubectl delete --wait=false statefulset/db deployment/web deployment/pool pod/unready",
+        );
     }
 }
 
@@ -105,30 +123,48 @@ fn with_kubectl_under_iptables() {
     let cluster = Cluster::up("iptables");
     cluster.apply(&fs::read_to_string(repo("manifests/nodens.yaml")).unwrap());
     cluster.await_rollout();
-    assert!(LINK_LOCAL.iter().all(|address| cluster.agent_answers(address)));
+    assert!(
+        LINK_LOCAL
+            .iter()
+            .all(|address| cluster.agent_answers(address))
+    );
     assert!(!cluster.agent_answers(CLUSTER_IP[0]));
     cluster.resolves_the_workloads();
     prometheus::finds_and_scrapes_the_agent(&cluster);
 
-    let lost = cluster.losses("three rollouts, the first onto the cluster IP", EVERYWHERE, || {
-        cluster.apply(&render("-f values/cluster-ip.yaml"));
-        cluster.await_rollout();
-        assert!(EVERYWHERE.iter().all(|address| cluster.agent_answers(address)));
-        cluster.roll_out();
-        cluster.roll_out();
-    });
+    let lost = cluster.losses(
+        "three rollouts, the first onto the cluster IP",
+        EVERYWHERE,
+        || {
+            cluster.apply(&render("-f values/cluster-ip.yaml"));
+            cluster.await_rollout();
+            assert!(
+                EVERYWHERE
+                    .iter()
+                    .all(|address| cluster.agent_answers(address))
+            );
+            cluster.roll_out();
+            cluster.roll_out();
+        },
+    );
     assert_eq!(lost, [0; 4]);
     cluster.survives_kills(10);
 
     who::names_the_pod_and_shortens_its_search(&cluster);
 
-    cluster.apply(&render("-f values/cluster-ip.yaml --set listSpread=0,watch=services"));
+    cluster.apply(&render(
+        "-f values/cluster-ip.yaml --set listSpread=0,watch=services",
+    ));
     cluster.await_rollout();
     cluster.survives_kills(3);
 
     // The image's own iptables, with the pod's capabilities, must be able to open the firewall.
     cluster.sh("iptables -F INPUT; iptables -A INPUT -d 169.254.20.10 -j DROP");
-    eventually("the firewall is opened", || cluster.sh("iptables -S INPUT").contains("nodens:169.254.20.10"));
+    eventually("the firewall is opened", || {
+        cluster
+            .sh("iptables -S INPUT")
+            .contains("nodens:169.254.20.10")
+    });
     assert!(cluster.agent_answers(LINK_LOCAL[0]));
 }
 
@@ -141,7 +177,9 @@ fn with_helm_under_nftables() {
     };
     let before = traces();
     let helm = |arguments: &str| {
-        cluster.sh(&format!("cd manifests; helm upgrade --install nodens chart -n kube-system {arguments}"))
+        cluster.sh(&format!(
+            "cd manifests; helm upgrade --install nodens chart -n kube-system {arguments}"
+        ))
     };
     let lost = cluster.losses("a pause of CoreDNS, with no agent", CLUSTER_IP, || {
         cluster.sh("pid=$(pgrep -x coredns); kill -STOP $pid; sleep 0.5; kill -CONT $pid");
@@ -158,7 +196,8 @@ fn with_helm_under_nftables() {
     );
 
     assert_eq!(
-        cluster.losses("three rollouts", EVERYWHERE, || (0..3).for_each(|_| cluster.roll_out())),
+        cluster.losses("three rollouts", EVERYWHERE, || (0..3)
+            .for_each(|_| cluster.roll_out())),
         [0; 4]
     );
     cluster.survives_kills(3);
@@ -194,10 +233,20 @@ fn with_helm_under_nftables() {
         let api = cluster.api_pid();
         cluster.sh(&format!("kill -STOP {api}; kill -TERM {old}"));
         let waiting = "curl -sS --noproxy '*' 10.0.0.2:9253/readyz 2>&1 || true";
-        eventually("a new agent waits", || cluster.sh(waiting).contains("not listening"));
-        assert!(!EVERYWHERE.iter().any(|address| cluster.agent_answers(address)));
+        eventually("a new agent waits", || {
+            cluster.sh(waiting).contains("not listening")
+        });
+        assert!(
+            !EVERYWHERE
+                .iter()
+                .any(|address| cluster.agent_answers(address))
+        );
         cluster.sh(&format!("kill -CONT {api}"));
-        eventually("it serves", || EVERYWHERE.iter().all(|address| cluster.agent_answers(address)));
+        eventually("it serves", || {
+            EVERYWHERE
+                .iter()
+                .all(|address| cluster.agent_answers(address))
+        });
     });
     assert_eq!(lost, [0; 4]);
 
@@ -209,7 +258,9 @@ fn with_helm_under_nftables() {
     assert_eq!((lost, traces()), ([0; 2], before.clone()));
 
     eventually("the last pod is gone", || {
-        cluster.sh("kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens -o name").is_empty()
+        cluster
+            .sh("kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens -o name")
+            .is_empty()
     });
     helm("-f values/cilium.yaml");
     cluster.await_rollout();

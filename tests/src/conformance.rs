@@ -7,22 +7,26 @@ use hickory_proto::rr::rdata::PTR;
 use hickory_proto::rr::{RData, Record, RecordType};
 use serde_json::Value;
 
-use crate::support::{Agent, ControlPlane, Launch, Mock, address_record, answer, deny, query, repo, summary};
+use crate::support::{
+    Agent, ControlPlane, Launch, Mock, address_record, answer, deny, query, repo, summary,
+};
 
 pub(crate) fn upstream() -> Mock {
     Mock::new(|request| {
         let asked = &request.message.queries[0];
-        Some(match (request.name().to_lowercase().as_str(), asked.query_type) {
-            ("www.example.test.", RecordType::A) => {
-                answer(request, [address_record(request, 60, [192, 0, 2, 80])])
-            }
-            ("www.example.test.", _) => deny(request, ResponseCode::NoError),
-            ("80.2.0.192.in-addr.arpa.", RecordType::PTR) => {
-                let data = RData::PTR(PTR("www.example.test.".parse().unwrap()));
-                answer(request, [Record::from_rdata(asked.name.clone(), 60, data)])
-            }
-            _ => deny(request, ResponseCode::NXDomain),
-        })
+        Some(
+            match (request.name().to_lowercase().as_str(), asked.query_type) {
+                ("www.example.test.", RecordType::A) => {
+                    answer(request, [address_record(request, 60, [192, 0, 2, 80])])
+                }
+                ("www.example.test.", _) => deny(request, ResponseCode::NoError),
+                ("80.2.0.192.in-addr.arpa.", RecordType::PTR) => {
+                    let data = RData::PTR(PTR("www.example.test.".parse().unwrap()));
+                    answer(request, [Record::from_rdata(asked.name.clone(), 60, data)])
+                }
+                _ => deny(request, ResponseCode::NXDomain),
+            },
+        )
     })
 }
 
@@ -42,44 +46,76 @@ pub(crate) fn check(agent: &Agent, upstream: &Mock) {
     assert_eq!(cases.len(), 103);
     for case in cases {
         let question = case["ask"].as_str().unwrap();
-        let want = case["want"].as_array().cloned().unwrap_or_else(|| vec![case["want"].clone()]);
+        let want = case["want"]
+            .as_array()
+            .cloned()
+            .unwrap_or_else(|| vec![case["want"].clone()]);
         let mut want: Vec<_> = want.iter().map(|record| record.as_str().unwrap()).collect();
         want.sort_unstable();
         let mut message = query(question);
         message.set_edns(Edns::new().set_max_payload(1232).clone());
         for reply in [agent.udp(&message), agent.tcp(&message)] {
             assert_eq!(summary(&reply), want.join(", "), "{question}");
-            if message.queries[0].name.to_ascii().ends_with("cluster.local.") && want != ["SERVFAIL"] {
+            if message.queries[0]
+                .name
+                .to_ascii()
+                .ends_with("cluster.local.")
+                && want != ["SERVFAIL"]
+            {
                 assert!(reply.metadata.authoritative, "{question}");
             }
         }
     }
-    assert!(upstream.requests().iter().all(|request| !request.name().ends_with("cluster.local.")));
+    assert!(
+        upstream
+            .requests()
+            .iter()
+            .all(|request| !request.name().ends_with("cluster.local."))
+    );
 }
 
 #[test]
 fn from_files() {
     let upstream = upstream();
-    check(&Launch::new().objects(&cluster()).upstream(upstream.address).start(), &upstream);
+    check(
+        &Launch::new()
+            .objects(&cluster())
+            .upstream(upstream.address)
+            .start(),
+        &upstream,
+    );
 }
 
 #[test]
 fn from_the_api_by_events_by_a_list_and_through_kubectl() {
     let plane = ControlPlane::start();
     let upstream = upstream();
-    let live = || Launch::new().flag("--kubeconfig", plane.kubeconfig()).upstream(upstream.address).start();
+    let live = || {
+        Launch::new()
+            .flag("--kubeconfig", plane.kubeconfig())
+            .upstream(upstream.address)
+            .start()
+    };
     let watching = live();
     plane.apply(&cluster());
     let listing = live();
     let size = |agent: &Agent| agent.metric("nodens_index_objects");
-    crate::support::eventually("the events have arrived", || size(&watching) == size(&listing));
+    crate::support::eventually("the events have arrived", || {
+        size(&watching) == size(&listing)
+    });
     check(&watching, &upstream);
     check(&listing, &upstream);
 
     for format in ["yaml", "json"] {
-        let dump =
-            plane.kubectl(&format!("get ns,svc,endpointslices -A -o {format} --show-managed-fields"), "");
-        let agent = Launch::new().file("dump", dump).flags("--from dump").upstream(upstream.address).start();
+        let dump = plane.kubectl(
+            &format!("get ns,svc,endpointslices -A -o {format} --show-managed-fields"),
+            "",
+        );
+        let agent = Launch::new()
+            .file("dump", dump)
+            .flags("--from dump")
+            .upstream(upstream.address)
+            .start();
         check(&agent, &upstream);
         assert_eq!(size(&agent), size(&listing));
     }

@@ -32,13 +32,24 @@ impl Node {
             pod.path()
         ));
         pod.run(|| {
-            sh("sysctl -qw net.ipv6.conf.eth0.accept_dad=0; ip link set eth0 up
+            sh(
+                "sysctl -qw net.ipv6.conf.eth0.accept_dad=0; ip link set eth0 up
                 ip address add 10.244.0.2/24 dev eth0; ip address add fd00:244::2/64 dev eth0
-                ip route add default via 10.244.0.1; ip route add default via fd00:244::1")
+                ip route add default via 10.244.0.1; ip route add default via fd00:244::1",
+            )
         });
-        for address in ["10.96.0.11:53", "10.96.0.11:5300", "[fd00:96::b]:53", "[fd00:96::b]:5300"] {
+        for address in [
+            "10.96.0.11:53",
+            "10.96.0.11:5300",
+            "[fd00:96::b]:53",
+            "[fd00:96::b]:5300",
+        ] {
             Mock::raw_at(address.parse().unwrap(), |request| {
-                vec![answer(request, [address_record(request, 5, [10, 96, 0, 53])]).to_vec().unwrap()]
+                vec![
+                    answer(request, [address_record(request, 5, [10, 96, 0, 53])])
+                        .to_vec()
+                        .unwrap(),
+                ]
             });
         }
         Self { pod }
@@ -49,7 +60,10 @@ impl Node {
     fn expect(&self, want: &str) {
         let heard = self.pod.run(|| {
             LOCAL.map(|address| {
-                [Client::routed(address).ask(CART), summary(&Client::routed(address).tcp(&query(CART)))]
+                [
+                    Client::routed(address).ask(CART),
+                    summary(&Client::routed(address).tcp(&query(CART))),
+                ]
             })
         });
         assert_eq!(heard, [[want; 2]; 2]);

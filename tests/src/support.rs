@@ -29,14 +29,26 @@ pub(crate) use self::servers::Server;
 
 /// A path in the repository.
 pub(crate) fn repo(path: &str) -> PathBuf {
-    Path::new(env!("CARGO_MANIFEST_DIR")).parent().unwrap().join(path)
+    Path::new(env!("CARGO_MANIFEST_DIR"))
+        .parent()
+        .unwrap()
+        .join(path)
 }
 
 /// A loopback address that no other test has, so that ports need no finding.
 pub(crate) fn loopback(port: u16) -> SocketAddr {
     static NEXT: AtomicU16 = AtomicU16::new(1);
     let [high, low] = NEXT.fetch_add(1, Relaxed).to_be_bytes();
-    (Ipv4Addr::new(127, u8::try_from(std::process::id() % 250 + 1).unwrap(), high, low), port).into()
+    (
+        Ipv4Addr::new(
+            127,
+            u8::try_from(std::process::id() % 250 + 1).unwrap(),
+            high,
+            low,
+        ),
+        port,
+    )
+        .into()
 }
 
 /// For an API server that speaks plain HTTP.
@@ -62,15 +74,23 @@ pub(crate) fn within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
 
 #[track_caller]
 pub(crate) fn eventually(what: &str, done: impl FnMut() -> bool) {
-    assert!(within(Duration::from_secs(90), done), "timed out waiting until {what}");
+    assert!(
+        within(Duration::from_secs(90), done),
+        "timed out waiting until {what}"
+    );
 }
 
 /// Runs a command to its end, with `input` on its standard input.
 #[track_caller]
 pub(crate) fn output(command: &mut Command, input: &str) -> Output {
-    let child = command.stdin(Stdio::piped()).stdout(Stdio::piped()).stderr(Stdio::piped()).spawn();
-    let mut child =
-        child.unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; scripts/test installs it"));
+    let child = command
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn();
+    let mut child = child.unwrap_or_else(|error| {
+        panic!("cannot run {command:?}: {error}; scripts/test installs it")
+    });
     let mut stdin = child.stdin.take().unwrap();
     std::thread::scope(|scope| {
         // The command may end without reading it all.
@@ -82,8 +102,17 @@ pub(crate) fn output(command: &mut Command, input: &str) -> Output {
 /// The standard output of a command that must succeed.
 #[track_caller]
 pub(crate) fn run(command: &mut Command, input: &str) -> String {
-    let Output { status, stdout, stderr } = output(command, input);
-    assert!(status.success(), "{command:?}: {status}\n{}{}", text(&stdout), text(&stderr));
+    let Output {
+        status,
+        stdout,
+        stderr,
+    } = output(command, input);
+    assert!(
+        status.success(),
+        "{command:?}: {status}\n{}{}",
+        text(&stdout),
+        text(&stderr)
+    );
     text(&stdout)
 }
 
@@ -104,11 +133,9 @@ pub(crate) struct Process(pub Child);
 impl Process {
     #[track_caller]
     pub(crate) fn spawn(command: &mut Command) -> Self {
-        Self(
-            command
-                .spawn()
-                .unwrap_or_else(|error| panic!("cannot run {command:?}: {error}; scripts/test installs it")),
-        )
+        Self(command.spawn().unwrap_or_else(|error| {
+            panic!("cannot run {command:?}: {error}; scripts/test installs it")
+        }))
     }
 }
 

@@ -28,7 +28,10 @@ impl Key {
         let flags = u8::from(question.dnssec_ok) << 2
             | u8::from(question.checking_disabled) << 1
             | u8::from(via == Via::ClusterDns);
-        let mut key = Self { bytes: [0; _], len: name.len() + 3 };
+        let mut key = Self {
+            bytes: [0; _],
+            len: name.len() + 3,
+        };
         key.bytes[..name.len()].copy_from_slice(name);
         key.bytes[name.len()..key.len].copy_from_slice(&[high, low, flags]);
         key
@@ -66,11 +69,19 @@ impl Cache {
     pub(crate) fn new(bytes: u64) -> Self {
         let entries = moka::sync::Cache::<Arc<[u8]>, Arc<Entry>>::builder()
             .max_capacity(bytes)
-            .weigher(|key, entry| (OVERHEAD + key.len() + entry.answer.size()).try_into().unwrap_or(u32::MAX))
+            .weigher(|key, entry| {
+                (OVERHEAD + key.len() + entry.answer.size())
+                    .try_into()
+                    .unwrap_or(u32::MAX)
+            })
             // TinyLFU would turn new names away from a cache that stale entries keep full.
             .eviction_policy(EvictionPolicy::lru())
             .build();
-        Self { entries, kept: Default::default(), purges: AtomicU64::new(0) }
+        Self {
+            entries,
+            kept: Default::default(),
+            purges: AtomicU64::new(0),
+        }
     }
 
     #[inline]
@@ -102,8 +113,11 @@ impl Cache {
     pub(crate) fn purge(&self, doomed: impl Fn(&Name, Via, &Entry) -> bool) -> usize {
         let mut count = 0;
         for (key, entry) in &self.entries {
-            let via =
-                if key.last().is_some_and(|flags| flags & 1 == 1) { Via::ClusterDns } else { Via::Routes };
+            let via = if key.last().is_some_and(|flags| flags & 1 == 1) {
+                Via::ClusterDns
+            } else {
+                Via::Routes
+            };
             if Name::from_wire(&key).is_some_and(|name| doomed(&name, via, &entry)) {
                 self.set(&key, None);
                 count += 1;
@@ -119,7 +133,15 @@ impl Cache {
         for (_, entry) in &self.entries {
             entries[class(&entry)] += 1;
         }
-        let evictions = [0, 1].map(|class| self.kept[class].load(Relaxed).saturating_sub(entries[class]));
-        Census { entries, evictions, bytes: self.entries.weighted_size() }
+        let evictions = [0, 1].map(|class| {
+            self.kept[class]
+                .load(Relaxed)
+                .saturating_sub(entries[class])
+        });
+        Census {
+            entries,
+            evictions,
+            bytes: self.entries.weighted_size(),
+        }
     }
 }

@@ -106,7 +106,8 @@ impl Entry {
 
     pub(crate) fn refresh_failed(&self, policy: &CachePolicy, now: Instant) {
         let until = self.age(now) + Duration::from_secs(policy.failure_ttl.into());
-        self.failed_until.store(until.as_millis().try_into().unwrap_or(0), Relaxed);
+        self.failed_until
+            .store(until.as_millis().try_into().unwrap_or(0), Relaxed);
     }
 }
 
@@ -120,7 +121,10 @@ pub struct Served {
 impl Served {
     /// For those who waited for it: they get it even if it may not be kept.
     pub(crate) fn just_fetched(entry: Arc<Entry>) -> Self {
-        Self { entry, age: Duration::ZERO }
+        Self {
+            entry,
+            age: Duration::ZERO,
+        }
     }
 
     pub fn answer(&self) -> &Answer {
@@ -129,12 +133,19 @@ impl Served {
 
     #[inline]
     pub fn freshness(&self) -> Freshness {
-        if self.age.as_secs() < self.entry.ttl.max(1).into() { Freshness::Fresh } else { Freshness::Stale }
+        if self.age.as_secs() < self.entry.ttl.max(1).into() {
+            Freshness::Fresh
+        } else {
+            Freshness::Stale
+        }
     }
 
     /// The records, with their TTLs counted down.
     #[inline]
-    pub fn records<'a>(&'a self, asked: &'a Name) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
+    pub fn records<'a>(
+        &'a self,
+        asked: &'a Name,
+    ) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
         let (min, max) = self.entry.ttl_bounds;
         let age = u32::try_from(self.age.as_secs()).unwrap_or(u32::MAX);
         let freshness = self.freshness();
@@ -176,7 +187,11 @@ impl Served {
             left => left == 0 && !self.is_ending(),
         };
         let rest = u16::try_from(999 - self.age.subsec_millis()).unwrap_or(0);
-        if counted && self.freshness() == Freshness::Fresh { rest } else { 0 }
+        if counted && self.freshness() == Freshness::Fresh {
+            rest
+        } else {
+            0
+        }
     }
 
     /// In the last tenth of its life, or its last second.
@@ -197,7 +212,14 @@ mod tests {
         let mut packet = question.encode(0, Edns::Off);
         packet[2] = 0x80;
         packet[7] = 1;
-        packet.extend([&[0, 0, 1, 0, 1][..], &ttl.to_be_bytes(), &[0, 4, 192, 0, 2, 1]].concat());
+        packet.extend(
+            [
+                &[0, 0, 1, 0, 1][..],
+                &ttl.to_be_bytes(),
+                &[0, 4, 192, 0, 2, 1],
+            ]
+            .concat(),
+        );
         Answer::parse(&packet, 0, &question).unwrap()
     }
 
@@ -208,7 +230,12 @@ mod tests {
     }
 
     fn ttl(served: Option<Served>) -> Option<(u32, Freshness)> {
-        served.map(|served| (served.records(&Name::ROOT).next().unwrap().1.ttl, served.freshness()))
+        served.map(|served| {
+            (
+                served.records(&Name::ROOT).next().unwrap().1.ttl,
+                served.freshness(),
+            )
+        })
     }
 
     #[test]
@@ -223,9 +250,17 @@ mod tests {
 
     #[test]
     fn the_ttl_is_kept_between_the_floor_and_the_cap() {
-        let policy = CachePolicy { min_ttl: 10, max_ttl: 100, serve_stale: 0, ..CachePolicy::default() };
+        let policy = CachePolicy {
+            min_ttl: 10,
+            max_ttl: 100,
+            serve_stale: 0,
+            ..CachePolicy::default()
+        };
         assert_eq!(ttl(at(answer(0), policy)(4)), Some((6, Freshness::Fresh)));
-        assert_eq!(ttl(at(answer(999), policy)(4)), Some((96, Freshness::Fresh)));
+        assert_eq!(
+            ttl(at(answer(999), policy)(4)),
+            Some((96, Freshness::Fresh))
+        );
         assert_eq!(ttl(at(answer(999), policy)(100)), None);
     }
 
@@ -239,9 +274,14 @@ mod tests {
     fn only_a_popular_entry_near_its_end_is_prefetched_and_only_once() {
         let due = |ages: &[u64]| {
             let after = at(answer(100), CachePolicy::default());
-            ages.iter().map(|&age| after(age).unwrap().is_due_for_prefetch()).collect::<Vec<_>>()
+            ages.iter()
+                .map(|&age| after(age).unwrap().is_due_for_prefetch())
+                .collect::<Vec<_>>()
         };
         assert_eq!(due(&[95, 96]), [false, false]);
-        assert_eq!(due(&[1, 2, 3, 89, 90, 91]), [false, false, false, false, true, false]);
+        assert_eq!(
+            due(&[1, 2, 3, 89, 90, 91]),
+            [false, false, false, false, true, false]
+        );
     }
 }

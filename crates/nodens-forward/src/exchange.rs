@@ -48,7 +48,10 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
             upstream.check_for_loop();
         }
     }
-    if candidates.first().is_some_and(|first| first.health().is_down()) {
+    if candidates
+        .first()
+        .is_some_and(|first| first.health().is_down())
+    {
         metrics.all_down.inc();
     }
 
@@ -69,7 +72,8 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
             Ok(Some(mut answer)) if !answer.rcode.is_failure() => {
                 // A preferred upstream that is merely slow may know the name, so this denial is not kept.
                 let overtook = attempts.first().is_some_and(|late| {
-                    Arc::ptr_eq(&late.upstream, &route.upstreams[0]) && !late.upstream.health().is_down()
+                    Arc::ptr_eq(&late.upstream, &route.upstreams[0])
+                        && !late.upstream.health().is_down()
                 });
                 if overtook
                     && route.spec.order == Order::Sequential
@@ -83,7 +87,9 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
                 return answer;
             }
             // A client can act on these two. Any other code would blame its query for ours.
-            Ok(Some(answer)) if matches!(answer.rcode, Rcode::REFUSED | Rcode::NOTIMP) => failure = answer,
+            Ok(Some(answer)) if matches!(answer.rcode, Rcode::REFUSED | Rcode::NOTIMP) => {
+                failure = answer
+            }
             Ok(_) => failure = Answer::empty(Rcode::SERVFAIL),
             Err(_late) => {
                 for attempt in &attempts {

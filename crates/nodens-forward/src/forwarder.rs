@@ -50,8 +50,11 @@ impl Forwarder {
     pub fn configure(&self, plan: Plan) {
         let routes = Arc::new(self.routes.load().replanned(plan, &self.metrics));
         self.routes.store(Arc::clone(&routes));
-        self.cache
-            .purge(|name, via, entry| routes.find(name, via).is_none_or(|route| route.id != entry.route));
+        self.cache.purge(|name, via, entry| {
+            routes
+                .find(name, via)
+                .is_none_or(|route| route.id != entry.route)
+        });
     }
 
     /// Forgets the answers at and beneath `zone`, and returns how many.
@@ -67,18 +70,26 @@ impl Forwarder {
 
     /// What can be said at once, without an upstream.
     pub fn cached(&self, question: &Question, via: Via, now: Instant) -> Option<Served> {
-        self.cache.served(&Key::new(question, via), now).filter(Served::is_usable)
+        self.cache
+            .served(&Key::new(question, via), now)
+            .filter(Served::is_usable)
     }
 
     /// For a miss that may not wait: a stale answer, or else REFUSED.
     pub fn without_asking(&self, question: &Question, via: Via, now: Instant) -> Served {
-        self.cache.served(&Key::new(question, via), now).unwrap_or_else(|| failure(Rcode::REFUSED))
+        self.cache
+            .served(&Key::new(question, via), now)
+            .unwrap_or_else(|| failure(Rcode::REFUSED))
     }
 
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
         if loops::may_be_probe(question)
-            && self.routes.load().upstreams().any(|upstream| upstream.recognises(question))
+            && self
+                .routes
+                .load()
+                .upstreams()
+                .any(|upstream| upstream.recognises(question))
         {
             return failure(Rcode::REFUSED);
         }
@@ -95,11 +106,19 @@ impl Forwarder {
             .find(&question.name, via)
             .filter(|_| stale.is_some() || via == Via::ClusterDns)
             .cloned();
-        let down = route.filter(|route| route.upstreams.iter().all(|upstream| upstream.health().is_down()));
+        let down = route.filter(|route| {
+            route
+                .upstreams
+                .iter()
+                .all(|upstream| upstream.health().is_down())
+        });
         let hopeless = down.is_some();
         // Such a flight outlives its client's place in the queue, so only the odd one may start.
         if down.is_some_and(|route| {
-            !route.upstreams.iter().any(|upstream| upstream.health().may_probe(Instant::now()))
+            !route
+                .upstreams
+                .iter()
+                .any(|upstream| upstream.health().may_probe(Instant::now()))
         }) {
             return stale.unwrap_or_else(|| failure(Rcode::SERVFAIL));
         }
@@ -107,9 +126,19 @@ impl Forwarder {
             Ok(flight) => flight,
             Err(rcode) => return stale.unwrap_or_else(|| failure(rcode)),
         };
-        let landed =
-            async { landing.wait_for(Option::is_some).await.ok()?.clone().map(Served::just_fetched) };
-        let patience = if hopeless { Some(ALL_DOWN) } else { stale.as_ref().map(|_| STALE_AFTER) };
+        let landed = async {
+            landing
+                .wait_for(Option::is_some)
+                .await
+                .ok()?
+                .clone()
+                .map(Served::just_fetched)
+        };
+        let patience = if hopeless {
+            Some(ALL_DOWN)
+        } else {
+            stale.as_ref().map(|_| STALE_AFTER)
+        };
         let fresh = match patience {
             Some(patience) => tokio::time::timeout(patience, landed).await.ok().flatten(),
             None => landed.await,
@@ -128,7 +157,12 @@ impl Forwarder {
     }
 
     fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<Landing, Rcode> {
-        let route = Arc::clone(self.routes.load().find(&question.name, via).ok_or(Rcode::SERVFAIL)?);
+        let route = Arc::clone(
+            self.routes
+                .load()
+                .find(&question.name, via)
+                .ok_or(Rcode::SERVFAIL)?,
+        );
         let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
         let mut flights = lock(&self.flights);
         if let Some(landing) = flights.get(&id) {
@@ -145,8 +179,17 @@ impl Forwarder {
         let question = Arc::new(question.clone());
         tokio::spawn(async move {
             let answer = exchange::ask(&route, &question, &forwarder.metrics).await;
-            let entry = Arc::new(Entry::new(answer, route.id, &route.spec.cache, Instant::now()));
-            if forwarder.routes.load().find(&question.name, via).is_some_and(|current| current.id == route.id)
+            let entry = Arc::new(Entry::new(
+                answer,
+                route.id,
+                &route.spec.cache,
+                Instant::now(),
+            ));
+            if forwarder
+                .routes
+                .load()
+                .find(&question.name, via)
+                .is_some_and(|current| current.id == route.id)
             {
                 forwarder.store(&Key::new(&question, via), &entry, &route.spec.cache);
             }
@@ -165,7 +208,10 @@ impl Forwarder {
         {
             return held.entry.refresh_failed(policy, now);
         }
-        self.cache.set(key.as_bytes(), entry.is_cacheable().then(|| Arc::clone(entry)));
+        self.cache.set(
+            key.as_bytes(),
+            entry.is_cacheable().then(|| Arc::clone(entry)),
+        );
     }
 }
 

@@ -39,8 +39,16 @@ impl Health {
 
     /// How long a reply may take before it is later than usual.
     pub(crate) fn patience(&self) -> Duration {
-        let usual = self.estimate.map_or(FIRST_PATIENCE, |(smoothed, variation)| smoothed + 4 * variation);
-        if self.is_down() { MIN_PATIENCE } else { usual.clamp(MIN_PATIENCE, MAX_PATIENCE) }
+        let usual = self
+            .estimate
+            .map_or(FIRST_PATIENCE, |(smoothed, variation)| {
+                smoothed + 4 * variation
+            });
+        if self.is_down() {
+            MIN_PATIENCE
+        } else {
+            usual.clamp(MIN_PATIENCE, MAX_PATIENCE)
+        }
     }
 
     /// Any reply shows life, whatever its code. Returns whether to log a recovery.
@@ -48,9 +56,10 @@ impl Health {
         let sample = now - sent;
         self.estimate = Some(match self.estimate {
             None => (sample, sample / 2),
-            Some((smoothed, variation)) => {
-                ((7 * smoothed + sample) / 8, (3 * variation + smoothed.abs_diff(sample)) / 4)
-            }
+            Some((smoothed, variation)) => (
+                (7 * smoothed + sample) / 8,
+                (3 * variation + smoothed.abs_diff(sample)) / 4,
+            ),
         });
         self.last_reply = Some(now);
         self.fault = None;
@@ -62,7 +71,10 @@ impl Health {
     pub(crate) fn failed(&mut self, sent: Instant, cause: &impl ToString) -> bool {
         let went_down = self.last_reply.is_none_or(|reply| reply < sent)
             && self.fault.replace(cause.to_string()).is_none();
-        let report = went_down && self.reported.is_none_or(|reported| sent >= reported + LOG_INTERVAL);
+        let report = went_down
+            && self
+                .reported
+                .is_none_or(|reported| sent >= reported + LOG_INTERVAL);
         if report {
             self.reported = Some(sent);
             self.report_recovery = true;

@@ -28,12 +28,20 @@ impl LoopCheck {
     pub(crate) fn new(address: SocketAddr, zone: &Name, own: &[SocketAddr]) -> Self {
         let is_own = own.iter().any(|own| {
             let wildcard = own.ip().is_unspecified() && own.is_ipv4() == address.is_ipv4();
-            *own == address || wildcard && own.port() == address.port() && address.ip().is_loopback()
+            *own == address
+                || wildcard && own.port() == address.port() && address.ip().is_loopback()
         });
         let label = format!("{PREFIX}{:016x}", rand::random::<u64>());
-        let probe =
-            zone.child([label.as_bytes()]).filter(|_| !is_own).map(|name| Question::new(name, Type::HINFO));
-        Self { probe, looping: is_own.into(), came_back: false.into(), last: Mutex::default() }
+        let probe = zone
+            .child([label.as_bytes()])
+            .filter(|_| !is_own)
+            .map(|name| Question::new(name, Type::HINFO));
+        Self {
+            probe,
+            looping: is_own.into(),
+            came_back: false.into(),
+            last: Mutex::default(),
+        }
     }
 
     pub(crate) fn is_looping(&self) -> bool {
@@ -43,7 +51,11 @@ impl LoopCheck {
 
 pub(crate) fn may_be_probe(question: &Question) -> bool {
     question.qtype == Type::HINFO
-        && question.name.labels().next().is_some_and(|label| label.starts_with(PREFIX.as_bytes()))
+        && question
+            .name
+            .labels()
+            .next()
+            .is_some_and(|label| label.starts_with(PREFIX.as_bytes()))
 }
 
 impl Upstream {
@@ -51,7 +63,11 @@ impl Upstream {
     pub(crate) fn check_for_loop(self: &Arc<Self>) {
         let now = Instant::now();
         let mut last = lock(&self.loops.last);
-        let Some(probe) = self.loops.probe.clone().filter(|_| last.is_none_or(|last| now - last >= INTERVAL))
+        let Some(probe) = self
+            .loops
+            .probe
+            .clone()
+            .filter(|_| last.is_none_or(|last| now - last >= INTERVAL))
         else {
             return;
         };
@@ -61,7 +77,9 @@ impl Upstream {
         tokio::spawn(async move {
             // Only whether the probe came back matters.
             let _ = tokio::time::timeout(INTERVAL / 2, upstream.exchange(&probe)).await;
-            if !upstream.loops.came_back.load(Relaxed) && upstream.loops.looping.swap(false, Relaxed) {
+            if !upstream.loops.came_back.load(Relaxed)
+                && upstream.loops.looping.swap(false, Relaxed)
+            {
                 tracing::info!(upstream = %upstream.target, "the forwarding loop is gone");
             }
         });
@@ -69,7 +87,11 @@ impl Upstream {
 
     /// Whether `question` is this upstream's probe, come back.
     pub(crate) fn recognises(&self, question: &Question) -> bool {
-        let ours = self.loops.probe.as_ref().is_some_and(|probe| probe.name == question.name);
+        let ours = self
+            .loops
+            .probe
+            .as_ref()
+            .is_some_and(|probe| probe.name == question.name);
         if ours {
             self.loops.came_back.store(true, Relaxed);
             if !self.loops.looping.swap(true, Relaxed) {

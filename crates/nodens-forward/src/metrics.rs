@@ -51,11 +51,25 @@ impl Metrics {
                 "forward_healthcheck_broken",
                 "Questions asked while all their upstreams were down",
             ),
-            hedged: counter("forward_hedged", "Queries sent to a further upstream because one was late"),
-            joined: counter("forward_joined", "Misses that shared an upstream query already in flight"),
-            prefetches: counter("cache_prefetch", "Popular answers fetched again before they expired"),
-            too_many_flights: counter("forward_flight_rejects", "Misses refused because of max-in-flight"),
-            durations: Family::new_with_constructor(|| Histogram::new(exponential_buckets(0.00025, 2.0, 16))),
+            hedged: counter(
+                "forward_hedged",
+                "Queries sent to a further upstream because one was late",
+            ),
+            joined: counter(
+                "forward_joined",
+                "Misses that shared an upstream query already in flight",
+            ),
+            prefetches: counter(
+                "cache_prefetch",
+                "Popular answers fetched again before they expired",
+            ),
+            too_many_flights: counter(
+                "forward_flight_rejects",
+                "Misses refused because of max-in-flight",
+            ),
+            durations: Family::new_with_constructor(|| {
+                Histogram::new(exponential_buckets(0.00025, 2.0, 16))
+            }),
             failures: Family::default(),
             bad_replies: Family::default(),
         };
@@ -78,7 +92,10 @@ impl Metrics {
     }
 
     pub(crate) fn upstream(&self, address: SocketAddr) -> UpstreamMetrics {
-        let labels = vec![("proxy_name", "forward".to_owned()), ("to", address.to_string())];
+        let labels = vec![
+            ("proxy_name", "forward".to_owned()),
+            ("to", address.to_string()),
+        ];
         UpstreamMetrics {
             failures: self.failures.get_or_create_owned(&labels),
             bad_replies: self.bad_replies.get_or_create_owned(&labels),
@@ -92,7 +109,11 @@ impl Metrics {
 impl UpstreamMetrics {
     pub(crate) fn replied(&self, rcode: Rcode, took: Duration) {
         let histogram = self.by_rcode[rcode.index()].get_or_init(|| {
-            let labels = [&self.labels[..], &[("rcode", Rcode::NAMES[rcode.index()].to_owned())]].concat();
+            let labels = [
+                &self.labels[..],
+                &[("rcode", Rcode::NAMES[rcode.index()].to_owned())],
+            ]
+            .concat();
             self.durations.get_or_create_owned(&labels)
         });
         histogram.observe(took.as_secs_f64());
@@ -112,15 +133,25 @@ impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         let census = self.0.cache.census();
         let types = ["success", "denial"].map(|name| [("type", name)]);
-        let mut entries =
-            out.encode_descriptor("cache_entries", "Entries in the cache.", None, MetricType::Gauge)?;
+        let mut entries = out.encode_descriptor(
+            "cache_entries",
+            "Entries in the cache.",
+            None,
+            MetricType::Gauge,
+        )?;
         for (labels, count) in types.iter().zip(census.entries) {
             entries.encode_family(labels)?.encode_gauge(&count)?;
         }
-        let mut evictions =
-            out.encode_descriptor("cache_evictions", "Entries dropped for room.", None, MetricType::Counter)?;
+        let mut evictions = out.encode_descriptor(
+            "cache_evictions",
+            "Entries dropped for room.",
+            None,
+            MetricType::Counter,
+        )?;
         for (labels, count) in types.iter().zip(census.evictions) {
-            evictions.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(&count, None)?;
+            evictions
+                .encode_family(labels)?
+                .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
         }
         out.encode_descriptor(
             "cache_size_bytes",
@@ -139,18 +170,29 @@ impl Collector for Scrape {
 
         let mut states = BTreeMap::new();
         for upstream in self.0.routes.load().upstreams() {
-            let labels = [("to", upstream.target.address.to_string()), ("zone", upstream.zone.to_string())];
+            let labels = [
+                ("to", upstream.target.address.to_string()),
+                ("zone", upstream.zone.to_string()),
+            ];
             let looping = upstream.loops.is_looping();
             states.insert(labels, [!looping && !upstream.health().is_down(), looping]);
         }
         let gauges = [
-            ("forward_upstream_up", "Whether the upstream answered when last asked."),
-            ("forward_loop_detected", "Whether the upstream leads back to this agent."),
+            (
+                "forward_upstream_up",
+                "Whether the upstream answered when last asked.",
+            ),
+            (
+                "forward_loop_detected",
+                "Whether the upstream leads back to this agent.",
+            ),
         ];
         for (at, (name, help)) in gauges.into_iter().enumerate() {
             let mut gauge = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
             for (labels, state) in &states {
-                gauge.encode_family(labels)?.encode_gauge(&i64::from(state[at]))?;
+                gauge
+                    .encode_family(labels)?
+                    .encode_gauge(&i64::from(state[at]))?;
             }
         }
         Ok(())

@@ -27,7 +27,10 @@ impl Forwarder {
         let route = routes.find(&question.name, via)?;
         let upstreams = route.upstreams.iter().map(|upstream| {
             let health = upstream.health();
-            let looping = upstream.loops.is_looping().then(|| "it leads back to nodens".to_owned());
+            let looping = upstream
+                .loops
+                .is_looping()
+                .then(|| "it leads back to nodens".to_owned());
             UpstreamReport {
                 target: upstream.target.clone(),
                 fault: looping.or_else(|| health.fault().map(str::to_owned)),
@@ -36,9 +39,16 @@ impl Forwarder {
         });
         let served = self.cache.served(&Key::new(question, via), Instant::now());
         let cached = served.map(|served| {
-            let ttl = served.records(&question.name).map(|(_, record)| record.ttl).min();
+            let ttl = served
+                .records(&question.name)
+                .map(|(_, record)| record.ttl)
+                .min();
             (served.answer().rcode, served.freshness(), ttl.unwrap_or(0))
         });
-        Some(Report { zone: route.spec.zone.clone(), upstreams: upstreams.collect(), cached })
+        Some(Report {
+            zone: route.spec.zone.clone(),
+            upstreams: upstreams.collect(),
+            cached,
+        })
     }
 }

@@ -102,11 +102,16 @@ pub(crate) struct Route {
 impl Route {
     /// The upstreams to ask, in turn. Those that are down come last, and those that loop not at all.
     pub(crate) fn candidates(&self) -> Vec<&Arc<Upstream>> {
-        let mut candidates: Vec<_> =
-            self.upstreams.iter().filter(|upstream| !upstream.loops.is_looping()).collect();
+        let mut candidates: Vec<_> = self
+            .upstreams
+            .iter()
+            .filter(|upstream| !upstream.loops.is_looping())
+            .collect();
         match self.spec.order {
             Order::Sequential => {}
-            Order::Fastest => candidates.sort_by_cached_key(|upstream| upstream.health().round_trip()),
+            Order::Fastest => {
+                candidates.sort_by_cached_key(|upstream| upstream.health().round_trip())
+            }
             Order::Random => candidates.shuffle(&mut rand::rng()),
         }
         candidates.sort_by_cached_key(|upstream| upstream.health().is_down());
@@ -134,8 +139,11 @@ impl Routes {
                 })
             }
         };
-        let specs: HashMap<Box<[u8]>, _> =
-            plan.routes.into_iter().map(|spec| (spec.zone.as_bytes().into(), spec)).collect();
+        let specs: HashMap<Box<[u8]>, _> = plan
+            .routes
+            .into_iter()
+            .map(|spec| (spec.zone.as_bytes().into(), spec))
+            .collect();
         let by_zone = specs.into_iter().map(|(zone, spec)| {
             let route = keep_or_make(self.by_zone.get(&zone), spec);
             (zone, route)
@@ -154,6 +162,9 @@ impl Routes {
     }
 
     pub(crate) fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {
-        self.by_zone.values().chain(&self.cluster_dns).flat_map(|route| &route.upstreams)
+        self.by_zone
+            .values()
+            .chain(&self.cluster_dns)
+            .flat_map(|route| &route.upstreams)
     }
 }

@@ -58,17 +58,27 @@ impl Drop for Pending<'_> {
         let mut state = lock(self.state);
         state.pending.remove(&self.id);
         if state.replies == self.replies_before && self.sent.elapsed() >= SUSPECT_AFTER {
-            state.ended.get_or_insert_with(|| "the connection went silent".to_owned());
+            state
+                .ended
+                .get_or_insert_with(|| "the connection went silent".to_owned());
         }
     }
 }
 
 impl Pool {
     pub(crate) fn new(target: Target, max_age: Duration) -> Self {
-        Self { target, max_age, connections: Mutex::default() }
+        Self {
+            target,
+            max_age,
+            connections: Mutex::default(),
+        }
     }
 
-    pub(crate) async fn exchange(&self, question: &Question, edns: Edns) -> Result<Answer, Failure> {
+    pub(crate) async fn exchange(
+        &self,
+        question: &Question,
+        edns: Edns,
+    ) -> Result<Answer, Failure> {
         loop {
             let connection = self.pick();
             let (pending, reply) = connection.send(question, edns)?;
@@ -87,8 +97,12 @@ impl Pool {
     /// The least busy connection, or a new one while all are busy and there are few.
     fn pick(&self) -> Connection {
         let mut connections = lock(&self.connections);
-        connections.retain(|held| held.opened.elapsed() < self.max_age && lock(&held.state).ended.is_none());
-        let loads = connections.iter().map(|held| (lock(&held.state).pending.len(), held));
+        connections.retain(|held| {
+            held.opened.elapsed() < self.max_age && lock(&held.state).ended.is_none()
+        });
+        let loads = connections
+            .iter()
+            .map(|held| (lock(&held.state).pending.len(), held));
         if let Some((load, held)) = loads.min_by_key(|&(load, _)| load)
             && (load == 0 || connections.len() >= MAX_CONNECTIONS)
         {
@@ -103,14 +117,19 @@ impl Pool {
 impl Connection {
     fn open(target: Target) -> Self {
         let (outbox, queries) = mpsc::channel(MAX_PENDING);
-        let connection = Self { outbox, state: Arc::default(), opened: Instant::now() };
+        let connection = Self {
+            outbox,
+            state: Arc::default(),
+            opened: Instant::now(),
+        };
         let state = Arc::clone(&connection.state);
         tokio::spawn(async move {
             let outcome = run(&target, queries, &state).await;
             let mut state = lock(&state);
-            state.ended = Some(
-                outcome.map_or_else(|error| error.to_string(), |()| "the connection was idle".to_owned()),
-            );
+            state.ended = Some(outcome.map_or_else(
+                |error| error.to_string(),
+                |()| "the connection was idle".to_owned(),
+            ));
             state.pending.clear();
         });
         connection
@@ -135,16 +154,33 @@ impl Connection {
         self.outbox.try_send(frame).map_err(|_| busy())?;
         let (sender, reply) = oneshot::channel();
         state.pending.insert(id, sender);
-        Ok((Pending { state: &self.state, id, sent: Instant::now(), replies_before: state.replies }, reply))
+        Ok((
+            Pending {
+                state: &self.state,
+                id,
+                sent: Instant::now(),
+                replies_before: state.replies,
+            },
+            reply,
+        ))
     }
 }
 
-async fn run(target: &Target, queries: mpsc::Receiver<Vec<u8>>, state: &Mutex<State>) -> io::Result<()> {
+async fn run(
+    target: &Target,
+    queries: mpsc::Receiver<Vec<u8>>,
+    state: &Mutex<State>,
+) -> io::Result<()> {
     let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(target.address)).await??;
     stream.set_nodelay(true)?;
     match &target.protocol {
         Protocol::Tls(tls) => {
-            pump(timeout(CONNECT_TIMEOUT, tls.connect(stream)).await??, queries, state).await
+            pump(
+                timeout(CONNECT_TIMEOUT, tls.connect(stream)).await??,
+                queries,
+                state,
+            )
+            .await
         }
         Protocol::Udp | Protocol::Tcp => pump(stream, queries, state).await,
     }
@@ -158,7 +194,10 @@ async fn pump(
     let (reader, mut writer) = tokio::io::split(stream);
     let write = async {
         let mut frames = Vec::new();
-        while timeout(IDLE_TIMEOUT, queries.recv_many(&mut frames, 64)).await.is_ok_and(|count| count > 0) {
+        while timeout(IDLE_TIMEOUT, queries.recv_many(&mut frames, 64))
+            .await
+            .is_ok_and(|count| count > 0)
+        {
             timeout(IDLE_TIMEOUT, async {
                 writer.write_all(&frames.concat()).await?;
                 writer.flush().await
@@ -174,8 +213,9 @@ async fn pump(
             let mut packet = vec![0; reader.read_u16().await?.into()];
             reader.read_exact(&mut packet).await?;
             let mut state = lock(state);
-            if let Some(asker) =
-                packet.first_chunk().and_then(|&id| state.pending.remove(&u16::from_be_bytes(id)))
+            if let Some(asker) = packet
+                .first_chunk()
+                .and_then(|&id| state.pending.remove(&u16::from_be_bytes(id)))
             {
                 state.replies += 1;
                 // The asker may have just given up.

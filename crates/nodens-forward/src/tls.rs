@@ -40,17 +40,34 @@ impl Tls {
         let name = ServerName::try_from(server_name.trim_end_matches('.').to_owned());
         let server_name = name.map_err(|_| BadTls::ServerName(server_name.to_owned()))?;
         let (certificates, if_none) = match ca {
-            Some(pem) => (CertificateDer::pem_slice_iter(pem.as_bytes()).flatten().collect(), BadTls::Ca),
-            None => (rustls_native_certs::load_native_certs().certs, BadTls::NoRoots),
+            Some(pem) => (
+                CertificateDer::pem_slice_iter(pem.as_bytes())
+                    .flatten()
+                    .collect(),
+                BadTls::Ca,
+            ),
+            None => (
+                rustls_native_certs::load_native_certs().certs,
+                BadTls::NoRoots,
+            ),
         };
         let mut roots = RootCertStore::empty();
         roots.add_parsable_certificates(certificates);
         if roots.is_empty() {
             return Err(if_none);
         }
-        #[expect(deprecated, reason = "kube's client uses ring, and a second provider would double the code")]
-        let config = ClientConfig::builder().with_root_certificates(roots).with_no_client_auth();
-        Ok(Self { server_name, ca: ca.map(Arc::from), config: Arc::new(config) })
+        #[expect(
+            deprecated,
+            reason = "kube's client uses ring, and a second provider would double the code"
+        )]
+        let config = ClientConfig::builder()
+            .with_root_certificates(roots)
+            .with_no_client_auth();
+        Ok(Self {
+            server_name,
+            ca: ca.map(Arc::from),
+            config: Arc::new(config),
+        })
     }
 
     pub(crate) async fn connect(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {

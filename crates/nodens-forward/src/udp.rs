@@ -40,7 +40,12 @@ impl Spares {
         let socket = match lock(&self.0).pop() {
             Some(spare) => spare,
             None => UdpSocket::from_std(
-                Socket::new(Domain::for_address(address), Type::DGRAM.nonblocking(), None)?.into(),
+                Socket::new(
+                    Domain::for_address(address),
+                    Type::DGRAM.nonblocking(),
+                    None,
+                )?
+                .into(),
             )?,
         };
         SockRef::from(&socket).connect(&address.into())?;
@@ -57,11 +62,15 @@ impl Spares {
             sin_addr: libc::in_addr { s_addr: 0 },
             sin_zero: [0; 8],
         };
-        if spares.len() < MAX_SPARES && connect(socket.as_raw_fd(), &SockaddrIn::from(nowhere)).is_ok() {
+        if spares.len() < MAX_SPARES
+            && connect(socket.as_raw_fd(), &SockaddrIn::from(nowhere)).is_ok()
+        {
             let left = (&*SockRef::from(&socket)).read(&mut [0]);
             if left.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
                 // Tokio still takes it for readable.
-                let _ = socket.try_io(Interest::READABLE, || Err::<(), _>(io::ErrorKind::WouldBlock.into()));
+                let _ = socket.try_io(Interest::READABLE, || {
+                    Err::<(), _>(io::ErrorKind::WouldBlock.into())
+                });
                 spares.push(socket);
             }
         }
@@ -90,7 +99,9 @@ async fn exchange_on(
     let packet = question.encode(id, edns);
     let receive = || -> io::Result<_> {
         BUFFER.with_borrow_mut(|buffer| {
-            (&*SockRef::from(socket)).read(buffer).map(|len| Answer::parse(&buffer[..len], id, question))
+            (&*SockRef::from(socket))
+                .read(buffer)
+                .map(|len| Answer::parse(&buffer[..len], id, question))
         })
     };
     let mut tried_tcp = false;
@@ -101,14 +112,17 @@ async fn exchange_on(
         while let Ok(received) = timeout_at(resend, socket.async_io(interest, receive)).await {
             match received? {
                 Ok(answer) => return Ok(answer),
-                Err(BadAnswer::Truncated) => return Box::pin(upstream.pool.exchange(question, edns)).await,
+                Err(BadAnswer::Truncated) => {
+                    return Box::pin(upstream.pool.exchange(question, edns)).await;
+                }
                 Err(bad) => {
                     upstream.metrics.bad_replies.inc();
                     // It may have been cut short without TC. If TCP fails, a good reply may yet come.
                     if bad == BadAnswer::Malformed
                         && !std::mem::replace(&mut tried_tcp, true)
                         && let Ok(Ok(answer)) =
-                            timeout_at(resend, Box::pin(upstream.pool.exchange(question, edns))).await
+                            timeout_at(resend, Box::pin(upstream.pool.exchange(question, edns)))
+                                .await
                     {
                         return Ok(answer);
                     }

@@ -36,7 +36,12 @@ pub(crate) enum Failure {
 }
 
 impl Upstream {
-    pub(crate) fn new(target: &Target, route: &RouteSpec, own: &[SocketAddr], metrics: &Metrics) -> Self {
+    pub(crate) fn new(
+        target: &Target,
+        route: &RouteSpec,
+        own: &[SocketAddr],
+        metrics: &Metrics,
+    ) -> Self {
         let upstream = Self {
             target: target.clone(),
             zone: route.zone.clone(),

@@ -44,14 +44,22 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
     let mut objects = HashMap::new();
     for path in paths {
         for file in files_in(path)? {
-            let name =
-                if file == Path::new("-") { "standard input".to_owned() } else { file.display().to_string() };
-            let found =
-                read(&file).map_err(|Problem(line, cause)| BadFile { file: name.clone(), line, cause })?;
+            let name = if file == Path::new("-") {
+                "standard input".to_owned()
+            } else {
+                file.display().to_string()
+            };
+            let found = read(&file).map_err(|Problem(line, cause)| BadFile {
+                file: name.clone(),
+                line,
+                cause,
+            })?;
             for object in found {
                 let kind = object.kind();
                 let id = object.id().clone();
-                if objects.insert((kind, id.clone()), object.clone()).is_some_and(|earlier| earlier != object)
+                if objects
+                    .insert((kind, id.clone()), object.clone())
+                    .is_some_and(|earlier| earlier != object)
                 {
                     tracing::warn!(
                         file = name,
@@ -68,14 +76,21 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
     }
     for object in &objects {
         if matches!(object, Object::Service(service) if service.is_pending()) {
-            tracing::warn!("Service {} has no cluster IP yet, so its name has no address", object.id());
+            tracing::warn!(
+                "Service {} has no cluster IP yet, so its name has no address",
+                object.id()
+            );
         }
     }
     Ok(Index::build(objects, crate::unix_now()))
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
-    path.extension().is_some_and(|found| extensions.iter().any(|known| found.eq_ignore_ascii_case(known)))
+    path.extension().is_some_and(|found| {
+        extensions
+            .iter()
+            .any(|known| found.eq_ignore_ascii_case(known))
+    })
 }
 
 /// Hidden entries are passed over: a mounted ConfigMap has every file a second time under `..data`.
@@ -83,12 +98,19 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>, BadFile> {
     if !path.is_dir() {
         return Ok(vec![path.to_owned()]);
     }
-    let bad = |cause: String| BadFile { file: path.display().to_string(), line: None, cause };
-    let walk = WalkDir::new(path).follow_links(true).sort_by_file_name().into_iter();
+    let bad = |cause: String| BadFile {
+        file: path.display().to_string(),
+        line: None,
+        cause,
+    };
+    let walk = WalkDir::new(path)
+        .follow_links(true)
+        .sort_by_file_name()
+        .into_iter();
     let mut files = Vec::new();
-    for entry in walk
-        .filter_entry(|entry| entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b"."))
-    {
+    for entry in walk.filter_entry(|entry| {
+        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
+    }) {
         let entry = entry.map_err(|error| bad(error.to_string()))?;
         if entry.file_type().is_file() && has_extension(entry.path(), &["yaml", "yml", "json"]) {
             files.push(entry.into_path());
@@ -110,7 +132,12 @@ fn open(path: &Path) -> io::Result<(impl Read, u64)> {
         let size = file.metadata()?.len();
         (Box::new(file), size)
     };
-    Ok((DecodeReaderBytesBuilder::new().strip_bom(true).build(source), size))
+    Ok((
+        DecodeReaderBytesBuilder::new()
+            .strip_bom(true)
+            .build(source),
+        size,
+    ))
 }
 
 fn read(path: &Path) -> Result<Vec<Object>, Problem> {
@@ -118,32 +145,49 @@ fn read(path: &Path) -> Result<Vec<Object>, Problem> {
     let mut start = Vec::new();
     source.by_ref().take(1024).read_to_end(&mut start)?;
     // YAML can start with a brace too, but then has no quote behind it.
-    let mut marks = start.iter().filter(|byte| !byte.is_ascii_whitespace()).skip_while(|&&byte| byte == b'[');
-    let is_json =
-        (marks.next(), marks.next()) == (Some(&b'{'), Some(&b'"')) && !has_extension(path, &["yaml", "yml"]);
+    let mut marks = start
+        .iter()
+        .filter(|byte| !byte.is_ascii_whitespace())
+        .skip_while(|&&byte| byte == b'[');
+    let is_json = (marks.next(), marks.next()) == (Some(&b'{'), Some(&b'"'))
+        && !has_extension(path, &["yaml", "yml"]);
 
     let limit = if is_json { MAX_JSON } else { MAX_YAML };
-    let too_large = || Problem(None, "it is over the limit of 256 MiB for YAML or 4 GiB for JSON".to_owned());
+    let too_large = || {
+        Problem(
+            None,
+            "it is over the limit of 256 MiB for YAML or 4 GiB for JSON".to_owned(),
+        )
+    };
     if size > limit {
         return Err(too_large());
     }
     let mut source = start.chain(source).take(limit + 1);
     let mut text = String::new();
     let documents = if is_json {
-        let documents = serde_json::Deserializer::from_reader(BufReader::new(&mut source)).into_iter();
+        let documents =
+            serde_json::Deserializer::from_reader(BufReader::new(&mut source)).into_iter();
         documents
             .collect::<Result<Vec<Document>, _>>()
             .map_err(|error| Problem(Some(error.line() as u64), error.to_string()))
     } else {
         source.read_to_string(&mut text)?;
-        if source.limit() == 0 { Ok(Vec::new()) } else { yaml(&text) }
+        if source.limit() == 0 {
+            Ok(Vec::new())
+        } else {
+            yaml(&text)
+        }
     };
     if source.limit() == 0 {
         return Err(too_large());
     }
 
     let mut objects = Vec::new();
-    for (number, document) in documents?.into_iter().filter_map(|document| document.0).enumerate() {
+    for (number, document) in documents?
+        .into_iter()
+        .filter_map(|document| document.0)
+        .enumerate()
+    {
         objects.append(&mut document.map_err(|fault| {
             // JSON is YAML too, and a file can be read again to find the line.
             if is_json && (1..MAX_YAML).contains(&size) {
@@ -180,10 +224,19 @@ fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
     budget.enforce_alias_anchor_ratio = false;
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
         let hints = [
-            ("{{", "; a Helm template must go through `helm template` first"),
-            ("\u{a0}", "; it has a no-break space, which YAML does not take for a space"),
+            (
+                "{{",
+                "; a Helm template must go through `helm template` first",
+            ),
+            (
+                "\u{a0}",
+                "; it has a no-break space, which YAML does not take for a space",
+            ),
         ];
-        let hint = hints.into_iter().find(|(sign, _)| text.contains(sign)).map_or("", |(_, hint)| hint);
+        let hint = hints
+            .into_iter()
+            .find(|(sign, _)| text.contains(sign))
+            .map_or("", |(_, hint)| hint);
         Problem(
             error.location().map(|at| at.line()),
             error.render_with_formatter(&UserMessageFormatter) + hint,

@@ -14,5 +14,7 @@ pub use live::{Api, BadApi, Live, Slices, WatchOptions};
 
 /// Seconds since 1970, for the SOA's serial.
 fn unix_now() -> u32 {
-    std::time::UNIX_EPOCH.elapsed().map_or(0, |since| since.as_secs().try_into().unwrap_or(u32::MAX))
+    std::time::UNIX_EPOCH
+        .elapsed()
+        .map_or(0, |since| since.as_secs().try_into().unwrap_or(u32::MAX))
 }

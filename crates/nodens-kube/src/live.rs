@@ -73,39 +73,68 @@ impl Live {
                 (index, None)
             }
         };
-        let resources: Vec<_> =
-            ([Kind::Namespace, Kind::Service].map(|kind| (kind, Resource::of(kind))).into_iter())
-                .chain(slices.map(|slices| (Kind::EndpointSlice, slices)))
-                .map(|(kind, resource)| (kind, metrics.health(resource.plural), resource))
-                .collect();
-        let watches = resources.iter().map(|(_, health, _)| Arc::clone(health)).collect();
+        let resources: Vec<_> = ([Kind::Namespace, Kind::Service]
+            .map(|kind| (kind, Resource::of(kind)))
+            .into_iter())
+        .chain(slices.map(|slices| (Kind::EndpointSlice, slices)))
+        .map(|(kind, resource)| (kind, metrics.health(resource.plural), resource))
+        .collect();
+        let watches = resources
+            .iter()
+            .map(|(_, health, _)| Arc::clone(health))
+            .collect();
         // An install starts every node's agent at once, and the API server would have to send all their lists together.
         let wait = options.list_spread.mul_f64(fastrand::f64());
         if !wait.is_zero() {
             tracing::info!("{}", waiting(wait));
         }
         let (announce, synced) = watch::channel(false);
-        let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build()?;
-        std::thread::Builder::new().name("watch".to_owned()).spawn(move || {
-            std::thread::sleep(wait);
-            let writer = Rc::new(RefCell::new(Writer { index, zone, retired: Vec::new(), announce }));
-            let tasks = LocalSet::new();
-            for (kind, health, resource) in resources {
-                let writer = Rc::clone(&writer);
-                let sink = move |event| writer.borrow_mut().apply(kind, event);
-                tasks.spawn_local(Watcher::new(&api, resource, options.timeout, health, sink).run());
-            }
-            if let Some(node) = &options.pods_on {
-                let mut writer = PodWriter { published: pods, held: HashMap::new() };
-                let resource = Resource::pods_on(node);
-                let sink = move |event| writer.apply(event);
-                tasks.spawn_local(
-                    Watcher::new(&api, resource, options.timeout, metrics.health("pods"), sink).run(),
-                );
-            }
-            runtime.block_on(tasks);
-        })?;
-        Ok(Self { watches, synced, turn: Instant::now() + wait })
+        let runtime = tokio::runtime::Builder::new_current_thread()
+            .enable_all()
+            .build()?;
+        std::thread::Builder::new()
+            .name("watch".to_owned())
+            .spawn(move || {
+                std::thread::sleep(wait);
+                let writer = Rc::new(RefCell::new(Writer {
+                    index,
+                    zone,
+                    retired: Vec::new(),
+                    announce,
+                }));
+                let tasks = LocalSet::new();
+                for (kind, health, resource) in resources {
+                    let writer = Rc::clone(&writer);
+                    let sink = move |event| writer.borrow_mut().apply(kind, event);
+                    tasks.spawn_local(
+                        Watcher::new(&api, resource, options.timeout, health, sink).run(),
+                    );
+                }
+                if let Some(node) = &options.pods_on {
+                    let mut writer = PodWriter {
+                        published: pods,
+                        held: HashMap::new(),
+                    };
+                    let resource = Resource::pods_on(node);
+                    let sink = move |event| writer.apply(event);
+                    tasks.spawn_local(
+                        Watcher::new(
+                            &api,
+                            resource,
+                            options.timeout,
+                            metrics.health("pods"),
+                            sink,
+                        )
+                        .run(),
+                    );
+                }
+                runtime.block_on(tasks);
+            })?;
+        Ok(Self {
+            watches,
+            synced,
+            turn: Instant::now() + wait,
+        })
     }
 
     /// Waits for the first snapshot.
@@ -116,18 +145,31 @@ impl Live {
 
     /// The longest that a watch which is not running has heard nothing.
     pub fn outage(&self) -> Option<Duration> {
-        self.watches.iter().filter_map(|watch| Some(watch.problem()?.1)).max()
+        self.watches
+            .iter()
+            .filter_map(|watch| Some(watch.problem()?.1))
+            .max()
     }
 
     /// Why some watches are not running.
     pub fn problems(&self) -> Vec<String> {
-        let wait = self.turn.checked_duration_since(Instant::now()).map(waiting);
-        self.watches.iter().filter_map(|watch| Some(watch.problem()?.0)).chain(wait).collect()
+        let wait = self
+            .turn
+            .checked_duration_since(Instant::now())
+            .map(waiting);
+        self.watches
+            .iter()
+            .filter_map(|watch| Some(watch.problem()?.0))
+            .chain(wait)
+            .collect()
     }
 }
 
 fn waiting(left: Duration) -> String {
-    format!("waiting {:.0} s more before the first list, for list-spread", left.as_secs_f64().ceil())
+    format!(
+        "waiting {:.0} s more before the first list, for list-spread",
+        left.as_secs_f64().ceil()
+    )
 }
 
 struct Writer {
@@ -153,8 +195,10 @@ impl Writer {
     fn publish(&mut self) {
         if let Some(snapshot) = self.index.snapshot(crate::unix_now()) {
             self.retired.push(self.zone.swap(Arc::new(snapshot)));
-            self.announce.send_if_modified(|synced| !std::mem::replace(synced, true));
+            self.announce
+                .send_if_modified(|synced| !std::mem::replace(synced, true));
         }
-        self.retired.retain(|snapshot| Arc::strong_count(snapshot) > 1);
+        self.retired
+            .retain(|snapshot| Arc::strong_count(snapshot) > 1);
     }
 }

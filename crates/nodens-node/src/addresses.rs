@@ -26,26 +26,37 @@ pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
 
 /// An `ifaddrmsg` and the address. With host scope, or for IPv6 no preferred lifetime, the node
 /// never picks it as a source address.
-#[expect(clippy::cast_possible_truncation, reason = "address families are small")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "address families are small"
+)]
 fn message(address: IpAddr) -> Vec<u8> {
     let head = match address {
         IpAddr::V4(_) => [libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_HOST],
         IpAddr::V6(_) => [libc::AF_INET6 as u8, 128, 0, 0],
     };
-    [&head[..], &LOOPBACK.to_ne_bytes(), &attribute(IFA_LOCAL, &octets(address))].concat()
+    [
+        &head[..],
+        &LOOPBACK.to_ne_bytes(),
+        &attribute(IFA_LOCAL, &octets(address)),
+    ]
+    .concat()
 }
 
 /// The addresses on `lo`, and whether each is ours.
 pub(crate) fn list() -> Result<Vec<(IpAddr, bool)>, Error> {
-    let replies =
-        request(NetlinkRoute, RTM_GETADDR, DUMP, &[0; 8]).map_err(Error::system("list the addresses"))?;
+    let replies = request(NetlinkRoute, RTM_GETADDR, DUMP, &[0; 8])
+        .map_err(Error::system("list the addresses"))?;
     let parse = |reply: &Vec<u8>| {
         let attributes = reply.get(4..)?.strip_prefix(&LOOPBACK.to_ne_bytes())?;
         let bytes = find(attributes, libc::IFA_ADDRESS)?;
         let address = <[u8; 4]>::try_from(bytes)
             .map(IpAddr::from)
             .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
-        Some((address.ok()?, find(attributes, IFA_RT_PRIORITY) == Some(&MARK.to_ne_bytes())))
+        Some((
+            address.ok()?,
+            find(attributes, IFA_RT_PRIORITY) == Some(&MARK.to_ne_bytes()),
+        ))
     };
     Ok(replies.iter().filter_map(parse).collect())
 }
@@ -55,7 +66,10 @@ pub(crate) fn add(address: IpAddr) -> Result<(), Error> {
     body.extend(attribute(IFA_RT_PRIORITY, &MARK.to_ne_bytes()));
     if address.is_ipv6() {
         body.extend(attribute(IFA_FLAGS, &(NODAD | NOPREFIXROUTE).to_ne_bytes()));
-        body.extend(attribute(IFA_CACHEINFO, [0, u32::MAX, 0, 0].map(u32::to_ne_bytes).as_flattened()));
+        body.extend(attribute(
+            IFA_CACHEINFO,
+            [0, u32::MAX, 0, 0].map(u32::to_ne_bytes).as_flattened(),
+        ));
     }
     match request(NetlinkRoute, RTM_NEWADDR, ACK | CREATE_NEW, &body) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {

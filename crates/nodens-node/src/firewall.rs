@@ -30,19 +30,31 @@ impl Chain {
         let address = listen.ip();
         let port = listen.port();
         let ip = if listen.is_ipv4() { "ip" } else { "ip6" };
-        let (agent, client, way) = if self.hook == Hook::Input { ('d', 's', 'i') } else { ('s', 'd', 'o') };
+        let (agent, client, way) = if self.hook == Hook::Input {
+            ('d', 's', 'i')
+        } else {
+            ('s', 'd', 'o')
+        };
         let cases = ["udp", "tcp"]
             .into_iter()
             .flat_map(|protocol| [(protocol, agent, false), (protocol, client, true)]);
         let opening = |(protocol, end, on_lo): (&str, char, bool)| {
             if self.is_iptables() {
-                let lo = if on_lo { format!(" -{way} lo") } else { String::new() };
+                let lo = if on_lo {
+                    format!(" -{way} lo")
+                } else {
+                    String::new()
+                };
                 format!(
                     "-I {}{lo} -{end} {address} -p {protocol} --{end}port {port} -m comment --comment {MARKER}{listen} -j ACCEPT",
                     self.name
                 )
             } else {
-                let lo = if on_lo { format!(" {way}if lo") } else { String::new() };
+                let lo = if on_lo {
+                    format!(" {way}if lo")
+                } else {
+                    String::new()
+                };
                 format!(
                     "insert rule {self}{lo} {ip} {end}addr {address} {protocol} {end}port {port} accept comment \"{MARKER}{listen}\""
                 )
@@ -54,8 +66,16 @@ impl Chain {
     fn open(&self, listen: SocketAddr) -> Result<(), Error> {
         let commands = self.openings(listen).join("\n");
         if self.is_iptables() {
-            let program = if listen.is_ipv4() { "iptables-nft-restore" } else { "ip6tables-nft-restore" };
-            nftables::run(program, &["--noflush"], &format!("*filter\n{commands}\nCOMMIT\n"))
+            let program = if listen.is_ipv4() {
+                "iptables-nft-restore"
+            } else {
+                "ip6tables-nft-restore"
+            };
+            nftables::run(
+                program,
+                &["--noflush"],
+                &format!("*filter\n{commands}\nCOMMIT\n"),
+            )
         } else {
             nftables::nft(&(commands + "\n"))
         }
@@ -77,7 +97,10 @@ impl Chain {
 pub(crate) fn open(listen: &[SocketAddr]) -> Result<Vec<String>, Error> {
     let mut by_hand = Vec::new();
     // An iptables firewall often drops by a last rule rather than by policy.
-    for chain in nftables::host_chains()?.iter().filter(|chain| chain.drops || chain.is_iptables()) {
+    for chain in nftables::host_chains()?
+        .iter()
+        .filter(|chain| chain.drops || chain.is_iptables())
+    {
         let rules = chain.rules()?;
         for &address in listen.iter().filter(|&&address| chain.sees(address)) {
             let mark = address.to_string();
@@ -92,8 +115,11 @@ pub(crate) fn open(listen: &[SocketAddr]) -> Result<Vec<String>, Error> {
                 } else {
                     "ip6tables"
                 };
-                let commands: Vec<_> =
-                    chain.openings(address).iter().map(|command| format!("{program} {command}")).collect();
+                let commands: Vec<_> = chain
+                    .openings(address)
+                    .iter()
+                    .map(|command| format!("{program} {command}"))
+                    .collect();
                 by_hand.push(format!(
                     "cannot open the host's firewall ({error}); if it drops DNS, add: {}",
                     commands.join("; ")
@@ -107,15 +133,26 @@ pub(crate) fn open(listen: &[SocketAddr]) -> Result<Vec<String>, Error> {
 /// Removes the rules for all other addresses, and returns how many.
 pub(crate) fn close_except(listen: &[SocketAddr]) -> Result<usize, Error> {
     let kept: Vec<_> = listen.iter().map(ToString::to_string).collect();
-    let stale = |rule: &&Rule| rule.mark().is_some_and(|mark| !kept.iter().any(|kept| kept == mark));
-    nftables::host_chains()?.iter().map(|chain| chain.delete(chain.rules()?.iter().filter(stale))).sum()
+    let stale = |rule: &&Rule| {
+        rule.mark()
+            .is_some_and(|mark| !kept.iter().any(|kept| kept == mark))
+    };
+    nftables::host_chains()?
+        .iter()
+        .map(|chain| chain.delete(chain.rules()?.iter().filter(stale)))
+        .sum()
 }
 
 /// iptables-legacy cannot be read through netlink, nor changed without the host's lock file.
 pub(crate) fn legacy_advice(listen: SocketAddr) -> Option<String> {
-    let (file, program) =
-        if listen.is_ipv4() { ("ip_tables_names", "iptables") } else { ("ip6_tables_names", "ip6tables") };
-    std::fs::read_to_string(format!("/proc/net/{file}")).ok().filter(|tables| tables.contains("filter"))?;
+    let (file, program) = if listen.is_ipv4() {
+        ("ip_tables_names", "iptables")
+    } else {
+        ("ip6_tables_names", "ip6tables")
+    };
+    std::fs::read_to_string(format!("/proc/net/{file}"))
+        .ok()
+        .filter(|tables| tables.contains("filter"))?;
     let address = listen.ip();
     let port = listen.port();
     Some(format!(
@@ -127,9 +164,21 @@ pub(crate) fn legacy_advice(listen: SocketAddr) -> Option<String> {
 
 /// Whether iptables' raw table takes `listen` out of conntrack, as NodeLocal DNSCache makes it.
 pub(crate) fn has_notrack(listen: SocketAddr) -> Result<bool, Error> {
-    let rules =
-        nftables::rules(if listen.is_ipv4() { Family::Ip } else { Family::Ip6 }, "raw", Some("PREROUTING"))?;
-    let untracks =
-        |rule: &Rule| [&b"NOTRACK\0"[..], b"notrack\0", b"CT\0"].iter().any(|word| rule.mentions(word));
-    Ok(rules.iter().any(|rule| rule.mentions(&crate::addresses::octets(listen.ip())) && untracks(rule)))
+    let rules = nftables::rules(
+        if listen.is_ipv4() {
+            Family::Ip
+        } else {
+            Family::Ip6
+        },
+        "raw",
+        Some("PREROUTING"),
+    )?;
+    let untracks = |rule: &Rule| {
+        [&b"NOTRACK\0"[..], b"notrack\0", b"CT\0"]
+            .iter()
+            .any(|word| rule.mentions(word))
+    };
+    Ok(rules
+        .iter()
+        .any(|rule| rule.mentions(&crate::addresses::octets(listen.ip())) && untracks(rule)))
 }

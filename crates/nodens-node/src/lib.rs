@@ -20,11 +20,17 @@ pub enum Error {
     #[error("cannot {what}: {cause}{}", if cause.kind() == std::io::ErrorKind::PermissionDenied { "; this needs root with CAP_NET_ADMIN" } else { "" })]
     System { what: String, cause: std::io::Error },
     #[error("{program} failed: {stderr:?}")]
-    Program { program: &'static str, stderr: String },
+    Program {
+        program: &'static str,
+        stderr: String,
+    },
 }
 
 impl Error {
     fn system(what: impl Into<String>) -> impl FnOnce(std::io::Error) -> Self {
-        move |cause| Self::System { what: what.into(), cause }
+        move |cause| Self::System {
+            what: what.into(),
+            cause,
+        }
     }
 }

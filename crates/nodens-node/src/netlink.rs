@@ -21,12 +21,21 @@ pub(crate) fn request(
     flags: u16,
     body: &[u8],
 ) -> io::Result<Vec<Vec<u8>>> {
-    let mut socket =
-        File::from(socket(AddressFamily::Netlink, SockType::Raw, SockFlag::SOCK_CLOEXEC, protocol)?);
+    let mut socket = File::from(socket(
+        AddressFamily::Netlink,
+        SockType::Raw,
+        SockFlag::SOCK_CLOEXEC,
+        protocol,
+    )?);
     let len = u32::try_from(HEADER + body.len()).map_err(io::Error::other)?;
-    let message =
-        [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), &(REQUEST | flags).to_ne_bytes(), &[0; 8], body]
-            .concat();
+    let message = [
+        &len.to_ne_bytes()[..],
+        &kind.to_ne_bytes(),
+        &(REQUEST | flags).to_ne_bytes(),
+        &[0; 8],
+        body,
+    ]
+    .concat();
     // A dump that a change interrupts may miss entries, which would look like damage.
     for _ in 0..10 {
         socket.write_all(&message)?;
@@ -49,7 +58,10 @@ fn read_replies(socket: &mut File) -> io::Result<Option<Vec<Vec<u8>>>> {
             let body = rest.get(HEADER..len).ok_or(io::ErrorKind::InvalidData)?;
             whole &= u16::from_ne_bytes([f0, f1]) & DUMP_INTERRUPTED == 0;
             if matches!(u16::from_ne_bytes([k0, k1]), ERROR | DONE) {
-                return match body.first_chunk().map_or(0, |&code| i32::from_ne_bytes(code)) {
+                return match body
+                    .first_chunk()
+                    .map_or(0, |&code| i32::from_ne_bytes(code))
+                {
                     0.. => Ok(whole.then_some(replies)),
                     code => Err(io::Error::from_raw_os_error(-code)),
                 };

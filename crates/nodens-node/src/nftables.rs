@@ -41,7 +41,13 @@ pub(crate) struct Chain {
 /// As `nft` names it.
 impl fmt::Display for Chain {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        write!(f, "{} {} {}", format!("{:?}", self.family).to_lowercase(), self.table, self.name)
+        write!(
+            f,
+            "{} {} {}",
+            format!("{:?}", self.family).to_lowercase(),
+            self.table,
+            self.name
+        )
     }
 }
 
@@ -59,17 +65,37 @@ impl Rule {
 
     /// What follows [`MARKER`]. nft and iptables keep comments in different places, both as C strings.
     pub(crate) fn mark(&self) -> Option<&str> {
-        let at = self.0.windows(MARKER.len()).position(|window| window == MARKER.as_bytes())?;
-        str::from_utf8(self.0[at + MARKER.len()..].split(|&byte| byte == 0).next()?).ok()
+        let at = self
+            .0
+            .windows(MARKER.len())
+            .position(|window| window == MARKER.as_bytes())?;
+        str::from_utf8(
+            self.0[at + MARKER.len()..]
+                .split(|&byte| byte == 0)
+                .next()?,
+        )
+        .ok()
     }
 }
 
 /// The attributes of each reply. What does not exist gives none.
-fn get(kind: u16, flags: u16, family: Family, names: &[(u16, &str)]) -> Result<Vec<Vec<u8>>, Error> {
+fn get(
+    kind: u16,
+    flags: u16,
+    family: Family,
+    names: &[(u16, &str)],
+) -> Result<Vec<Vec<u8>>, Error> {
     let mut body = vec![family as u8, 0, 0, 0];
-    body.extend(names.iter().flat_map(|(kind, name)| attribute(*kind, format!("{name}\0").as_bytes())));
+    body.extend(
+        names
+            .iter()
+            .flat_map(|(kind, name)| attribute(*kind, format!("{name}\0").as_bytes())),
+    );
     match request(NetlinkNetFilter, kind, flags, &body) {
-        Ok(replies) => Ok(replies.iter().filter_map(|reply| Some(reply.get(4..)?.to_vec())).collect()),
+        Ok(replies) => Ok(replies
+            .iter()
+            .filter_map(|reply| Some(reply.get(4..)?.to_vec()))
+            .collect()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(Error::system("read the nftables rules")(error)),
     }
@@ -80,8 +106,13 @@ pub(crate) fn has_table(family: Family, table: &str) -> Result<bool, Error> {
 }
 
 pub(crate) fn rules(family: Family, table: &str, chain: Option<&str>) -> Result<Vec<Rule>, Error> {
-    let names: Vec<_> = std::iter::once((1, table)).chain(chain.map(|chain| (2, chain))).collect();
-    Ok(get(GET_RULE, DUMP, family, &names)?.into_iter().map(Rule).collect())
+    let names: Vec<_> = std::iter::once((1, table))
+        .chain(chain.map(|chain| (2, chain)))
+        .collect();
+    Ok(get(GET_RULE, DUMP, family, &names)?
+        .into_iter()
+        .map(Rule)
+        .collect())
 }
 
 /// The chains of the `inet` family, and the usual ones of the other two, where kube-proxy keeps too
@@ -106,7 +137,9 @@ pub(crate) fn host_chains() -> Result<Vec<Chain>, Error> {
 fn chain(family: Family, attributes: &[u8]) -> Option<Chain> {
     // The name goes into a command, so one that could be more than a name is left alone.
     let name = |kind| {
-        let name = str::from_utf8(find(attributes, kind)?).ok()?.trim_end_matches('\0');
+        let name = str::from_utf8(find(attributes, kind)?)
+            .ok()?
+            .trim_end_matches('\0');
         name.bytes()
             .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
             .then(|| name.to_owned())
@@ -116,7 +149,13 @@ fn chain(family: Family, attributes: &[u8]) -> Option<Chain> {
         [0, 0, 0, 3] => Hook::Output,
         _ => return None,
     };
-    Some(Chain { family, table: name(1)?, name: name(3)?, hook, drops: find(attributes, 5) == Some(&[0; 4]) })
+    Some(Chain {
+        family,
+        table: name(1)?,
+        name: name(3)?,
+        hook,
+        drops: find(attributes, 5) == Some(&[0; 4]),
+    })
 }
 
 /// Runs `script` as one transaction.
@@ -133,15 +172,24 @@ pub(crate) fn run(program: &'static str, arguments: &[&str], input: &str) -> Res
             .stderr(Stdio::piped())
             .spawn()?;
         // If it ends without reading, its own words say more than the broken pipe.
-        let _ = child.stdin.take().map(|mut stdin| stdin.write_all(input.as_bytes()));
+        let _ = child
+            .stdin
+            .take()
+            .map(|mut stdin| stdin.write_all(input.as_bytes()));
         child.wait_with_output()
     };
     let output = attempt().map_err(Error::system(format!("run {program}")))?;
     let stderr = String::from_utf8_lossy(&output.stderr);
-    let words = stderr.split_whitespace().filter(|word| !word.starts_with('^')).take(60);
+    let words = stderr
+        .split_whitespace()
+        .filter(|word| !word.starts_with('^'))
+        .take(60);
     if output.status.success() {
         Ok(())
     } else {
-        Err(Error::Program { program, stderr: words.collect::<Vec<_>>().join(" ") })
+        Err(Error::Program {
+            program,
+            stderr: words.collect::<Vec<_>>().join(" "),
+        })
     }
 }

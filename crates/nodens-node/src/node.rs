@@ -49,7 +49,8 @@ pub struct Node {
 
 impl Node {
     pub fn new(registry: &mut Registry) -> Self {
-        let (owned, displaced, reported, ok, fail_open, errors, loads, leftovers) = Default::default();
+        let (owned, displaced, reported, ok, fail_open, errors, loads, leftovers) =
+            Default::default();
         let node = Self {
             socket: SocketMatch::Present,
             owned,
@@ -61,7 +62,11 @@ impl Node {
             loads,
             leftovers,
         };
-        registry.register("node_setup_ok", "Whether the addresses and rules are in place", node.ok.clone());
+        registry.register(
+            "node_setup_ok",
+            "Whether the addresses and rules are in place",
+            node.ok.clone(),
+        );
         registry.register(
             "node_fail_open",
             "Whether queries would reach the cluster's DNS without the agent",
@@ -89,7 +94,8 @@ impl Node {
     /// blocks while programs run.
     pub fn reconcile(&mut self, spec: &Spec, unserved: &[IpAddr], role: Role) -> Status {
         let mut status = Status::default();
-        let taking_over = role == Role::Owner && self.owned != Some(Ruleset::new(spec, self.socket).stamp());
+        let taking_over =
+            role == Role::Owner && self.owned != Some(Ruleset::new(spec, self.socket).stamp());
         // Rules first: an address with neither rules nor a socket would refuse queries.
         let table = self.table(spec, role);
         let table = self.note("nftables", table, &mut status);
@@ -100,13 +106,26 @@ impl Node {
             self.note("interface_add", remove_other_addresses(spec), &mut status);
         }
         let opened = firewall::open(&spec.listen).and_then(|by_hand| {
-            if taking_over { firewall::close_except(&spec.listen).map(|_| by_hand) } else { Ok(by_hand) }
+            if taking_over {
+                firewall::close_except(&spec.listen).map(|_| by_hand)
+            } else {
+                Ok(by_hand)
+            }
         });
-        for advice in self.note("iptables", opened, &mut status).unwrap_or_default() {
-            self.errors.get_or_create(&[("errortype", "iptables")]).inc();
+        for advice in self
+            .note("iptables", opened, &mut status)
+            .unwrap_or_default()
+        {
+            self.errors
+                .get_or_create(&[("errortype", "iptables")])
+                .inc();
             status.warnings.push(advice);
         }
-        status.warnings.extend(spec.listen.iter().filter_map(|&address| firewall::legacy_advice(address)));
+        status.warnings.extend(
+            spec.listen
+                .iter()
+                .filter_map(|&address| firewall::legacy_advice(address)),
+        );
         status.fails_open = table.is_some_and(|stamp| stamp.fails_open);
         self.judge_fail_open(spec, unserved, &mut status);
         self.ok.set(status.errors.is_empty().into());
@@ -121,12 +140,19 @@ impl Node {
         }
     }
 
-    fn note<T>(&self, kind: &'static str, outcome: Result<T, Error>, status: &mut Status) -> Option<T> {
+    fn note<T>(
+        &self,
+        kind: &'static str,
+        outcome: Result<T, Error>,
+        status: &mut Status,
+    ) -> Option<T> {
         let errors = self.errors.get_or_create_owned(&[("errortype", kind)]);
         let noted = outcome.map_err(|error| {
             errors.inc();
             let text = error.to_string();
-            status.errors.extend((!status.errors.contains(&text)).then_some(text));
+            status
+                .errors
+                .extend((!status.errors.contains(&text)).then_some(text));
         });
         noted.ok()
     }
@@ -153,10 +179,13 @@ impl Node {
             _ => match nftables::nft(&ruleset.script()) {
                 // nft quotes the rule that the kernel refused.
                 Err(Error::Program { stderr, .. })
-                    if self.socket == SocketMatch::Present && stderr.contains("socket wildcard") =>
+                    if self.socket == SocketMatch::Present
+                        && stderr.contains("socket wildcard") =>
                 {
                     self.socket = SocketMatch::Absent;
-                    return self.table(spec, role).inspect_err(|_| self.socket = SocketMatch::Present);
+                    return self
+                        .table(spec, role)
+                        .inspect_err(|_| self.socket = SocketMatch::Present);
                 }
                 loaded => {
                     loaded?;
@@ -176,8 +205,11 @@ impl Node {
     }
 
     fn judge_fail_open(&self, spec: &Spec, unserved: &[IpAddr], status: &mut Status) {
-        let untracked: Vec<_> =
-            spec.listen.iter().filter(|&&address| firewall::has_notrack(address).unwrap_or(false)).collect();
+        let untracked: Vec<_> = spec
+            .listen
+            .iter()
+            .filter(|&&address| firewall::has_notrack(address).unwrap_or(false))
+            .collect();
         self.leftovers.set(untracked.len().try_into().unwrap_or(0));
         for address in &untracked {
             status.warnings.push(format!(
@@ -186,33 +218,48 @@ impl Node {
             ));
         }
         let mut works = false;
-        for (ipv4, family) in
-            [(true, "ipv4"), (false, "ipv6")].into_iter().filter(|&(ipv4, _)| spec.local(ipv4).is_some())
+        for (ipv4, family) in [(true, "ipv4"), (false, "ipv6")]
+            .into_iter()
+            .filter(|&(ipv4, _)| spec.local(ipv4).is_some())
         {
             let obstacle = match spec.backup(ipv4) {
-                _ if self.socket == SocketMatch::Absent => {
-                    Some("nftables has no socket match here (Linux 5.10, CONFIG_NFT_SOCKET)".to_owned())
-                }
+                _ if self.socket == SocketMatch::Absent => Some(
+                    "nftables has no socket match here (Linux 5.10, CONFIG_NFT_SOCKET)".to_owned(),
+                ),
                 None => Some("there is no --cluster-dns address in that family".to_owned()),
-                Some(backup) if unserved.contains(&backup) => Some(format!("no DNS pod is behind {backup}")),
-                Some(_) if !status.fails_open => Some("the rules are not loaded".to_owned()),
-                Some(_) => {
-                    (spec.shared().find(|shared| shared.is_ipv4() == ipv4 && untracked.contains(&shared)))
-                        .map(|shared| format!("NOTRACK rules keep kube-proxy from {shared}"))
+                Some(backup) if unserved.contains(&backup) => {
+                    Some(format!("no DNS pod is behind {backup}"))
                 }
+                Some(_) if !status.fails_open => Some("the rules are not loaded".to_owned()),
+                Some(_) => (spec
+                    .shared()
+                    .find(|shared| shared.is_ipv4() == ipv4 && untracked.contains(&shared)))
+                .map(|shared| format!("NOTRACK rules keep kube-proxy from {shared}")),
             };
             works |= obstacle.is_none();
-            self.fail_open.get_or_create(&[("family", family)]).set(obstacle.is_none().into());
-            status.warnings.extend(obstacle.map(|why| format!("no fail-open for {family}: {why}")));
+            self.fail_open
+                .get_or_create(&[("family", family)])
+                .set(obstacle.is_none().into());
+            status
+                .warnings
+                .extend(obstacle.map(|why| format!("no fail-open for {family}: {why}")));
         }
         status.fails_open &= works;
     }
 
     fn log_news(&mut self, status: &Status) {
-        for error in status.errors.iter().filter(|error| !self.reported.errors.contains(error)) {
+        for error in status
+            .errors
+            .iter()
+            .filter(|error| !self.reported.errors.contains(error))
+        {
             tracing::error!("the node's set-up failed, and is retried: {error}");
         }
-        for warning in status.warnings.iter().filter(|warning| !self.reported.warnings.contains(warning)) {
+        for warning in status
+            .warnings
+            .iter()
+            .filter(|warning| !self.reported.warnings.contains(warning))
+        {
             tracing::warn!("{warning}");
         }
         if status.errors.is_empty()
@@ -226,17 +273,23 @@ impl Node {
 
 fn add_addresses(spec: &Spec) -> Result<(), Error> {
     let held = addresses::list()?;
-    let missing =
-        spec.listen.iter().filter(|listen| !held.iter().any(|&(address, _)| address == listen.ip()));
+    let missing = spec
+        .listen
+        .iter()
+        .filter(|listen| !held.iter().any(|&(address, _)| address == listen.ip()));
     // One family's failure must not keep the other from its address.
     let outcomes: Vec<_> = missing.map(|listen| addresses::add(listen.ip())).collect();
     outcomes.into_iter().collect()
 }
 
 fn remove_other_addresses(spec: &Spec) -> Result<(), Error> {
-    let is_stale =
-        |&(address, ours): &(IpAddr, bool)| ours && !spec.listen.iter().any(|listen| listen.ip() == address);
-    addresses::list()?.into_iter().filter(is_stale).try_for_each(|(address, _)| addresses::remove(address))
+    let is_stale = |&(address, ours): &(IpAddr, bool)| {
+        ours && !spec.listen.iter().any(|listen| listen.ip() == address)
+    };
+    addresses::list()?
+        .into_iter()
+        .filter(is_stale)
+        .try_for_each(|(address, _)| addresses::remove(address))
 }
 
 /// Removes all that any agent has set up, and says what that was.

@@ -28,17 +28,30 @@ impl Spec {
     /// The one address of its family whose queries are diverted: a reply does not show which of
     /// several it should seem to come from.
     pub(crate) fn local(&self, ipv4: bool) -> Option<SocketAddr> {
-        let family = self.listen.iter().copied().filter(|address| address.is_ipv4() == ipv4);
-        family.clone().find(|address| is_node_local(address.ip())).or_else(|| family.clone().next())
+        let family = self
+            .listen
+            .iter()
+            .copied()
+            .filter(|address| address.is_ipv4() == ipv4);
+        family
+            .clone()
+            .find(|address| is_node_local(address.ip()))
+            .or_else(|| family.clone().next())
     }
 
     /// The others. They are cluster IPs, where kube-proxy's own rules are the fallback.
     pub fn shared(&self) -> impl Iterator<Item = SocketAddr> {
-        self.listen.iter().copied().filter(|&address| Some(address) != self.local(address.is_ipv4()))
+        self.listen
+            .iter()
+            .copied()
+            .filter(|&address| Some(address) != self.local(address.is_ipv4()))
     }
 
     pub(crate) fn backup(&self, ipv4: bool) -> Option<IpAddr> {
-        self.cluster_dns.iter().copied().find(|address| address.is_ipv4() == ipv4)
+        self.cluster_dns
+            .iter()
+            .copied()
+            .find(|address| address.is_ipv4() == ipv4)
     }
 }
 
@@ -77,7 +90,11 @@ impl Stamp {
         let mut fields = text.split(':');
         let digest = u64::from_str_radix(fields.next()?, 16).ok()?;
         let rules = fields.next()?.parse().ok()?;
-        Some(Self { digest, rules, fails_open: fields.next()? == "fails-open" })
+        Some(Self {
+            digest,
+            rules,
+            fails_open: fields.next()? == "fails-open",
+        })
     }
 }
 
@@ -102,22 +119,40 @@ const SYN: &str = "tcp flags & (syn | ack) == syn";
 impl Ruleset {
     pub(crate) fn new(spec: &Spec, socket: SocketMatch) -> Self {
         let mut ruleset = Self::default();
-        for (ipv4, words) in [(true, Words { ip: "ip", n: 4 }), (false, Words { ip: "ip6", n: 6 })] {
-            let Some(local) = spec.local(ipv4) else { continue };
+        for (ipv4, words) in [
+            (true, Words { ip: "ip", n: 4 }),
+            (false, Words { ip: "ip6", n: 6 }),
+        ] {
+            let Some(local) = spec.local(ipv4) else {
+                continue;
+            };
             if socket == SocketMatch::Absent {
                 // Taking a cluster IP would leave it dead with the agent, so kube-proxy keeps those.
                 if !spec.track_udp {
                     let Words { ip, .. } = words;
                     let address = local.ip();
                     let port = local.port();
-                    ruleset.add("prerouting", format!("{ip} daddr {address} udp dport {port} notrack"));
-                    ruleset.add("output", format!("{ip} daddr {address} udp dport {port} notrack"));
-                    ruleset.add("output", format!("{ip} saddr {address} udp sport {port} notrack"));
+                    ruleset.add(
+                        "prerouting",
+                        format!("{ip} daddr {address} udp dport {port} notrack"),
+                    );
+                    ruleset.add(
+                        "output",
+                        format!("{ip} daddr {address} udp dport {port} notrack"),
+                    );
+                    ruleset.add(
+                        "output",
+                        format!("{ip} saddr {address} udp sport {port} notrack"),
+                    );
                 }
                 continue;
             }
             ruleset.declare_sets(words);
-            for &address in spec.listen.iter().filter(|address| address.is_ipv4() == ipv4) {
+            for &address in spec
+                .listen
+                .iter()
+                .filter(|address| address.is_ipv4() == ipv4)
+            {
                 let backup = spec.backup(ipv4).filter(|_| address == local);
                 ruleset.listen(words, address, backup, spec.track_udp);
             }
@@ -140,7 +175,13 @@ impl Ruleset {
         ]);
     }
 
-    fn listen(&mut self, words: Words, listen: SocketAddr, backup: Option<IpAddr>, track_udp: bool) {
+    fn listen(
+        &mut self,
+        words: Words,
+        listen: SocketAddr,
+        backup: Option<IpAddr>,
+        track_udp: bool,
+    ) {
         let Words { ip, n } = words;
         let address = listen.ip();
         let port = listen.port();
@@ -151,28 +192,55 @@ impl Ruleset {
 
         // `socket wildcard 0` matches only a socket bound to this very address, not some other server
         // on the wildcard. For TCP only a SYN tells: the match also fails on half-open sockets.
-        self.add("prerouting", format!("{udp} socket wildcard 0 {notrack} accept"));
-        self.add("prerouting", format!("{tcp} {SYN} socket wildcard 0 {forget} accept"));
+        self.add(
+            "prerouting",
+            format!("{udp} socket wildcard 0 {notrack} accept"),
+        );
+        self.add(
+            "prerouting",
+            format!("{tcp} {SYN} socket wildcard 0 {forget} accept"),
+        );
         // In output, `socket` sees the sender's socket. So the agent is taken to be there; a miss is
         // refused, and marks the address as absent.
-        self.add("prerouting", format!("iif lo {udp} update @absent{n} {{ {ip} daddr }}"));
-        self.add("prerouting", format!("iif lo {tcp} {SYN} update @absent{n} {{ {ip} daddr }}"));
-        self.add("output", format!("{ip} saddr {address} udp sport {port} {notrack} accept"));
-        self.add("output", format!("{udp} {ip} daddr != @absent{n} {notrack} accept"));
+        self.add(
+            "prerouting",
+            format!("iif lo {udp} update @absent{n} {{ {ip} daddr }}"),
+        );
+        self.add(
+            "prerouting",
+            format!("iif lo {tcp} {SYN} update @absent{n} {{ {ip} daddr }}"),
+        );
+        self.add(
+            "output",
+            format!("{ip} saddr {address} udp sport {port} {notrack} accept"),
+        );
+        self.add(
+            "output",
+            format!("{udp} {ip} daddr != @absent{n} {notrack} accept"),
+        );
         // A host-network client picks the listen address as its source, and a DNS pod on another node
         // could not answer to that.
-        self.add("nat_postrouting", format!("{ip} saddr {address} oif != lo ct status dnat masquerade"));
+        self.add(
+            "nat_postrouting",
+            format!("{ip} saddr {address} oif != lo ct status dnat masquerade"),
+        );
 
         if !is_node_local(address) {
             // DNAT to the same address keeps kube-proxy, at priority -100, from translating what is
             // tracked. Not in output: its nftables mode rejects a local connection to a cluster IP that
             // it has not translated.
             for query in [&tcp, &udp] {
-                self.add("nat_prerouting", format!("{query} socket wildcard 0 dnat {ip} to {address}"));
+                self.add(
+                    "nat_prerouting",
+                    format!("{query} socket wildcard 0 dnat {ip} to {address}"),
+                );
             }
         }
         if let Some(backup) = backup {
-            self.add("output", format!("{tcp} {SYN} {ip} daddr != @absent{n} {forget} accept"));
+            self.add(
+                "output",
+                format!("{tcp} {SYN} {ip} daddr != @absent{n} {forget} accept"),
+            );
             for query in [&udp, &tcp] {
                 self.add("prerouting", format!("iif != lo {query} goto divert{n}"));
                 self.add("output", format!("{query} goto divert{n}"));
@@ -189,7 +257,10 @@ impl Ruleset {
         self.diverting.push(n);
         self.add(
             &chain,
-            format!("udp dport {} {ip} daddr set {backup} udp dport set {DIVERT_PORT} accept", local.port()),
+            format!(
+                "udp dport {} {ip} daddr set {backup} udp dport set {DIVERT_PORT} accept",
+                local.port()
+            ),
         );
         self.add(&chain, format!("{SYN} add @diverted{n} {{ {client} }}"));
         self.add(&chain, format!("{client} @diverted{n} update @diverted{n} {{ {client} }} {ip} daddr set {backup} tcp dport set {DIVERT_PORT}"));
@@ -197,26 +268,58 @@ impl Ruleset {
             .into_iter()
             .flat_map(|chain| [(chain, "udp"), (chain, "tcp")])
         {
-            let restore = format!("{ip} saddr set {} {protocol} sport set {}", local.ip(), local.port());
-            self.add(chain, format!("{ip} saddr {backup} {protocol} sport {DIVERT_PORT} {restore}"));
+            let restore = format!(
+                "{ip} saddr set {} {protocol} sport set {}",
+                local.ip(),
+                local.port()
+            );
+            self.add(
+                chain,
+                format!("{ip} saddr {backup} {protocol} sport {DIVERT_PORT} {restore}"),
+            );
         }
     }
 
     pub(crate) fn stamp(&self) -> Stamp {
         let mut hasher = DefaultHasher::new();
         (HOOKS, &self.declarations, &self.rules).hash(&mut hasher);
-        Stamp { digest: hasher.finish(), rules: self.rules.len() + 1, fails_open: !self.diverting.is_empty() }
+        Stamp {
+            digest: hasher.finish(),
+            rules: self.rules.len() + 1,
+            fails_open: !self.diverting.is_empty(),
+        }
     }
 
     /// Replaces the table in one transaction.
     pub(crate) fn script(&self) -> String {
-        let Stamp { digest, rules, fails_open } = self.stamp();
-        let mode = if fails_open { "fails-open" } else { "fails-closed" };
-        let stamp = format!("chain stamp {{\n    return comment \"{MARKER}{digest:x}:{rules}:{mode}\"\n  }}");
-        let hooks = HOOKS.iter().map(|(name, hook)| format!("chain {name} {{ type {hook}; }}"));
-        let body =
-            self.declarations.iter().cloned().chain(hooks).chain([stamp]).collect::<Vec<_>>().join("\n  ");
-        let rules = self.rules.iter().map(|(chain, rule)| format!("add rule inet {TABLE} {chain} {rule}\n"));
+        let Stamp {
+            digest,
+            rules,
+            fails_open,
+        } = self.stamp();
+        let mode = if fails_open {
+            "fails-open"
+        } else {
+            "fails-closed"
+        };
+        let stamp = format!(
+            "chain stamp {{\n    return comment \"{MARKER}{digest:x}:{rules}:{mode}\"\n  }}"
+        );
+        let hooks = HOOKS
+            .iter()
+            .map(|(name, hook)| format!("chain {name} {{ type {hook}; }}"));
+        let body = self
+            .declarations
+            .iter()
+            .cloned()
+            .chain(hooks)
+            .chain([stamp])
+            .collect::<Vec<_>>()
+            .join("\n  ");
+        let rules = self
+            .rules
+            .iter()
+            .map(|(chain, rule)| format!("add rule inet {TABLE} {chain} {rule}\n"));
         rules.fold(
             format!("table inet {TABLE}\ndelete table inet {TABLE}\ntable inet {TABLE} {{\n  {body}\n}}\n"),
             |script, rule| script + &rule,
@@ -225,9 +328,14 @@ impl Ruleset {
 
     /// Lets host-network clients come back to an agent that has just bound.
     pub(crate) fn welcome(&self) -> String {
-        let sets = [4, 6]
-            .into_iter()
-            .filter(|n| self.declarations.iter().any(|line| line.contains(&format!("absent{n}"))));
-        sets.map(|n| format!("flush set inet {TABLE} absent{n}")).collect::<Vec<_>>().join("\n") + "\n"
+        let sets = [4, 6].into_iter().filter(|n| {
+            self.declarations
+                .iter()
+                .any(|line| line.contains(&format!("absent{n}")))
+        });
+        sets.map(|n| format!("flush set inet {TABLE} absent{n}"))
+            .collect::<Vec<_>>()
+            .join("\n")
+            + "\n"
     }
 }

@@ -34,7 +34,9 @@ pub(crate) fn shared_socket(address: SocketAddr, kind: Type) -> io::Result<Socke
 /// had at all. This takes no traffic from that server.
 pub fn is_shared(address: SocketAddr) -> io::Result<bool> {
     shared_socket(address, Type::STREAM)?.bind(&address.into())?;
-    Ok(socket(address, Type::STREAM)?.bind(&address.into()).is_err())
+    Ok(socket(address, Type::STREAM)?
+        .bind(&address.into())
+        .is_err())
 }
 
 pub struct Acceptor {
@@ -50,7 +52,11 @@ impl Acceptor {
         socket.set_tcp_nodelay(true)?;
         socket.set_nonblocking(true)?;
         socket.listen(4096)?;
-        Ok(Self { listener: TcpListener::from_std(socket.into())?, stop, closes: None })
+        Ok(Self {
+            listener: TcpListener::from_std(socket.into())?,
+            stop,
+            closes: None,
+        })
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -89,9 +95,16 @@ impl Acceptor {
     /// kernel ignores the program.
     fn steer_away(&self) {
         #[expect(clippy::cast_possible_truncation, reason = "an opcode has 16 bits")]
-        let mut second =
-            [libc::sock_filter { code: (libc::BPF_RET | libc::BPF_K) as u16, jt: 0, jf: 0, k: 1 }];
-        let program = libc::sock_fprog { len: 1, filter: second.as_mut_ptr() };
+        let mut second = [libc::sock_filter {
+            code: (libc::BPF_RET | libc::BPF_K) as u16,
+            jt: 0,
+            jf: 0,
+            k: 1,
+        }];
+        let program = libc::sock_fprog {
+            len: 1,
+            filter: second.as_mut_ptr(),
+        };
         if let Err(error) = setsockopt(&self.listener, sockopt::AttachReusePortCbpf, &program) {
             tracing::warn!(%error, "a TCP handshake under way may be reset");
         }

@@ -32,7 +32,8 @@ impl Aliases {
         }
         self.exact.get(name.as_bytes()).cloned().or_else(|| {
             let mut suffixes = name.suffixes().enumerate().skip(1);
-            let (kept, to) = suffixes.find_map(|(kept, suffix)| Some((kept, self.suffixes.get(suffix)?)))?;
+            let (kept, to) =
+                suffixes.find_map(|(kept, suffix)| Some((kept, self.suffixes.get(suffix)?)))?;
             to.child(name.labels().take(kept))
         })
     }

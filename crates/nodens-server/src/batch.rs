@@ -1,8 +1,14 @@
 //! `recvmmsg` and `sendmmsg`, with buffers that are made once.
 //!
 //! nix has both, but its headers keep stale lengths and pointers from one call to the next.
-#![expect(unsafe_code, reason = "the one place where UDP system calls are made by hand")]
-#![expect(clippy::cast_possible_truncation, reason = "small lengths, in C types that differ between targets")]
+#![expect(
+    unsafe_code,
+    reason = "the one place where UDP system calls are made by hand"
+)]
+#![expect(
+    clippy::cast_possible_truncation,
+    reason = "small lengths, in C types that differ between targets"
+)]
 
 use std::io;
 use std::mem::{size_of, zeroed};
@@ -45,7 +51,8 @@ impl Peer {
         let mut data = iovec(reply);
         let header = self.header(&raw mut data);
         // SAFETY: the header points into `self`, `data` and `reply`, which outlive the call.
-        checked(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const header, libc::MSG_DONTWAIT) }).map(drop)
+        checked(unsafe { libc::sendmsg(socket.as_raw_fd(), &raw const header, libc::MSG_DONTWAIT) })
+            .map(drop)
     }
 
     /// For sending: the kernel only reads through these pointers.
@@ -64,7 +71,10 @@ impl Peer {
 }
 
 fn iovec(bytes: &[u8]) -> libc::iovec {
-    libc::iovec { iov_base: bytes.as_ptr().cast_mut().cast(), iov_len: bytes.len() }
+    libc::iovec {
+        iov_base: bytes.as_ptr().cast_mut().cast(),
+        iov_len: bytes.len(),
+    }
 }
 
 fn checked<T: TryInto<usize>>(result: T) -> io::Result<usize> {
@@ -123,10 +133,15 @@ impl Batch {
     #[inline]
     pub(crate) fn receive(&mut self, socket: &UdpSocket) -> io::Result<&mut [Slot]> {
         // The kernel has overwritten the lengths in the headers that it used, and in those alone.
-        for ((slot, header), vector) in
-            self.slots[..self.filled].iter_mut().zip(&mut self.headers).zip(&mut self.vectors)
+        for ((slot, header), vector) in self.slots[..self.filled]
+            .iter_mut()
+            .zip(&mut self.headers)
+            .zip(&mut self.vectors)
         {
-            *vector = libc::iovec { iov_base: slot.buffer.as_mut_ptr().cast(), iov_len: slot.buffer.len() };
+            *vector = libc::iovec {
+                iov_base: slot.buffer.as_mut_ptr().cast(),
+                iov_len: slot.buffer.len(),
+            };
             let header = &mut header.msg_hdr;
             header.msg_iov = vector;
             header.msg_iovlen = 1;
@@ -163,7 +178,9 @@ impl Batch {
         let headers = &mut self.headers[BATCH..];
         let vectors = &mut self.vectors[BATCH..];
         let mut count = 0;
-        let replies = self.slots[..self.filled].iter().filter(|slot| !slot.reply.is_empty());
+        let replies = self.slots[..self.filled]
+            .iter()
+            .filter(|slot| !slot.reply.is_empty());
         for ((slot, header), vector) in replies.zip(headers.iter_mut()).zip(vectors) {
             *vector = iovec(&slot.reply);
             header.msg_hdr = slot.peer.header(vector);

@@ -39,24 +39,53 @@ pub(crate) struct Permit {
 
 impl Gate {
     pub(crate) fn in_flight(limit: Limit, registry: &mut Registry) -> Arc<Self> {
-        let rejects =
-            ("forward_max_concurrent_rejects", "Queries refused because too many wait for an upstream");
-        Self::new(limit, ("dns_requests_in_flight", "Queries that wait for an upstream"), rejects, registry)
+        let rejects = (
+            "forward_max_concurrent_rejects",
+            "Queries refused because too many wait for an upstream",
+        );
+        Self::new(
+            limit,
+            (
+                "dns_requests_in_flight",
+                "Queries that wait for an upstream",
+            ),
+            rejects,
+            registry,
+        )
     }
 
     pub(crate) fn connections(limit: Limit, registry: &mut Registry) -> Arc<Self> {
-        let rejects = ("tcp_connection_rejects", "TCP connections closed because there are too many");
-        Self::new(limit, ("tcp_connections", "Open TCP connections of clients"), rejects, registry)
+        let rejects = (
+            "tcp_connection_rejects",
+            "TCP connections closed because there are too many",
+        );
+        Self::new(
+            limit,
+            ("tcp_connections", "Open TCP connections of clients"),
+            rejects,
+            registry,
+        )
     }
 
-    fn new(limit: Limit, gauge: (&str, &str), counter: (&str, &str), registry: &mut Registry) -> Arc<Self> {
+    fn new(
+        limit: Limit,
+        gauge: (&str, &str),
+        counter: (&str, &str),
+        registry: &mut Registry,
+    ) -> Arc<Self> {
         let in_use = Gauge::default();
         let rejects = Family::<[(&str, &str); 1], Counter>::default();
         registry.register(gauge.0, gauge.1, in_use.clone());
         registry.register(counter.0, counter.1, rejects.clone());
         let [over_total, over_share] =
             ["total", "client"].map(|limit| rejects.get_or_create_owned(&[("limit", limit)]));
-        Arc::new(Self { limit, state: Mutex::default(), in_use, over_total, over_share })
+        Arc::new(Self {
+            limit,
+            state: Mutex::default(),
+            in_use,
+            over_total,
+            over_share,
+        })
     }
 
     pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Option<Permit> {
@@ -67,13 +96,21 @@ impl Gate {
         // together leave room for a modest one.
         let greedy = held >= self.limit.per_client || held >= free && held < state.total;
         if free == 0 || greedy {
-            if free == 0 { &self.over_total } else { &self.over_share }.inc();
+            if free == 0 {
+                &self.over_total
+            } else {
+                &self.over_share
+            }
+            .inc();
             return None;
         }
         state.total += 1;
         state.by_client.insert(client, held + 1);
         self.in_use.inc();
-        Some(Permit { gate: Arc::clone(self), client })
+        Some(Permit {
+            gate: Arc::clone(self),
+            client,
+        })
     }
 
     pub(crate) fn is_idle(&self) -> bool {
@@ -105,16 +142,31 @@ mod tests {
 
     #[test]
     fn greedy_clients_leave_room_and_give_it_all_back() {
-        let gate = Gate::connections(Limit { total: 400, per_client: 100 }, &mut Registry::default());
+        let gate = Gate::connections(
+            Limit {
+                total: 400,
+                per_client: 100,
+            },
+            &mut Registry::default(),
+        );
         let held: Vec<_> = (1..=6).map(|client| greedily(&gate, client)).collect();
-        assert_eq!(held.iter().map(Vec::len).collect::<Vec<_>>(), [100, 100, 100, 50, 25, 13]);
+        assert_eq!(
+            held.iter().map(Vec::len).collect::<Vec<_>>(),
+            [100, 100, 100, 50, 25, 13]
+        );
         drop(held);
         assert!(gate.is_idle() && lock(&gate.state).by_client.is_empty());
     }
 
     #[test]
     fn a_client_alone_stops_at_the_total() {
-        let gate = Gate::connections(Limit { total: 10, per_client: 100 }, &mut Registry::default());
+        let gate = Gate::connections(
+            Limit {
+                total: 10,
+                per_client: 100,
+            },
+            &mut Registry::default(),
+        );
         assert_eq!(greedily(&gate, 1).len(), 10);
         assert_eq!((gate.over_total.get(), gate.over_share.get()), (1, 0));
     }

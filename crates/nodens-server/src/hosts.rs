@@ -21,13 +21,22 @@ pub(crate) enum Host<'a> {
 
 impl Hosts {
     pub fn add(&mut self, name: &Name, address: IpAddr) {
-        self.addresses.entry(name.as_bytes().into()).or_insert_with(|| Vec::with_capacity(1)).push(address);
-        self.names.entry(address).or_insert_with(|| name.as_bytes().into());
+        self.addresses
+            .entry(name.as_bytes().into())
+            .or_insert_with(|| Vec::with_capacity(1))
+            .push(address);
+        self.names
+            .entry(address)
+            .or_insert_with(|| name.as_bytes().into());
     }
 
     /// Call it after the last [`Hosts::add`].
     pub fn drop_repeats(&mut self) {
-        for addresses in self.addresses.values_mut().filter(|addresses| addresses.len() > 1) {
+        for addresses in self
+            .addresses
+            .values_mut()
+            .filter(|addresses| addresses.len() > 1)
+        {
             let mut seen = HashSet::new();
             addresses.retain(|&address| seen.insert(address));
         }
@@ -42,7 +51,10 @@ impl Hosts {
         if self.addresses.is_empty() {
             return None;
         }
-        let addresses = self.addresses.get(name.as_bytes()).map(|addresses| Host::Addresses(addresses));
+        let addresses = self
+            .addresses
+            .get(name.as_bytes())
+            .map(|addresses| Host::Addresses(addresses));
         addresses.or_else(|| Some(Host::Pointer(self.names.get(&name.reversed_address()?)?)))
     }
 }

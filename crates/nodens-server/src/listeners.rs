@@ -45,16 +45,31 @@ impl Listeners {
         let acceptor = Acceptor::bind(address, self.stop.clone())?;
         let address = acceptor.address()?;
         for _ in 0..workers.get() {
-            self.workers.push(Worker::spawn(&self.server, udp::bind(address)?, &self.watchdog)?);
+            self.workers.push(Worker::spawn(
+                &self.server,
+                udp::bind(address)?,
+                &self.watchdog,
+            )?);
         }
         let tally = self.server.tallies.add(address, Transport::Tcp);
-        self.acceptors.spawn(tcp::listen(Arc::clone(&self.server), acceptor, tally, self.stop.clone()));
+        self.acceptors.spawn(tcp::listen(
+            Arc::clone(&self.server),
+            acceptor,
+            tally,
+            self.stop.clone(),
+        ));
         Ok(address)
     }
 
     /// Stops taking queries, and answers those already taken.
     pub async fn drain(self) {
-        let Self { server, workers, acceptors, stop, watchdog } = self;
+        let Self {
+            server,
+            workers,
+            acceptors,
+            stop,
+            watchdog,
+        } = self;
         watchdog.forget();
         stop.cancel();
         for error in workers.iter().filter_map(|worker| worker.leave().err()) {

@@ -11,7 +11,9 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::tally::{Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, Tally, ZoneTally};
+use crate::tally::{
+    Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, Tally, ZoneTally,
+};
 use crate::{batch, lock};
 
 type Labels = Vec<(&'static str, String)>;
@@ -26,7 +28,11 @@ pub(crate) struct Tallies {
 
 impl Tallies {
     pub(crate) fn new(domain: &Name, registry: &mut Registry) -> Self {
-        let tallies = Self { domain: domain.to_string(), all: Arc::default(), sockets: Arc::default() };
+        let tallies = Self {
+            domain: domain.to_string(),
+            all: Arc::default(),
+            sockets: Arc::default(),
+        };
         registry.register_collector(Box::new(tallies.clone()));
         tallies
     }
@@ -34,7 +40,13 @@ impl Tallies {
     /// A tally for one thread alone to write to.
     pub(crate) fn add(&self, address: SocketAddr, transport: Transport) -> Arc<Tally> {
         let (ignored, unsent) = Default::default();
-        let tally = Arc::new(Tally { address, transport, zones: Default::default(), ignored, unsent });
+        let tally = Arc::new(Tally {
+            address,
+            transport,
+            zones: Default::default(),
+            ignored,
+            unsent,
+        });
         lock(&self.all).push(Arc::clone(&tally));
         tally
     }
@@ -67,12 +79,24 @@ impl Cell<'_> {
     /// CoreDNS's cache calls the zone's label `zones`.
     fn labels(self, zone: &'static str, more: &[(&'static str, &str)]) -> Labels {
         let fixed = [(zone, self.zone), ("view", "")];
-        let rest = fixed.iter().chain(more).map(|&(name, value)| (name, value.to_owned()));
-        std::iter::once(server(self.tally.address)).chain(rest).collect()
+        let rest = fixed
+            .iter()
+            .chain(more)
+            .map(|&(name, value)| (name, value.to_owned()));
+        std::iter::once(server(self.tally.address))
+            .chain(rest)
+            .collect()
     }
 
     fn proto(self) -> (&'static str, &'static str) {
-        ("proto", if self.tally.transport == Transport::Udp { "udp" } else { "tcp" })
+        (
+            "proto",
+            if self.tally.transport == Transport::Udp {
+                "udp"
+            } else {
+                "tcp"
+            },
+        )
     }
 }
 
@@ -81,11 +105,18 @@ impl Collector for Tallies {
         let tallies = lock(&self.all).clone();
         let mut cells = Vec::new();
         for tally in &tallies {
-            for (zone, counts) in std::iter::once(self.domain.as_str()).chain(OTHER_ZONES).zip(&tally.zones) {
+            for (zone, counts) in std::iter::once(self.domain.as_str())
+                .chain(OTHER_ZONES)
+                .zip(&tally.zones)
+            {
                 // The two main zones are there from the start, so that rates have a zero to rise from.
                 let main = !zone.ends_with(".arpa.");
                 if main || counts.requests.iter().any(|count| count.get() > 0) {
-                    cells.push(Cell { tally, zone, counts });
+                    cells.push(Cell {
+                        tally,
+                        zone,
+                        counts,
+                    });
                 }
             }
         }
@@ -94,41 +125,85 @@ impl Collector for Tallies {
 
         let reason = |address, reason: &str| vec![server(address), ("reason", reason.to_owned())];
         let counted = tallies.iter().flat_map(|tally| {
-            [("not_a_query", &tally.ignored), ("send_failed", &tally.unsent)]
-                .map(|(name, count)| (reason(tally.address, name), count.get()))
+            [
+                ("not_a_query", &tally.ignored),
+                ("send_failed", &tally.unsent),
+            ]
+            .map(|(name, count)| (reason(tally.address, name), count.get()))
         });
         let sockets = lock(&self.sockets).clone();
         let overflows = sockets.iter().filter_map(|(address, socket)| {
-            Some((reason(*address, "queue_full"), batch::queue(&*socket.upgrade()?).ok()?.dropped.into()))
+            Some((
+                reason(*address, "queue_full"),
+                batch::queue(&*socket.upgrade()?).ok()?.dropped.into(),
+            ))
         });
-        counters(&mut out, "dns_dropped", "Messages that got no reply.", counted.chain(overflows))
+        counters(
+            &mut out,
+            "dns_dropped",
+            "Messages that got no reply.",
+            counted.chain(overflows),
+        )
     }
 }
 
 fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
     let requests = cells.iter().flat_map(|cell| {
-        let family = ("family", if cell.tally.address.is_ipv4() { "1" } else { "2" });
+        let family = (
+            "family",
+            if cell.tally.address.is_ipv4() {
+                "1"
+            } else {
+                "2"
+            },
+        );
         let counts = cell.counts.requests.iter().map(Count::get).enumerate();
-        counts.filter(|&(at, count)| at == 0 || count > 0).map(move |(at, count)| {
-            let name = TYPES.get(at).map_or_else(|| "other".to_owned(), |&code| Type(code).to_string());
-            (cell.labels("zone", &[cell.proto(), family, ("type", &name)]), count)
-        })
+        counts
+            .filter(|&(at, count)| at == 0 || count > 0)
+            .map(move |(at, count)| {
+                let name = TYPES
+                    .get(at)
+                    .map_or_else(|| "other".to_owned(), |&code| Type(code).to_string());
+                (
+                    cell.labels("zone", &[cell.proto(), family, ("type", &name)]),
+                    count,
+                )
+            })
     });
     counters(out, "dns_requests", "Queries answered, by type.", requests)?;
 
     let responses = cells.iter().flat_map(|cell| {
-        let counts = Rcode::NAMES.into_iter().zip(cell.counts.responses.iter().map(Count::get));
-        let shown =
-            counts.filter(|&(name, count)| count > 0 || matches!(name, "NOERROR" | "NXDOMAIN" | "SERVFAIL"));
+        let counts = Rcode::NAMES
+            .into_iter()
+            .zip(cell.counts.responses.iter().map(Count::get));
+        let shown = counts.filter(|&(name, count)| {
+            count > 0 || matches!(name, "NOERROR" | "NXDOMAIN" | "SERVFAIL")
+        });
         shown.map(|(name, count)| (cell.labels("zone", &[("rcode", name)]), count))
     });
-    counters(out, "dns_responses", "Replies, by response code.", responses)?;
+    counters(
+        out,
+        "dns_responses",
+        "Replies, by response code.",
+        responses,
+    )?;
 
-    let dnssec_ok = cells.iter().map(|cell| (cell.labels("zone", &[]), cell.counts.dnssec_ok.get()));
-    counters(out, "dns_do_requests", "Queries with the DO bit.", dnssec_ok)?;
+    let dnssec_ok = cells
+        .iter()
+        .map(|cell| (cell.labels("zone", &[]), cell.counts.dnssec_ok.get()));
+    counters(
+        out,
+        "dns_do_requests",
+        "Queries with the DO bit.",
+        dnssec_ok,
+    )?;
 
-    let bounds: Vec<_> = (0..DURATIONS).map(|doublings| FIRST_DURATION << doublings).collect();
-    let durations = cells.iter().map(|cell| (cell.labels("zone", &[]), &cell.counts.durations));
+    let bounds: Vec<_> = (0..DURATIONS)
+        .map(|doublings| FIRST_DURATION << doublings)
+        .collect();
+    let durations = cells
+        .iter()
+        .map(|cell| (cell.labels("zone", &[]), &cell.counts.durations));
     histograms(
         out,
         "dns_request_duration_seconds",
@@ -138,10 +213,14 @@ fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
         durations,
     )?;
 
-    let sizes =
-        [("dns_request_size_bytes", "Size of queries."), ("dns_response_size_bytes", "Size of replies.")];
+    let sizes = [
+        ("dns_request_size_bytes", "Size of queries."),
+        ("dns_response_size_bytes", "Size of replies."),
+    ];
     for (at, (name, help)) in sizes.into_iter().enumerate() {
-        let series = cells.iter().map(|cell| (cell.labels("zone", &[cell.proto()]), &cell.counts.sizes[at]));
+        let series = cells
+            .iter()
+            .map(|cell| (cell.labels("zone", &[cell.proto()]), &cell.counts.sizes[at]));
         histograms(out, name, help, &SIZES.map(u64::from), 1.0, series)?;
     }
     Ok(())
@@ -149,18 +228,41 @@ fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
 
 fn cache(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
     let hits = cells.iter().flat_map(|cell| {
-        let counts = ["success", "denial"].into_iter().zip(&cell.counts.cache_hits);
+        let counts = ["success", "denial"]
+            .into_iter()
+            .zip(&cell.counts.cache_hits);
         counts.map(|(name, count)| (cell.labels("zones", &[("type", name)]), count.get()))
     });
     counters(out, "cache_hits", "Queries answered from the cache.", hits)?;
     let mut plain = |name, help, count: fn(&ZoneTally) -> u64| {
-        counters(out, name, help, cells.iter().map(|cell| (cell.labels("zones", &[]), count(cell.counts))))
+        counters(
+            out,
+            name,
+            help,
+            cells
+                .iter()
+                .map(|cell| (cell.labels("zones", &[]), count(cell.counts))),
+        )
     };
-    plain("cache_misses", "Queries answered by an upstream.", |zone| zone.cache_misses.get())?;
-    plain("cache_served_stale", "Queries given an expired answer.", |zone| zone.served_stale.get())?;
-    plain("cache_requests", "Queries that the cache was asked about.", |zone| {
-        zone.cache_hits.iter().chain([&zone.cache_misses, &zone.served_stale]).map(Count::get).sum()
-    })
+    plain("cache_misses", "Queries answered by an upstream.", |zone| {
+        zone.cache_misses.get()
+    })?;
+    plain(
+        "cache_served_stale",
+        "Queries given an expired answer.",
+        |zone| zone.served_stale.get(),
+    )?;
+    plain(
+        "cache_requests",
+        "Queries that the cache was asked about.",
+        |zone| {
+            zone.cache_hits
+                .iter()
+                .chain([&zone.cache_misses, &zone.served_stale])
+                .map(Count::get)
+                .sum()
+        },
+    )
 }
 
 /// Writes one counter family, summing the series that have the same labels.
@@ -176,7 +278,9 @@ fn counters(
     }
     let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
     sums.iter().try_for_each(|(labels, sum)| {
-        family.encode_family(labels)?.encode_counter::<NoLabelSet, _, u64>(sum, None)
+        family
+            .encode_family(labels)?
+            .encode_counter::<NoLabelSet, _, u64>(sum, None)
     })
 }
 
@@ -207,6 +311,8 @@ fn histograms<'a, const N: usize>(
     let mut family = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
     sums.iter().try_for_each(|(labels, (sum, buckets))| {
         let count = buckets.iter().map(|(_, count)| count).sum();
-        family.encode_family(labels)?.encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
+        family
+            .encode_family(labels)?
+            .encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
     })
 }

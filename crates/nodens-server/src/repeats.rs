@@ -34,7 +34,11 @@ struct Kept {
 
 impl Repeats {
     pub(crate) fn new() -> Self {
-        Self { copies: HashMap::with_capacity(MAX_COPIES), bytes: Vec::with_capacity(MAX_BYTES), epoch: 0 }
+        Self {
+            copies: HashMap::with_capacity(MAX_COPIES),
+            bytes: Vec::with_capacity(MAX_BYTES),
+            epoch: 0,
+        }
     }
 
     /// Drops the copies of any other [`Server::epoch`](crate::Server::epoch).
@@ -49,7 +53,11 @@ impl Repeats {
     #[inline]
     pub(crate) fn replay(&self, packet: &[u8], now: Instant, out: &mut Vec<u8>) -> Option<Outcome> {
         let (id, query) = packet.split_first_chunk::<ID>()?;
-        let Kept { bounds: [start, middle, end], until, outcome } = *self.copies.get(&self.hash(query))?;
+        let Kept {
+            bounds: [start, middle, end],
+            until,
+            outcome,
+        } = *self.copies.get(&self.hash(query))?;
         (now < until && self.bytes[start..middle] == *query).then(|| {
             out.extend_from_slice(id);
             out.extend_from_slice(&self.bytes[middle..end]);
@@ -65,7 +73,9 @@ impl Repeats {
         }
         let query = &packet[ID..];
         let reply = &reply[ID..];
-        if self.copies.len() == MAX_COPIES || self.bytes.len() + query.len() + reply.len() > MAX_BYTES {
+        if self.copies.len() == MAX_COPIES
+            || self.bytes.len() + query.len() + reply.len() > MAX_BYTES
+        {
             self.clear();
         }
         let bounds = [&[], query, reply].map(|part| {
@@ -73,7 +83,14 @@ impl Repeats {
             self.bytes.len()
         });
         let until = now + Duration::from_millis(outcome.verdict.steady_ms.into());
-        self.copies.insert(self.hash(query), Kept { bounds, until, outcome });
+        self.copies.insert(
+            self.hash(query),
+            Kept {
+                bounds,
+                until,
+                outcome,
+            },
+        );
     }
 
     #[inline]
@@ -100,8 +117,16 @@ mod tests {
     use crate::{Limit, Limits, Policy, Server, Source};
 
     fn keep(repeats: &mut Repeats, query: &[u8], now: Instant) {
-        let verdict = Verdict { steady_ms: 500, ..Verdict::new(Rcode::NOERROR, Source::CachedSuccess) };
-        let outcome = Outcome::new(&Question::new(Name::ROOT, Type::A), &Name::ROOT, verdict, [0, 0]);
+        let verdict = Verdict {
+            steady_ms: 500,
+            ..Verdict::new(Rcode::NOERROR, Source::CachedSuccess)
+        };
+        let outcome = Outcome::new(
+            &Question::new(Name::ROOT, Type::A),
+            &Name::ROOT,
+            verdict,
+            [0, 0],
+        );
         repeats.keep(query, b"..reply", outcome, now);
     }
 
@@ -115,11 +140,21 @@ mod tests {
         let mut repeats = Repeats::new();
         let now = Instant::now();
         for n in 0..20_000 {
-            keep(&mut repeats, format!("..{n:0width$}", width = n / 50).as_bytes(), now);
+            keep(
+                &mut repeats,
+                format!("..{n:0width$}", width = n / 50).as_bytes(),
+                now,
+            );
         }
         keep(&mut repeats, b"..query", now);
-        assert_eq!(replay(&repeats, b"idquery", now + Duration::from_millis(499)).unwrap(), b"idreply");
-        assert_eq!(replay(&repeats, b"idquery", now + Duration::from_millis(500)), None);
+        assert_eq!(
+            replay(&repeats, b"idquery", now + Duration::from_millis(499)).unwrap(),
+            b"idreply"
+        );
+        assert_eq!(
+            replay(&repeats, b"idquery", now + Duration::from_millis(500)),
+            None
+        );
         assert_eq!(replay(&repeats, b"idQuery", now), None);
         assert_eq!(repeats.bytes.capacity(), MAX_BYTES);
     }
@@ -127,11 +162,23 @@ mod tests {
     #[tokio::test]
     async fn a_new_policy_or_a_flush_drops_the_copies_at_once() {
         let mut registry = Registry::default();
-        let limit = Limit { total: 1, per_client: 1 };
+        let limit = Limit {
+            total: 1,
+            per_client: 1,
+        };
         let forwarder = Forwarder::new(1, 1, &mut registry);
-        let limits = Limits { in_flight: limit, tcp_connections: limit };
-        let server =
-            Server::new(Arc::default(), Arc::default(), Policy::default(), forwarder, limits, &mut registry);
+        let limits = Limits {
+            in_flight: limit,
+            tcp_connections: limit,
+        };
+        let server = Server::new(
+            Arc::default(),
+            Arc::default(),
+            Policy::default(),
+            forwarder,
+            limits,
+            &mut registry,
+        );
         let mut repeats = Repeats::new();
         let now = Instant::now();
         let mut survives = |change: &dyn Fn()| {

@@ -58,7 +58,11 @@ pub(crate) struct Verdict {
 
 impl Verdict {
     pub(crate) fn new(rcode: Rcode, source: Source) -> Self {
-        Self { rcode, source, steady_ms: 0 }
+        Self {
+            rcode,
+            source,
+            steady_ms: 0,
+        }
     }
 }
 
@@ -88,8 +92,13 @@ pub(crate) fn respond(
         return Action::Reply(reject(query, rejection.rcode(), transport, out), None);
     }
     let mut reply = Reply::new(query, transport, out);
-    let mut resolver =
-        Resolver { context, question: &query.question, reply: &mut reply, prefetch: None, found: false };
+    let mut resolver = Resolver {
+        context,
+        question: &query.question,
+        reply: &mut reply,
+        prefetch: None,
+        found: false,
+    };
     let outcome = loop {
         let outcome = resolver.resolve();
         if outcome.is_err() || !resolver.reply.retry_compressed() {
@@ -106,7 +115,12 @@ pub(crate) fn respond(
 }
 
 /// Writes a reply that has only a response code.
-pub(crate) fn reject(query: &Query<'_>, rcode: Rcode, transport: Transport, out: &mut Vec<u8>) -> Verdict {
+pub(crate) fn reject(
+    query: &Query<'_>,
+    rcode: Rcode,
+    transport: Transport,
+    out: &mut Vec<u8>,
+) -> Verdict {
     Reply::new(query, transport, out).finish(rcode);
     Verdict::new(rcode, Source::Rejected)
 }
@@ -131,8 +145,17 @@ impl Resolver<'_, '_> {
         }
         let name = &self.question.name;
         let verdict = self.follow(name, 0)?;
-        let Context { pod: Some(pod), zone, policy, .. } = self.context else { return Ok(verdict) };
-        if verdict.rcode != Rcode::NXDOMAIN || !matches!(zone.lookup(&policy.rules, name), Lookup::NoSuchName)
+        let Context {
+            pod: Some(pod),
+            zone,
+            policy,
+            ..
+        } = self.context
+        else {
+            return Ok(verdict);
+        };
+        if verdict.rcode != Rcode::NXDOMAIN
+            || !matches!(zone.lookup(&policy.rules, name), Lookup::NoSuchName)
         {
             return Ok(verdict);
         }
@@ -156,7 +179,10 @@ impl Resolver<'_, '_> {
         let rewritten = policy.aliases.apply(shown);
         let name = rewritten.as_ref().unwrap_or(shown);
         if let Some(recorder) = self.context.recorder {
-            recorder.borrow_mut().hops.push(Hop { shown: shown.clone(), name: name.clone() });
+            recorder.borrow_mut().hops.push(Hop {
+                shown: shown.clone(),
+                name: name.clone(),
+            });
         }
         if let Some(host) = policy.hosts.get(name) {
             self.host(shown, host);
@@ -172,7 +198,8 @@ impl Resolver<'_, '_> {
             Lookup::Unknown => {
                 let mut fetched = self.fetch(name, Via::ClusterDns)?;
                 // An address that is not the cluster's may be known to a route.
-                if fetched.0.answer().rcode == Rcode::NXDOMAIN && name.reversed_address().is_some() {
+                if fetched.0.answer().rcode == Rcode::NXDOMAIN && name.reversed_address().is_some()
+                {
                     fetched = self.fetch(name, Via::Routes)?;
                 }
                 Ok(self.relay(shown, name, &fetched))
@@ -183,7 +210,10 @@ impl Resolver<'_, '_> {
                     && self.is_as_asked(name)
                     && name.reversed_address().is_none();
                 let steady_ms = if is_steady { fetched.0.steady_ms() } else { 0 };
-                Ok(Verdict { steady_ms, ..self.relay(shown, name, &fetched) })
+                Ok(Verdict {
+                    steady_ms,
+                    ..self.relay(shown, name, &fetched)
+                })
             }
             Lookup::Found(node) => {
                 self.answer(shown, node);
@@ -218,7 +248,11 @@ impl Resolver<'_, '_> {
         name: &Name,
         lookup: &Lookup<'_>,
     ) -> Result<Option<Verdict>, Box<Errand>> {
-        let Policy { cut_off, fallthrough, .. } = *self.context.policy;
+        let Policy {
+            cut_off,
+            fallthrough,
+            ..
+        } = *self.context.policy;
         let (ask, believe_denial) = match lookup {
             Lookup::Found(node) => (cut_off && !node.is_pod_name(), true),
             Lookup::Alias(_) => (cut_off, true),
@@ -232,8 +266,10 @@ impl Resolver<'_, '_> {
         }
         let fetched = self.fetch(name, Via::ClusterDns)?;
         let rcode = fetched.0.answer().rcode;
-        Ok((rcode == Rcode::NOERROR || believe_denial && rcode == Rcode::NXDOMAIN)
-            .then(|| self.relay(shown, name, &fetched)))
+        Ok(
+            (rcode == Rcode::NOERROR || believe_denial && rcode == Rcode::NXDOMAIN)
+                .then(|| self.relay(shown, name, &fetched)),
+        )
     }
 
     fn host(&mut self, owner: &Name, host: Host<'_>) {
@@ -241,7 +277,15 @@ impl Resolver<'_, '_> {
         let ttl = self.context.policy.rules.ttl;
         self.reply.set_authoritative();
         let push = |rtype, rdata: &[u8]| {
-            fitted(self.reply.push(Section::Answer, Record { owner, rtype, ttl, rdata }));
+            fitted(self.reply.push(
+                Section::Answer,
+                Record {
+                    owner,
+                    rtype,
+                    ttl,
+                    rdata,
+                },
+            ));
         };
         self.found = host.records(self.question.qtype, push);
         if !self.found {
@@ -255,7 +299,9 @@ impl Resolver<'_, '_> {
         let qtype = self.question.qtype;
         let rotation = fastrand::u32(..);
         reply.set_authoritative();
-        self.found = node.records(owner, qtype, rotation, |record| reply.push(Section::Answer, record));
+        self.found = node.records(owner, qtype, rotation, |record| {
+            reply.push(Section::Answer, record)
+        });
         if !self.found {
             return self.deny();
         }
@@ -265,7 +311,9 @@ impl Resolver<'_, '_> {
                     let mut room = Ok(());
                     for family in [Type::A, Type::AAAA] {
                         target.records(name, family, rotation, |record| {
-                            reply.push(Section::Additional, record).inspect_err(|Full| room = Err(Full))
+                            reply
+                                .push(Section::Additional, record)
+                                .inspect_err(|Full| room = Err(Full))
                         });
                     }
                     room
@@ -277,21 +325,31 @@ impl Resolver<'_, '_> {
     #[inline]
     fn deny(&mut self) {
         self.reply.set_authoritative();
-        fitted(
-            self.context.zone.soa(&self.context.policy.rules, |soa| self.reply.push(Section::Authority, soa)),
-        );
+        fitted(self.context.zone.soa(&self.context.policy.rules, |soa| {
+            self.reply.push(Section::Authority, soa)
+        }));
     }
 
     fn alias(&mut self, owner: &Name, target: &Name) {
         let ttl = self.context.policy.rules.ttl;
-        let record = Record { owner: owner.as_bytes(), rtype: Type::CNAME, ttl, rdata: target.as_bytes() };
+        let record = Record {
+            owner: owner.as_bytes(),
+            rtype: Type::CNAME,
+            ttl,
+            rdata: target.as_bytes(),
+        };
         self.reply.set_authoritative();
         fitted(self.reply.push(Section::Answer, record));
     }
 
     /// Gives the forwarder's answer for `name`, under the name `shown`.
     #[inline]
-    fn relay(&mut self, shown: &Name, name: &Name, &(ref served, source): &(Served, Source)) -> Verdict {
+    fn relay(
+        &mut self,
+        shown: &Name,
+        name: &Name,
+        &(ref served, source): &(Served, Source),
+    ) -> Verdict {
         let answer = served.answer();
         self.found = answer.completeness == Completeness::Positive;
         // No signature covers an alias of ours.
@@ -302,12 +360,15 @@ impl Resolver<'_, '_> {
             self.reply.set_authoritative();
         }
         let all = |reply: &mut Reply<'_>| {
-            served.records(shown).try_for_each(|(section, record)| reply.push(section, record))
+            served
+                .records(shown)
+                .try_for_each(|(section, record)| reply.push(section, record))
         };
         if self.reply.optional(all).is_err() {
             // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
             let mut needed = served.records(shown).filter(|&(section, record)| {
-                section == Section::Answer || section == Section::Authority && record.rtype != Type::NS
+                section == Section::Answer
+                    || section == Section::Authority && record.rtype != Type::NS
             });
             fitted(needed.try_for_each(|(section, record)| self.reply.push(section, record)));
         }
@@ -316,20 +377,34 @@ impl Resolver<'_, '_> {
 
     #[inline]
     fn fetch(&mut self, name: &Name, via: Via) -> Result<(Served, Source), Box<Errand>> {
-        let Context { forwarder, now, fetched, .. } = self.context;
+        let Context {
+            forwarder,
+            now,
+            fetched,
+            ..
+        } = self.context;
         let renamed;
         let question = if self.is_as_asked(name) {
             self.question
         } else {
-            renamed = Question { name: name.clone(), ..*self.question };
+            renamed = Question {
+                name: name.clone(),
+                ..*self.question
+            };
             &renamed
         };
-        let errand = || Box::new(Errand { question: question.clone(), via });
+        let errand = || {
+            Box::new(Errand {
+                question: question.clone(),
+                via,
+            })
+        };
         if let Some(recorder) = self.context.recorder {
             recorder.borrow_mut().errand = Some(*errand());
         }
-        let (served, source) = if let Some((_, served)) =
-            fetched.iter().find(|(done, _)| done.via == via && done.question == *question)
+        let (served, source) = if let Some((_, served)) = fetched
+            .iter()
+            .find(|(done, _)| done.via == via && done.question == *question)
         {
             (served.clone(), Source::Upstream)
         } else {
@@ -338,9 +413,20 @@ impl Resolver<'_, '_> {
                 self.prefetch = Some(errand());
             }
             let positive = served.answer().completeness == Completeness::Positive;
-            (served, if positive { Source::CachedSuccess } else { Source::CachedDenial })
+            (
+                served,
+                if positive {
+                    Source::CachedSuccess
+                } else {
+                    Source::CachedDenial
+                },
+            )
         };
-        let source = if served.freshness() == Freshness::Stale { Source::Stale } else { source };
+        let source = if served.freshness() == Freshness::Stale {
+            Source::Stale
+        } else {
+            source
+        };
         Ok((served, source))
     }
 }

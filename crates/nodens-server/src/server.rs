@@ -144,8 +144,18 @@ impl Server {
     pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
         let now = Instant::now();
         let policy = self.policy.load();
-        let pods = policy.search_shortcut.then(|| self.pods.load_full()).flatten();
-        Moment { server: self, zone: self.zone.load(), policy, pods, now, received: now }
+        let pods = policy
+            .search_shortcut
+            .then(|| self.pods.load_full())
+            .flatten();
+        Moment {
+            server: self,
+            zone: self.zone.load(),
+            policy,
+            pods,
+            now,
+            received: now,
+        }
     }
 }
 
@@ -174,10 +184,18 @@ impl Moment<'_> {
 
     #[inline]
     pub(crate) fn handle(&self, packet: &[u8], client: Client, out: &mut Vec<u8>) -> Handled {
-        let Some(query) = Query::parse(packet) else { return Handled::Dropped };
+        let Some(query) = Query::parse(packet) else {
+            return Handled::Dropped;
+        };
         if !self.policy.allows(client.address) {
             self.server.not_allowed.inc();
-            return Handled::Replied(self.give_up(&query, packet.len(), client, Rcode::REFUSED, out));
+            return Handled::Replied(self.give_up(
+                &query,
+                packet.len(),
+                client,
+                Rcode::REFUSED,
+                out,
+            ));
         }
         let errand = match self.attempt(&query, packet.len(), client, &[], out) {
             Ok(outcome) => return Handled::Replied(outcome),
@@ -193,10 +211,15 @@ impl Moment<'_> {
             });
         }
         // There may still be a stale answer or the snapshot to give.
-        let at_hand = self.server.forwarder.without_asking(&errand.question, errand.via, self.now);
+        let at_hand = self
+            .server
+            .forwarder
+            .without_asking(&errand.question, errand.via, self.now);
         let outcome = self.attempt(&query, packet.len(), client, &[(*errand, at_hand)], out);
         Handled::Replied(
-            outcome.unwrap_or_else(|_| self.give_up(&query, packet.len(), client, Rcode::REFUSED, out)),
+            outcome.unwrap_or_else(|_| {
+                self.give_up(&query, packet.len(), client, Rcode::REFUSED, out)
+            }),
         )
     }
 
@@ -246,7 +269,13 @@ impl Moment<'_> {
     }
 
     #[inline]
-    fn conclude(&self, query: &Query<'_>, client: Client, verdict: Verdict, sizes: [usize; 2]) -> Outcome {
+    fn conclude(
+        &self,
+        query: &Query<'_>,
+        client: Client,
+        verdict: Verdict,
+        sizes: [usize; 2],
+    ) -> Outcome {
         self.server.tap.offer(|| Seen {
             time: SystemTime::now(),
             client: client.address,
@@ -267,9 +296,15 @@ impl Deferred {
         let mut fetched = Vec::with_capacity(1);
         let mut out = Vec::new();
         loop {
-            let answer = server.forwarder.resolve(&self.errand.question, self.errand.via).await;
+            let answer = server
+                .forwarder
+                .resolve(&self.errand.question, self.errand.via)
+                .await;
             fetched.push((*self.errand.clone(), answer));
-            let moment = Moment { received: self.received, ..server.moment() };
+            let moment = Moment {
+                received: self.received,
+                ..server.moment()
+            };
             let size = self.packet.len();
             let query = Query::parse(&self.packet).expect("it was parsed before");
             out.reserve(512);

@@ -11,10 +11,13 @@ use crate::respond::{Source, Verdict};
 /// The cluster domain, then these: the server blocks of NodeLocal DNSCache.
 pub(crate) const OTHER_ZONES: [&str; 3] = ["in-addr.arpa.", "ip6.arpa.", "."];
 /// The types that CoreDNS counts by name. The rest are "other".
-pub(crate) const TYPES: [u16; 18] = [1, 28, 12, 33, 65, 16, 5, 15, 2, 6, 43, 46, 47, 48, 50, 251, 252, 255];
+pub(crate) const TYPES: [u16; 18] = [
+    1, 28, 12, 33, 65, 16, 5, 15, 2, 6, 43, 46, 47, 48, 50, 251, 252, 255,
+];
 /// CoreDNS's buckets, in bytes.
-pub(crate) const SIZES: [u32; 14] =
-    [0, 100, 200, 300, 400, 511, 1023, 2047, 4095, 8291, 16000, 32000, 48000, 64000];
+pub(crate) const SIZES: [u32; 14] = [
+    0, 100, 200, 300, 400, 511, 1023, 2047, 4095, 8291, 16000, 32000, 48000, 64000,
+];
 /// CoreDNS's buckets: 16, doubling from this many nanoseconds.
 pub(crate) const FIRST_DURATION: u64 = 250_000;
 pub(crate) const DURATIONS: usize = 16;
@@ -32,7 +35,12 @@ pub(crate) struct Outcome {
 
 impl Outcome {
     #[inline]
-    pub(crate) fn new(question: &Question, domain: &Name, verdict: Verdict, sizes: [usize; 2]) -> Self {
+    pub(crate) fn new(
+        question: &Question,
+        domain: &Name,
+        verdict: Verdict,
+        sizes: [usize; 2],
+    ) -> Self {
         let zone = match &question.name {
             // A label that only ends like the domain is miscounted, which spares every query a walk.
             name if name.as_bytes().ends_with(domain.as_bytes()) => 0,
@@ -41,7 +49,13 @@ impl Outcome {
             _ => 3,
         };
         let sizes = sizes.map(|size| size.try_into().unwrap_or(u32::MAX));
-        Self { verdict, qtype: question.qtype, zone, dnssec_ok: question.dnssec_ok, sizes }
+        Self {
+            verdict,
+            qtype: question.qtype,
+            zone,
+            dnssec_ok: question.dnssec_ok,
+            sizes,
+        }
     }
 }
 
@@ -69,7 +83,10 @@ pub(crate) struct Buckets<const N: usize> {
 
 impl<const N: usize> Default for Buckets<N> {
     fn default() -> Self {
-        Self { counts: std::array::from_fn(|_| Count::default()), sum: Count::default() }
+        Self {
+            counts: std::array::from_fn(|_| Count::default()),
+            sum: Count::default(),
+        }
     }
 }
 
@@ -109,14 +126,23 @@ impl Tally {
     #[inline]
     pub(crate) fn record(&self, outcome: &Outcome, took: Duration) {
         let zone = &self.zones[usize::from(outcome.zone)];
-        zone.requests[TYPES.iter().position(|&known| known == outcome.qtype.0).unwrap_or(TYPES.len())].add(1);
+        zone.requests[TYPES
+            .iter()
+            .position(|&known| known == outcome.qtype.0)
+            .unwrap_or(TYPES.len())]
+        .add(1);
         zone.responses[outcome.verdict.rcode.index()].add(1);
         zone.dnssec_ok.add(outcome.dnssec_ok.into());
         let nanos = u64::try_from(took.as_nanos()).unwrap_or(u64::MAX);
-        let doublings = (nanos.saturating_sub(1) / FIRST_DURATION).checked_ilog2().map_or(0, |log| log + 1);
+        let doublings = (nanos.saturating_sub(1) / FIRST_DURATION)
+            .checked_ilog2()
+            .map_or(0, |log| log + 1);
         zone.durations.observe(doublings as usize, nanos);
         for (buckets, size) in zone.sizes.iter().zip(outcome.sizes) {
-            buckets.observe(SIZES.iter().take_while(|&&bound| bound < size).count(), size.into());
+            buckets.observe(
+                SIZES.iter().take_while(|&&bound| bound < size).count(),
+                size.into(),
+            );
         }
         match outcome.verdict.source {
             Source::Rejected | Source::Hosts | Source::Zone | Source::Shortcut => {}

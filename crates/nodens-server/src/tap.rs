@@ -51,7 +51,9 @@ impl Tap {
         self.readers.fetch_add(1, Relaxed);
         Reader {
             tap: Arc::clone(self),
-            receiver: sender.get_or_insert_with(|| broadcast::Sender::new(BACKLOG)).subscribe(),
+            receiver: sender
+                .get_or_insert_with(|| broadcast::Sender::new(BACKLOG))
+                .subscribe(),
         }
     }
 }

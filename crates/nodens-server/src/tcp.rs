@@ -32,11 +32,16 @@ pub(crate) async fn listen(
     stop: CancellationToken,
 ) {
     while let Some((stream, peer)) = acceptor.accept().await {
-        let Some(permit) = server.connections.admit(peer.ip()) else { continue };
+        let Some(permit) = server.connections.admit(peer.ip()) else {
+            continue;
+        };
         let connection = Connection {
             server: Arc::clone(&server),
             tally: Arc::clone(&tally),
-            client: Client { address: peer.ip(), transport: Transport::Tcp },
+            client: Client {
+                address: peer.ip(),
+                transport: Transport::Tcp,
+            },
             stream,
             input: Vec::new(),
             output: Vec::new(),
@@ -146,6 +151,10 @@ impl Connection {
 }
 
 fn frame(output: &mut Vec<u8>, reply: &[u8]) {
-    output.extend(u16::try_from(reply.len()).expect("a reply fits its transport").to_be_bytes());
+    output.extend(
+        u16::try_from(reply.len())
+            .expect("a reply fits its transport")
+            .to_be_bytes(),
+    );
     output.extend(reply);
 }

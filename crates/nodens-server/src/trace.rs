@@ -64,14 +64,19 @@ impl Server {
                     pod: None,
                     recorder: Some(&recorder),
                 };
-                (respond(context, &query, Transport::Tcp, &mut out), recorder.into_inner())
+                (
+                    respond(context, &query, Transport::Tcp, &mut out),
+                    recorder.into_inner(),
+                )
             };
             match action {
                 Action::Reply(verdict, _) => break (recorder, Some(verdict.source)),
                 Action::Fetch(_) if upstreams == Upstreams::Spare => break (recorder, None),
                 Action::Fetch(errand) => {
-                    cached_before =
-                        self.forwarder.report(&errand.question, errand.via).map(|report| report.cached);
+                    cached_before = self
+                        .forwarder
+                        .report(&errand.question, errand.via)
+                        .map(|report| report.cached);
                     let answer = self.forwarder.resolve(&errand.question, errand.via).await;
                     fetched.push((*errand, answer));
                 }
@@ -80,9 +85,22 @@ impl Server {
         let Recorder { hops, errand } = recorder;
         let forwarded = errand.and_then(|Errand { question, via }| {
             let report = self.forwarder.report(&question, via)?;
-            Some((via, Report { cached: cached_before.unwrap_or(report.cached), ..report }))
+            Some((
+                via,
+                Report {
+                    cached: cached_before.unwrap_or(report.cached),
+                    ..report
+                },
+            ))
         });
-        let reply = source.and_then(|source| Some((Answer::parse(&out, 0, question).ok()?, source)));
-        Trace { zone, policy, hops, reply, forwarded }
+        let reply =
+            source.and_then(|source| Some((Answer::parse(&out, 0, question).ok()?, source)));
+        Trace {
+            zone,
+            policy,
+            hops,
+            reply,
+            forwarded,
+        }
     }
 }

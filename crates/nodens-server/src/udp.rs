@@ -45,7 +45,11 @@ pub(crate) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
 }
 
 impl Worker {
-    pub(crate) fn spawn(server: &Arc<Server>, socket: UdpSocket, watchdog: &Watchdog) -> io::Result<Self> {
+    pub(crate) fn spawn(
+        server: &Arc<Server>,
+        socket: UdpSocket,
+        watchdog: &Watchdog,
+    ) -> io::Result<Self> {
         let address = socket.local_addr()?;
         let socket = Arc::new(socket);
         server.tallies.watch(address, &socket);
@@ -96,7 +100,9 @@ fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
     let mut repeats = Repeats::new();
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
-        let Ok(slots) = batch.receive(socket) else { continue };
+        let Ok(slots) = batch.receive(socket) else {
+            continue;
+        };
         repeats.enter(server.epoch());
         let moment = server.moment();
         let mut misses = Vec::new();
@@ -106,7 +112,10 @@ fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
                 ended = true;
                 break;
             }
-            let client = Client { address: slot.peer.address(), transport: Transport::Udp };
+            let client = Client {
+                address: slot.peer.address(),
+                transport: Transport::Udp,
+            };
             let (query, reply) = slot.query_and_reply();
             match moment.handle_or_repeat(&mut repeats, query, client, reply) {
                 Handled::Replied(outcome) => outcomes.push(outcome),
@@ -136,6 +145,8 @@ fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
 
 async fn reply_later(late: Arc<Late>, mut deferred: Deferred, peer: Peer) {
     let (reply, outcome) = deferred.reply(&late.server).await;
-    late.tally.unsent.add(peer.send(&late.socket, &reply).is_err().into());
+    late.tally
+        .unsent
+        .add(peer.send(&late.socket, &reply).is_err().into());
     late.tally.record(&outcome, deferred.received.elapsed());
 }

@@ -37,7 +37,9 @@ impl Watchdog {
     pub(crate) fn start(runtime: Handle) -> io::Result<Self> {
         let watchdog = Self::default();
         let watching = watchdog.clone();
-        std::thread::Builder::new().name("watchdog".to_owned()).spawn(move || watching.run(&runtime))?;
+        std::thread::Builder::new()
+            .name("watchdog".to_owned())
+            .spawn(move || watching.run(&runtime))?;
         Ok(watchdog)
     }
 
@@ -64,14 +66,23 @@ impl Watchdog {
             for worker in lock(&self.workers).iter_mut() {
                 let idle = std::mem::replace(&mut worker.seen, worker.batches.get()) == worker.seen;
                 let waiting = batch::queue(&worker.socket).is_ok_and(|queue| queue.bytes > 0);
-                worker.stalled = if idle && waiting { worker.stalled + 1 } else { 0 };
+                worker.stalled = if idle && waiting {
+                    worker.stalled + 1
+                } else {
+                    0
+                };
                 if worker.stalled == WORKER_CHECKS {
                     give_up("a UDP worker");
                 }
             }
             // A runtime that sleeps and wakes is alive. One that does not may only be busy, so it is asked.
-            let napped = std::mem::replace(&mut naps, runtime.metrics().worker_park_unpark_count(0)) != naps;
-            unanswered = if answered.swap(false, Relaxed) || napped { 0 } else { unanswered + 1 };
+            let napped =
+                std::mem::replace(&mut naps, runtime.metrics().worker_park_unpark_count(0)) != naps;
+            unanswered = if answered.swap(false, Relaxed) || napped {
+                0
+            } else {
+                unanswered + 1
+            };
             match unanswered {
                 1 => {
                     let answered = Arc::clone(&answered);
@@ -86,7 +97,9 @@ impl Watchdog {
 
 fn give_up(what: &'static str) -> ! {
     // The log may be the very thing that hangs.
-    std::thread::spawn(move || tracing::error!("{what} hangs; exiting, so that the node fails open"));
+    std::thread::spawn(move || {
+        tracing::error!("{what} hangs; exiting, so that the node fails open")
+    });
     sleep(Duration::from_millis(100));
     std::process::exit(70)
 }

@@ -10,7 +10,9 @@ use arc_swap::ArcSwap;
 use nodens_forward::{Forwarder, Plan, Protocol, RouteSpec, Target};
 use nodens_server::{Limit, Limits, Listeners, Policy, Server};
 use nodens_wire::{Edns, Name, Question, Type};
-use nodens_zone::{AddressType, EndpointSpec, Index, Object, Port, Service, ServiceKind, Slice, Zone};
+use nodens_zone::{
+    AddressType, EndpointSpec, Index, Object, Port, Service, ServiceKind, Slice, Zone,
+};
 use prometheus_client::registry::Registry;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
@@ -19,9 +21,14 @@ static ALLOCATOR: &StatsAlloc<System> = &INSTRUMENTED_SYSTEM;
 
 fn zone() -> Zone {
     let ports = || vec![Port::new("http", "TCP", 80).unwrap()];
-    let service =
-        |name, kind| Object::Service(Arc::new(Service::new("shop", name, kind, ports(), false).unwrap()));
-    let pods: Vec<_> = (1..=100).map(|n| (format!("10.1.0.{n}"), format!("pod-{n}"))).collect();
+    let service = |name, kind| {
+        Object::Service(Arc::new(
+            Service::new("shop", name, kind, ports(), false).unwrap(),
+        ))
+    };
+    let pods: Vec<_> = (1..=100)
+        .map(|n| (format!("10.1.0.{n}"), format!("pod-{n}")))
+        .collect();
     let endpoints = pods.iter().map(|(address, pod)| EndpointSpec {
         address,
         pod,
@@ -29,11 +36,25 @@ fn zone() -> Zone {
         ..EndpointSpec::default()
     });
     let objects = [
-        service("web", ServiceKind::ClusterIp(["10.96.0.5".parse().unwrap()].into())),
+        service(
+            "web",
+            ServiceKind::ClusterIp(["10.96.0.5".parse().unwrap()].into()),
+        ),
         service("db", ServiceKind::Headless),
-        service("out", ServiceKind::ExternalName(Box::new("www.example".parse().unwrap()))),
+        service(
+            "out",
+            ServiceKind::ExternalName(Box::new("www.example".parse().unwrap())),
+        ),
         Object::Slice(Arc::new(
-            Slice::new("shop", "db-1", Some("db"), AddressType::Ipv4, ports(), endpoints).unwrap(),
+            Slice::new(
+                "shop",
+                "db-1",
+                Some("db"),
+                AddressType::Ipv4,
+                ports(),
+                endpoints,
+            )
+            .unwrap(),
         )),
     ];
     Index::build(objects, 0)
@@ -50,7 +71,9 @@ fn upstream() -> SocketAddr {
             buffer[7] = 1;
             buffer[11] = 0;
             let record = [0xc0, 12, 0, 1, 0, 1, 0, 0, 9, 0, 0, 4, 192, 0, 2, 1];
-            socket.send_to(&[&buffer[..len - 11], &record].concat(), peer).unwrap();
+            socket
+                .send_to(&[&buffer[..len - 11], &record].concat(), peer)
+                .unwrap();
         }
     });
     address
@@ -58,15 +81,34 @@ fn upstream() -> SocketAddr {
 
 fn start() -> SocketAddr {
     let (announce, announced) = mpsc::channel();
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build().unwrap();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
+        .unwrap();
     let serve = async move {
         let mut registry = Registry::default();
         let forwarder = Forwarder::new(1 << 20, 10, &mut registry);
-        let route = RouteSpec::new(Name::ROOT, vec![Target { address: upstream(), protocol: Protocol::Udp }]);
-        forwarder.configure(Plan { routes: vec![route.clone()], cluster_dns: route, own: Vec::new() });
-        let limit = Limit { total: 10, per_client: 10 };
+        let route = RouteSpec::new(
+            Name::ROOT,
+            vec![Target {
+                address: upstream(),
+                protocol: Protocol::Udp,
+            }],
+        );
+        forwarder.configure(Plan {
+            routes: vec![route.clone()],
+            cluster_dns: route,
+            own: Vec::new(),
+        });
+        let limit = Limit {
+            total: 10,
+            per_client: 10,
+        };
         let zone = Arc::new(ArcSwap::from_pointee(zone()));
-        let limits = Limits { in_flight: limit, tcp_connections: limit };
+        let limits = Limits {
+            in_flight: limit,
+            tcp_connections: limit,
+        };
         let mut listeners = Listeners::new(Server::new(
             zone,
             Arc::default(),
@@ -76,7 +118,13 @@ fn start() -> SocketAddr {
             &mut registry,
         ))
         .unwrap();
-        announce.send(listeners.bind("127.0.0.1:0".parse().unwrap(), NonZeroUsize::MIN).unwrap()).unwrap();
+        announce
+            .send(
+                listeners
+                    .bind("127.0.0.1:0".parse().unwrap(), NonZeroUsize::MIN)
+                    .unwrap(),
+            )
+            .unwrap();
         std::future::pending::<()>().await;
     };
     std::thread::spawn(move || runtime.block_on(serve));
@@ -94,7 +142,10 @@ fn zone_answers_and_cache_hits_allocate_nothing() {
         let round = |_: &usize| {
             let region = Region::new(ALLOCATOR);
             let mut reply = [0; 1232];
-            socket.send(&packet).and_then(|_| socket.recv(&mut reply)).unwrap();
+            socket
+                .send(&packet)
+                .and_then(|_| socket.recv(&mut reply))
+                .unwrap();
             assert_eq!(reply[7] > 0, answered, "{name} {qtype}");
             region.change().allocations + region.change().reallocations > 0
         };

@@ -42,13 +42,20 @@ pub enum BadAnswer {
 impl Answer {
     /// An answer with no records.
     pub fn empty(rcode: Rcode) -> Self {
-        Self { rcode, authentic: false, completeness: Completeness::Incomplete, records: Box::default() }
+        Self {
+            rcode,
+            authentic: false,
+            completeness: Completeness::Incomplete,
+            records: Box::default(),
+        }
     }
 
     /// Reads the response to `question`, which was sent with `id`.
     pub fn parse(packet: &[u8], id: u16, question: &Question) -> Result<Self, BadAnswer> {
         let mut cursor = Cursor::new(packet);
-        let header = cursor.header().filter(|header| header.id == id && header.flags & (QR | OPCODE) == QR);
+        let header = cursor
+            .header()
+            .filter(|header| header.id == id && header.flags & (QR | OPCODE) == QR);
         let header = header.ok_or(BadAnswer::Unrelated)?;
         let mut rcode = Rcode(header.flags & RCODE);
         let truncated = header.flags & TC != 0;
@@ -80,7 +87,12 @@ impl Answer {
                         &mut records,
                         &question.name,
                         section,
-                        Record { owner: &owner, rtype, ttl, rdata: &rdata },
+                        Record {
+                            owner: &owner,
+                            rtype,
+                            ttl,
+                            rdata: &rdata,
+                        },
                     );
                 }
             }
@@ -89,30 +101,49 @@ impl Answer {
             // An extended code speaks of the hop to the upstream, and a client may have no OPT for it.
             return Ok(Self::empty(Rcode::SERVFAIL));
         }
-        let whole = Self { records: records.into(), authentic: header.flags & AD != 0, ..Self::empty(rcode) };
+        let whole = Self {
+            records: records.into(),
+            authentic: header.flags & AD != 0,
+            ..Self::empty(rcode)
+        };
         Ok(whole.narrowed_to(question))
     }
 
     /// The records in order, with `asked` as the owner of those that the name asked owns.
     #[inline]
-    pub fn records<'a>(&'a self, asked: &'a Name) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
+    pub fn records<'a>(
+        &'a self,
+        asked: &'a Name,
+    ) -> impl Iterator<Item = (Section, Record<'a>)> + Clone {
         let mut cursor = Cursor::new(&self.records);
         std::iter::from_fn(move || {
             let [section, owner_len] = cursor.u16()?.to_be_bytes();
-            let owner = if owner_len == 0 { asked.as_bytes() } else { cursor.take(owner_len.into())? };
+            let owner = if owner_len == 0 {
+                asked.as_bytes()
+            } else {
+                cursor.take(owner_len.into())?
+            };
             let rtype = Type(cursor.u16()?);
             let ttl = cursor.u32()?;
             let len = cursor.u16()?;
             Some((
                 *SECTIONS.get(usize::from(section))?,
-                Record { owner, rtype, ttl, rdata: cursor.take(len.into())? },
+                Record {
+                    owner,
+                    rtype,
+                    ttl,
+                    rdata: cursor.take(len.into())?,
+                },
             ))
         })
     }
 
     /// The lowest TTL, which is how long the whole answer holds.
     pub fn ttl(&self) -> u32 {
-        self.records(&Name::ROOT).map(|(_, record)| record.ttl).min().unwrap_or(0)
+        self.records(&Name::ROOT)
+            .map(|(_, record)| record.ttl)
+            .min()
+            .unwrap_or(0)
     }
 
     /// The bytes that it keeps on the heap.
@@ -123,20 +154,30 @@ impl Answer {
     /// Drops answer records that have nothing to do with the question, and judges what is left.
     fn narrowed_to(self, question: &Question) -> Self {
         let all = self.records(&question.name);
-        let answers =
-            all.clone().filter(|(section, _)| *section == Section::Answer).map(|(_, record)| record);
+        let answers = all
+            .clone()
+            .filter(|(section, _)| *section == Section::Answer)
+            .map(|(_, record)| record);
         let mut chain = vec![question.name.as_bytes()];
         while !matches!(question.qtype, Type::CNAME | Type::ANY) && chain.len() < MAX_CHAIN {
-            let next =
-                answers.clone().find(|record| record.rtype == Type::CNAME && owns(chain.last(), record));
+            let next = answers
+                .clone()
+                .find(|record| record.rtype == Type::CNAME && owns(chain.last(), record));
             let Some(alias) = next else { break };
             chain.push(alias.rdata);
         }
-        let wanted = |record: Record<'_>| question.qtype == record.rtype || question.qtype == Type::ANY;
+        let wanted =
+            |record: Record<'_>| question.qtype == record.rtype || question.qtype == Type::ANY;
         let positive = self.rcode == Rcode::NOERROR
-            && answers.clone().any(|record| wanted(record) && owns(chain.last(), &record));
+            && answers
+                .clone()
+                .any(|record| wanted(record) && owns(chain.last(), &record));
 
-        let mut completeness = if positive { Completeness::Positive } else { Completeness::Incomplete };
+        let mut completeness = if positive {
+            Completeness::Positive
+        } else {
+            Completeness::Incomplete
+        };
         let mut records = Vec::with_capacity(self.records.len());
         for (section, mut record) in all {
             let related = matches!(record.rtype, Type::DNAME | Type::RRSIG)
@@ -152,7 +193,11 @@ impl Answer {
             }
             store(&mut records, &question.name, section, record);
         }
-        Self { completeness, records: records.into(), ..self }
+        Self {
+            completeness,
+            records: records.into(),
+            ..self
+        }
     }
 }
 
@@ -167,11 +212,20 @@ fn repeats(cursor: &mut Cursor<'_>, question: &Question) -> Option<bool> {
 }
 
 /// Reads one record, with its names uncompressed, and returns its type, class and TTL.
-fn read(cursor: &mut Cursor<'_>, owner: &mut Vec<u8>, data: &mut Vec<u8>) -> Option<(Type, u16, u32)> {
+fn read(
+    cursor: &mut Cursor<'_>,
+    owner: &mut Vec<u8>,
+    data: &mut Vec<u8>,
+) -> Option<(Type, u16, u32)> {
     owner.clear();
     data.clear();
     cursor.name(owner)?;
-    let Fields { rtype, class, ttl, mut rdata } = cursor.fields()?;
+    let Fields {
+        rtype,
+        class,
+        ttl,
+        mut rdata,
+    } = cursor.fields()?;
     let layout = Layout::of(rtype);
     data.extend(rdata.take(layout.skip)?);
     for _ in 0..layout.strings {
@@ -191,9 +245,16 @@ fn read(cursor: &mut Cursor<'_>, owner: &mut Vec<u8>, data: &mut Vec<u8>) -> Opt
     (well_formed && u16::try_from(data.len()).is_ok()).then_some((rtype, class, ttl))
 }
 
-#[expect(clippy::cast_possible_truncation, reason = "`read` has checked both lengths")]
+#[expect(
+    clippy::cast_possible_truncation,
+    reason = "`read` has checked both lengths"
+)]
 fn store(records: &mut Vec<u8>, asked: &Name, section: Section, record: Record<'_>) {
-    let owner = if record.owner.eq_ignore_ascii_case(asked.as_bytes()) { &[] } else { record.owner };
+    let owner = if record.owner.eq_ignore_ascii_case(asked.as_bytes()) {
+        &[]
+    } else {
+        record.owner
+    };
     records.extend([section as u8, owner.len() as u8]);
     records.extend(owner);
     records.extend(record.rtype.0.to_be_bytes());

@@ -63,7 +63,8 @@ impl FromStr for Type {
             Some(number) => number.parse().ok(),
             None => upper.parse::<RecordType>().ok().map(u16::from),
         };
-        code.map(Self).ok_or_else(|| format!("{text:?} is not a record type, such as A, AAAA, SRV or PTR"))
+        code.map(Self)
+            .ok_or_else(|| format!("{text:?} is not a record type, such as A, AAAA, SRV or PTR"))
     }
 }
 
@@ -80,8 +81,9 @@ impl Rcode {
     pub const REFUSED: Self = Self(5);
     pub const BADVERS: Self = Self(16);
     /// What [`Rcode::index`] counts by.
-    pub const NAMES: [&str; 8] =
-        ["NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "BADVERS", "other"];
+    pub const NAMES: [&str; 8] = [
+        "NOERROR", "FORMERR", "SERVFAIL", "NXDOMAIN", "NOTIMP", "REFUSED", "BADVERS", "other",
+    ];
 
     /// This code's place in [`Rcode::NAMES`].
     pub fn index(self) -> usize {

@@ -73,7 +73,15 @@ impl<'a> Cursor<'a> {
         let len = self.u16()?;
         let start = self.at;
         self.take(len.into())?;
-        Some(Fields { rtype, class, ttl, rdata: Self { message: self.message.get(..self.at)?, at: start } })
+        Some(Fields {
+            rtype,
+            class,
+            ttl,
+            rdata: Self {
+                message: self.message.get(..self.at)?,
+                at: start,
+            },
+        })
     }
 
     /// Steps over a name without following its pointer.

@@ -28,13 +28,19 @@ pub struct BadName {
 }
 
 impl Name {
-    pub const ROOT: Self = Self { len: 1, bytes: [0; MAX_NAME] };
+    pub const ROOT: Self = Self {
+        len: 1,
+        bytes: [0; MAX_NAME],
+    };
 
     /// The uncompressed name that `wire` starts with.
     #[inline]
     pub fn from_wire(wire: &[u8]) -> Option<Self> {
         let wire = wire.get(..wire_len(wire)?)?;
-        let mut name = Self { len: u8::try_from(wire.len()).ok()?, ..Self::ROOT };
+        let mut name = Self {
+            len: u8::try_from(wire.len()).ok()?,
+            ..Self::ROOT
+        };
         // Length bytes are below 64, so lower-casing leaves them alone.
         for (to, from) in name.bytes.iter_mut().zip(wire) {
             *to = from.to_ascii_lowercase();
@@ -47,8 +53,12 @@ impl Name {
         let mut bytes = [0; MAX_NAME];
         let mut rest = bytes.as_mut_slice();
         for label in labels {
-            let len = u8::try_from(label.len()).ok().filter(|len| (1..=MAX_LABEL).contains(len))?;
-            rest.write_all(&[len]).and_then(|()| rest.write_all(label)).ok()?;
+            let len = u8::try_from(label.len())
+                .ok()
+                .filter(|len| (1..=MAX_LABEL).contains(len))?;
+            rest.write_all(&[len])
+                .and_then(|()| rest.write_all(label))
+                .ok()?;
         }
         rest.write_all(self.as_bytes()).ok()?;
         Self::from_wire(&bytes)
@@ -109,7 +119,9 @@ impl Name {
         if let Some(mut labels) = self.below_wire(REVERSE_V4) {
             let mut octets = [0; 4];
             for octet in octets.iter_mut().rev() {
-                let label = labels.next().filter(|label| matches!(label, [b'0'] | [b'1'..=b'9', ..]))?;
+                let label = labels
+                    .next()
+                    .filter(|label| matches!(label, [b'0'] | [b'1'..=b'9', ..]))?;
                 *octet = str::from_utf8(label).ok()?.parse().ok()?;
             }
             return labels.next().is_none().then(|| octets.into());
@@ -117,7 +129,9 @@ impl Name {
         let mut labels = self.below_wire(REVERSE_V6)?;
         let mut bits = 0;
         for shift in (0..128).step_by(4) {
-            let &[digit] = labels.next()? else { return None };
+            let &[digit] = labels.next()? else {
+                return None;
+            };
             bits |= u128::from(char::from(digit).to_digit(16)?) << shift;
         }
         labels.next().is_none().then(|| IpAddr::V6(bits.into()))
@@ -127,7 +141,9 @@ impl Name {
 /// The first label of `wire` and what follows it. The root has none.
 #[inline]
 pub(crate) fn split_label(wire: &[u8]) -> Option<(&[u8], &[u8])> {
-    let (&len, rest) = wire.split_first().filter(|(len, _)| (1..=MAX_LABEL).contains(len))?;
+    let (&len, rest) = wire
+        .split_first()
+        .filter(|(len, _)| (1..=MAX_LABEL).contains(len))?;
     rest.split_at_checked(len.into())
 }
 
@@ -161,7 +177,10 @@ impl FromStr for Name {
     type Err = BadName;
 
     fn from_str(text: &str) -> Result<Self, BadName> {
-        let bad = |why| BadName { text: text.to_owned(), why };
+        let bad = |why| BadName {
+            text: text.to_owned(),
+            why,
+        };
         if text == "." {
             return Ok(Self::ROOT);
         }
@@ -169,8 +188,13 @@ impl FromStr for Name {
         if labels.clone().any(str::is_empty) {
             return Err(bad("it has an empty label"));
         }
-        if !text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-_./*".contains(&byte)) {
-            return Err(bad("only letters, digits, dashes and underscores stand between the dots"));
+        if !text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-_./*".contains(&byte))
+        {
+            return Err(bad(
+                "only letters, digits, dashes and underscores stand between the dots",
+            ));
         }
         Self::ROOT
             .child(labels.map(str::as_bytes))
@@ -241,7 +265,15 @@ mod tests {
     #[test]
     fn malformed_text_is_refused() {
         let too_long = vec!["a".repeat(63); 4].join(".");
-        for text in ["", "a..b", ".a", "a b", "é.example", &"a".repeat(64), &too_long] {
+        for text in [
+            "",
+            "a..b",
+            ".a",
+            "a b",
+            "é.example",
+            &"a".repeat(64),
+            &too_long,
+        ] {
             assert!(text.parse::<Name>().is_err(), "{text}");
         }
         assert_eq!(name(&too_long[..253]).as_bytes().len(), 255);
@@ -251,12 +283,21 @@ mod tests {
     fn a_zone_ends_a_name_only_at_a_label() {
         let inside_a_label = Name::from_wire(b"\x07x\x05local\0").unwrap();
         assert!(inside_a_label.below(&name("local")).is_none());
-        assert_eq!(name("a.b.local").below(&name("local")).unwrap().collect::<Vec<_>>(), [b"a", b"b"]);
+        assert_eq!(
+            name("a.b.local")
+                .below(&name("local"))
+                .unwrap()
+                .collect::<Vec<_>>(),
+            [b"a", b"b"]
+        );
     }
 
     #[test]
     fn strange_bytes_stay_text() {
-        assert_eq!(Name::from_wire(b"\x04a\n.\"\0").unwrap().to_string(), r"a\010\046\034.");
+        assert_eq!(
+            Name::from_wire(b"\x04a\n.\"\0").unwrap().to_string(),
+            r"a\010\046\034."
+        );
     }
 
     #[test]
@@ -265,7 +306,11 @@ mod tests {
             assert_eq!(Name::reverse(address).reversed_address(), Some(address));
         }
         for front in ["1.0.10", "01.0.0.10", "256.0.0.10", "1.1.0.0.10"] {
-            assert_eq!(name(&format!("{front}.in-addr.arpa")).reversed_address(), None, "{front}");
+            assert_eq!(
+                name(&format!("{front}.in-addr.arpa")).reversed_address(),
+                None,
+                "{front}"
+            );
         }
     }
 }

@@ -60,12 +60,16 @@ impl<'a> Query<'a> {
         query.rejection = match body {
             _ if header.flags & OPCODE != 0 => Some(Rejection::NotImplemented),
             None => Some(Rejection::Malformed),
-            Some(Body { edns_version: 1.., .. }) => Some(Rejection::EdnsVersion),
+            Some(Body {
+                edns_version: 1.., ..
+            }) => Some(Rejection::EdnsVersion),
             Some(Body { class, .. }) => match query.question.qtype {
                 Type::AXFR | Type::IXFR => Some(Rejection::ZoneTransfer),
                 Type::MAILA | Type::MAILB => Some(Rejection::NotImplemented),
                 Type::OPT | Type::TSIG => Some(Rejection::Malformed),
-                _ if header.questions != 1 || header.counts[..2] != [0, 0] => Some(Rejection::Malformed),
+                _ if header.questions != 1 || header.counts[..2] != [0, 0] => {
+                    Some(Rejection::Malformed)
+                }
                 _ if class != CLASS_IN && class != CLASS_ANY => Some(Rejection::ForeignClass),
                 _ => None,
             },
@@ -84,8 +88,16 @@ impl<'a> Query<'a> {
     }
 
     #[inline]
-    fn read_body(&mut self, header: &Header, packet: &'a [u8], mut cursor: Cursor<'a>) -> Option<Body> {
-        let mut body = Body { class: 0, edns_version: 0 };
+    fn read_body(
+        &mut self,
+        header: &Header,
+        packet: &'a [u8],
+        mut cursor: Cursor<'a>,
+    ) -> Option<Body> {
+        let mut body = Body {
+            class: 0,
+            edns_version: 0,
+        };
         if header.questions == 1 {
             // Nothing comes before the question that a pointer in it could mean.
             self.question.name = Name::from_wire(cursor.rest())?;

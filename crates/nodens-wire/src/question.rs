@@ -23,7 +23,12 @@ pub enum Edns {
 
 impl Question {
     pub fn new(name: Name, qtype: Type) -> Self {
-        Self { name, qtype, dnssec_ok: false, checking_disabled: false }
+        Self {
+            name,
+            qtype,
+            dnssec_ok: false,
+            checking_disabled: false,
+        }
     }
 
     /// A query for an upstream. It always sets AD, so that one answer serves the clients that want
@@ -31,9 +36,17 @@ impl Question {
     pub fn encode(&self, id: u16, edns: Edns) -> Vec<u8> {
         let flags = RD | AD | if self.checking_disabled { CD } else { 0 };
         let mut packet = Vec::with_capacity(self.name.as_bytes().len() + 32);
-        packet.extend([id, flags, 1, 0, 0, u16::from(edns == Edns::On)].map(u16::to_be_bytes).as_flattened());
+        packet.extend(
+            [id, flags, 1, 0, 0, u16::from(edns == Edns::On)]
+                .map(u16::to_be_bytes)
+                .as_flattened(),
+        );
         packet.extend(self.name.as_bytes());
-        packet.extend([self.qtype.0, CLASS_IN].map(u16::to_be_bytes).as_flattened());
+        packet.extend(
+            [self.qtype.0, CLASS_IN]
+                .map(u16::to_be_bytes)
+                .as_flattened(),
+        );
         if edns == Edns::On {
             write_opt(&mut packet, if self.dnssec_ok { DO } else { 0 });
         }

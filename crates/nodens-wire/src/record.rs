@@ -68,6 +68,11 @@ impl Layout {
             35 => (4, 3, 1),                           // NAPTR
             _ => (0, 0, 0),
         };
-        Self { skip, strings, names, compress: names > 0 && rtype.0 <= 15 }
+        Self {
+            skip,
+            strings,
+            names,
+            compress: names > 0 && rtype.0 <= 15,
+        }
     }
 }

@@ -130,8 +130,17 @@ impl<'a> Reply<'a> {
     }
 
     /// Adds the records that `write` pushes if all of them fit, and else none and no TC (RFC 2181, 9).
-    pub fn optional(&mut self, write: impl FnOnce(&mut Self) -> Result<(), Full>) -> Result<(), Full> {
-        let before = (self.out.len(), self.counts, self.flags, self.full, self.target_count);
+    pub fn optional(
+        &mut self,
+        write: impl FnOnce(&mut Self) -> Result<(), Full>,
+    ) -> Result<(), Full> {
+        let before = (
+            self.out.len(),
+            self.counts,
+            self.flags,
+            self.full,
+            self.target_count,
+        );
         write(self).inspect_err(|Full| {
             let len;
             (len, self.counts, self.flags, self.full, self.target_count) = before;
@@ -150,7 +159,14 @@ impl<'a> Reply<'a> {
         }
         let flags = QR | RA | self.query.flags & (OPCODE | RD | CD) | self.flags | rcode.0 & RCODE;
         let questions = u16::from(!self.query.as_asked.is_empty());
-        let words = [self.query.id, flags, questions, answers, authorities, additionals];
+        let words = [
+            self.query.id,
+            flags,
+            questions,
+            answers,
+            authorities,
+            additionals,
+        ];
         if let Some(header) = self.out.first_chunk_mut::<HEADER>() {
             header.copy_from_slice(words.map(u16::to_be_bytes).as_flattened());
         }
@@ -175,7 +191,8 @@ impl<'a> Reply<'a> {
         let [t0, t1] = record.rtype.0.to_be_bytes();
         let [c0, c1] = CLASS_IN.to_be_bytes();
         let [l0, l1, l2, l3] = record.ttl.to_be_bytes();
-        self.out.extend_from_slice(&[t0, t1, c0, c1, l0, l1, l2, l3, 0, 0]);
+        self.out
+            .extend_from_slice(&[t0, t1, c0, c1, l0, l1, l2, l3, 0, 0]);
         let data_start = self.out.len();
         if self.compression == Compression::On {
             self.write_data(record);
@@ -186,7 +203,9 @@ impl<'a> Reply<'a> {
             self.out.extend_from_slice(record.rdata);
         }
 
-        let len = u16::try_from(self.out.len() - data_start).ok().filter(|_| self.out.len() <= self.limit);
+        let len = u16::try_from(self.out.len() - data_start)
+            .ok()
+            .filter(|_| self.out.len() <= self.limit);
         let (Some(len), Some(field)) = (len, self.out.get_mut(data_start - 2..data_start)) else {
             self.out.truncate(start);
             self.full = true;
@@ -201,11 +220,15 @@ impl<'a> Reply<'a> {
 
     fn write_data(&mut self, record: Record<'_>) {
         let layout = Layout::of(record.rtype);
-        let (fixed, mut rest) = record.rdata.split_at_checked(layout.skip).unwrap_or((&[], record.rdata));
+        let (fixed, mut rest) = record
+            .rdata
+            .split_at_checked(layout.skip)
+            .unwrap_or((&[], record.rdata));
         self.out.extend_from_slice(fixed);
         if layout.compress {
             for _ in 0..layout.names {
-                let Some((name, after)) = wire_len(rest).and_then(|len| rest.split_at_checked(len)) else {
+                let Some((name, after)) = wire_len(rest).and_then(|len| rest.split_at_checked(len))
+                else {
                     break;
                 };
                 self.write_name(name);
@@ -223,12 +246,16 @@ impl<'a> Reply<'a> {
         self.learn_question();
         while let Some((label, rest)) = split_label(name) {
             let mut targets = self.targets.iter().take(self.target_count);
-            let same = |&&(at, len): &&(u16, u8)| usize::from(len) == name.len() && self.spells(at, name);
+            let same =
+                |&&(at, len): &&(u16, u8)| usize::from(len) == name.len() && self.spells(at, name);
             if let Some((at, _)) = targets.find(same) {
-                return self.out.extend_from_slice(&(at | !MAX_POINTER).to_be_bytes());
+                return self
+                    .out
+                    .extend_from_slice(&(at | !MAX_POINTER).to_be_bytes());
             }
             self.learn(self.out.len(), name.len());
-            self.out.extend_from_slice(name.get(..=label.len()).unwrap_or_default());
+            self.out
+                .extend_from_slice(name.get(..=label.len()).unwrap_or_default());
             name = rest;
         }
         self.out.push(0);
@@ -261,7 +288,9 @@ impl<'a> Reply<'a> {
                     at = u16::from_be_bytes([high, low]) & MAX_POINTER;
                     written = self.out.get(at.into()..).unwrap_or_default();
                 }
-                (_, Some(ours), Some(theirs)) if ours.0 == theirs.0 => (written, name) = (ours.1, theirs.1),
+                (_, Some(ours), Some(theirs)) if ours.0 == theirs.0 => {
+                    (written, name) = (ours.1, theirs.1)
+                }
                 _ => return false,
             }
         }

@@ -21,11 +21,27 @@ fn address(owner: &str) -> Record {
 }
 
 fn alias() -> Record {
-    record("www.example.", 60, RData::CNAME(CNAME(name("Edge.cdn.example."))))
+    record(
+        "www.example.",
+        60,
+        RData::CNAME(CNAME(name("Edge.cdn.example."))),
+    )
 }
 
 fn soa() -> Record {
-    record("example.", 60, RData::SOA(SOA::new(name("ns.example."), name("admin.example."), 1, 1, 1, 1, 20)))
+    record(
+        "example.",
+        60,
+        RData::SOA(SOA::new(
+            name("ns.example."),
+            name("admin.example."),
+            1,
+            1,
+            1,
+            1,
+            20,
+        )),
+    )
 }
 
 fn question() -> Question {
@@ -50,7 +66,10 @@ fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
     let query = Query::parse(&packet).unwrap();
     let mut reply = Reply::new(&query, transport, &mut out);
     let records = answer.records(&query.question.name);
-    while records.clone().try_for_each(|(section, record)| reply.push(section, record)).is_err()
+    while records
+        .clone()
+        .try_for_each(|(section, record)| reply.push(section, record))
+        .is_err()
         && reply.retry_compressed()
     {}
     reply.finish(answer.rcode);
@@ -58,12 +77,23 @@ fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
 }
 
 fn varied() -> Message {
-    let mut message =
-        response(ResponseCode::NoError, vec![alias(), address("edge.cdn.example.")], vec![soa()]);
+    let mut message = response(
+        ResponseCode::NoError,
+        vec![alias(), address("edge.cdn.example.")],
+        vec![soa()],
+    );
     message.additionals = vec![
         record("example.", 5, RData::MX(MX::new(10, name("Mail.example.")))),
-        record("_a._tcp.example.", 5, RData::SRV(SRV::new(0, 1, 2, name("mail.example.")))),
-        record("mail.example.", 5, RData::TXT(TXT::try_new(std::iter::once(*b"text")).unwrap())),
+        record(
+            "_a._tcp.example.",
+            5,
+            RData::SRV(SRV::new(0, 1, 2, name("mail.example."))),
+        ),
+        record(
+            "mail.example.",
+            5,
+            RData::TXT(TXT::try_new(std::iter::once(*b"text")).unwrap()),
+        ),
     ];
     message
 }
@@ -73,7 +103,12 @@ fn records_come_through_with_their_spelling_and_compressed_when_they_must_be() {
     let mut sent = varied();
     sent.answers.extend(vec![address("edge.cdn.example."); 15]);
     let packet = relay(&parse(&sent).unwrap(), Transport::Udp);
-    let text = |message: &Message| message.all_sections().map(ToString::to_string).collect::<Vec<_>>();
+    let text = |message: &Message| {
+        message
+            .all_sections()
+            .map(ToString::to_string)
+            .collect::<Vec<_>>()
+    };
     assert_eq!(text(&Message::from_vec(&packet).unwrap()), text(&sent));
     assert!(packet.len() <= sent.to_vec().unwrap().len());
 }
@@ -84,29 +119,73 @@ fn only_a_whole_answer_to_the_question_is_complete() {
     use ResponseCode::{NXDomain, NoError, ServFail};
     let referral = record("example.", 60, RData::NS(NS(name("ns.example."))));
     for (case, rcode, answers, authorities, want) in [
-        ("an address", NoError, vec![address("www.example.")], vec![], Positive),
-        ("a chain, out of order", NoError, vec![address("edge.cdn.example."), alias()], vec![], Positive),
-        ("an unfinished chain", NoError, vec![alias()], vec![], Incomplete),
-        ("a chain to NODATA", NoError, vec![alias()], vec![soa()], Denial),
-        ("another name's address", NoError, vec![address("bank.example.")], vec![], Incomplete),
+        (
+            "an address",
+            NoError,
+            vec![address("www.example.")],
+            vec![],
+            Positive,
+        ),
+        (
+            "a chain, out of order",
+            NoError,
+            vec![address("edge.cdn.example."), alias()],
+            vec![],
+            Positive,
+        ),
+        (
+            "an unfinished chain",
+            NoError,
+            vec![alias()],
+            vec![],
+            Incomplete,
+        ),
+        (
+            "a chain to NODATA",
+            NoError,
+            vec![alias()],
+            vec![soa()],
+            Denial,
+        ),
+        (
+            "another name's address",
+            NoError,
+            vec![address("bank.example.")],
+            vec![],
+            Incomplete,
+        ),
         ("NXDOMAIN", NXDomain, vec![], vec![soa()], Denial),
         ("NXDOMAIN without SOA", NXDomain, vec![], vec![], Incomplete),
         ("a referral", NoError, vec![], vec![referral], Incomplete),
         ("a failure", ServFail, vec![], vec![soa()], Incomplete),
     ] {
-        assert_eq!(parse(&response(rcode, answers, authorities)).unwrap().completeness, want, "{case}");
+        assert_eq!(
+            parse(&response(rcode, answers, authorities))
+                .unwrap()
+                .completeness,
+            want,
+            "{case}"
+        );
     }
 }
 
 #[test]
 fn a_denial_lasts_no_longer_than_the_soa_minimum() {
-    assert_eq!(parse(&response(ResponseCode::NXDomain, vec![], vec![soa()])).unwrap().ttl(), 20);
+    assert_eq!(
+        parse(&response(ResponseCode::NXDomain, vec![], vec![soa()]))
+            .unwrap()
+            .ttl(),
+        20
+    );
 }
 
 #[test]
 fn answer_records_off_the_chain_are_dropped() {
-    let message =
-        response(ResponseCode::NoError, vec![address("bank.example."), address("www.example.")], vec![]);
+    let message = response(
+        ResponseCode::NoError,
+        vec![address("bank.example."), address("www.example.")],
+        vec![],
+    );
     let relayed = Message::from_vec(&relay(&parse(&message).unwrap(), Transport::Udp)).unwrap();
     assert_eq!(relayed.answers, [address("www.example.")]);
 }
@@ -115,20 +194,36 @@ fn answer_records_off_the_chain_are_dropped() {
 fn another_id_name_or_type_is_unrelated() {
     let packet = varied().to_vec().unwrap();
     let other_name = Question::new("ww.example".parse().unwrap(), Type::A);
-    for (id, question) in
-        [(8, question()), (7, other_name), (7, Question { qtype: Type::AAAA, ..question() })]
-    {
-        assert_eq!(Answer::parse(&packet, id, &question), Err(BadAnswer::Unrelated));
+    for (id, question) in [
+        (8, question()),
+        (7, other_name),
+        (
+            7,
+            Question {
+                qtype: Type::AAAA,
+                ..question()
+            },
+        ),
+    ] {
+        assert_eq!(
+            Answer::parse(&packet, id, &question),
+            Err(BadAnswer::Unrelated)
+        );
     }
 }
 
 #[test]
 fn a_pointer_to_itself_is_malformed() {
-    let mut packet = response(ResponseCode::NoError, vec![], vec![]).to_vec().unwrap();
+    let mut packet = response(ResponseCode::NoError, vec![], vec![])
+        .to_vec()
+        .unwrap();
     packet[7] = 1;
     let here = u8::try_from(packet.len()).unwrap();
     packet.extend([0xc0, here, 0, 1, 0, 1, 0, 0, 0, 1, 0, 4, 1, 2, 3, 4]);
-    assert_eq!(Answer::parse(&packet, 7, &question()), Err(BadAnswer::Malformed));
+    assert_eq!(
+        Answer::parse(&packet, 7, &question()),
+        Err(BadAnswer::Malformed)
+    );
 }
 
 proptest! {

@@ -16,7 +16,10 @@ pub(crate) struct Claims<V: Clone> {
 
 impl<V: Clone> Default for Claims<V> {
     fn default() -> Self {
-        Self { first: OrdMap::new(), others: OrdMap::new() }
+        Self {
+            first: OrdMap::new(),
+            others: OrdMap::new(),
+        }
     }
 }
 
@@ -38,7 +41,9 @@ impl<V: Clone + PartialEq> Claims<V> {
             self.first.remove(&key);
             return;
         }
-        let Some(others) = self.others.get_mut(&key).map(Arc::make_mut) else { return };
+        let Some(others) = self.others.get_mut(&key).map(Arc::make_mut) else {
+            return;
+        };
         if let Some(at) = others.iter().rposition(|other| other == value) {
             others.swap_remove(at);
         } else if let Some(heir) = others.pop() {

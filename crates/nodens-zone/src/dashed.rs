@@ -38,7 +38,10 @@ impl Dashed {
 
 /// The address that `label` spells, in any of the ways to write it.
 pub(crate) fn parse(label: &[u8]) -> Option<IpAddr> {
-    if !label.iter().all(|&byte| byte.is_ascii_hexdigit() || byte == b'-') {
+    if !label
+        .iter()
+        .all(|&byte| byte.is_ascii_hexdigit() || byte == b'-')
+    {
         return None;
     }
     [b'.', b':'].into_iter().find_map(|separator| {
@@ -46,7 +49,10 @@ pub(crate) fn parse(label: &[u8]) -> Option<IpAddr> {
         for (to, &from) in buffer.iter_mut().zip(label) {
             *to = if from == b'-' { separator } else { from };
         }
-        str::from_utf8(buffer.get(..label.len())?).ok()?.parse().ok()
+        str::from_utf8(buffer.get(..label.len())?)
+            .ok()?
+            .parse()
+            .ok()
     })
 }
 

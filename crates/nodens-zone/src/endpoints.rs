@@ -57,11 +57,20 @@ impl<'a> Endpoints<'a> {
     #[inline]
     pub(crate) fn of(zone: &'a Zone, rules: &'a Rules, id: &[u8]) -> Option<Self> {
         let Group { service, slices } = &**zone.groups.get(id)?;
-        Some(Self { zone, rules, service: service.as_ref()?, slices })
+        Some(Self {
+            zone,
+            rules,
+            service: service.as_ref()?,
+            slices,
+        })
     }
 
     /// Those of the Service that serves `endpoint`, if one does.
-    pub(crate) fn serving(zone: &'a Zone, rules: &'a Rules, endpoint: Endpoint<'a>) -> Option<Self> {
+    pub(crate) fn serving(
+        zone: &'a Zone,
+        rules: &'a Rules,
+        endpoint: Endpoint<'a>,
+    ) -> Option<Self> {
         Self::of(zone, rules, endpoint.slice.owner.as_ref()?.borrow())
             .filter(|all| all.service.serves(endpoint))
     }
@@ -71,13 +80,18 @@ impl<'a> Endpoints<'a> {
     }
 
     fn served_in(self, slice: &Slice) -> usize {
-        if self.service.publish_not_ready { slice.len() } else { slice.ready() }
+        if self.service.publish_not_ready {
+            slice.len()
+        } else {
+            slice.ready()
+        }
     }
 
     /// The slices in which some address is served.
     pub(crate) fn live_slices(self) -> impl Iterator<Item = &'a Slice> + Clone {
-        self.slices()
-            .filter(move |slice| slice.address_type() != AddressType::Fqdn && self.served_in(slice) > 0)
+        self.slices().filter(move |slice| {
+            slice.address_type() != AddressType::Fqdn && self.served_in(slice) > 0
+        })
     }
 
     /// The served endpoints of the slices that `wanted` picks, all the way round from a place that
@@ -92,7 +106,9 @@ impl<'a> Endpoints<'a> {
         let mut skip = rotation as usize % total.max(1);
         let mut first = 0;
         for slice in slices.clone() {
-            let Some(left) = skip.checked_sub(self.served_in(slice)) else { break };
+            let Some(left) = skip.checked_sub(self.served_in(slice)) else {
+                break;
+            };
             skip = left;
             first = first + 1;
         }
@@ -105,31 +121,44 @@ impl<'a> Endpoints<'a> {
 
     /// The first served name, in sorted order, of the slices of type FQDN.
     pub(crate) fn first_fqdn(self) -> Option<&'a Name> {
-        let slices = self.slices().filter(|slice| slice.address_type() == AddressType::Fqdn);
-        let served = slices.flat_map(Slice::endpoints).filter(|&endpoint| self.service.serves(endpoint));
+        let slices = self
+            .slices()
+            .filter(|slice| slice.address_type() == AddressType::Fqdn);
+        let served = slices
+            .flat_map(Slice::endpoints)
+            .filter(|&endpoint| self.service.serves(endpoint));
         let text = |name: &'a Name| name.labels().flat_map(|label| b".".iter().chain(label));
-        served.filter_map(Endpoint::fqdn).min_by(|a, b| text(a).cmp(text(b)))
+        served
+            .filter_map(Endpoint::fqdn)
+            .min_by(|a, b| text(a).cmp(text(b)))
     }
 
     /// The served endpoints with this address.
     pub(crate) fn at(self, address: IpAddr) -> impl Iterator<Item = Endpoint<'a>> + Clone {
-        self.zone.endpoints_at(address).filter(move |&endpoint| self.has(endpoint))
+        self.zone
+            .endpoints_at(address)
+            .filter(move |&endpoint| self.has(endpoint))
     }
 
     /// The highest claim to `text`, if any endpoint has one.
     pub(crate) fn label(self, text: &[u8]) -> Option<Label<'_>> {
         self.named(text).or_else(|| {
-            let address = dashed::parse(text).filter(|&address| Dashed::new(address).as_bytes() == text)?;
+            let address =
+                dashed::parse(text).filter(|&address| Dashed::new(address).as_bytes() == text)?;
             self.at(address).next().map(|_| Label::Address(address))
         })
     }
 
     fn named(self, text: &[u8]) -> Option<Label<'_>> {
-        [Label::Hostname(text), Label::PodName(text)].into_iter().find(|&label| {
-            let mut claimants =
-                self.zone.endpoints_labelled(self.service, label.rank(), text).take(MAX_RIVALS);
-            claimants.any(|endpoint| self.claims(endpoint, label))
-        })
+        [Label::Hostname(text), Label::PodName(text)]
+            .into_iter()
+            .find(|&label| {
+                let mut claimants = self
+                    .zone
+                    .endpoints_labelled(self.service, label.rank(), text)
+                    .take(MAX_RIVALS);
+                claimants.any(|endpoint| self.claims(endpoint, label))
+            })
     }
 
     fn claims(self, endpoint: Endpoint<'_>, label: Label<'_>) -> bool {
@@ -147,19 +176,32 @@ impl<'a> Endpoints<'a> {
     /// The served endpoints that share `label`.
     pub(crate) fn holders(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> + Clone {
         let (named, addressed) = match label {
-            Label::Hostname(text) | Label::PodName(text) => {
-                (Some(self.zone.endpoints_labelled(self.service, label.rank(), text)), None)
-            }
+            Label::Hostname(text) | Label::PodName(text) => (
+                Some(
+                    self.zone
+                        .endpoints_labelled(self.service, label.rank(), text),
+                ),
+                None,
+            ),
             Label::Address(address) => (None, Some(self.at(address))),
         };
-        let named = named.into_iter().flatten().filter(move |&endpoint| self.claims(endpoint, label));
+        let named = named
+            .into_iter()
+            .flatten()
+            .filter(move |&endpoint| self.claims(endpoint, label));
         named.chain(addressed.into_iter().flatten())
     }
 
     /// Whether `endpoint` is the first to give its address to `label`, or to the Service itself.
-    pub(crate) fn is_first_at_its_address(self, endpoint: Endpoint<'a>, label: Option<Label<'_>>) -> bool {
-        let mut twins =
-            endpoint.address().into_iter().flat_map(|address| self.rivals(Label::Address(address)));
+    pub(crate) fn is_first_at_its_address(
+        self,
+        endpoint: Endpoint<'a>,
+        label: Option<Label<'_>>,
+    ) -> bool {
+        let mut twins = endpoint
+            .address()
+            .into_iter()
+            .flat_map(|address| self.rivals(Label::Address(address)));
         twins
             .find(|&twin| label.is_none_or(|label| self.claims(twin, label)))
             .is_none_or(|first| first == endpoint)
@@ -168,13 +210,17 @@ impl<'a> Endpoints<'a> {
     /// The first holders of `label`, at a bounded cost.
     pub(crate) fn rivals(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> {
         let (named, addressed) = match label {
-            Label::Address(address) => (None, Some(self.zone.endpoints_at(address).take(MAX_RIVALS))),
+            Label::Address(address) => {
+                (None, Some(self.zone.endpoints_at(address).take(MAX_RIVALS)))
+            }
             _ => (Some(self.holders(label).take(MAX_RIVALS)), None),
         };
-        named
-            .into_iter()
-            .flatten()
-            .chain(addressed.into_iter().flatten().filter(move |&endpoint| self.has(endpoint)))
+        named.into_iter().flatten().chain(
+            addressed
+                .into_iter()
+                .flatten()
+                .filter(move |&endpoint| self.has(endpoint)),
+        )
     }
 
     fn has(self, endpoint: Endpoint<'_>) -> bool {
@@ -195,7 +241,9 @@ impl<'a> Endpoints<'a> {
             return Some(Label::PodName(pod));
         }
         let address = endpoint.address()?;
-        self.named(Dashed::new(address).as_bytes()).is_none().then_some(Label::Address(address))
+        self.named(Dashed::new(address).as_bytes())
+            .is_none()
+            .then_some(Label::Address(address))
     }
 
     pub(crate) fn canonical_name(self, endpoint: Endpoint<'a>) -> Option<Name> {
@@ -214,8 +262,10 @@ impl<'a> Endpoints<'a> {
             }
         };
         let id = &self.service.id;
-        self.rules
-            .domain
-            .child(front.into_iter().chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)))
+        self.rules.domain.child(
+            front
+                .into_iter()
+                .chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)),
+        )
     }
 }

@@ -49,7 +49,12 @@ pub struct Cause {
 
 impl Cause {
     pub fn new(code: &'static str, why: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self { code, why: why.into(), fix: fix.into(), near: true }
+        Self {
+            code,
+            why: why.into(),
+            fix: fix.into(),
+            near: true,
+        }
     }
 }
 
@@ -58,28 +63,47 @@ impl Zone {
         let mut findings = Findings::default();
         let mut add = |rtype, rdata: &[u8], Origin { service, endpoint }: Origin<'_>| {
             findings.records.push(Sourced {
-                record: Record { owner: name.as_bytes(), rtype, ttl: rules.ttl, rdata }.to_string(),
+                record: Record {
+                    owner: name.as_bytes(),
+                    rtype,
+                    ttl: rules.ttl,
+                    rdata,
+                }
+                .to_string(),
                 service: service.map(|service| service.id.to_string()),
                 slice: endpoint.map(|endpoint| endpoint.slice.id.name().escape_debug().to_string()),
-                pod: endpoint.and_then(Endpoint::pod).map(|(namespace, pod)| format!("{namespace}/{pod}")),
+                pod: endpoint
+                    .and_then(Endpoint::pod)
+                    .map(|(namespace, pod)| format!("{namespace}/{pod}")),
             });
             Ok(())
         };
         match self.lookup(rules, name) {
             Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
-            Lookup::Unknown if name.reversed_address().is_none() => findings.cause = Some(needs_endpoints()),
+            Lookup::Unknown if name.reversed_address().is_none() => {
+                findings.cause = Some(needs_endpoints())
+            }
             Lookup::Unknown | Lookup::NotOurs => {}
             Lookup::NoSuchName => findings.cause = Some(self.why_no_name(rules, name)),
             Lookup::Alias(target) => {
                 let service = self.parts(rules, name).map(|(all, _)| all.service);
-                let _ = add(Type::CNAME, target.as_bytes(), Origin { service, endpoint: None });
+                let _ = add(
+                    Type::CNAME,
+                    target.as_bytes(),
+                    Origin {
+                        service,
+                        endpoint: None,
+                    },
+                );
             }
             Lookup::Found(node) => {
                 if !node.each(qtype, 0, add) {
                     findings.cause = Some(names::why_no_data(node, name, qtype));
                 }
                 match node.place {
-                    Place::Label(all, label) => findings.notes.extend(endpoints::outranked(all, label)),
+                    Place::Label(all, label) => {
+                        findings.notes.extend(endpoints::outranked(all, label))
+                    }
                     Place::Service(all) if all.service.is_headless() => {
                         findings.notes.extend(endpoints::left_out(all));
                     }
@@ -129,15 +153,27 @@ impl fmt::Display for Endpoint<'_> {
 
 /// `a, b, c and 7 more`, sorted and without repeats.
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: std::collections::BTreeSet<_> = items.into_iter().map(|item| item.to_string()).collect();
-    let named = items.iter().take(MAX_NAMED).cloned().collect::<Vec<_>>().join(", ");
-    if items.len() > MAX_NAMED { format!("{named} and {} more", items.len() - MAX_NAMED) } else { named }
+    let items: std::collections::BTreeSet<_> =
+        items.into_iter().map(|item| item.to_string()).collect();
+    let named = items
+        .iter()
+        .take(MAX_NAMED)
+        .cloned()
+        .collect::<Vec<_>>()
+        .join(", ");
+    if items.len() > MAX_NAMED {
+        format!("{named} and {} more", items.len() - MAX_NAMED)
+    } else {
+        named
+    }
 }
 
 /// Whether `candidate` could be what was meant by `typed`.
 fn is_near(typed: &str, candidate: &str) -> bool {
-    let extends =
-        |long: &str, short: &str| long.strip_prefix(short).is_some_and(|rest| rest.starts_with('-'));
+    let extends = |long: &str, short: &str| {
+        long.strip_prefix(short)
+            .is_some_and(|rest| rest.starts_with('-'))
+    };
     let slips = if typed.len() > 5 { 2 } else { 1 };
     typed != candidate
         && (strsim::damerau_levenshtein(typed, candidate) <= slips

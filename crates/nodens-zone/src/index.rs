@@ -49,7 +49,9 @@ impl Index {
             Change::Remove(kind, id) => self.remove(kind, &id),
             Change::ListStart(kind) => drop(self.lists.insert(kind, List::default())),
             Change::Listed(object) => {
-                let held = self.held(object.kind(), object.id()).filter(|held| *held == object);
+                let held = self
+                    .held(object.kind(), object.id())
+                    .filter(|held| *held == object);
                 let list = self.lists.entry(object.kind()).or_default();
                 match held {
                     Some(held) => drop(list.unchanged.insert(held.id().clone())),
@@ -81,7 +83,10 @@ impl Index {
     }
 
     fn end_list(&mut self, kind: Kind) {
-        let List { unchanged: mut listed, changed } = self.lists.remove(&kind).unwrap_or_default();
+        let List {
+            unchanged: mut listed,
+            changed,
+        } = self.lists.remove(&kind).unwrap_or_default();
         let mut gone: Vec<Id> = match kind {
             Kind::Namespace => self.zone.namespaces.keys().cloned().collect(),
             Kind::Service => self.zone.groups.keys().cloned().collect(),
@@ -105,9 +110,19 @@ impl Index {
 
     fn held(&self, kind: Kind, id: &Id) -> Option<Object> {
         match kind {
-            Kind::Namespace => self.zone.namespaces.get(id)?.declared.then(|| Object::Namespace(id.clone())),
+            Kind::Namespace => self
+                .zone
+                .namespaces
+                .get(id)?
+                .declared
+                .then(|| Object::Namespace(id.clone())),
             Kind::Service => self.zone.service(id).cloned().map(Object::Service),
-            Kind::EndpointSlice => self.zone.slices.get(self.numbers.get(id)?).cloned().map(Object::Slice),
+            Kind::EndpointSlice => self
+                .zone
+                .slices
+                .get(self.numbers.get(id)?)
+                .cloned()
+                .map(Object::Slice),
         }
     }
 
@@ -120,10 +135,12 @@ impl Index {
             Object::Namespace(id) => self.zone.set_namespace(id, true),
             Object::Service(service) => self.zone.set_service(&service.id, Some(service)),
             Object::Slice(slice) => {
-                let fresh =
-                    SliceNumber::try_from(self.numbers.len()).expect("memory ends before the numbers do");
-                let number =
-                    self.numbers.entry(slice.id.clone()).or_insert_with(|| self.spare.pop().unwrap_or(fresh));
+                let fresh = SliceNumber::try_from(self.numbers.len())
+                    .expect("memory ends before the numbers do");
+                let number = self
+                    .numbers
+                    .entry(slice.id.clone())
+                    .or_insert_with(|| self.spare.pop().unwrap_or(fresh));
                 self.zone.set_slice(*number, Some(slice));
             }
         }

@@ -22,13 +22,15 @@ pub enum Lookup<'a> {
 impl Zone {
     #[inline]
     pub fn lookup<'a>(&'a self, rules: &'a Rules, name: &'a Name) -> Lookup<'a> {
-        let Some(labels) = name.below(&rules.domain) else { return self.lookup_reverse(rules, name) };
+        let Some(labels) = name.below(&rules.domain) else {
+            return self.lookup_reverse(rules, name);
+        };
         if !self.synced {
             return Lookup::Unknown;
         }
         // No name has more than five labels in front of the domain. Keep the last six, last first.
         let mut path: [&[u8]; 6] = [b""; 6];
-let mut depth: usize = 0;
+        let mut depth: usize = 0;
         for label in labels {
             path = [label, path[0], path[1], path[2], path[3], path[4]];
             depth += 1;
@@ -46,12 +48,20 @@ let mut depth: usize = 0;
             [b"svc", namespace] => exists(namespace).then_some(Place::Empty),
             [b"pod"] if pods => Some(Place::Empty),
             [b"pod", namespace] if pods => exists(namespace).then_some(Place::Empty),
-            [b"pod", namespace, label] if pods && exists(namespace) => dashed::parse(label).map(Place::Pod),
+            [b"pod", namespace, label] if pods && exists(namespace) => {
+                dashed::parse(label).map(Place::Pod)
+            }
             [b"dns", b"ns"] => Some(Place::NameServer),
             [b"dns-version"] => Some(Place::Version),
             _ => None,
         };
-        place.map_or(Lookup::NoSuchName, |place| Lookup::Found(Node { zone: self, rules, place }))
+        place.map_or(Lookup::NoSuchName, |place| {
+            Lookup::Found(Node {
+                zone: self,
+                rules,
+                place,
+            })
+        })
     }
 
     #[inline]
@@ -64,7 +74,8 @@ let mut depth: usize = 0;
         let mut id = [b'/'; 127];
         id.get_mut(..namespace.len())?.copy_from_slice(namespace);
         let len = namespace.len() + 1 + service.len();
-        id.get_mut(namespace.len() + 1..len)?.copy_from_slice(service);
+        id.get_mut(namespace.len() + 1..len)?
+            .copy_from_slice(service);
         Endpoints::of(self, rules, &id[..len])
     }
 
@@ -72,13 +83,26 @@ let mut depth: usize = 0;
         if !self.synced && (name.is_reverse_v4() || name.is_reverse_v6()) {
             return Lookup::Unknown;
         }
-        let Some(address) = name.reversed_address() else { return Lookup::NotOurs };
-        let place = match self.service_at(address) {
-            Some(service) => Endpoints::of(self, rules, service.id.borrow()).map(Place::ReverseOfService),
-            None if self.services_only => return Lookup::Unknown,
-            None => self.pointers(rules, address).next().map(|_| Place::ReverseOfEndpoints(address)),
+        let Some(address) = name.reversed_address() else {
+            return Lookup::NotOurs;
         };
-        place.map_or(Lookup::NotOurs, |place| Lookup::Found(Node { zone: self, rules, place }))
+        let place = match self.service_at(address) {
+            Some(service) => {
+                Endpoints::of(self, rules, service.id.borrow()).map(Place::ReverseOfService)
+            }
+            None if self.services_only => return Lookup::Unknown,
+            None => self
+                .pointers(rules, address)
+                .next()
+                .map(|_| Place::ReverseOfEndpoints(address)),
+        };
+        place.map_or(Lookup::NotOurs, |place| {
+            Lookup::Found(Node {
+                zone: self,
+                rules,
+                place,
+            })
+        })
     }
 }
 
@@ -93,7 +117,9 @@ fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
             return all.first_fqdn().map_or(Lookup::NoSuchName, alias);
         }
         (_, []) => Some(Place::Service(all)),
-        (_, [[b'_', protocol @ ..]]) => has_port(all, PortFilter::Protocol(protocol)).then_some(Place::Empty),
+        (_, [[b'_', protocol @ ..]]) => {
+            has_port(all, PortFilter::Protocol(protocol)).then_some(Place::Empty)
+        }
         (_, [[b'_', protocol @ ..], [b'_', name @ ..]]) => {
             let filter = PortFilter::Named { name, protocol };
             has_port(all, filter).then_some(Place::Port(all, filter))
@@ -101,7 +127,13 @@ fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
         (_, [text]) => all.label(text).map(|label| Place::Label(all, label)),
         _ => None,
     };
-    place.map_or(Lookup::NoSuchName, |place| Lookup::Found(Node { zone: all.zone, rules: all.rules, place }))
+    place.map_or(Lookup::NoSuchName, |place| {
+        Lookup::Found(Node {
+            zone: all.zone,
+            rules: all.rules,
+            place,
+        })
+    })
 }
 
 fn needs_endpoints(all: Endpoints<'_>, front: &[&[u8]]) -> bool {
@@ -114,14 +146,19 @@ fn needs_endpoints(all: Endpoints<'_>, front: &[&[u8]]) -> bool {
 
 fn has_port(all: Endpoints<'_>, filter: PortFilter<'_>) -> bool {
     if all.service.is_headless() {
-        all.live_slices().any(|slice| filter.numbers(&slice.ports).next().is_some())
+        all.live_slices()
+            .any(|slice| filter.numbers(&slice.ports).next().is_some())
     } else {
         filter.numbers(&all.service.ports).next().is_some()
     }
 }
 
 fn alias(target: &Name) -> Lookup<'_> {
-    if is_address(target) { Lookup::NoSuchName } else { Lookup::Alias(target) }
+    if is_address(target) {
+        Lookup::NoSuchName
+    } else {
+        Lookup::Alias(target)
+    }
 }
 
 /// The API takes dotted digits for a name, but no such name exists.

@@ -62,7 +62,11 @@ pub enum BadObject {
     #[error("{field} {text:?} is not a DNS label of 1 to 63 letters, digits and dashes")]
     Label { field: &'static str, text: String },
     #[error("{field} {text:?} is not {expected}")]
-    Value { field: &'static str, text: String, expected: &'static str },
+    Value {
+        field: &'static str,
+        text: String,
+        expected: &'static str,
+    },
     #[error(transparent)]
     Name(#[from] BadName),
 }
@@ -71,30 +75,48 @@ impl BadObject {
     /// The value at fault.
     pub fn text(&self) -> &str {
         match self {
-            Self::Label { text, .. } | Self::Value { text, .. } | Self::Name(BadName { text, .. }) => text,
+            Self::Label { text, .. }
+            | Self::Value { text, .. }
+            | Self::Name(BadName { text, .. }) => text,
         }
     }
 
     pub fn value(field: &'static str, text: impl fmt::Display, expected: &'static str) -> Self {
-        Self::Value { field, text: text.to_string(), expected }
+        Self::Value {
+            field,
+            text: text.to_string(),
+            expected,
+        }
     }
 }
 
 pub(crate) fn label<'a>(field: &'static str, text: &'a str) -> Result<&'a str, BadObject> {
-    if (1..=63).contains(&text.len()) && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+    if (1..=63).contains(&text.len())
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
     {
         Ok(text)
     } else {
-        Err(BadObject::Label { field, text: text.to_owned() })
+        Err(BadObject::Label {
+            field,
+            text: text.to_owned(),
+        })
     }
 }
 
 /// Reads an address as the API does: old objects may have leading zeros, which mean nothing.
 pub fn parse_address(text: &str) -> Option<IpAddr> {
-    text.parse().ok().map(|address: IpAddr| address.to_canonical()).or_else(|| {
-        let octets: Vec<u8> = text.split('.').map(|octet| octet.parse().ok()).collect::<Option<_>>()?;
-        <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
-    })
+    text.parse()
+        .ok()
+        .map(|address: IpAddr| address.to_canonical())
+        .or_else(|| {
+            let octets: Vec<u8> = text
+                .split('.')
+                .map(|octet| octet.parse().ok())
+                .collect::<Option<_>>()?;
+            <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
+        })
 }
 
 /// `namespace/name` in lower case, or the name alone for a Namespace.
@@ -103,13 +125,19 @@ pub struct Id(Arc<str>);
 
 impl Id {
     pub fn new(namespace: &str, name: &str) -> Self {
-        let mut text = if namespace.is_empty() { name.to_owned() } else { [namespace, name].join("/") };
+        let mut text = if namespace.is_empty() {
+            name.to_owned()
+        } else {
+            [namespace, name].join("/")
+        };
         text.make_ascii_lowercase();
         Self(text.into())
     }
 
     pub fn namespace(&self) -> &str {
-        self.0.split_once('/').map_or("", |(namespace, _)| namespace)
+        self.0
+            .split_once('/')
+            .map_or("", |(namespace, _)| namespace)
     }
 
     pub fn name(&self) -> &str {
@@ -167,10 +195,15 @@ impl Port {
         let known = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp]
             .into_iter()
             .find(|known| protocol.is_empty() || protocol.eq_ignore_ascii_case(known.as_str()));
-        let name = if name.is_empty() { name } else { label("port name", name)? };
+        let name = if name.is_empty() {
+            name
+        } else {
+            label("port name", name)?
+        };
         Ok(Self {
             name: name.to_ascii_lowercase().into(),
-            protocol: known.ok_or_else(|| BadObject::value("protocol", protocol, "TCP, UDP or SCTP"))?,
+            protocol: known
+                .ok_or_else(|| BadObject::value("protocol", protocol, "TCP, UDP or SCTP"))?,
             number: (u16::try_from(number).ok().filter(|&number| number != 0))
                 .ok_or_else(|| BadObject::value("port", number, "between 1 and 65535"))?,
         })
@@ -202,7 +235,12 @@ impl Service {
         publish_not_ready: bool,
     ) -> Result<Self, BadObject> {
         let id = Id::new(label("namespace", namespace)?, label("name", name)?);
-        Ok(Self { id, kind, ports: ports.into(), publish_not_ready })
+        Ok(Self {
+            id,
+            kind,
+            ports: ports.into(),
+            publish_not_ready,
+        })
     }
 
     /// Whether it should have a cluster IP and has none yet.

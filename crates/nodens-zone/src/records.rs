@@ -51,8 +51,9 @@ pub(crate) enum PortFilter<'a> {
 
 impl PortFilter<'_> {
     fn passes(self, port: &Port) -> bool {
-        let named_for =
-            |protocol: &[u8]| !port.name.is_empty() && port.protocol.as_str().as_bytes() == protocol;
+        let named_for = |protocol: &[u8]| {
+            !port.name.is_empty() && port.protocol.as_str().as_bytes() == protocol
+        };
         match self {
             Self::All => true,
             Self::Protocol(protocol) => named_for(protocol),
@@ -62,10 +63,15 @@ impl PortFilter<'_> {
 
     /// The numbers of the ports that pass, each once: TCP and UDP often share one.
     pub(crate) fn numbers(self, ports: &[Port]) -> impl Iterator<Item = u16> {
-        let passing = ports.iter().filter(move |port| self.passes(port)).map(|port| port.number);
+        let passing = ports
+            .iter()
+            .filter(move |port| self.passes(port))
+            .map(|port| port.number);
         let is_new = {
             let passing = passing.clone();
-            move |&(at, number): &(usize, u16)| !passing.clone().take(at).any(|earlier| earlier == number)
+            move |&(at, number): &(usize, u16)| {
+                !passing.clone().take(at).any(|earlier| earlier == number)
+            }
         };
         passing.enumerate().filter(is_new).map(|(_, number)| number)
     }
@@ -80,7 +86,10 @@ pub(crate) struct Origin<'a> {
 
 impl<'a> Origin<'a> {
     fn new(all: Endpoints<'a>, endpoint: Option<Endpoint<'a>>) -> Self {
-        Self { service: Some(all.service), endpoint }
+        Self {
+            service: Some(all.service),
+            endpoint,
+        }
     }
 }
 
@@ -91,7 +100,10 @@ impl<'a, F: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full>> Sink<'a> for F {
 impl<'a> Node<'a> {
     /// Whether it is an endpoint's label that CoreDNS may not know.
     pub fn is_pod_name(self) -> bool {
-        matches!(self.place, Place::Label(_, Label::PodName(_) | Label::Address(_)))
+        matches!(
+            self.place,
+            Place::Label(_, Label::PodName(_) | Label::Address(_))
+        )
     }
 
     /// Hands `push` each record of `qtype`, owned by `owner`, and returns whether there was any.
@@ -106,7 +118,14 @@ impl<'a> Node<'a> {
     ) -> bool {
         let owner = owner.as_bytes();
         let ttl = self.rules.ttl;
-        self.each(qtype, rotation, |rtype, rdata, _| push(Record { owner, rtype, ttl, rdata }))
+        self.each(qtype, rotation, |rtype, rdata, _| {
+            push(Record {
+                owner,
+                rtype,
+                ttl,
+                rdata,
+            })
+        })
     }
 
     /// Hands `push` the name and the node of each SRV target, once, for the additional section.
@@ -115,25 +134,44 @@ impl<'a> Node<'a> {
         rotation: u32,
         mut push: impl FnMut(&Name, Self) -> Result<(), Full>,
     ) -> Result<(), Full> {
-        let Some((all, label, filter)) = self.srv_scope() else { return Ok(()) };
+        let Some((all, label, filter)) = self.srv_scope() else {
+            return Ok(());
+        };
         let mut target = |label: Option<Label<'a>>| {
             let place = label.map_or(Place::Service(all), |label| Place::Label(all, label));
-            all.name(label).map_or(Ok(()), |name| push(&name, Self { place, ..self }))
+            all.name(label)
+                .map_or(Ok(()), |name| push(&name, Self { place, ..self }))
         };
         if label.is_none() && !all.service.is_headless() {
             return target(None);
         }
-        let has_port = |endpoint: Endpoint<'_>| filter.numbers(&endpoint.slice.ports).next().is_some();
+        let has_port =
+            |endpoint: Endpoint<'_>| filter.numbers(&endpoint.slice.ports).next().is_some();
         srv_endpoints(all, label, filter, rotation, |this, lead| {
-            if is_first_target(all, label, this, lead, has_port) { target(Some(this.1)) } else { Ok(()) }
+            if is_first_target(all, label, this, lead, has_port) {
+                target(Some(this.1))
+            } else {
+                Ok(())
+            }
         })
     }
 
     #[inline]
     pub(crate) fn each(self, qtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> bool {
         // For ANY, one set stands for all (RFC 8482, 4.1).
-        let any = [Type::A, Type::AAAA, Type::SRV, Type::PTR, Type::TXT, Type::SOA];
-        let types = if qtype == Type::ANY { &any[..] } else { &[qtype] };
+        let any = [
+            Type::A,
+            Type::AAAA,
+            Type::SRV,
+            Type::PTR,
+            Type::TXT,
+            Type::SOA,
+        ];
+        let types = if qtype == Type::ANY {
+            &any[..]
+        } else {
+            &[qtype]
+        };
         types.iter().any(|&rtype| {
             let mut found = false;
             // A full reply only ends the walk.
@@ -159,13 +197,14 @@ impl<'a> Node<'a> {
             }
             (_, Type::SRV) => self.services(rotation, sink),
             (Place::Apex, Type::SOA) => zone.soa(rules, |soa| sink(rtype, soa.rdata, plain)),
-            (Place::Apex, Type::NS) => {
-                rules.domain.child(NAME_SERVER).map_or(Ok(()), |name| sink(rtype, name.as_bytes(), plain))
-            }
+            (Place::Apex, Type::NS) => rules
+                .domain
+                .child(NAME_SERVER)
+                .map_or(Ok(()), |name| sink(rtype, name.as_bytes(), plain)),
             (Place::Version, Type::TXT) => sink(rtype, DNS_VERSION, plain),
-            (Place::ReverseOfService(all), Type::PTR) => {
-                all.name(None).map_or(Ok(()), |name| sink(rtype, name.as_bytes(), Origin::new(all, None)))
-            }
+            (Place::ReverseOfService(all), Type::PTR) => all.name(None).map_or(Ok(()), |name| {
+                sink(rtype, name.as_bytes(), Origin::new(all, None))
+            }),
             (Place::ReverseOfEndpoints(address), Type::PTR) => zone
                 .pointers(rules, address)
                 .try_for_each(|(name, origin)| sink(rtype, name.as_bytes(), origin)),
@@ -181,36 +220,56 @@ impl<'a> Node<'a> {
         rotation: u32,
         mut sink: impl FnMut(IpAddr, Origin<'a>) -> Result<(), Full>,
     ) -> Result<(), Full> {
-        let family = if rtype == Type::A { AddressType::Ipv4 } else { AddressType::Ipv6 };
+        let family = if rtype == Type::A {
+            AddressType::Ipv4
+        } else {
+            AddressType::Ipv6
+        };
         // A walk that is cut short may miss the first holder of an address, so its own first counts as that.
         let mut lead = None;
         let mut once = |all: Endpoints<'a>, label, distinct: bool, endpoint: Endpoint<'a>| {
-            let Some(address) = endpoint.address() else { return Ok(()) };
+            let Some(address) = endpoint.address() else {
+                return Ok(());
+            };
             let is_new = distinct
-                || lead.is_none_or(|lead| lead != address && all.is_first_at_its_address(endpoint, label));
+                || lead.is_none_or(|lead| {
+                    lead != address && all.is_first_at_its_address(endpoint, label)
+                });
             lead.get_or_insert(address);
-            if is_new { sink(address, Origin::new(all, Some(endpoint))) } else { Ok(()) }
+            if is_new {
+                sink(address, Origin::new(all, Some(endpoint)))
+            } else {
+                Ok(())
+            }
         };
         match self.place {
             Place::Service(all) if all.service.is_headless() => {
                 let mut endpoints = all.rotated(rotation, |slice| slice.address_type() == family);
                 // Most Services have one slice for each family, and need no search for repeats.
-                let mut slices = all.live_slices().filter(|slice| slice.address_type() == family);
-                let distinct = slices.next().is_some_and(|only| only.distinct) && slices.next().is_none();
+                let mut slices = all
+                    .live_slices()
+                    .filter(|slice| slice.address_type() == family);
+                let distinct =
+                    slices.next().is_some_and(|only| only.distinct) && slices.next().is_none();
                 endpoints.try_for_each(|endpoint| once(all, None, distinct, endpoint))
             }
             Place::Label(all, label) => {
-                let holders = all.holders(label).filter(|endpoint| endpoint.slice.address_type() == family);
-                rotate(holders, rotation).try_for_each(|endpoint| once(all, Some(label), false, endpoint))
+                let holders = all
+                    .holders(label)
+                    .filter(|endpoint| endpoint.slice.address_type() == family);
+                rotate(holders, rotation)
+                    .try_for_each(|endpoint| once(all, Some(label), false, endpoint))
             }
             Place::Service(all) => all
                 .service
                 .cluster_ips()
                 .iter()
                 .try_for_each(|&address| sink(address, Origin::new(all, None))),
-            Place::NameServer => {
-                self.rules.name_servers.iter().try_for_each(|&address| sink(address, Origin::default()))
-            }
+            Place::NameServer => self
+                .rules
+                .name_servers
+                .iter()
+                .try_for_each(|&address| sink(address, Origin::default())),
             Place::Pod(address) => sink(address, Origin::default()),
             _ => Ok(()),
         }
@@ -226,27 +285,42 @@ impl<'a> Node<'a> {
     }
 
     fn services(self, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
-        let Some((all, label, filter)) = self.srv_scope() else { return Ok(()) };
+        let Some((all, label, filter)) = self.srv_scope() else {
+            return Ok(());
+        };
         let mut srv = |port: u16, target: Option<Label<'_>>, endpoint| {
-            let Some(target) = all.name(target) else { return Ok(()) };
+            let Some(target) = all.name(target) else {
+                return Ok(());
+            };
             let fixed = [0, SRV_WEIGHT, port].map(u16::to_be_bytes);
             joined(&[fixed.as_flattened(), target.as_bytes()], |rdata| {
                 sink(Type::SRV, rdata, Origin::new(all, endpoint))
             })
         };
         if label.is_none() && !all.service.is_headless() {
-            return filter.numbers(&all.service.ports).try_for_each(|port| srv(port, None, None));
+            return filter
+                .numbers(&all.service.ports)
+                .try_for_each(|port| srv(port, None, None));
         }
-        srv_endpoints(all, label, filter, rotation, |this @ (endpoint, canonical), lead| {
-            for port in filter.numbers(&endpoint.slice.ports) {
-                let has_port =
-                    |other: Endpoint<'_>| filter.numbers(&other.slice.ports).any(|number| number == port);
-                if is_first_target(all, label, this, lead, has_port) {
-                    srv(port, Some(canonical), Some(endpoint))?;
+        srv_endpoints(
+            all,
+            label,
+            filter,
+            rotation,
+            |this @ (endpoint, canonical), lead| {
+                for port in filter.numbers(&endpoint.slice.ports) {
+                    let has_port = |other: Endpoint<'_>| {
+                        filter
+                            .numbers(&other.slice.ports)
+                            .any(|number| number == port)
+                    };
+                    if is_first_target(all, label, this, lead, has_port) {
+                        srv(port, Some(canonical), Some(endpoint))?;
+                    }
                 }
-            }
-            Ok(())
-        })
+                Ok(())
+            },
+        )
     }
 }
 
@@ -263,14 +337,21 @@ fn srv_endpoints<'a>(
 ) -> Result<(), Full> {
     let mut lead = None;
     let visit = |endpoint| {
-        let Some(canonical) = all.canonical(endpoint) else { return Ok(()) };
-        visit((endpoint, canonical), *lead.get_or_insert((endpoint, canonical)))
+        let Some(canonical) = all.canonical(endpoint) else {
+            return Ok(());
+        };
+        visit(
+            (endpoint, canonical),
+            *lead.get_or_insert((endpoint, canonical)),
+        )
     };
     match label {
         Some(label) => rotate(all.holders(label), rotation).try_for_each(visit),
-        None => {
-            all.rotated(rotation, |slice| filter.numbers(&slice.ports).next().is_some()).try_for_each(visit)
-        }
+        None => all
+            .rotated(rotation, |slice| {
+                filter.numbers(&slice.ports).next().is_some()
+            })
+            .try_for_each(visit),
     }
 }
 
@@ -289,13 +370,19 @@ fn is_first_target<'a>(
     }
     let mut rivals = all.rivals(label.unwrap_or(canonical));
     rivals
-        .find(|&rival| rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical))
+        .find(|&rival| {
+            rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical)
+        })
         .is_none_or(|first| first == endpoint)
 }
 
 fn rotate<T>(items: impl Iterator<Item = T> + Clone, rotation: u32) -> impl Iterator<Item = T> {
     let start = rotation as usize % items.clone().count().max(1);
-    items.clone().skip(start).chain(items.take(start)).take(MAX_VISITED)
+    items
+        .clone()
+        .skip(start)
+        .chain(items.take(start))
+        .take(MAX_VISITED)
 }
 
 /// Calls `then` with `parts` end to end, on the stack.
@@ -305,7 +392,8 @@ fn joined<T>(parts: &[&[u8]], then: impl FnOnce(&[u8]) -> T) -> T {
     let mut buffer = [0; CAPACITY];
     let mut rest = buffer.as_mut_slice();
     for part in parts {
-        rest.write_all(part).expect("two names and a few numbers fit");
+        rest.write_all(part)
+            .expect("two names and a few numbers fit");
     }
     let len = CAPACITY - rest.len();
     then(&buffer[..len])
@@ -317,9 +405,23 @@ impl Zone {
     pub fn soa<T>(&self, rules: &Rules, then: impl FnOnce(Record<'_>) -> T) -> T {
         let domain = rules.domain.as_bytes();
         let numbers = [self.serial, 7200, 1800, 86400, rules.ttl].map(u32::to_be_bytes);
-        joined(&[b"\x02ns\x03dns", domain, b"\x0ahostmaster", domain, numbers.as_flattened()], |rdata| {
-            then(Record { owner: domain, rtype: Type::SOA, ttl: rules.ttl, rdata })
-        })
+        joined(
+            &[
+                b"\x02ns\x03dns",
+                domain,
+                b"\x0ahostmaster",
+                domain,
+                numbers.as_flattened(),
+            ],
+            |rdata| {
+                then(Record {
+                    owner: domain,
+                    rtype: Type::SOA,
+                    ttl: rules.ttl,
+                    rdata,
+                })
+            },
+        )
     }
 
     /// The PTR targets of a served address: one for each namespace, in sorted order, so that no
@@ -331,13 +433,25 @@ impl Zone {
     ) -> impl Iterator<Item = (Name, Origin<'a>)> {
         let mut done = "";
         std::iter::from_fn(move || {
-            let later = self.endpoints_at(address).filter(|endpoint| endpoint.slice.id.namespace() > done);
+            let later = self
+                .endpoints_at(address)
+                .filter(|endpoint| endpoint.slice.id.namespace() > done);
             let candidates = later.filter_map(|endpoint| {
                 let all = Endpoints::serving(self, rules, endpoint)?;
                 let label = all.canonical(endpoint)?;
                 let id = &all.service.id;
-                let order = (id.namespace(), label.rank(), !all.service.is_headless(), id.name(), label);
-                Some((order, all.name(Some(label))?, Origin::new(all, Some(endpoint))))
+                let order = (
+                    id.namespace(),
+                    label.rank(),
+                    !all.service.is_headless(),
+                    id.name(),
+                    label,
+                );
+                Some((
+                    order,
+                    all.name(Some(label))?,
+                    Origin::new(all, Some(endpoint)),
+                ))
             });
             let (order, name, origin) = candidates.min_by_key(|&(order, ..)| order)?;
             done = order.0;

@@ -71,16 +71,32 @@ impl Slice {
         let count = endpoints.clone().count();
         let addresses = match address_type {
             AddressType::Ipv4 => {
-                Addresses::V4(exactly(count, endpoints.clone(), |text| match parse_address(text) {
-                    Some(IpAddr::V4(address)) => Ok(address),
-                    _ => Err(BadObject::value("address", text, "an IPv4 address, as addressType says")),
-                })?)
+                Addresses::V4(exactly(
+                    count,
+                    endpoints.clone(),
+                    |text| match parse_address(text) {
+                        Some(IpAddr::V4(address)) => Ok(address),
+                        _ => Err(BadObject::value(
+                            "address",
+                            text,
+                            "an IPv4 address, as addressType says",
+                        )),
+                    },
+                )?)
             }
             AddressType::Ipv6 => {
-                Addresses::V6(exactly(count, endpoints.clone(), |text| match parse_address(text) {
-                    Some(IpAddr::V6(address)) => Ok(address),
-                    _ => Err(BadObject::value("address", text, "an IPv6 address, as addressType says")),
-                })?)
+                Addresses::V6(exactly(
+                    count,
+                    endpoints.clone(),
+                    |text| match parse_address(text) {
+                        Some(IpAddr::V6(address)) => Ok(address),
+                        _ => Err(BadObject::value(
+                            "address",
+                            text,
+                            "an IPv6 address, as addressType says",
+                        )),
+                    },
+                )?)
             }
             AddressType::Fqdn => {
                 Addresses::Fqdn(exactly(count, endpoints.clone(), |text| Ok(text.parse()?))?)
@@ -107,7 +123,9 @@ impl Slice {
             let too_big = |_| BadObject::value("endpoints", count, "a number that fits one slice");
             entries.push(Entry {
                 start: start.try_into().map_err(too_big)?,
-                pod_len: (text.len() - start - endpoint.hostname.len()).try_into().map_err(too_big)?,
+                pod_len: (text.len() - start - endpoint.hostname.len())
+                    .try_into()
+                    .map_err(too_big)?,
                 hostname_len: endpoint.hostname.len().try_into().map_err(too_big)?,
                 ready: endpoint.ready,
             });
@@ -116,8 +134,9 @@ impl Slice {
         Ok(Self {
             id: Id::new(namespace, name),
             // A label's value may have capitals, and then names no Service.
-            owner: (service.filter(|service| !service.is_empty() && !service.contains(char::is_uppercase)))
-                .map(|service| Id::new(namespace, service)),
+            owner: (service
+                .filter(|service| !service.is_empty() && !service.contains(char::is_uppercase)))
+            .map(|service| Id::new(namespace, service)),
             ports: ports.into(),
             distinct: match &addresses {
                 Addresses::V4(addresses) => all_differ(addresses),
@@ -160,7 +179,9 @@ fn all_differ<T: Ord + Copy>(items: &[T]) -> bool {
 
 fn is_object_name(text: &str) -> bool {
     (1..=253).contains(&text.len())
-        && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
+        && text
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte))
 }
 
 /// Collects into one allocation of the right size: growing and shrinking would fragment the heap.
@@ -220,7 +241,10 @@ impl<'a> Endpoint<'a> {
         let entry = self.slice.entries[self.index];
         let text = &self.slice.text[entry.start as usize + usize::from(entry.hostname_len)..]
             [..entry.pod_len.into()];
-        (!text.is_empty()).then(|| text.split_once('/').unwrap_or_else(|| (self.slice.id.namespace(), text)))
+        (!text.is_empty()).then(|| {
+            text.split_once('/')
+                .unwrap_or_else(|| (self.slice.id.namespace(), text))
+        })
     }
 
     /// The pod's name as the kubelet cuts it for the pod's own host name.

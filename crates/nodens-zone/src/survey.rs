@@ -28,7 +28,10 @@ impl Zone {
             );
         };
         add(rules.domain.child([&b"dns-version"[..]]), Type::TXT);
-        for all in ids.into_iter().filter_map(|id| Endpoints::of(self, rules, id.borrow())) {
+        for all in ids
+            .into_iter()
+            .filter_map(|id| Endpoints::of(self, rules, id.borrow()))
+        {
             let Some(name) = all.name(None) else { continue };
             if matches!(self.lookup(rules, &name), Lookup::Alias(_)) {
                 add(Some(name), Type::CNAME);
@@ -37,25 +40,43 @@ impl Zone {
             for qtype in [Type::A, Type::AAAA, Type::SRV] {
                 add(Some(name.clone()), qtype);
             }
-            let ports = all.service.ports.iter().chain(all.live_slices().flat_map(|slice| &slice.ports));
+            let ports = all
+                .service
+                .ports
+                .iter()
+                .chain(all.live_slices().flat_map(|slice| &slice.ports));
             for port in ports.filter(|port| !port.name.is_empty()) {
-                let labels = [format!("_{}", port.name), format!("_{}", port.protocol.as_str())];
+                let labels = [
+                    format!("_{}", port.name),
+                    format!("_{}", port.protocol.as_str()),
+                ];
                 add(name.child(labels.iter().map(String::as_bytes)), Type::SRV);
             }
             for &address in all.service.cluster_ips() {
                 add(Some(Name::reverse(address)), Type::PTR);
             }
-            for endpoint in
-                all.live_slices().flat_map(Slice::endpoints).filter(|&endpoint| all.service.serves(endpoint))
+            for endpoint in all
+                .live_slices()
+                .flat_map(Slice::endpoints)
+                .filter(|&endpoint| all.service.serves(endpoint))
             {
-                let Some(address) = endpoint.address() else { continue };
+                let Some(address) = endpoint.address() else {
+                    continue;
+                };
                 let pod = endpoint.pod_label().filter(|_| all.service.is_headless());
                 let named = [endpoint.hostname(), pod]
                     .into_iter()
                     .flatten()
                     .map(|text| Label::Hostname(text.as_bytes()));
                 for label in named.chain([Label::Address(address)]) {
-                    add(all.name(Some(label)), if address.is_ipv4() { Type::A } else { Type::AAAA });
+                    add(
+                        all.name(Some(label)),
+                        if address.is_ipv4() {
+                            Type::A
+                        } else {
+                            Type::AAAA
+                        },
+                    );
                 }
                 add(Some(Name::reverse(address)), Type::PTR);
             }
@@ -65,17 +86,22 @@ impl Zone {
 
     /// The addresses that another server could mean by `name`: any label of any endpoint will do.
     pub fn addresses_behind(&self, rules: &Rules, name: &Name) -> Vec<IpAddr> {
-        let Some((all, front)) = self.parts(rules, name) else { return Vec::new() };
+        let Some((all, front)) = self.parts(rules, name) else {
+            return Vec::new();
+        };
         if front.is_empty() {
             return all.service.cluster_ips().to_vec();
         }
         let label = String::from_utf8_lossy(&front.join(&b'.')).into_owned();
-        if let Some(address) =
-            crate::dashed::parse(label.as_bytes()).filter(|&address| all.at(address).next().is_some())
+        if let Some(address) = crate::dashed::parse(label.as_bytes())
+            .filter(|&address| all.at(address).next().is_some())
         {
             return vec![address];
         }
-        let served = all.slices().flat_map(Slice::endpoints).filter(|&endpoint| all.service.serves(endpoint));
+        let served = all
+            .slices()
+            .flat_map(Slice::endpoints)
+            .filter(|&endpoint| all.service.serves(endpoint));
         served
             .filter(|&endpoint| goes_by(endpoint, &label))
             .filter_map(crate::slice::Endpoint::address)
@@ -85,17 +111,22 @@ impl Zone {
     /// The namespace and name of the pod that slices give this address, unless they disagree. A ready
     /// endpoint beats one that is not, which may be a pod that has gone.
     pub fn pod_at(&self, address: IpAddr) -> Option<(&str, &str)> {
-        let any_ready = self.endpoints_at(address).any(crate::slice::Endpoint::is_ready);
+        let any_ready = self
+            .endpoints_at(address)
+            .any(crate::slice::Endpoint::is_ready);
         let mut pods = self
             .endpoints_at(address)
             .filter(|endpoint| endpoint.is_ready() == any_ready)
             .filter_map(crate::slice::Endpoint::pod);
-        pods.next().filter(|&first| pods.all(|other| other == first))
+        pods.next()
+            .filter(|&first| pods.all(|other| other == first))
     }
 
     /// Whether a denied cluster name looks made by a search path, rather than meant as it stands.
     pub fn is_search_miss(&self, rules: &Rules, name: &Name) -> bool {
-        let Some(labels) = name.below(&rules.domain) else { return false };
+        let Some(labels) = name.below(&rules.domain) else {
+            return false;
+        };
         match labels.collect::<Vec<_>>()[..] {
             [_, namespace, b"svc" | b"pod"] => !self.has_namespace(namespace),
             _ => self.parts(rules, name).is_none(),

@@ -76,7 +76,8 @@ struct Keys {
 
 impl Service {
     pub(crate) fn serves(&self, endpoint: Endpoint<'_>) -> bool {
-        (self.publish_not_ready || endpoint.is_ready()) && !matches!(self.kind, ServiceKind::ExternalName(_))
+        (self.publish_not_ready || endpoint.is_ready())
+            && !matches!(self.kind, ServiceKind::ExternalName(_))
     }
 }
 
@@ -87,17 +88,30 @@ impl Zone {
     }
 
     pub fn size(&self) -> Size {
-        Size { namespaces: self.namespaces.len(), slices: self.slices.len(), ..self.size }
+        Size {
+            namespaces: self.namespaces.len(),
+            slices: self.slices.len(),
+            ..self.size
+        }
     }
 
     pub fn cluster_ips(&self, service: &Id) -> &[IpAddr] {
-        self.service(service).map_or(&[], |service| service.cluster_ips())
+        self.service(service)
+            .map_or(&[], |service| service.cluster_ips())
     }
 
     /// Whether `service` has a ready endpoint in the family of `address`.
     pub fn has_backend(&self, service: &Id, address: IpAddr) -> bool {
-        let family = if address.is_ipv4() { AddressType::Ipv4 } else { AddressType::Ipv6 };
-        let mut slices = self.groups.get(service).into_iter().flat_map(|group| &group.slices);
+        let family = if address.is_ipv4() {
+            AddressType::Ipv4
+        } else {
+            AddressType::Ipv6
+        };
+        let mut slices = self
+            .groups
+            .get(service)
+            .into_iter()
+            .flat_map(|group| &group.slices);
         slices.any(|(_, slice)| slice.address_type() == family && slice.ready() > 0)
     }
 
@@ -111,9 +125,14 @@ impl Zone {
     }
 
     /// Every endpoint with this address.
-    pub(crate) fn endpoints_at(&self, address: IpAddr) -> impl Iterator<Item = Endpoint<'_>> + Clone {
-        let endpoints =
-            self.addresses.get(self.address_key(address)).filter_map(|&place| self.endpoint(place));
+    pub(crate) fn endpoints_at(
+        &self,
+        address: IpAddr,
+    ) -> impl Iterator<Item = Endpoint<'_>> + Clone {
+        let endpoints = self
+            .addresses
+            .get(self.address_key(address))
+            .filter_map(|&place| self.endpoint(place));
         endpoints.filter(move |endpoint| endpoint.address() == Some(address))
     }
 
@@ -124,13 +143,18 @@ impl Zone {
         rank: Rank,
         label: &[u8],
     ) -> impl Iterator<Item = Endpoint<'a>> + Clone + use<'a> {
-        let endpoints =
-            self.labels.get(self.label_key(service, rank, label)).filter_map(|&place| self.endpoint(place));
+        let endpoints = self
+            .labels
+            .get(self.label_key(service, rank, label))
+            .filter_map(|&place| self.endpoint(place));
         endpoints.filter(move |endpoint| endpoint.slice.owner.as_ref() == Some(&service.id))
     }
 
     fn endpoint(&self, place: Place) -> Option<Endpoint<'_>> {
-        Some(Endpoint { slice: self.slices.get(&place.slice)?, index: place.index as usize })
+        Some(Endpoint {
+            slice: self.slices.get(&place.slice)?,
+            index: place.index as usize,
+        })
     }
 
     #[expect(clippy::cast_possible_truncation, reason = "a hash may be cut short")]
@@ -155,7 +179,9 @@ impl Zone {
     }
 
     pub(crate) fn set_service(&mut self, id: &Id, new: Option<&Arc<Service>>) {
-        let old = self.edit_group(id, |group| std::mem::replace(&mut group.service, new.cloned()));
+        let old = self.edit_group(id, |group| {
+            std::mem::replace(&mut group.service, new.cloned())
+        });
         let old = old.as_ref();
         if old.is_some() != new.is_some() {
             let step: i8 = if new.is_some() { 1 } else { -1 };
@@ -171,11 +197,16 @@ impl Zone {
         }
         if let Some(new) = new {
             for &address in new.cluster_ips() {
-                self.cluster_ips.insert(self.address_key(address), Arc::clone(new));
+                self.cluster_ips
+                    .insert(self.address_key(address), Arc::clone(new));
             }
         }
-        let serving =
-            |service: &Arc<Service>| (std::mem::discriminant(&service.kind), service.publish_not_ready);
+        let serving = |service: &Arc<Service>| {
+            (
+                std::mem::discriminant(&service.kind),
+                service.publish_not_ready,
+            )
+        };
         if old.map(serving) != new.map(serving) {
             for (number, slice) in &self.groups.get(id).cloned().unwrap_or_default().slices {
                 self.move_claims(*number, Some((slice, old)), Some((slice, new)));
@@ -192,11 +223,16 @@ impl Zone {
         let old_owner = old.and_then(|old| old.owner.as_ref());
         let new_owner = new.and_then(|new| new.owner.as_ref());
         if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
-            self.edit_group(owner, |group| group.slices.retain(|(held, _)| *held != number));
+            self.edit_group(owner, |group| {
+                group.slices.retain(|(held, _)| *held != number)
+            });
         }
         if let (Some(owner), Some(new)) = (new_owner, new) {
             self.edit_group(owner, |group| {
-                match group.slices.binary_search_by_key(&number, |(held, _)| *held) {
+                match group
+                    .slices
+                    .binary_search_by_key(&number, |(held, _)| *held)
+                {
                     Ok(at) => group.slices[at].1 = Arc::clone(new),
                     Err(at) => group.slices.insert(at, (number, Arc::clone(new))),
                 }
@@ -204,7 +240,8 @@ impl Zone {
         }
         self.size.endpoints += new.map_or(0, |new| new.len());
         self.size.endpoints -= old.map_or(0, |old| old.len());
-        let [old_service, new_service] = [old_owner, new_owner].map(|owner| self.service(owner?).cloned());
+        let [old_service, new_service] =
+            [old_owner, new_owner].map(|owner| self.service(owner?).cloned());
         self.move_claims(
             number,
             old.map(|old| (old, old_service.as_ref())),
@@ -213,10 +250,18 @@ impl Zone {
     }
 
     /// Touches only the claims that differ between the two states of a slice and its Service.
-    fn move_claims(&mut self, number: SliceNumber, old: Option<Served<'_>>, new: Option<Served<'_>>) {
+    fn move_claims(
+        &mut self,
+        number: SliceNumber,
+        old: Option<Served<'_>>,
+        new: Option<Served<'_>>,
+    ) {
         let len = |state: Option<Served<'_>>| state.map_or(0, |(slice, _)| slice.len());
         for (position, index) in (0..len(old).max(len(new))).zip(0..) {
-            let place = Place { slice: number, index };
+            let place = Place {
+                slice: number,
+                index,
+            };
             let old = self.keys(old, position);
             let new = self.keys(new, position);
             move_claim(&mut self.addresses, place, old.address, new.address);
@@ -231,17 +276,28 @@ impl Zone {
             return Keys::default();
         };
         let endpoint = Endpoint { slice, index };
-        let Some(address) = endpoint.address() else { return Keys::default() };
-        let labels = service.filter(|service| service.serves(endpoint)).map(|service| {
-            let pod = if service.is_headless() { endpoint.pod_label() } else { None };
-            // A hostname takes the label, so the same pod name needs no claim.
-            [
-                (Rank::Hostname, endpoint.hostname()),
-                (Rank::PodName, pod.filter(|_| pod != endpoint.hostname())),
-            ]
-            .map(|(rank, label)| Some(self.label_key(service, rank, label?.as_bytes())))
-        });
-        Keys { address: Some(self.address_key(address)), labels: labels.unwrap_or_default() }
+        let Some(address) = endpoint.address() else {
+            return Keys::default();
+        };
+        let labels = service
+            .filter(|service| service.serves(endpoint))
+            .map(|service| {
+                let pod = if service.is_headless() {
+                    endpoint.pod_label()
+                } else {
+                    None
+                };
+                // A hostname takes the label, so the same pod name needs no claim.
+                [
+                    (Rank::Hostname, endpoint.hostname()),
+                    (Rank::PodName, pod.filter(|_| pod != endpoint.hostname())),
+                ]
+                .map(|(rank, label)| Some(self.label_key(service, rank, label?.as_bytes())))
+            });
+        Keys {
+            address: Some(self.address_key(address)),
+            labels: labels.unwrap_or_default(),
+        }
     }
 
     fn edit_group<T>(&mut self, id: &Id, edit: impl FnOnce(&mut Group) -> T) -> T {

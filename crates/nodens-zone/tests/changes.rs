@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use nodens_wire::{Name, Type};
 use nodens_zone::{
-    AddressType, Change, EndpointSpec, Id, Index, Kind, Lookup, Object, PodNames, Port, Rules, Service,
-    ServiceKind, Slice, Zone,
+    AddressType, Change, EndpointSpec, Id, Index, Kind, Lookup, Object, PodNames, Port, Rules,
+    Service, ServiceKind, Slice, Zone,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -22,7 +22,11 @@ const V4: &[&str] = &["10.0.0.1", "10.0.0.2", "10.0.0.3"];
 const V6: &[&str] = &["fd00::", "fd00::1"];
 
 fn ports() -> impl Strategy<Value = Vec<Port>> {
-    let port = (select(&["", "p", "q"][..]), select(&["TCP", "UDP"][..]), 1..3);
+    let port = (
+        select(&["", "p", "q"][..]),
+        select(&["TCP", "UDP"][..]),
+        1..3,
+    );
     prop::collection::vec(
         port.prop_map(|(name, protocol, number)| Port::new(name, protocol, number).unwrap()),
         0..3,
@@ -30,23 +34,39 @@ fn ports() -> impl Strategy<Value = Vec<Port>> {
 }
 
 fn service() -> impl Strategy<Value = Object> {
-    (select(NAMESPACES), select(SERVICES), 0..5, select(V4), ports(), any::<bool>()).prop_map(
-        |(namespace, name, kind, address, ports, publish)| {
+    (
+        select(NAMESPACES),
+        select(SERVICES),
+        0..5,
+        select(V4),
+        ports(),
+        any::<bool>(),
+    )
+        .prop_map(|(namespace, name, kind, address, ports, publish)| {
             let kind = match kind {
                 0 => ServiceKind::ClusterIp([address.parse().unwrap()].into()),
                 1 => ServiceKind::ExternalName(Box::new("out.example".parse().unwrap())),
                 _ => ServiceKind::Headless,
             };
-            Object::Service(Arc::new(Service::new(namespace, name, kind, ports, publish).unwrap()))
-        },
-    )
+            Object::Service(Arc::new(
+                Service::new(namespace, name, kind, ports, publish).unwrap(),
+            ))
+        })
 }
 
 fn slice() -> impl Strategy<Value = Object> {
-    let families =
-        [(AddressType::Ipv4, V4), (AddressType::Ipv6, V6), (AddressType::Fqdn, &["f.example", "g.example"])];
+    let families = [
+        (AddressType::Ipv4, V4),
+        (AddressType::Ipv6, V6),
+        (AddressType::Fqdn, &["f.example", "g.example"]),
+    ];
     select(families.to_vec()).prop_flat_map(|(family, addresses)| {
-        let endpoint = (select(addresses), select(LABELS), select(LABELS), prop::bool::weighted(0.8))
+        let endpoint = (
+            select(addresses),
+            select(LABELS),
+            select(LABELS),
+            prop::bool::weighted(0.8),
+        )
             .prop_map(|(address, hostname, pod, ready)| EndpointSpec {
                 address,
                 hostname,
@@ -55,12 +75,18 @@ fn slice() -> impl Strategy<Value = Object> {
                 ready,
             });
         let owner = prop::option::weighted(0.9, select(SERVICES));
-        (select(NAMESPACES), select(SLICES), owner, ports(), prop::collection::vec(endpoint, 0..5)).prop_map(
-            move |(namespace, name, owner, ports, endpoints)| {
-                let slice = Slice::new(namespace, name, owner, family, ports, endpoints.into_iter());
-                Object::Slice(Arc::new(slice.unwrap()))
-            },
+        (
+            select(NAMESPACES),
+            select(SLICES),
+            owner,
+            ports(),
+            prop::collection::vec(endpoint, 0..5),
         )
+            .prop_map(move |(namespace, name, owner, ports, endpoints)| {
+                let slice =
+                    Slice::new(namespace, name, owner, family, ports, endpoints.into_iter());
+                Object::Slice(Arc::new(slice.unwrap()))
+            })
     })
 }
 
@@ -77,7 +103,11 @@ enum Step {
 }
 
 fn step() -> impl Strategy<Value = Step> {
-    let list = (select(&Kind::ALL[..]), prop::collection::vec(object(), 0..8), any::<bool>());
+    let list = (
+        select(&Kind::ALL[..]),
+        prop::collection::vec(object(), 0..8),
+        any::<bool>(),
+    );
     prop_oneof![
         8 => object().prop_map(Step::Put),
         2 => object().prop_map(Step::Remove),
@@ -90,15 +120,31 @@ fn names() -> Vec<Name> {
     for namespace in NAMESPACES {
         names.push(format!("{namespace}.svc"));
         for service in SERVICES {
-            for front in
-                ["", "a.", "b.", "10-0-0-1.", "10-0-0-2.", "fd00--0.", "_tcp.", "_p._tcp.", "_q._udp."]
-            {
+            for front in [
+                "",
+                "a.",
+                "b.",
+                "10-0-0-1.",
+                "10-0-0-2.",
+                "fd00--0.",
+                "_tcp.",
+                "_p._tcp.",
+                "_q._udp.",
+            ] {
                 names.push(format!("{front}{service}.{namespace}.svc"));
             }
         }
     }
-    let names = names.iter().map(|name| format!("{name}.cluster.local").parse().unwrap());
-    names.chain(V4.iter().chain(V6).map(|address| Name::reverse(address.parse().unwrap()))).collect()
+    let names = names
+        .iter()
+        .map(|name| format!("{name}.cluster.local").parse().unwrap());
+    names
+        .chain(
+            V4.iter()
+                .chain(V6)
+                .map(|address| Name::reverse(address.parse().unwrap())),
+        )
+        .collect()
 }
 
 /// The data of every record at `name`, or the kind of denial.
@@ -128,15 +174,31 @@ fn ask(zone: &Zone, rules: &Rules, name: &Name, rotation: u32) -> Vec<String> {
 fn answers(zone: &Zone, rotation: u32) -> BTreeMap<String, Vec<String>> {
     let mut answers = BTreeMap::new();
     for pod_names in [PodNames::Canonical, PodNames::Alias, PodNames::Off] {
-        let rules = Rules { pod_names, ..Rules::default() };
+        let rules = Rules {
+            pod_names,
+            ..Rules::default()
+        };
         for name in names() {
             let records = ask(zone, &rules, &name, rotation);
-            assert_eq!(records.iter().collect::<BTreeSet<_>>().len(), records.len(), "{name}: {records:?}");
-            for record in
-                records.iter().filter(|record| record.starts_with("SRV") || record.starts_with("PTR"))
+            assert_eq!(
+                records.iter().collect::<BTreeSet<_>>().len(),
+                records.len(),
+                "{name}: {records:?}"
+            );
+            for record in records
+                .iter()
+                .filter(|record| record.starts_with("SRV") || record.starts_with("PTR"))
             {
-                let target = ask(zone, &rules, &record.rsplit(' ').next().unwrap().parse().unwrap(), 0);
-                assert!(target.iter().any(|record| record.starts_with('A')), "{record} leads to {target:?}");
+                let target = ask(
+                    zone,
+                    &rules,
+                    &record.rsplit(' ').next().unwrap().parse().unwrap(),
+                    0,
+                );
+                assert!(
+                    target.iter().any(|record| record.starts_with('A')),
+                    "{record} leads to {target:?}"
+                );
             }
             answers.insert(format!("{pod_names:?} {name}"), records);
         }

@@ -38,7 +38,10 @@ impl AdminPort {
     pub(crate) fn new(address: SocketAddr, registry: Registry, readiness: Arc<Readiness>) -> Self {
         Self {
             address,
-            admin: Arc::new(Admin { registry, readiness }),
+            admin: Arc::new(Admin {
+                registry,
+                readiness,
+            }),
             stop: CancellationToken::new(),
             serving: None,
         }
@@ -55,7 +58,8 @@ impl AdminPort {
 
     pub(crate) fn open(&mut self) -> Result<()> {
         if self.serving.is_none() {
-            let acceptor = Acceptor::bind(self.address, self.stop.clone()).with_context(|| self.failure())?;
+            let acceptor =
+                Acceptor::bind(self.address, self.stop.clone()).with_context(|| self.failure())?;
             tracing::info!(address = %acceptor.address()?, "serving /metrics, /livez and /readyz");
             self.serving = Some(tokio::spawn(Arc::clone(&self.admin).serve(acceptor)));
         }
@@ -91,7 +95,9 @@ impl Admin {
                     std::future::ready(Ok::<_, Infallible>(admin.respond(&request)))
                 });
                 let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new()).keep_alive(false).max_buf_size(16 << 10);
+                http.timer(TokioTimer::new())
+                    .keep_alive(false)
+                    .max_buf_size(16 << 10);
                 connections.spawn(tokio::time::timeout(
                     PATIENCE,
                     http.serve_connection(TokioIo::new(stream), service),
@@ -122,11 +128,16 @@ impl Admin {
                     text,
                 )
             }
-            _ => (StatusCode::NOT_FOUND, "try /metrics, /livez or /readyz\n".to_owned()),
+            _ => (
+                StatusCode::NOT_FOUND,
+                "try /metrics, /livez or /readyz\n".to_owned(),
+            ),
         };
         let mut response = Response::new(body.into());
         *response.status_mut() = status;
-        response.headers_mut().insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
+        response
+            .headers_mut()
+            .insert(CONTENT_TYPE, HeaderValue::from_static(content_type));
         response
     }
 }

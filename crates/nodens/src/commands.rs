@@ -16,7 +16,13 @@ use serde::Serialize;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Output {
-    #[arg(short = 'o', long = "output", value_name = "FORMAT", default_value = "text", ignore_case = true)]
+    #[arg(
+        short = 'o',
+        long = "output",
+        value_name = "FORMAT",
+        default_value = "text",
+        ignore_case = true
+    )]
     format: Format,
 }
 
@@ -33,7 +39,11 @@ impl Output {
 
     /// JSON is one line, so that a stream of them is easy to read.
     fn print(self, value: &(impl Serialize + Display)) -> io::Result<()> {
-        let text = if self.is_json() { serde_json::to_string(value)? } else { value.to_string() };
+        let text = if self.is_json() {
+            serde_json::to_string(value)?
+        } else {
+            value.to_string()
+        };
         writeln!(io::stdout(), "{}", text.trim_end())
     }
 }

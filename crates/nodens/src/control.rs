@@ -62,20 +62,34 @@ impl Socket {
         let mut stream = UnixStream::connect(&path)
             .await
             .with_context(|| format!("no agent is running at {}", path.display()))?;
-        stream.write_all((serde_json::to_string(request)? + "\n").as_bytes()).await?;
+        stream
+            .write_all((serde_json::to_string(request)? + "\n").as_bytes())
+            .await?;
         Ok(Replies(BufReader::new(stream).lines()))
     }
 
     /// For a request with one reply.
     pub(crate) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
-        let exchange = async { self.send(request).await?.next().await?.context("the agent gave no reply") };
-        tokio::time::timeout(PATIENCE, exchange).await.context("the agent does not reply")?
+        let exchange = async {
+            self.send(request)
+                .await?
+                .next()
+                .await?
+                .context("the agent gave no reply")
+        };
+        tokio::time::timeout(PATIENCE, exchange)
+            .await
+            .context("the agent does not reply")?
     }
 }
 
 impl Replies {
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        let Some(line) = self.0.next_line().await? else { return Ok(None) };
-        serde_json::from_str::<Result<T, String>>(&line)?.map(Some).map_err(|refusal| anyhow!(refusal))
+        let Some(line) = self.0.next_line().await? else {
+            return Ok(None);
+        };
+        serde_json::from_str::<Result<T, String>>(&line)?
+            .map(Some)
+            .map_err(|refusal| anyhow!(refusal))
     }
 }

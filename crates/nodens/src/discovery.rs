@@ -14,14 +14,23 @@ pub(crate) struct Discovered {
 
 /// A Service's cluster IPs. Before the index has them, the kubelet's environment gives the first.
 pub(crate) fn cluster_ips(zone: &Zone, service: Option<&Id>) -> Vec<IpAddr> {
-    let Some(service) = service else { return Vec::new() };
+    let Some(service) = service else {
+        return Vec::new();
+    };
     let known = zone.cluster_ips(service);
-    if known.is_empty() { from_environment(service.name()).into_iter().collect() } else { known.to_vec() }
+    if known.is_empty() {
+        from_environment(service.name()).into_iter().collect()
+    } else {
+        known.to_vec()
+    }
 }
 
 pub(crate) fn from_environment(service: &str) -> Option<IpAddr> {
-    std::env::var(format!("{}_SERVICE_HOST", service.to_ascii_uppercase().replace('-', "_")))
-        .ok()?
-        .parse()
-        .ok()
+    std::env::var(format!(
+        "{}_SERVICE_HOST",
+        service.to_ascii_uppercase().replace('-', "_")
+    ))
+    .ok()?
+    .parse()
+    .ok()
 }

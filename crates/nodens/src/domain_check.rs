@@ -21,13 +21,20 @@ pub(crate) enum Domain {
 pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<Domain> {
     let front = ["kubernetes", "default", "svc"].map(str::as_bytes);
     let name = domain.child(front)?;
-    let ask = async |name, qtype| forwarder.resolve(&Question::new(name, qtype), Via::ClusterDns).await;
+    let ask = async |name, qtype| {
+        forwarder
+            .resolve(&Question::new(name, qtype), Via::ClusterDns)
+            .await
+    };
     // The API server's own PTR names the real domain.
     let real = async {
         let reverse = Name::reverse(discovery::from_environment("kubernetes")?);
         let served = ask(reverse.clone(), Type::PTR).await;
-        let (_, record) = served.records(&reverse).find(|(_, record)| record.rtype == Type::PTR)?;
-        let target = Name::from_wire(record.rdata).filter(|target| target.labels().take(3).eq(front))?;
+        let (_, record) = served
+            .records(&reverse)
+            .find(|(_, record)| record.rtype == Type::PTR)?;
+        let target =
+            Name::from_wire(record.rdata).filter(|target| target.labels().take(3).eq(front))?;
         Name::from_wire(target.suffixes().nth(3)?).filter(|real| real != domain)
     };
     let (forward, real) = tokio::join!(ask(name.clone(), Type::A), real);

@@ -84,7 +84,19 @@ pub(crate) struct Step {
 }
 
 impl From<nodens_zone::Cause> for Cause {
-    fn from(nodens_zone::Cause { code, why, fix, near }: nodens_zone::Cause) -> Self {
-        Self { code: code.to_owned(), why, fix, near }
+    fn from(
+        nodens_zone::Cause {
+            code,
+            why,
+            fix,
+            near,
+        }: nodens_zone::Cause,
+    ) -> Self {
+        Self {
+            code: code.to_owned(),
+            why,
+            fix,
+            near,
+        }
     }
 }

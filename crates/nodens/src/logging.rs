@@ -37,19 +37,28 @@ pub(crate) fn init((format, verbosity): (Format, Verbosity)) {
     };
     SERVING.store(true, Relaxed);
     // A log that nobody reads any more must not stop the answers.
-    let lines = fmt::layer().with_writer(stderr).with_target(false).log_internal_errors(false);
+    let lines = fmt::layer()
+        .with_writer(stderr)
+        .with_target(false)
+        .log_internal_errors(false);
     let lines = match format {
         Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
         Format::Json => lines.json().flatten_event(true).boxed(),
     };
     // Only our own crates: kube would repeat each failed request, with no limit.
-    tracing_subscriber::registry().with(lines).with(Targets::new().with_target("nodens", level)).init();
+    tracing_subscriber::registry()
+        .with(lines)
+        .with(Targets::new().with_target("nodens", level))
+        .init();
 }
 
 /// For commands that a person runs: only the warnings about their files, and no time.
 pub(crate) fn init_warnings() {
-    let lines =
-        fmt::layer().with_writer(stderr).with_target(false).without_time().with_ansi(stderr().is_terminal());
+    let lines = fmt::layer()
+        .with_writer(stderr)
+        .with_target(false)
+        .without_time()
+        .with_ansi(stderr().is_terminal());
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("nodens_kube::files", Level::WARN))

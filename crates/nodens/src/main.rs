@@ -26,10 +26,18 @@ use crate::cli::{Cli, Command};
 fn main() -> ExitCode {
     let command = Cli::parse().command;
     // For these, 1 is a finding, as it is for grep and diff.
-    let failure =
-        if matches!(command, Command::Explain(_) | Command::Compare(_) | Command::Tail(_)) { 2 } else { 1 };
+    let failure = if matches!(
+        command,
+        Command::Explain(_) | Command::Compare(_) | Command::Tail(_)
+    ) {
+        2
+    } else {
+        1
+    };
     // One thread, however many cores the node has. The server and the forwarder rely on that.
-    let runtime = tokio::runtime::Builder::new_current_thread().enable_all().build();
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build();
     let outcome = runtime.map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A program that the node's set-up is still waiting for must not hold up the exit.

@@ -34,7 +34,10 @@ impl Collector for Process {
                 None,
                 MetricType::Counter,
             )?
-            .encode_counter::<NoLabelSet, _, u64>(&std::time::Duration::from(cpu).as_secs_f64(), None)?;
+            .encode_counter::<NoLabelSet, _, u64>(
+                &std::time::Duration::from(cpu).as_secs_f64(),
+                None,
+            )?;
         }
         out.encode_descriptor(
             "process_start_time_seconds",
@@ -45,26 +48,42 @@ impl Collector for Process {
         .encode_gauge(&self.started)?;
         let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
         let bytes = |field| {
-            let kilobytes =
-                status.lines().find_map(|line| line.strip_prefix(field))?.split_whitespace().next()?;
+            let kilobytes = status
+                .lines()
+                .find_map(|line| line.strip_prefix(field))?
+                .split_whitespace()
+                .next()?;
             Some(kilobytes.parse::<u64>().ok()? << 10)
         };
         for (name, help, value) in [
-            ("process_resident_memory_bytes", "Resident memory.", bytes("VmRSS:")),
-            ("process_virtual_memory_bytes", "Virtual memory.", bytes("VmSize:")),
+            (
+                "process_resident_memory_bytes",
+                "Resident memory.",
+                bytes("VmRSS:"),
+            ),
+            (
+                "process_virtual_memory_bytes",
+                "Virtual memory.",
+                bytes("VmSize:"),
+            ),
             (
                 "process_open_fds",
                 "Open files.",
-                std::fs::read_dir("/proc/self/fd").ok().map(|files| files.count() as u64),
+                std::fs::read_dir("/proc/self/fd")
+                    .ok()
+                    .map(|files| files.count() as u64),
             ),
             (
                 "process_max_fds",
                 "The limit on open files.",
-                getrlimit(Resource::RLIMIT_NOFILE).ok().map(|(soft, _)| soft),
+                getrlimit(Resource::RLIMIT_NOFILE)
+                    .ok()
+                    .map(|(soft, _)| soft),
             ),
         ] {
             if let Some(value) = value {
-                out.encode_descriptor(name, help, None, MetricType::Gauge)?.encode_gauge(&value)?;
+                out.encode_descriptor(name, help, None, MetricType::Gauge)?
+                    .encode_gauge(&value)?;
             }
         }
         Ok(())
@@ -99,8 +118,12 @@ impl Collector for Agent {
         )?
         .encode_gauge(&i64::from(zone.is_synced()))?;
         let size = zone.size();
-        let mut objects =
-            out.encode_descriptor("index_objects", "What the index holds.", None, MetricType::Gauge)?;
+        let mut objects = out.encode_descriptor(
+            "index_objects",
+            "What the index holds.",
+            None,
+            MetricType::Gauge,
+        )?;
         [
             ("namespace", size.namespaces),
             ("service", size.services),
@@ -108,6 +131,10 @@ impl Collector for Agent {
             ("endpoint", size.endpoints),
         ]
         .into_iter()
-        .try_for_each(|(kind, count)| objects.encode_family(&[("kind", kind)])?.encode_gauge(&(count as u64)))
+        .try_for_each(|(kind, count)| {
+            objects
+                .encode_family(&[("kind", kind)])?
+                .encode_gauge(&(count as u64))
+        })
     }
 }

@@ -31,7 +31,11 @@ pub(crate) struct Observer {
 
 impl Observatory {
     pub(crate) fn attach(&self) -> Observer {
-        Observer { from: self.clone(), reader: self.server.queries(), clients: Clients::default() }
+        Observer {
+            from: self.clone(),
+            reader: self.server.queries(),
+            clients: Clients::default(),
+        }
     }
 
     /// Writes every query to the log, from a thread that may wait for it.
@@ -42,7 +46,17 @@ impl Observatory {
             loop {
                 match observer.next(&Filter::default()).await {
                     Event::Missed(missed) => tracing::warn!(missed, "the query log cannot keep up"),
-                    Event::Query(Line { client, pod, name, qtype, rcode, source, protocol, ms, .. }) => {
+                    Event::Query(Line {
+                        client,
+                        pod,
+                        name,
+                        qtype,
+                        rcode,
+                        source,
+                        protocol,
+                        ms,
+                        ..
+                    }) => {
                         tracing::info!(%client, pod, name, r#type = qtype, rcode, source, protocol, ms, "query");
                     }
                 }
@@ -73,10 +87,11 @@ impl Observer {
     fn describe(&mut self, seen: &Seen) -> Line {
         let zone = self.from.zone.load();
         let policy = self.from.server.policy();
-        let under_node_suffix = policy
-            .node_search
-            .iter()
-            .any(|suffix| seen.name.below(suffix).is_some_and(|front| front.count() > 1));
+        let under_node_suffix = policy.node_search.iter().any(|suffix| {
+            seen.name
+                .below(suffix)
+                .is_some_and(|front| front.count() > 1)
+        });
         let source = match seen.source {
             Source::Rejected => "refused",
             Source::Hosts => "hosts",
@@ -89,12 +104,19 @@ impl Observer {
         Line {
             time: humantime::format_rfc3339_millis(seen.time).to_string(),
             client: seen.client,
-            pod: self.clients.name(seen.client, &zone, self.from.pods.load().as_deref()),
+            pod: self
+                .clients
+                .name(seen.client, &zone, self.from.pods.load().as_deref()),
             name: seen.name.to_string(),
             qtype: seen.qtype.to_string(),
             rcode: seen.rcode.to_string(),
             source: source.to_owned(),
-            protocol: if seen.transport == Transport::Udp { "udp" } else { "tcp" }.to_owned(),
+            protocol: if seen.transport == Transport::Udp {
+                "udp"
+            } else {
+                "tcp"
+            }
+            .to_owned(),
             ms: (seen.took.as_secs_f64() * 1e6).round() / 1e3,
             search_miss: seen.rcode == Rcode::NXDOMAIN
                 && (under_node_suffix || zone.is_search_miss(&policy.rules, &seen.name)),

@@ -16,7 +16,11 @@ pub(crate) struct Readiness {
 
 impl Readiness {
     pub(crate) fn new(zone: Arc<ArcSwap<Zone>>, live: Option<Live>) -> Arc<Self> {
-        Arc::new(Self { zone, live, problems: ArcSwap::from_pointee(vec!["starting".to_owned()]) })
+        Arc::new(Self {
+            zone,
+            live,
+            problems: ArcSwap::from_pointee(vec!["starting".to_owned()]),
+        })
     }
 
     pub(crate) fn set(&self, problems: Vec<String>) {

@@ -56,7 +56,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     );
     let node = settings.resolved.node.as_ref().map(|_| Node::new(ours));
     let reloads = ReloadMetrics::new(ours);
-    let observatory = Observatory { server: Arc::clone(&server), zone: Arc::clone(&zone), pods };
+    let observatory = Observatory {
+        server: Arc::clone(&server),
+        zone: Arc::clone(&zone),
+        pods,
+    };
     if fixed.query_log {
         observatory.log_queries()?;
     }
@@ -72,7 +76,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
             drop(tokio::spawn(Arc::new(control).serve(listener)));
         }
         Err(error) if fixed.socket.is_some() => return Err(error),
-        Err(error) => tracing::warn!("{error:#}; commands that talk to this agent need --socket PATH"),
+        Err(error) => {
+            tracing::warn!("{error:#}; commands that talk to this agent need --socket PATH")
+        }
     }
 
     let mut supervisor = Supervisor {

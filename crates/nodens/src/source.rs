@@ -31,9 +31,13 @@ impl Source {
             timeout: Duration::from_mins(1),
             list_spread: Duration::ZERO,
         };
-        let live = self.start(options, zone, &Arc::default(), &mut Registry::default()).await?;
+        let live = self
+            .start(options, zone, &Arc::default(), &mut Registry::default())
+            .await?;
         while let Some(live) = &live
-            && tokio::time::timeout(Duration::from_millis(100), live.synced()).await.is_err()
+            && tokio::time::timeout(Duration::from_millis(100), live.synced())
+                .await
+                .is_err()
         {
             if let Some(problem) = live.problems().first() {
                 bail!("{problem}");
@@ -58,10 +62,18 @@ impl Source {
         let api = self.api().await?;
         let kinds = match &options.slices {
             Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
-            Slices::Of(service) => format!("Services, Namespaces and the EndpointSlices of {service}"),
+            Slices::Of(service) => {
+                format!("Services, Namespaces and the EndpointSlices of {service}")
+            }
             Slices::None => "Services and Namespaces".to_owned(),
         };
         tracing::info!(api = %api.url(), "watching {kinds}");
-        Ok(Some(Live::start(api, options, Arc::clone(zone), Arc::clone(pods), registry)?))
+        Ok(Some(Live::start(
+            api,
+            options,
+            Arc::clone(zone),
+            Arc::clone(pods),
+            registry,
+        )?))
     }
 }

@@ -86,13 +86,18 @@ impl Supervisor {
         self.admin.open_if_free()?;
         let objection = self.check_domain().await;
         let fit = self.progress.synced && objection.is_none();
-        let node = self.set_up_node(if fit { Role::Owner } else { Role::Standby }).await?;
+        let node = self
+            .set_up_node(if fit { Role::Owner } else { Role::Standby })
+            .await?;
         if fit && node.errors.is_empty() || !(older_agent || node.fails_open) {
             problems = self.listen().await?;
         }
 
         problems.extend(objection);
-        for problem in problems.iter().filter(|problem| !self.progress.reported.contains(problem)) {
+        for problem in problems
+            .iter()
+            .filter(|problem| !self.progress.reported.contains(problem))
+        {
             tracing::error!("{problem}");
         }
         self.progress.reported.clone_from(&problems);
@@ -124,18 +129,28 @@ impl Supervisor {
     }
 
     fn apply_policy(&self) {
-        self.server
-            .set_policy(Policy { cut_off: self.progress.cut_off, ..self.settings.resolved.policy.clone() });
+        self.server.set_policy(Policy {
+            cut_off: self.progress.cut_off,
+            ..self.settings.resolved.policy.clone()
+        });
     }
 
     /// Decides whether the snapshot is too old to come first.
     fn judge_snapshot(&mut self) {
-        let Resolved { plan, max_stale, .. } = &self.settings.resolved;
+        let Resolved {
+            plan, max_stale, ..
+        } = &self.settings.resolved;
         let has_choice = self.progress.synced && !plan.cluster_dns.upstreams.is_empty();
-        let cut_off = has_choice && self.readiness.outage().is_some_and(|outage| outage >= *max_stale);
+        let cut_off = has_choice
+            && self
+                .readiness
+                .outage()
+                .is_some_and(|outage| outage >= *max_stale);
         if cut_off != std::mem::replace(&mut self.progress.cut_off, cut_off) {
             if cut_off {
-                tracing::warn!("no contact with the API for max-stale; the cluster's DNS is now asked first");
+                tracing::warn!(
+                    "no contact with the API for max-stale; the cluster's DNS is now asked first"
+                );
             } else {
                 tracing::info!("cluster names come from the snapshot again");
             }
@@ -160,23 +175,37 @@ impl Supervisor {
         let due = resolved.fixed.check_domain
             && self.progress.synced
             && !matches!(self.progress.domain, Domain::Agreed);
-        if due && let Some(found) = domain_check::check(&self.forwarder, &resolved.policy.rules.domain).await
+        if due
+            && let Some(found) =
+                domain_check::check(&self.forwarder, &resolved.policy.rules.domain).await
         {
             self.progress.domain = found;
         }
-        if let Domain::Denied(objection) = &self.progress.domain { Some(objection.clone()) } else { None }
+        if let Domain::Denied(objection) = &self.progress.domain {
+            Some(objection.clone())
+        } else {
+            None
+        }
     }
 
     async fn set_up_node(&mut self, role: Role) -> Result<Status> {
-        let Some(spec) = self.settings.resolved.node.clone() else { return Ok(Status::default()) };
+        let Some(spec) = self.settings.resolved.node.clone() else {
+            return Ok(Status::default());
+        };
         let goal = (spec, role);
-        if let Some((_, _, status)) =
-            self.progress.node.as_ref().filter(|(done, at, _)| *done == goal && at.elapsed() < NODE_INTERVAL)
+        if let Some((_, _, status)) = self
+            .progress
+            .node
+            .as_ref()
+            .filter(|(done, at, _)| *done == goal && at.elapsed() < NODE_INTERVAL)
         {
             return Ok(status.clone());
         }
-        if let Some(taken) =
-            goal.0.shared().next().filter(|_| nix::net::if_::if_nametoindex("kube-ipvs0").is_ok())
+        if let Some(taken) = goal
+            .0
+            .shared()
+            .next()
+            .filter(|_| nix::net::if_::if_nametoindex("kube-ipvs0").is_ok())
         {
             bail!(
                 "cannot take the cluster IP {}: kube-proxy runs in IPVS mode, which sees such queries before any socket does; \
@@ -186,7 +215,9 @@ impl Supervisor {
         }
         let spec = goal.0.clone();
         let unserved = self.settings.unserved_cluster_dns(&self.zone.load());
-        let status = self.with_node(move |node| node.reconcile(&spec, &unserved, role)).await?;
+        let status = self
+            .with_node(move |node| node.reconcile(&spec, &unserved, role))
+            .await?;
         self.progress.node = Some((goal, Instant::now(), status.clone()));
         Ok(status)
     }
@@ -235,18 +266,27 @@ impl Supervisor {
 }
 
 pub(crate) fn targets(targets: &[Target]) -> String {
-    targets.iter().map(ToString::to_string).collect::<Vec<_>>().join(", ")
+    targets
+        .iter()
+        .map(ToString::to_string)
+        .collect::<Vec<_>>()
+        .join(", ")
 }
 
 /// Logs what is new.
 fn announce(now: &Resolved, before: Option<&Resolved>) {
-    for warning in
-        now.warnings.iter().filter(|warning| before.is_none_or(|before| !before.warnings.contains(warning)))
+    for warning in now
+        .warnings
+        .iter()
+        .filter(|warning| before.is_none_or(|before| !before.warnings.contains(warning)))
     {
         tracing::warn!("{warning}");
     }
-    for route in
-        now.plan.routes.iter().filter(|route| before.is_none_or(|before| !before.plan.routes.contains(route)))
+    for route in now
+        .plan
+        .routes
+        .iter()
+        .filter(|route| before.is_none_or(|before| !before.plan.routes.contains(route)))
     {
         tracing::info!(zone = %route.zone, to = targets(&route.upstreams), "forwarding");
     }
@@ -254,6 +294,9 @@ fn announce(now: &Resolved, before: Option<&Resolved>) {
     if !cluster_dns.is_empty()
         && before.is_none_or(|before| before.plan.cluster_dns.upstreams != *cluster_dns)
     {
-        tracing::info!(to = targets(cluster_dns), "asking the cluster's DNS about what nodens cannot know");
+        tracing::info!(
+            to = targets(cluster_dns),
+            "asking the cluster's DNS about what nodens cannot know"
+        );
     }
 }

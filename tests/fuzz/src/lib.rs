@@ -7,22 +7,34 @@ mod convert;
 #[path = "../../../crates/nodens-kube/src/live/frames.rs"]
 mod frames;
 #[path = "../../../crates/nodens-kube/src/proto.rs"]
-#[allow(dead_code, reason = "only the framing and the conversions are used here")]
+#[allow(
+    dead_code,
+    reason = "only the framing and the conversions are used here"
+)]
 mod proto;
 
 use bytes::{Bytes, BytesMut};
 use hickory_proto::op::Message;
-use nodens_wire::{Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport, Type};
+use nodens_wire::{
+    Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport, Type,
+};
 use nodens_zone::Index;
 use prost::Message as _;
 
 /// Whatever is asked, hickory-proto reads the reply, and it is no larger than UDP allows.
 pub fn query(input: &[u8]) {
-    let Some(query) = Query::parse(input) else { return };
+    let Some(query) = Query::parse(input) else {
+        return;
+    };
     let name = query.question.name.as_bytes();
     let mut out = Vec::new();
     let mut reply = Reply::new(&query, Transport::Udp, &mut out);
-    let record = Record { owner: name, rtype: Type::CNAME, ttl: 1, rdata: name };
+    let record = Record {
+        owner: name,
+        rtype: Type::CNAME,
+        ttl: 1,
+        rdata: name,
+    };
     while query.rejection().is_none()
         && (reply.push(Section::Answer, record).is_ok() || reply.retry_compressed())
     {}
@@ -35,9 +47,16 @@ pub fn query(input: &[u8]) {
 
 /// An upstream's answer reads the same after it has been relayed, compressed or not.
 pub fn answer(input: &[u8]) {
-    let Some((&[qtype], packet)) = input.split_first_chunk() else { return };
-    let question = Question::new("www.example".parse().expect("it is a name"), Type(qtype.into()));
-    let Ok(answer) = Answer::parse(packet, 0, &question) else { return };
+    let Some((&[qtype], packet)) = input.split_first_chunk() else {
+        return;
+    };
+    let question = Question::new(
+        "www.example".parse().expect("it is a name"),
+        Type(qtype.into()),
+    );
+    let Ok(answer) = Answer::parse(packet, 0, &question) else {
+        return;
+    };
     let asked = question.encode(0, Edns::On);
     let query = Query::parse(&asked).expect("it is a query");
     for transport in [Transport::Udp, Transport::Tcp] {
@@ -45,23 +64,39 @@ pub fn answer(input: &[u8]) {
         let mut out = Vec::new();
         let mut reply = Reply::new(&query, transport, &mut out);
         let whole = loop {
-            let whole = records.clone().try_for_each(|(section, record)| reply.push(section, record)).is_ok();
+            let whole = records
+                .clone()
+                .try_for_each(|(section, record)| reply.push(section, record))
+                .is_ok();
             if !reply.retry_compressed() {
                 break whole;
             }
         };
         reply.finish(answer.rcode);
-        assert!(out.len() <= if transport == Transport::Udp { 1232 } else { 65535 });
+        assert!(
+            out.len()
+                <= if transport == Transport::Udp {
+                    1232
+                } else {
+                    65535
+                }
+        );
         if whole {
             let again = Answer::parse(&out, 0, &question).expect("the reply is well formed");
-            assert!(again.records(&question.name).eq(answer.records(&question.name)));
+            assert!(
+                again
+                    .records(&question.name)
+                    .eq(answer.records(&question.name))
+            );
         }
     }
 }
 
 /// A list reads the same in any chunks, and no list, watch or object in one panics.
 pub fn frames(input: &[u8]) {
-    let Some((&[chunk], stream)) = input.split_first_chunk() else { return };
+    let Some((&[chunk], stream)) = input.split_first_chunk() else {
+        return;
+    };
     let list = |chunk: usize| {
         let mut reader = frames::ListReader::default();
         let mut buffer = BytesMut::new();
@@ -78,21 +113,39 @@ pub fn frames(input: &[u8]) {
     assert_eq!(whole, list(usize::from(chunk) + 1));
 
     let mut buffer = BytesMut::from(stream);
-    let events = std::iter::from_fn(|| frames::next_event(&mut buffer).ok()?).map(|(_, object)| object);
-    let objects = whole.into_iter().flat_map(|(items, _)| items).chain(events).flat_map(|bytes: Bytes| {
-        let service =
-            proto::Service::decode(bytes.clone()).ok().and_then(|service| convert::service(&service).ok());
-        service
-            .into_iter()
-            .chain(proto::EndpointSlice::decode(bytes).ok().and_then(|slice| convert::slice(&slice).ok()))
-    });
+    let events =
+        std::iter::from_fn(|| frames::next_event(&mut buffer).ok()?).map(|(_, object)| object);
+    let objects = whole
+        .into_iter()
+        .flat_map(|(items, _)| items)
+        .chain(events)
+        .flat_map(|bytes: Bytes| {
+            let service = proto::Service::decode(bytes.clone())
+                .ok()
+                .and_then(|service| convert::service(&service).ok());
+            service.into_iter().chain(
+                proto::EndpointSlice::decode(bytes)
+                    .ok()
+                    .and_then(|slice| convert::slice(&slice).ok()),
+            )
+        });
     Index::build(objects, 0);
 }
 
 #[test]
 fn the_kept_inputs_pass() {
-    for (folder, check) in [("query", query as fn(&[u8])), ("answer", answer), ("frames", frames)] {
-        let files = std::fs::read_dir(format!("{}/inputs/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
-        assert!(files.map(|file| check(&std::fs::read(file.unwrap().path()).unwrap())).count() > 0);
+    for (folder, check) in [
+        ("query", query as fn(&[u8])),
+        ("answer", answer),
+        ("frames", frames),
+    ] {
+        let files =
+            std::fs::read_dir(format!("{}/inputs/{folder}", env!("CARGO_MANIFEST_DIR"))).unwrap();
+        assert!(
+            files
+                .map(|file| check(&std::fs::read(file.unwrap().path()).unwrap()))
+                .count()
+                > 0
+        );
     }
 }

@@ -12,10 +12,17 @@ use crate::support::{Launch, Mock, address_record, answer, assert_has, eventuall
 fn metrics_have_the_names_and_labels_of_coredns() {
     let upstream = Mock::constant(1);
     let agent = forwarding_to(&[&upstream], "");
-    for question in ["cart.shop.svc A", "ghost.shop.svc AAAA", "www.example. A", "www.example. A"] {
+    for question in [
+        "cart.shop.svc A",
+        "ghost.shop.svc AAAA",
+        "www.example. A",
+        "www.example. A",
+    ] {
         agent.ask(question);
     }
-    eventually("all are counted", || agent.metric("nodens_dns_requests_total") == 4);
+    eventually("all are counted", || {
+        agent.metric("nodens_dns_requests_total") == 4
+    });
     let server = format!("server=\"dns://{}\"", agent.address);
     let to = format!("to=\"{}\"", upstream.address);
     for (selector, want) in [
@@ -27,16 +34,28 @@ fn metrics_have_the_names_and_labels_of_coredns() {
         ),
         ("dns_responses_total rcode=\"NOERROR\"".to_owned(), 3),
         ("dns_responses_total rcode=\"NXDOMAIN\"".to_owned(), 1),
-        ("dns_request_duration_seconds_count zone=\".\"".to_owned(), 2),
+        (
+            "dns_request_duration_seconds_count zone=\".\"".to_owned(),
+            2,
+        ),
         ("dns_response_size_bytes_count".to_owned(), 4),
         ("cache_hits_total type=\"success\"".to_owned(), 1),
         ("cache_requests_total".to_owned(), 2),
         ("cache_entries type=\"success\"".to_owned(), 1),
-        (format!("proxy_request_duration_seconds_count proxy_name=\"forward\" {to} rcode=\"NOERROR\""), 1),
+        (
+            format!(
+                "proxy_request_duration_seconds_count proxy_name=\"forward\" {to} rcode=\"NOERROR\""
+            ),
+            1,
+        ),
         ("index_objects kind=\"service\"".to_owned(), 1),
         ("build_info".to_owned(), 1),
     ] {
-        assert_eq!(agent.metric(&format!("nodens_{selector}")), want, "{selector}");
+        assert_eq!(
+            agent.metric(&format!("nodens_{selector}")),
+            want,
+            "{selector}"
+        );
     }
     assert!(agent.metric("process_resident_memory_bytes") > 1 << 20);
     assert_has(
@@ -56,11 +75,19 @@ fn start_up_says_what_is_served_where_and_forwarded_to_whom() {
     let upstream = Mock::constant(1);
     let agent = forwarding_to(&[&upstream], "--log-format json");
     assert!(
-        agent.log().lines().all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string())
+        agent
+            .log()
+            .lines()
+            .all(|line| serde_json::from_str::<Value>(line).unwrap()["message"].is_string())
     );
     assert_has(
         &agent.log(),
-        &["cluster.local.", "cluster.yaml", &agent.address.to_string(), &upstream.address.to_string()],
+        &[
+            "cluster.local.",
+            "cluster.yaml",
+            &agent.address.to_string(),
+            &upstream.address.to_string(),
+        ],
     );
 }
 
@@ -68,7 +95,10 @@ fn start_up_says_what_is_served_where_and_forwarded_to_whom() {
 fn sigterm_lets_a_waiting_query_finish() {
     let upstream = Mock::new(|request| {
         std::thread::sleep(std::time::Duration::from_millis(500));
-        Some(answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
+        Some(answer(
+            request,
+            [address_record(request, 60, [192, 0, 2, 1])],
+        ))
     });
     let mut agent = forwarding_to(&[&upstream], "");
     let client = *agent;
@@ -86,9 +116,17 @@ fn a_taken_port_or_a_bad_value_stops_start_up_with_the_reason() {
     let launch = Launch::new().objects("");
     let _taken = TcpListener::bind(launch.address).unwrap();
     let address = launch.address;
-    assert_has(&launch.refusal(), &[&format!("cannot listen on {address}: Address already in use")]);
     assert_has(
-        &Launch::new().objects("").flags("--upstream dns.example").refusal(),
+        &launch.refusal(),
+        &[&format!(
+            "cannot listen on {address}: Address already in use"
+        )],
+    );
+    assert_has(
+        &Launch::new()
+            .objects("")
+            .flags("--upstream dns.example")
+            .refusal(),
         &["is not an IP address"],
     );
     assert_has(

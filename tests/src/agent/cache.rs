@@ -8,18 +8,27 @@ use hickory_proto::rr::rdata::{CNAME, NULL};
 use hickory_proto::rr::{RData, Record, RecordType};
 
 use super::forwarding::forwarding_to;
-use crate::support::{Agent, Launch, Mock, Server, address_record, answer, deny, eventually, query, summary};
+use crate::support::{
+    Agent, Launch, Mock, Server, address_record, answer, deny, eventually, query, summary,
+};
 
 const WWW: &str = "www.example. A";
 
 fn with_do(question: &str) -> Message {
     let mut message = query(question);
-    message.set_edns(Edns::new().set_max_payload(1232).set_dnssec_ok(true).clone());
+    message.set_edns(
+        Edns::new()
+            .set_max_payload(1232)
+            .set_dnssec_ok(true)
+            .clone(),
+    );
     message
 }
 
 fn has_signature(reply: &Message) -> bool {
-    reply.all_sections().any(|record| record.record_type() == RecordType::RRSIG)
+    reply
+        .all_sections()
+        .any(|record| record.record_type() == RecordType::RRSIG)
 }
 
 /// Gives `192.0.2.<state>` with this TTL. 0 is SERVFAIL, and 255 silence.
@@ -29,7 +38,10 @@ fn switchable(ttl: u32) -> (Mock, Arc<AtomicU8>) {
     let mock = Mock::new(move |request| match read.load(Relaxed) {
         0 => Some(deny(request, ResponseCode::ServFail)),
         255 => None,
-        last => Some(answer(request, [address_record(request, ttl, [192, 0, 2, last])])),
+        last => Some(answer(
+            request,
+            [address_record(request, ttl, [192, 0, 2, last])],
+        )),
     });
     (mock, state)
 }
@@ -41,7 +53,10 @@ fn report_14_a_cached_answer_is_fitted_to_each_client() {
     let agent = forwarding_to(&[], &format!("--upstream {}", nsd.address));
     assert_eq!(agent.tcp(&query("wide.signed.test. A")).answers.len(), 200);
     let plain = agent.udp(&query("wide.signed.test. A"));
-    assert_eq!((plain.metadata.truncation, plain.answers.len()), (true, (512 - 34) / 16));
+    assert_eq!(
+        (plain.metadata.truncation, plain.answers.len()),
+        (true, (512 - 34) / 16)
+    );
     assert_eq!(agent.metric("nodens_cache_misses_total"), 1);
 }
 
@@ -49,13 +64,23 @@ fn report_14_a_cached_answer_is_fitted_to_each_client() {
 fn signatures_and_proofs_come_through_untouched_and_only_to_those_who_ask() {
     let nsd = Server::nsd();
     let agent = forwarding_to(&[], &format!("--upstream {}", nsd.address));
-    for question in
-        ["www.signed.test. A", "wide.signed.test. A", "absent.signed.test. A", "signed.test. DNSKEY"]
-    {
+    for question in [
+        "www.signed.test. A",
+        "wide.signed.test. A",
+        "absent.signed.test. A",
+        "signed.test. DNSKEY",
+    ] {
         let ours = agent.tcp(&with_do(question));
         let theirs = crate::support::Client::new(nsd.address).tcp(&with_do(question));
-        assert!(has_signature(&ours) && !has_signature(&agent.tcp(&query(question))), "{question}");
-        assert_eq!((ours.answers, ours.authorities), (theirs.answers, theirs.authorities), "{question}");
+        assert!(
+            has_signature(&ours) && !has_signature(&agent.tcp(&query(question))),
+            "{question}"
+        );
+        assert_eq!(
+            (ours.answers, ours.authorities),
+            (theirs.answers, theirs.authorities),
+            "{question}"
+        );
     }
 }
 
@@ -73,16 +98,26 @@ fn report_16_what_was_fetched_with_cd_is_not_given_without() {
     let agent = forwarding_to(&[&upstream], "");
     let mut message = query("bogus.example. A");
     message.metadata.checking_disabled = true;
-    assert_eq!([summary(&agent.udp(&message)), agent.ask("bogus.example. A")], ["A 192.0.2.1", "SERVFAIL"]);
+    assert_eq!(
+        [summary(&agent.udp(&message)), agent.ask("bogus.example. A")],
+        ["A 192.0.2.1", "SERVFAIL"]
+    );
 }
 
 /// coredns/coredns#6642
 #[test]
 fn report_17_ad_follows_the_client_and_do_queries_hit_the_cache() {
     let upstream = Mock::new(|request| {
-        let dnssec_ok = request.message.edns.as_ref().is_some_and(|edns| edns.flags().dnssec_ok);
+        let dnssec_ok = request
+            .message
+            .edns
+            .as_ref()
+            .is_some_and(|edns| edns.flags().dnssec_ok);
         let record = address_record(request, 60, [192, 0, 2, 1]);
-        let data = RData::Unknown { code: RecordType::RRSIG, rdata: NULL::with(vec![0; 24]) };
+        let data = RData::Unknown {
+            code: RecordType::RRSIG,
+            rdata: NULL::with(vec![0; 24]),
+        };
         let signature = dnssec_ok.then(|| Record::from_rdata(record.name.clone(), 60, data));
         let mut reply = answer(request, std::iter::once(record).chain(signature));
         reply.metadata.authentic_data = dnssec_ok || request.message.metadata.authentic_data;
@@ -91,10 +126,20 @@ fn report_17_ad_follows_the_client_and_do_queries_hit_the_cache() {
     let agent = forwarding_to(&[&upstream], "");
     let mut with_ad = query(WWW);
     with_ad.metadata.authentic_data = true;
-    let replies =
-        [query(WWW), with_ad, query(WWW), with_do(WWW), with_do(WWW)].map(|message| agent.udp(&message));
-    assert_eq!(replies.each_ref().map(|reply| u8::from(reply.metadata.authentic_data)), [0, 1, 0, 1, 1]);
-    assert_eq!(replies.each_ref().map(|reply| u8::from(has_signature(reply))), [0, 0, 0, 1, 1]);
+    let replies = [query(WWW), with_ad, query(WWW), with_do(WWW), with_do(WWW)]
+        .map(|message| agent.udp(&message));
+    assert_eq!(
+        replies
+            .each_ref()
+            .map(|reply| u8::from(reply.metadata.authentic_data)),
+        [0, 1, 0, 1, 1]
+    );
+    assert_eq!(
+        replies
+            .each_ref()
+            .map(|reply| u8::from(has_signature(reply))),
+        [0, 0, 0, 1, 1]
+    );
     assert_eq!(upstream.count(), 2);
 }
 
@@ -118,7 +163,10 @@ fn report_18_a_failure_never_hides_a_good_answer() {
 
 #[test]
 fn a_slow_refresh_gives_the_stale_answer_unless_that_is_turned_off() {
-    for (flags, want) in [("", "A 192.0.2.1"), ("--serve-stale 0 --timeout 200ms", "SERVFAIL")] {
+    for (flags, want) in [
+        ("", "A 192.0.2.1"),
+        ("--serve-stale 0 --timeout 200ms", "SERVFAIL"),
+    ] {
         let (upstream, state) = switchable(1);
         let agent = forwarding_to(&[&upstream], flags);
         agent.ask(WWW);
@@ -151,7 +199,10 @@ fn a_popular_name_is_fetched_again_with_nobody_waiting() {
     state.store(2, Relaxed);
     agent.await_answer(WWW, "A 192.0.2.2");
     assert_eq!(
-        (agent.metric("nodens_cache_prefetch_total"), agent.metric("nodens_cache_misses_total")),
+        (
+            agent.metric("nodens_cache_prefetch_total"),
+            agent.metric("nodens_cache_misses_total")
+        ),
         (1, 1)
     );
 }
@@ -160,7 +211,14 @@ fn a_popular_name_is_fetched_again_with_nobody_waiting() {
 fn an_unfinished_chain_is_passed_on_but_not_kept() {
     let upstream = Mock::new(|request| {
         let data = RData::CNAME(CNAME("elsewhere.example.".parse().unwrap()));
-        Some(answer(request, [Record::from_rdata(request.message.queries[0].name.clone(), 60, data)]))
+        Some(answer(
+            request,
+            [Record::from_rdata(
+                request.message.queries[0].name.clone(),
+                60,
+                data,
+            )],
+        ))
     });
     forwarding_to(&[&upstream], "").expect(&[(WWW, "CNAME elsewhere.example."); 2]);
     assert_eq!(upstream.count(), 2);
@@ -169,17 +227,26 @@ fn an_unfinished_chain_is_passed_on_but_not_kept() {
 /// Asks often enough for a worker to keep a copy of the reply.
 fn hot(agent: &Agent) -> String {
     let answers = [(); 8].map(|()| agent.ask(WWW));
-    assert!(answers.iter().all(|answer| *answer == answers[0]), "{answers:?}");
+    assert!(
+        answers.iter().all(|answer| *answer == answers[0]),
+        "{answers:?}"
+    );
     answers[0].clone()
 }
 
 #[test]
 fn a_hot_name_counts_down_and_follows_a_flush_or_a_reload_at_once() {
     let (upstream, state) = switchable(60);
-    let agent = Launch::new().objects("").config("").upstream(upstream.address).start();
+    let agent = Launch::new()
+        .objects("")
+        .config("")
+        .upstream(upstream.address)
+        .start();
     assert_eq!(hot(&agent), "A 192.0.2.1");
     assert_eq!(agent.metric("nodens_cache_hits_total"), 7);
-    eventually("it counts down", || agent.udp(&query(WWW)).answers[0].ttl < 59);
+    eventually("it counts down", || {
+        agent.udp(&query(WWW)).answers[0].ttl < 59
+    });
     // Each reply keeps its client's id and spelling, which `udp` checks.
     assert_eq!(agent.ask("WWW.example. A"), "A 192.0.2.1");
 

@@ -18,33 +18,75 @@ fn has_cart(agent: &Agent) {
 
 #[test]
 fn a_real_dump_is_read_from_standard_input() {
-    let agent =
-        Launch::new().flags("--from -").stdin(File::open(repo("tests/lab/dump.yaml")).unwrap()).start();
-    agent.expect(&[("kubernetes.default.svc A", "A 10.96.0.1"), ("unready.default.svc A", "NXDOMAIN")]);
-    assert!(agent.ask("db-0.db.default.svc A").starts_with("A 10.244.0."));
-    assert_eq!(agent.ask("db-0.db-peers.default.svc A"), agent.ask("db-0.db.default.svc A"));
+    let agent = Launch::new()
+        .flags("--from -")
+        .stdin(File::open(repo("tests/lab/dump.yaml")).unwrap())
+        .start();
+    agent.expect(&[
+        ("kubernetes.default.svc A", "A 10.96.0.1"),
+        ("unready.default.svc A", "NXDOMAIN"),
+    ]);
+    assert!(
+        agent
+            .ask("db-0.db.default.svc A")
+            .starts_with("A 10.244.0.")
+    );
+    assert_eq!(
+        agent.ask("db-0.db-peers.default.svc A"),
+        agent.ask("db-0.db.default.svc A")
+    );
 }
 
 #[test]
 fn every_shape_that_people_have_gives_the_same_service() {
     let yaml = "apiVersion: v1\nkind: Service\nmetadata:\n  name: cart\n  namespace: shop\nspec:\n  clusterIP: 10.96.0.5\n";
-    let utf16: Vec<u8> = format!("\u{feff}{yaml}").encode_utf16().flat_map(u16::to_le_bytes).collect();
+    let utf16: Vec<u8> = format!("\u{feff}{yaml}")
+        .encode_utf16()
+        .flat_map(u16::to_le_bytes)
+        .collect();
     has_cart(&from("powershell.yaml", utf16).start());
     for (name, text) in [
-        ("windows.yaml", format!("\u{feff}{}", yaml.replace('\n', "\r\n"))),
+        (
+            "windows.yaml",
+            format!("\u{feff}{}", yaml.replace('\n', "\r\n")),
+        ),
         ("capitals.yaml", yaml.to_uppercase()),
-        ("empty-documents.yaml", format!("---\n# Source: a.yaml\n---\n\n---\n{yaml}---\n...\n")),
+        (
+            "empty-documents.yaml",
+            format!("---\n# Source: a.yaml\n---\n\n---\n{yaml}---\n...\n"),
+        ),
         ("flow", cluster_ip("cart", "10.96.0.5").replace("---\n", "")),
         (
             "anchors.yaml",
-            format!("x: &s {{clusterIP: 10.96.0.5}}\n{}", yaml.replace("clusterIP: 10.96.0.5", "<<: *s")),
+            format!(
+                "x: &s {{clusterIP: 10.96.0.5}}\n{}",
+                yaml.replace("clusterIP: 10.96.0.5", "<<: *s")
+            ),
         ),
-        ("nulls.yaml", format!("{yaml}  ports:\n  type:\nstatus: {{}}\n")),
-        ("one.json", format!("\u{feff}{{\"kind\": \"Service\", {JSON_SPEC}}}")),
-        ("lines.json", format!("{{\"kind\": \"Pod\"}}\n{{\"kind\": \"Service\", {JSON_SPEC}}}\n")),
-        ("array.json", format!("[{{\"kind\": \"Service\", {JSON_SPEC}}}]")),
-        ("raw.json", format!("{{\"kind\": \"ServiceList\", \"items\": [{{{JSON_SPEC}}}]}}")),
-        ("sorted.json", format!("{{\"items\": [{{{JSON_SPEC}}}], \"kind\": \"ServiceList\"}}")),
+        (
+            "nulls.yaml",
+            format!("{yaml}  ports:\n  type:\nstatus: {{}}\n"),
+        ),
+        (
+            "one.json",
+            format!("\u{feff}{{\"kind\": \"Service\", {JSON_SPEC}}}"),
+        ),
+        (
+            "lines.json",
+            format!("{{\"kind\": \"Pod\"}}\n{{\"kind\": \"Service\", {JSON_SPEC}}}\n"),
+        ),
+        (
+            "array.json",
+            format!("[{{\"kind\": \"Service\", {JSON_SPEC}}}]"),
+        ),
+        (
+            "raw.json",
+            format!("{{\"kind\": \"ServiceList\", \"items\": [{{{JSON_SPEC}}}]}}"),
+        ),
+        (
+            "sorted.json",
+            format!("{{\"items\": [{{{JSON_SPEC}}}], \"kind\": \"ServiceList\"}}"),
+        ),
     ] {
         println!("{name}");
         has_cart(&from(name, text).start());
@@ -66,7 +108,10 @@ fn helm_output_takes_the_defaults_and_other_kinds_are_passed_over() {
         ("knative.default.svc A", "NXDOMAIN"),
         ("tools.svc A", "NODATA"),
     ]);
-    assert_has(&agent.log(), &["Service default/fresh has no cluster IP yet"]);
+    assert_has(
+        &agent.log(),
+        &["Service default/fresh has no cluster IP yet"],
+    );
 }
 
 #[test]
@@ -87,7 +132,11 @@ fn a_bad_file_stops_start_up_with_its_name_line_and_cause() {
     let slice = "items:\n- {kind: Pod}\n- kind: EndpointSlice\n  metadata: {name: s}\n  addressType: IPv4\n  endpoints:\n";
     let json = "{\"items\": [\n{\"kind\": \"Service\",\n\"metadata\": {\"name\": \"cart\"},\n\"spec\": {\"ports\": 7}}\n]}";
     for (name, text, parts) in [
-        ("a.yaml", format!("{service}  ports: [\n  type: x\n"), &["a.yaml, line "][..]),
+        (
+            "a.yaml",
+            format!("{service}  ports: [\n  type: x\n"),
+            &["a.yaml, line "][..],
+        ),
         (
             "b.yaml",
             format!("{service}  ports:\n  - port: 1\n  - port: http\n"),
@@ -108,19 +157,30 @@ fn a_bad_file_stops_start_up_with_its_name_line_and_cause() {
             format!("{slice}  - addresses: [10.0.0.1]\n  - addresses: ['fd00::1']\n"),
             &["e.yaml, line 8", "not an IPv4 address"],
         ),
-        ("f.yaml", "a: 1\n---\nmetadata: {name: cart}\n".to_owned(), &["f.yaml, line 3", "it has no kind"]),
+        (
+            "f.yaml",
+            "a: 1\n---\nmetadata: {name: cart}\n".to_owned(),
+            &["f.yaml, line 3", "it has no kind"],
+        ),
         (
             "g.yaml",
             "a: 1\nb: {{ .Values.b | quote }}\n{{- end }}\n".to_owned(),
             &["g.yaml, line ", "helm template"],
         ),
-        ("k.yaml", "a: 1\nkind: Service.\n".to_owned(), &["k.yaml, line 2", "kind \"Service.\""]),
+        (
+            "k.yaml",
+            "a: 1\nkind: Service.\n".to_owned(),
+            &["k.yaml, line 2", "kind \"Service.\""],
+        ),
         ("h.json", json.to_owned(), &["h.json, line 4", "spec.ports"]),
         ("i.json", json[..40].to_owned(), &["i.json, line 3", "EOF"]),
     ] {
         assert_has(&from(name, text).refusal(), parts);
     }
-    assert_has(&Launch::new().flags("--from absent.yaml").refusal(), &["absent.yaml: No such file"]);
+    assert_has(
+        &Launch::new().flags("--from absent.yaml").refusal(),
+        &["absent.yaml: No such file"],
+    );
 }
 
 #[test]
@@ -144,7 +204,10 @@ fn deep_nesting_alias_bombs_and_oversized_files_are_refused() {
         .unwrap()
         .set_len(257 << 20)
         .unwrap();
-    assert_has(&launch.refusal(), &["huge.yaml: it is over the limit of 256 MiB"]);
+    assert_has(
+        &launch.refusal(),
+        &["huge.yaml: it is over the limit of 256 MiB"],
+    );
 }
 
 #[test]
@@ -152,25 +215,40 @@ fn a_dump_past_the_yaml_librarys_own_budget_is_read() {
     let services: String = (0..12_000)
         .map(|n| cluster_ip(&format!("s{n}"), &format!("10.97.{}.{}", n / 250, n % 250)))
         .collect();
-    let agent = from("list.yaml", format!("items:\n{}", services.replace("---\n", "- ")))
-        .file("many.yaml", services)
-        .flags("--from many.yaml")
-        .start();
-    assert_eq!(agent.metric("nodens_index_objects kind=\"service\""), 12_000);
+    let agent = from(
+        "list.yaml",
+        format!("items:\n{}", services.replace("---\n", "- ")),
+    )
+    .file("many.yaml", services)
+    .flags("--from many.yaml")
+    .start();
+    assert_eq!(
+        agent.metric("nodens_index_objects kind=\"service\""),
+        12_000
+    );
 }
 
 #[test]
 fn the_bundled_example_gives_what_the_readme_says() {
-    let agent = Launch::new().flag("--from", repo("manifests/examples/cluster.yaml")).start();
+    let agent = Launch::new()
+        .flag("--from", repo("manifests/examples/cluster.yaml"))
+        .start();
     let readme = fs::read_to_string(repo("README.md")).unwrap();
     let lines: Vec<_> = readme
         .lines()
-        .filter_map(|line| line.strip_prefix("dig @127.0.0.1 -p 1053 ")?.split_once(" # "))
+        .filter_map(|line| {
+            line.strip_prefix("dig @127.0.0.1 -p 1053 ")?
+                .split_once(" # ")
+        })
         .collect();
     assert!(lines.len() >= 3);
     for (arguments, want) in lines {
         let mut dig = std::process::Command::new("dig");
-        dig.args([&format!("@{}", agent.address.ip()), "-p", "1053"]).args(arguments.split_whitespace());
-        assert_eq!(crate::support::run(&mut dig, "").trim(), want.split(',').next().unwrap());
+        dig.args([&format!("@{}", agent.address.ip()), "-p", "1053"])
+            .args(arguments.split_whitespace());
+        assert_eq!(
+            crate::support::run(&mut dig, "").trim(),
+            want.split(',').next().unwrap()
+        );
     }
 }

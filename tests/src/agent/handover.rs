@@ -13,7 +13,11 @@ const CART: (&str, &str) = ("cart.shop.svc A", "A 10.96.0.5");
 #[test]
 fn report_25_handovers_lose_nothing_on_udp_tcp_or_the_admin_port() {
     let address = loopback(1053);
-    let start = || Launch::at(address).objects(&cluster_ip("cart", "10.96.0.5")).start();
+    let start = || {
+        Launch::at(address)
+            .objects(&cluster_ip("cart", "10.96.0.5"))
+            .start()
+    };
     let mut agent = start();
     let client = *agent;
     let admin = agent.admin;
@@ -41,7 +45,9 @@ fn report_25_handovers_lose_nothing_on_udp_tcp_or_the_admin_port() {
 
 #[test]
 fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
-    let old = Launch::new().objects(&cluster_ip("cart", "10.96.0.5")).start();
+    let old = Launch::new()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .start();
     let new = Launch::at(old.address).without_api().spawn();
     new.await_log("cannot list services");
     for _ in 0..50 {
@@ -49,7 +55,10 @@ fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
         assert_eq!(old.http("/readyz").0, 200);
     }
     let (status, why) = new.command("probe ready");
-    assert!(status == 1 && why.contains("cannot list") && why.contains("not listening"), "{why}");
+    assert!(
+        status == 1 && why.contains("cannot list") && why.contains("not listening"),
+        "{why}"
+    );
     assert_eq!(new.command("probe live").0, 0);
 
     // With nobody else there, outside names at least are served.
@@ -61,11 +70,26 @@ fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
 fn a_failure_of_the_clusters_dns_does_not_approve_a_domain_that_it_has_denied() {
     let start = std::sync::OnceLock::new();
     let cluster_dns = Mock::new(move |request| {
-        let first = start.get_or_init(|| request.message.metadata.id) == &request.message.metadata.id;
-        Some(deny(request, if first { ResponseCode::NXDomain } else { ResponseCode::ServFail }))
+        let first =
+            start.get_or_init(|| request.message.metadata.id) == &request.message.metadata.id;
+        Some(deny(
+            request,
+            if first {
+                ResponseCode::NXDomain
+            } else {
+                ResponseCode::ServFail
+            },
+        ))
     });
-    let launch = Launch::new().objects("").flag("--cluster-dns", cluster_dns.address.to_string());
+    let launch = Launch::new()
+        .objects("")
+        .flag("--cluster-dns", cluster_dns.address.to_string());
     let agent = launch.flags("--ttl 0 --check-cluster-domain on").spawn();
     eventually("it has asked again", || cluster_dns.count() >= 3);
-    assert!(agent.http("/readyz").1.contains("the cluster domain is wrong"));
+    assert!(
+        agent
+            .http("/readyz")
+            .1
+            .contains("the cluster domain is wrong")
+    );
 }

@@ -22,14 +22,19 @@ fn a_client_that_floods_misses_and_connections_leaves_room_for_another() {
     let socket = flooder.socket();
     let _idle = [(); 20].map(|()| flooder.connect());
     for n in 0..50 {
-        socket.send(&query(&format!("{n}.example. A")).to_vec().unwrap()).unwrap();
+        socket
+            .send(&query(&format!("{n}.example. A")).to_vec().unwrap())
+            .unwrap();
     }
     eventually("the excess is turned away", || {
         let rejects = |name| agent.metric(&format!("nodens_{name}_rejects_total limit=\"client\""));
         (rejects("forward_max_concurrent"), rejects("tcp_connection")) == (40, 15)
     });
     assert_eq!(
-        [agent.ask("good.example. A"), summary(&agent.tcp(&query("good2.example. A")))],
+        [
+            agent.ask("good.example. A"),
+            summary(&agent.tcp(&query("good2.example. A")))
+        ],
         ["A 192.0.2.1"; 2]
     );
     flooder.expect(&[
@@ -48,7 +53,9 @@ fn only_allowed_networks_are_answered() {
     let stranger = agent.from(loopback(0).ip());
     let cart = query("cart.shop.svc A");
     assert_eq!(
-        [agent.udp(&cart), stranger.udp(&cart), stranger.tcp(&cart)].each_ref().map(summary),
+        [agent.udp(&cart), stranger.udp(&cart), stranger.tcp(&cart)]
+            .each_ref()
+            .map(summary),
         ["A 10.96.0.5", "REFUSED", "REFUSED"]
     );
     assert_eq!(agent.metric("nodens_dns_not_allowed_total"), 2);

@@ -10,14 +10,17 @@ use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::conformance;
 use crate::support::{
-    Agent, Client, Launch, Mock, address_record, answer, eventually, headless, loopback, query, slice,
-    summary,
+    Agent, Client, Launch, Mock, address_record, answer, eventually, headless, loopback, query,
+    slice, summary,
 };
 
 const WEB: &str = "web.shop.svc A";
 
 fn agent(flags: &str) -> Agent {
-    Launch::new().objects(&conformance::cluster()).flags(flags).start()
+    Launch::new()
+        .objects(&conformance::cluster())
+        .flags(flags)
+        .start()
 }
 
 fn packet(question: &str) -> Vec<u8> {
@@ -41,7 +44,11 @@ fn each_odd_message_gets_its_own_error() {
     };
     let agent = agent("");
     for (case, packet, want) in [
-        ("no question", edited(|bytes| bytes[5] = 0)[..12].to_vec(), ResponseCode::FormErr),
+        (
+            "no question",
+            edited(|bytes| bytes[5] = 0)[..12].to_vec(),
+            ResponseCode::FormErr,
+        ),
         (
             "two questions",
             edited(|bytes| {
@@ -50,32 +57,76 @@ fn each_odd_message_gets_its_own_error() {
             }),
             ResponseCode::FormErr,
         ),
-        ("a cut question", packet(WEB)[..20].to_vec(), ResponseCode::FormErr),
+        (
+            "a cut question",
+            packet(WEB)[..20].to_vec(),
+            ResponseCode::FormErr,
+        ),
         (
             "a pointer in the question",
             edited(|bytes| bytes[12..14].copy_from_slice(&[0xc0, 12])),
             ResponseCode::FormErr,
         ),
-        ("a missing record", edited(|bytes| bytes[11] = 1), ResponseCode::FormErr),
-        ("two OPTs", with_additional(&[&OPT, &OPT]), ResponseCode::FormErr),
-        ("an OPT off the root", with_additional(&[&[&[1, b'x'], &OPT[..]].concat()]), ResponseCode::FormErr),
-        ("a cut option", with_additional(&[&[&OPT[..10], &[4, 0, 1, 0, 9]].concat()]), ResponseCode::FormErr),
+        (
+            "a missing record",
+            edited(|bytes| bytes[11] = 1),
+            ResponseCode::FormErr,
+        ),
+        (
+            "two OPTs",
+            with_additional(&[&OPT, &OPT]),
+            ResponseCode::FormErr,
+        ),
+        (
+            "an OPT off the root",
+            with_additional(&[&[&[1, b'x'], &OPT[..]].concat()]),
+            ResponseCode::FormErr,
+        ),
+        (
+            "a cut option",
+            with_additional(&[&[&OPT[..10], &[4, 0, 1, 0, 9]].concat()]),
+            ResponseCode::FormErr,
+        ),
         (
             "an unknown option",
             with_additional(&[&[&OPT[..10], &[4, 0xfd, 1, 0, 0]].concat()]),
             ResponseCode::NoError,
         ),
-        ("an update", edited(|bytes| bytes[2] |= 5 << 3), ResponseCode::NotImp),
-        ("a notify", edited(|bytes| bytes[2] |= 4 << 3), ResponseCode::NotImp),
-        ("class CHAOS", edited(|bytes| *bytes.last_mut().unwrap() = 3), ResponseCode::Refused),
+        (
+            "an update",
+            edited(|bytes| bytes[2] |= 5 << 3),
+            ResponseCode::NotImp,
+        ),
+        (
+            "a notify",
+            edited(|bytes| bytes[2] |= 4 << 3),
+            ResponseCode::NotImp,
+        ),
+        (
+            "class CHAOS",
+            edited(|bytes| *bytes.last_mut().unwrap() = 3),
+            ResponseCode::Refused,
+        ),
         ("AXFR", packet("cluster.local. AXFR"), ResponseCode::Refused),
-        ("IXFR", edited(|bytes| *bytes.iter_mut().nth_back(2).unwrap() = 251), ResponseCode::Refused),
+        (
+            "IXFR",
+            edited(|bytes| *bytes.iter_mut().nth_back(2).unwrap() = 251),
+            ResponseCode::Refused,
+        ),
     ] {
         let mut connection = agent.connect().unwrap();
         connection.send(&packet).unwrap();
         for reply in [agent.raw(&packet).unwrap(), connection.receive().unwrap()] {
-            assert_eq!(Message::from_vec(&reply).unwrap().metadata.response_code, want, "{case}");
-            assert_eq!((&reply[..2], reply[2] & 0x78), (&packet[..2], packet[2] & 0x78), "{case}");
+            assert_eq!(
+                Message::from_vec(&reply).unwrap().metadata.response_code,
+                want,
+                "{case}"
+            );
+            assert_eq!(
+                (&reply[..2], reply[2] & 0x78),
+                (&packet[..2], packet[2] & 0x78),
+                "{case}"
+            );
         }
     }
 }
@@ -89,7 +140,12 @@ fn a_later_edns_version_gets_badvers_and_do_is_echoed() {
     let edns = reply.edns.unwrap();
     assert_eq!(u16::from(reply.metadata.response_code), 16);
     assert_eq!(
-        (edns.version(), edns.max_payload(), edns.flags().dnssec_ok, reply.answers.len()),
+        (
+            edns.version(),
+            edns.max_payload(),
+            edns.flags().dnssec_ok,
+            reply.answers.len()
+        ),
         (0, 1232, true, 0)
     );
 }
@@ -104,21 +160,35 @@ fn responses_and_fragments_get_silence() {
         socket.send(packet).unwrap();
     }
     let len = socket.recv(&mut buffer).unwrap();
-    assert_eq!(summary(&Message::from_vec(&buffer[..len]).unwrap()), "NXDOMAIN");
-    assert_eq!(agent.metric("nodens_dns_dropped_total reason=\"not_a_query\""), 3);
+    assert_eq!(
+        summary(&Message::from_vec(&buffer[..len]).unwrap()),
+        "NXDOMAIN"
+    );
+    assert_eq!(
+        agent.metric("nodens_dns_dropped_total reason=\"not_a_query\""),
+        3
+    );
 }
 
 #[test]
 fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
     let upstream = Mock::new(|request| {
-        Some(answer(request, (0..90).map(|n| address_record(request, 60, [192, 0, 2, n]))))
+        Some(answer(
+            request,
+            (0..90).map(|n| address_record(request, 60, [192, 0, 2, n])),
+        ))
     });
     let many = slice("many", 1, (1..200).map(|n| format!("10.3.0.{n}")));
     let objects = [conformance::cluster(), headless("many"), many].concat();
-    let agent = Launch::new().objects(&objects).upstream(upstream.address).start();
+    let agent = Launch::new()
+        .objects(&objects)
+        .upstream(upstream.address)
+        .start();
 
-    let mut questions: Vec<String> =
-        conformance::cases().iter().map(|case| case["ask"].as_str().unwrap().to_owned()).collect();
+    let mut questions: Vec<String> = conformance::cases()
+        .iter()
+        .map(|case| case["ask"].as_str().unwrap().to_owned())
+        .collect();
     questions.extend(
         ["many.shop.svc A", "many.shop.svc SRV", "many.shop.svc ANY"]
             .repeat(10)
@@ -126,8 +196,13 @@ fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
             .map(str::to_owned),
     );
     let damage = prop::collection::vec((any::<usize>(), any::<u8>()), 0..4);
-    let damaged = (prop::sample::select(questions), any::<Option<u16>>(), damage, 0..400_usize).prop_map(
-        |(question, size, damage, keep)| {
+    let damaged = (
+        prop::sample::select(questions),
+        any::<Option<u16>>(),
+        damage,
+        0..400_usize,
+    )
+        .prop_map(|(question, size, damage, keep)| {
             let mut message = query(&question);
             message.edns = size.map(|size| Edns::new().set_max_payload(size % 1500).clone());
             let mut packet = message.to_vec().unwrap();
@@ -137,8 +212,7 @@ fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
             }
             packet.truncate(keep);
             packet
-        },
-    );
+        });
     let packets = prop_oneof![9 => damaged, 1 => prop::collection::vec(any::<u8>(), 0..600)];
     let config = ProptestConfig {
         cases: 5000,
@@ -156,8 +230,10 @@ fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
         }
         let datagram = agent.raw(&packet).unwrap();
         let has_opt = Message::from_vec(&datagram).unwrap().edns.is_some();
-        let offered =
-            Message::from_vec(&packet).map_or(if has_opt { 1232 } else { 512 }, |query| query.max_payload());
+        let offered = Message::from_vec(&packet)
+            .map_or(if has_opt { 1232 } else { 512 }, |query| {
+                query.max_payload()
+            });
         prop_assert!(datagram.len() <= offered.min(1232).into());
         for bytes in [datagram, connection.receive().unwrap()] {
             let reply = Message::from_vec(&bytes).unwrap();
@@ -178,7 +254,10 @@ fn tcp_replies_leave_as_they_are_ready_even_after_a_half_close() {
     let held = Arc::clone(&release);
     let upstream = Mock::new(move |request| {
         held.wait();
-        Some(answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
+        Some(answer(
+            request,
+            [address_record(request, 60, [192, 0, 2, 1])],
+        ))
     });
     let agent = agent(&format!("--upstream {}", upstream.address));
     let mut connection = agent.connect().unwrap();
@@ -190,7 +269,10 @@ fn tcp_replies_leave_as_they_are_ready_even_after_a_half_close() {
     assert!((0..500).all(|_| next() == "A 10.96.1.10"));
     release.wait();
     assert_eq!(next(), "A 192.0.2.1");
-    assert_eq!(connection.receive().unwrap_err().kind(), ErrorKind::UnexpectedEof);
+    assert_eq!(
+        connection.receive().unwrap_err().kind(),
+        ErrorKind::UnexpectedEof
+    );
 }
 
 #[test]
@@ -198,10 +280,19 @@ fn a_tcp_query_may_come_byte_by_byte_but_a_half_sent_one_is_timed_out() {
     let agent = agent("");
     let mut connection = agent.connect().unwrap();
     let bytes = packet(WEB);
-    for byte in [&[0, bytes.len().try_into().unwrap()], &bytes[..], &[0, 30, 1]].concat() {
+    for byte in [
+        &[0, bytes.len().try_into().unwrap()],
+        &bytes[..],
+        &[0, 30, 1],
+    ]
+    .concat()
+    {
         connection.0.write_all(&[byte]).unwrap();
     }
-    assert_eq!(summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()), "A 10.96.1.10");
+    assert_eq!(
+        summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()),
+        "A 10.96.1.10"
+    );
     assert_eq!(connection.0.read(&mut [0]).unwrap(), 0);
 }
 
@@ -209,7 +300,11 @@ fn a_tcp_query_may_come_byte_by_byte_but_a_half_sent_one_is_timed_out() {
 fn connections_past_the_limit_are_closed_until_there_is_room() {
     let agent = agent("--max-tcp-connections 3");
     let works = || {
-        agent.connect().and_then(|mut tcp| tcp.send(&packet(WEB)).and_then(|()| tcp.receive()).map(|_| tcp))
+        agent.connect().and_then(|mut tcp| {
+            tcp.send(&packet(WEB))
+                .and_then(|()| tcp.receive())
+                .map(|_| tcp)
+        })
     };
     let held = [(); 3].map(|()| works().unwrap());
     assert!(works().is_err());
@@ -229,14 +324,13 @@ fn several_workers_serve_several_addresses_in_both_families() {
     ));
     let log = agent.log();
     let lines = log.lines().filter(|line| line.contains("serving DNS"));
-    let addresses: Vec<SocketAddr> =
-        lines.map(|line| line.split("address=").nth(1).unwrap().parse().unwrap()).collect();
+    let addresses: Vec<SocketAddr> = lines
+        .map(|line| line.split("address=").nth(1).unwrap().parse().unwrap())
+        .collect();
     assert_eq!(addresses.len(), 3);
     for client in addresses.into_iter().map(Client::new) {
-        assert!(
-            (0..20).all(|n| client.ask(WEB) == "A 10.96.1.10"
-                && client.ask(&format!("{n}.example. A")) == "A 192.0.2.1")
-        );
+        assert!((0..20).all(|n| client.ask(WEB) == "A 10.96.1.10"
+            && client.ask(&format!("{n}.example. A")) == "A 192.0.2.1"));
         assert_eq!(summary(&client.tcp(&query(WEB))), "A 10.96.1.10");
     }
 }

@@ -10,11 +10,19 @@ use crate::support::{Agent, Launch, Mock, alias, cluster_ip, headless, query, sl
 
 fn serving(objects: &[String]) -> (Agent, Mock) {
     let upstream = Mock::constant(1);
-    (Launch::new().objects(&objects.concat()).upstream(upstream.address).start(), upstream)
+    (
+        Launch::new()
+            .objects(&objects.concat())
+            .upstream(upstream.address)
+            .start(),
+        upstream,
+    )
 }
 
 fn farm(size: usize) -> Vec<String> {
-    let addresses: Vec<_> = (0..size).map(|n| format!("10.1.{}.{}", n / 250, n % 250 + 1)).collect();
+    let addresses: Vec<_> = (0..size)
+        .map(|n| format!("10.1.{}.{}", n / 250, n % 250 + 1))
+        .collect();
     addresses
         .chunks(100)
         .enumerate()
@@ -27,7 +35,10 @@ fn farm(size: usize) -> Vec<String> {
 #[test]
 fn report_1_an_external_name_captures_nothing_beneath_it() {
     let (agent, _) = serving(&[alias("test", "edge.vendor.example")]);
-    agent.expect(&[("api.test.shop.svc A", "NXDOMAIN"), ("www.api.test.shop.svc A", "NXDOMAIN")]);
+    agent.expect(&[
+        ("api.test.shop.svc A", "NXDOMAIN"),
+        ("www.api.test.shop.svc A", "NXDOMAIN"),
+    ]);
 }
 
 /// coredns/coredns#5736
@@ -58,7 +69,10 @@ fn report_3_a_namespace_is_nodata() {
 #[test]
 fn report_4_an_address_as_external_name_is_nxdomain() {
     let (agent, upstream) = serving(&[alias("legacy", "192.0.2.7")]);
-    assert_eq!((agent.ask("legacy.shop.svc A").as_str(), upstream.count()), ("NXDOMAIN", 0));
+    assert_eq!(
+        (agent.ask("legacy.shop.svc A").as_str(), upstream.count()),
+        ("NXDOMAIN", 0)
+    );
 }
 
 /// kubernetes/kubernetes#78384
@@ -88,8 +102,17 @@ fn report_6_aliases_inside_the_cluster_need_no_upstream() {
 
 #[test]
 fn a_chain_may_have_eight_aliases() {
-    let links = (0..9).map(|n| alias(&format!("a{n}"), &format!("a{}.shop.svc.cluster.local", n + 1)));
-    let (agent, _) = serving(&links.chain([cluster_ip("a9", "10.96.0.9")]).collect::<Vec<_>>());
+    let links = (0..9).map(|n| {
+        alias(
+            &format!("a{n}"),
+            &format!("a{}.shop.svc.cluster.local", n + 1),
+        )
+    });
+    let (agent, _) = serving(
+        &links
+            .chain([cluster_ip("a9", "10.96.0.9")])
+            .collect::<Vec<_>>(),
+    );
     assert_eq!(agent.udp(&query("a1.shop.svc A")).answers.len(), 9);
     assert_eq!(agent.ask("a0.shop.svc A"), "SERVFAIL");
 }
@@ -99,7 +122,10 @@ fn a_chain_may_have_eight_aliases() {
 fn report_8_an_ipv6_label_never_ends_in_a_dash() {
     let (agent, _) = serving(&[headless("ring"), slice("ring", 1, ["fd00:7::"])]);
     agent.expect(&[
-        ("_peer._tcp.ring.shop.svc SRV", "SRV 7000 fd00-7--0.ring.shop.svc"),
+        (
+            "_peer._tcp.ring.shop.svc SRV",
+            "SRV 7000 fd00-7--0.ring.shop.svc",
+        ),
         ("fd00-7--0.ring.shop.svc AAAA", "AAAA fd00:7::"),
     ]);
 }
@@ -114,12 +140,22 @@ fn report_9_a_large_set_has_equal_weights_and_fits_its_transport() {
         let whole = agent.tcp(&message);
         message.set_edns(Edns::new().set_max_payload(4096).clone());
         let extended = agent.udp(&message);
-        assert!(plain.metadata.truncation && extended.metadata.truncation && !whole.metadata.truncation);
+        assert!(
+            plain.metadata.truncation && extended.metadata.truncation && !whole.metadata.truncation
+        );
         assert!(!plain.answers.is_empty() && plain.answers.len() < extended.answers.len());
-        assert_eq!(summary(&whole).split(", ").collect::<BTreeSet<_>>().len(), 150);
+        assert_eq!(
+            summary(&whole).split(", ").collect::<BTreeSet<_>>().len(),
+            150
+        );
     }
     let reply = agent.tcp(&query("farm.shop.svc SRV"));
-    assert!(reply.answers.iter().all(|record| matches!(&record.data, RData::SRV(srv) if srv.weight == 100)));
+    assert!(
+        reply
+            .answers
+            .iter()
+            .all(|record| matches!(&record.data, RData::SRV(srv) if srv.weight == 100))
+    );
     assert_eq!(reply.additionals.len(), 150);
 }
 
@@ -128,7 +164,11 @@ fn report_9_a_set_too_big_for_tcp_gives_a_different_window_each_time() {
     let (agent, _) = serving(&farm(5000));
     for (question, at_least) in [("farm.shop.svc A", 4000), ("farm.shop.svc SRV", 1000)] {
         let replies = [(); 3].map(|()| agent.tcp(&query(question)));
-        assert!(replies.iter().all(|reply| !reply.metadata.truncation && reply.answers.len() > at_least));
+        assert!(
+            replies
+                .iter()
+                .all(|reply| !reply.metadata.truncation && reply.answers.len() > at_least)
+        );
         assert!(replies.iter().map(summary).collect::<BTreeSet<_>>().len() > 1);
     }
 }
@@ -147,7 +187,10 @@ fn report_10_a_pod_behind_two_services_has_one_steady_ptr() {
     for _ in 0..20 {
         agent.expect(&[
             ("5.1.244.10.in-addr.arpa. PTR", "PTR kv-0.kv.shop.svc"),
-            ("6.1.244.10.in-addr.arpa. PTR", "PTR 10-244-1-6.work.shop.svc"),
+            (
+                "6.1.244.10.in-addr.arpa. PTR",
+                "PTR 10-244-1-6.work.shop.svc",
+            ),
         ]);
     }
 }
@@ -155,14 +198,29 @@ fn report_10_a_pod_behind_two_services_has_one_steady_ptr() {
 #[test]
 fn no_tenant_displaces_another_ptr_and_a_cluster_ip_beats_all() {
     let claim = |namespace| {
-        [headless("h"), slice("h", 1, ["10.244.1.5 hostname: x", "10.96.0.6"])]
-            .concat()
-            .replace("shop", namespace)
+        [
+            headless("h"),
+            slice("h", 1, ["10.244.1.5 hostname: x", "10.96.0.6"]),
+        ]
+        .concat()
+        .replace("shop", namespace)
     };
-    let (agent, _) = serving(&[claim("zoo"), claim("art"), claim("mid"), cluster_ip("front", "10.96.0.6")]);
+    let (agent, _) = serving(&[
+        claim("zoo"),
+        claim("art"),
+        claim("mid"),
+        cluster_ip("front", "10.96.0.6"),
+    ]);
     let reply = agent.udp(&query("5.1.244.10.in-addr.arpa. PTR"));
-    let targets: Vec<_> = reply.answers.iter().map(|record| record.data.to_string()).collect();
-    assert_eq!(targets, ["art", "mid", "zoo"].map(|namespace| format!("x.h.{namespace}.svc.cluster.local.")));
+    let targets: Vec<_> = reply
+        .answers
+        .iter()
+        .map(|record| record.data.to_string())
+        .collect();
+    assert_eq!(
+        targets,
+        ["art", "mid", "zoo"].map(|namespace| format!("x.h.{namespace}.svc.cluster.local."))
+    );
     agent.expect(&[
         ("6.0.96.10.in-addr.arpa. PTR", "PTR front.shop.svc"),
         ("6.0.96.10.in-addr.arpa. TXT", "NODATA"),
@@ -178,7 +236,11 @@ fn report_12_a_cluster_answer_has_aa_rd_and_ra() {
         message.metadata.recursion_desired = desired;
         let flags = agent.udp(&message).metadata;
         assert_eq!(
-            (flags.authoritative, flags.recursion_desired, flags.recursion_available),
+            (
+                flags.authoritative,
+                flags.recursion_desired,
+                flags.recursion_available
+            ),
             (true, desired, true)
         );
     }
@@ -187,10 +249,20 @@ fn report_12_a_cluster_answer_has_aa_rd_and_ra() {
 #[test]
 fn every_served_address_comes_first_sometimes_and_dropped_additionals_set_no_tc() {
     let unready = ["10.2.0.1 conditions: {ready: false}"];
-    let (agent, _) =
-        serving(&[farm(7), vec![slice("farm", 8, unready), slice("farm", 9, ["10.2.0.2"])]].concat());
-    let firsts: BTreeSet<_> =
-        (0..300).map(|_| agent.udp(&query("farm.shop.svc A")).answers[0].data.to_string()).collect();
+    let (agent, _) = serving(
+        &[
+            farm(7),
+            vec![slice("farm", 8, unready), slice("farm", 9, ["10.2.0.2"])],
+        ]
+        .concat(),
+    );
+    let firsts: BTreeSet<_> = (0..300)
+        .map(|_| {
+            agent.udp(&query("farm.shop.svc A")).answers[0]
+                .data
+                .to_string()
+        })
+        .collect();
     assert_eq!(firsts.len(), 8);
     let reply = agent.udp(&query("farm.shop.svc SRV"));
     assert!(!reply.metadata.truncation && reply.answers.len() == 8 && reply.additionals.len() < 8);
@@ -200,40 +272,74 @@ fn every_served_address_comes_first_sometimes_and_dropped_additionals_set_no_tc(
 fn fqdn_endpoints_make_an_alias_and_unready_ones_can_be_published() {
     let (agent, _) = serving(&[
         headless("far"),
-        slice("far", 1, ["c.example", "a.example conditions: {ready: false}", "b.example"]),
+        slice(
+            "far",
+            1,
+            [
+                "c.example",
+                "a.example conditions: {ready: false}",
+                "b.example",
+            ],
+        ),
         headless("all").replace("None", "None, publishNotReadyAddresses: true"),
-        slice("all", 1, ["10.2.0.1 hostname: a, conditions: {ready: false}"]),
+        slice(
+            "all",
+            1,
+            ["10.2.0.1 hostname: a, conditions: {ready: false}"],
+        ),
     ]);
-    agent.expect(&[("far.shop.svc A", "A 192.0.2.1, CNAME b.example."), ("a.all.shop.svc A", "A 10.2.0.1")]);
+    agent.expect(&[
+        ("far.shop.svc A", "A 192.0.2.1, CNAME b.example."),
+        ("a.all.shop.svc A", "A 10.2.0.1"),
+    ]);
 }
 
 #[test]
 fn settings_change_the_answers() {
-    let with = |flags| Launch::new().objects(&conformance::cluster()).flags(flags).start();
+    let with = |flags| {
+        Launch::new()
+            .objects(&conformance::cluster())
+            .flags(flags)
+            .start()
+    };
     let pod = "worker-5d8f7c6b9-abcde.workers.pets.svc A";
     let ptr = "1.4.244.10.in-addr.arpa. PTR";
     let dashed = "PTR 10-244-4-1.workers.pets.svc";
     with("--pod-names alias").expect(&[(pod, "A 10.244.4.1"), (ptr, dashed)]);
     with("--pod-names off").expect(&[(pod, "NXDOMAIN"), (ptr, dashed)]);
-    with("--pod-records=off").expect(&[("10-244-4-1.pets.pod A", "NXDOMAIN"), ("pod A", "NXDOMAIN")]);
+    with("--pod-records=off")
+        .expect(&[("10-244-4-1.pets.pod A", "NXDOMAIN"), ("pod A", "NXDOMAIN")]);
 
     let agent = with("--cluster-domain K8s.Example. --ttl 30");
-    assert_eq!(agent.udp(&query("web.shop.svc.k8s.example. A")).answers[0].ttl, 30);
+    assert_eq!(
+        agent.udp(&query("web.shop.svc.k8s.example. A")).answers[0].ttl,
+        30
+    );
     let soa = agent.udp(&query("ghost.k8s.example. A")).authorities[0].to_string();
-    assert!(soa.starts_with("k8s.example. 30 IN SOA ns.dns.k8s.example. hostmaster.k8s.example. "), "{soa}");
+    assert!(
+        soa.starts_with("k8s.example. 30 IN SOA ns.dns.k8s.example. hostmaster.k8s.example. "),
+        "{soa}"
+    );
     assert!(soa.ends_with(" 7200 1800 86400 30"), "{soa}");
     agent.expect(&[
         ("k8s.example. NS", "NS ns.dns.k8s.example."),
-        ("ns.dns.k8s.example. A", &format!("A {}", agent.address.ip())),
+        (
+            "ns.dns.k8s.example. A",
+            &format!("A {}", agent.address.ip()),
+        ),
     ]);
 }
 
 #[test]
 fn ten_thousand_addresses_of_one_pod_do_not_hang_a_worker() {
-    let endpoints =
-        |n: usize| (0..100).map(move |i| format!("10.4.{n}.{i} targetRef: {{kind: Pod, name: one}}"));
+    let endpoints = |n: usize| {
+        (0..100).map(move |i| format!("10.4.{n}.{i} targetRef: {{kind: Pod, name: one}}"))
+    };
     let (agent, _) = serving(
-        &(0..100).map(|n| slice("big", n, endpoints(n))).chain([headless("big")]).collect::<Vec<_>>(),
+        &(0..100)
+            .map(|n| slice("big", n, endpoints(n)))
+            .chain([headless("big")])
+            .collect::<Vec<_>>(),
     );
     // Each walk starts at a random place, and sees only a part.
     agent.expect(&[("big.shop.svc SRV", "SRV 7000 one.big.shop.svc"); 30]);

@@ -9,8 +9,13 @@ use crate::support::{Launch, Mock, address_record, alias, answer, cluster_ip, de
 fn report_7_an_external_name_follows_stub_domains() {
     let stub = Mock::constant(1);
     let default = Mock::new(|request| Some(deny(request, ResponseCode::NXDomain)));
-    let launch = Launch::new().objects(&alias("dir", "ldap.corp.test")).upstream(default.address);
-    let launch = launch.file("kube-dns/stubDomains", format!("{{\"corp.test\": [\"{}\"]}}", stub.address));
+    let launch = Launch::new()
+        .objects(&alias("dir", "ldap.corp.test"))
+        .upstream(default.address);
+    let launch = launch.file(
+        "kube-dns/stubDomains",
+        format!("{{\"corp.test\": [\"{}\"]}}", stub.address),
+    );
     let agent = launch.flags("--kube-dns-config kube-dns").start();
     assert_eq!(
         (agent.ask("dir.shop.svc A").as_str(), default.count()),
@@ -27,7 +32,10 @@ fn the_longest_zone_wins_and_a_route_inherits_from_the_one_above() {
          lab.corp.test: [{}]\n  clusterset.local: cluster-dns\n  in-addr.arpa: {{upstream: cluster-dns, min-ttl: 2m}}\n",
         cluster_dns.address, root.address, corp.address, lab.address
     );
-    let agent = Launch::new().objects(&cluster_ip("cart", "10.96.0.5")).config(&config).start();
+    let agent = Launch::new()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .config(&config)
+        .start();
     for (name, last, ttl) in [
         ("xcorp.test.", 1, 60),
         ("corp.test.", 2, 60),
@@ -37,7 +45,11 @@ fn the_longest_zone_wins_and_a_route_inherits_from_the_one_above() {
         ("9.9.9.10.in-addr.arpa.", 4, 120),
     ] {
         let record = agent.udp(&query(&format!("{name} A"))).answers.remove(0);
-        assert_eq!((record.data.to_string(), record.ttl), (format!("192.0.2.{last}"), ttl), "{name}");
+        assert_eq!(
+            (record.data.to_string(), record.ttl),
+            (format!("192.0.2.{last}"), ttl),
+            "{name}"
+        );
     }
     assert!(corp.requests().iter().all(|request| request.tcp) && !lab.requests()[0].tcp);
     agent.expect(&[("5.0.96.10.in-addr.arpa. PTR", "PTR cart.shop.svc")]);
@@ -49,9 +61,12 @@ fn aliases_come_before_hosts_and_hosts_before_the_zone() {
     let config = "hosts-file: etc/hosts\nhosts:\n  printer.example: [192.0.2.9, '2001:db8::9']\n  till.shop.svc.cluster.local: 192.0.2.8\n\
                   aliases:\n  nas.example: printer.example\n  shop.example: cart.shop.svc.cluster.local\n  \
                   '*.old.example': '*.svc.cluster.local'\n  '*.far.old.example': '*.new.example'\n";
-    let objects =
-        [cluster_ip("cart", "10.96.0.5"), cluster_ip("till", "10.96.0.6"), alias("out", "shop.example")]
-            .concat();
+    let objects = [
+        cluster_ip("cart", "10.96.0.5"),
+        cluster_ip("till", "10.96.0.6"),
+        alias("out", "shop.example"),
+    ]
+    .concat();
     let hosts = "\u{feff}# files\r\n192.0.2.7\tFiles.Example. nas.example # both\r\n192.0.2.7 files.example\r\nfe80::1%lo0 localhost\r\n";
     let agent = Launch::new()
         .objects(&objects)
@@ -101,7 +116,10 @@ fn fallthrough_asks_the_clusters_dns_only_about_what_the_zone_denies() {
         .objects(&cluster_ip("cart", "10.96.0.5"))
         .flag("--cluster-dns", cluster_dns.address.to_string());
     let agent = launch.flags("--fallthrough").start();
-    agent.expect(&[("cart.shop.svc A", "A 10.96.0.5"), ("cart.shop.svc AAAA", "NODATA")]);
+    agent.expect(&[
+        ("cart.shop.svc A", "A 10.96.0.5"),
+        ("cart.shop.svc AAAA", "NODATA"),
+    ]);
     assert_eq!(cluster_dns.count(), 0);
     agent.expect(&[
         ("custom.shop.svc A", "A 192.0.2.4"),

@@ -5,13 +5,17 @@ use std::os::unix::fs::symlink;
 
 use nix::sys::signal::Signal;
 
-use crate::support::{Launch, Load, Mock, assert_has, cluster_ip, eventually, nodens, output, query, text};
+use crate::support::{
+    Launch, Load, Mock, assert_has, cluster_ip, eventually, nodens, output, query, text,
+};
 
 const WWW: &str = "www.example. A";
 
 /// The exit status and all that `check-config` prints. Each file is a name and its content.
 fn check(files: &[(&str, &str)]) -> (i32, String) {
-    let launch = files.iter().fold(Launch::new(), |launch, (name, content)| launch.file(name, content));
+    let launch = files.iter().fold(Launch::new(), |launch, (name, content)| {
+        launch.file(name, content)
+    });
     let done = output(
         nodens().current_dir(&launch.dir).args([
             "check-config",
@@ -22,17 +26,25 @@ fn check(files: &[(&str, &str)]) -> (i32, String) {
         ]),
         "",
     );
-    (done.status.code().unwrap(), text(&[done.stdout, done.stderr].concat()))
+    (
+        done.status.code().unwrap(),
+        text(&[done.stdout, done.stderr].concat()),
+    )
 }
 
 #[test]
 fn flags_beat_the_file_which_beats_the_config_map_which_beats_resolv_conf() {
     let mocks = [1, 2, 3, 4].map(Mock::constant);
     for layers in 1..=4 {
-        let mut launch = Launch::new().objects("").file("conf", format!("nameserver {}", mocks[0].address));
+        let mut launch = Launch::new()
+            .objects("")
+            .file("conf", format!("nameserver {}", mocks[0].address));
         launch = launch.flags("--resolv-conf conf --kube-dns-config map");
         if layers > 1 {
-            launch = launch.file("map/upstreamNameservers", format!("[\"{}\"]", mocks[1].address));
+            launch = launch.file(
+                "map/upstreamNameservers",
+                format!("[\"{}\"]", mocks[1].address),
+            );
         }
         launch = launch.config(&if layers > 2 {
             format!("upstream: [{}]", mocks[2].address)
@@ -54,7 +66,10 @@ fn a_file_as_people_type_it_means_the_same() {
     )]);
     assert_has(
         &clean.1,
-        &["serve k8s.example. on", "forward corp.example. to tcp://192.0.2.53:53, and cache for up to 60s"],
+        &[
+            "serve k8s.example. on",
+            "forward corp.example. to tcp://192.0.2.53:53, and cache for up to 60s",
+        ],
     );
     let typed = "\u{feff}---\r\n# ours\r\n---\r\nclusterDomain: K8S.Example.\r\nMAX_TTL: '1m'\r\nhosts:\r\nprefetch: true\r\n\
                  Routes:\r\n  Corp.Example.:\r\n    Upstream: 192.0.2.53 # one\r\n    protocol: TCP\r\n---\r\n";
@@ -91,31 +106,61 @@ fn a_fault_gets_its_line_and_the_nearest_choice() {
         ("\npod-names: aliass\n", &["line 2", "the nearest is alias"]),
         ("\nttl:\u{a0}5\n", &["line 2", "no-break space"]),
         ("rotes: {}\n", &["the nearest is routes"]),
-        ("workers: 0\n", &["line 1: workers: \"0\" is not a whole number above 0"]),
+        (
+            "workers: 0\n",
+            &["line 1: workers: \"0\" is not a whole number above 0"],
+        ),
         ("ttl: [1, 2]\n", &["one value, not a list"]),
         ("max-ttl: 1\nmaxTtl: 2\n", &["line 2", "set twice"]),
-        ("allow:\n- 10.0.0.0/8\n- 10.0.0.0/33\n", &["line 3", "is not a network"]),
+        (
+            "allow:\n- 10.0.0.0/8\n- 10.0.0.0/33\n",
+            &["line 3", "is not a network"],
+        ),
         (
             "routes:\n  a.example:\n    upstream: 192.0.2.1\n    protocl: tcp\n",
             &["line 4", "the nearest is protocol"],
         ),
-        ("routes:\n  a.example: tls://192.0.2.1\n", &["line 2", "set protocol to \"tls\""]),
+        (
+            "routes:\n  a.example: tls://192.0.2.1\n",
+            &["line 2", "set protocol to \"tls\""],
+        ),
         (
             "routes:\n  a.example: {upstream: 192.0.2.1, protocol: tls}\n",
             &["line 2", "needs tls-server-name"],
         ),
-        ("routes:\n  a.example: 192.0.2.1\n  A.example.: 192.0.2.2\n", &["line 3", "has a route already"]),
-        ("routes: {a.example: cluster-dns}\n", &["set cluster-dns or cluster-dns-service"]),
-        ("hosts:\n  192.0.2.1: a.example\n", &["line 2", "the name comes first"]),
-        ("aliases:\n  '*.a.example': b.example\n", &["line 2", "both sides"]),
+        (
+            "routes:\n  a.example: 192.0.2.1\n  A.example.: 192.0.2.2\n",
+            &["line 3", "has a route already"],
+        ),
+        (
+            "routes: {a.example: cluster-dns}\n",
+            &["set cluster-dns or cluster-dns-service"],
+        ),
+        (
+            "hosts:\n  192.0.2.1: a.example\n",
+            &["line 2", "the name comes first"],
+        ),
+        (
+            "aliases:\n  '*.a.example': b.example\n",
+            &["line 2", "both sides"],
+        ),
         ("ttl: 1\n---\nttl: 2\n", &["line 3", "a second document"]),
-        ("hosts-file: hosts\n", &["hosts, line 2: \"a.example\" is not an IP address"]),
-        ("kube-dns-config: map\n", &["map/stubDomains", "line 1 column"]),
+        (
+            "hosts-file: hosts\n",
+            &["hosts, line 2: \"a.example\" is not an IP address"],
+        ),
+        (
+            "kube-dns-config: map\n",
+            &["map/stubDomains", "line 1 column"],
+        ),
         (&deep, &["a.yaml, line 1"]),
         (&bomb, &["a.yaml, line "]),
     ] {
-        let (status, said) =
-            check(&[("a.yaml", yaml), ("hosts", "\na.example 192.0.2.1"), ("map/stubDomains", "{a: b}")]);
+        let (status, said) = check(&[
+            ("a.yaml", yaml),
+            ("hosts", "\na.example 192.0.2.1"),
+            ("map/stubDomains", "{a: b}"),
+        ]);
         assert_eq!(status, 1, "{said}");
         assert_has(&said, parts);
     }
@@ -125,7 +170,10 @@ fn a_fault_gets_its_line_and_the_nearest_choice() {
 fn a_change_applies_live_and_empties_only_the_cache_of_the_route_that_changed() {
     let [root, old, new] = [1, 2, 3].map(Mock::constant);
     let config = |corp: &Mock, more: &str| {
-        format!("routes: {{corp.test: {}}}\nhosts-file: hosts\n{more}", corp.address)
+        format!(
+            "routes: {{corp.test: {}}}\nhosts-file: hosts\n{more}",
+            corp.address
+        )
     };
     let launch = Launch::new()
         .objects("")
@@ -137,7 +185,13 @@ fn a_change_applies_live_and_empties_only_the_cache_of_the_route_that_changed() 
 
     agent.rewrite("nodens.yaml", &config(&new, "ttl: 9"));
     agent.expect(&[(WWW, "A 192.0.2.1"), ("a.corp.test. A", "A 192.0.2.3")]);
-    assert_eq!((root.count(), agent.udp(&query("dns-version TXT")).answers[0].ttl), (1, 9));
+    assert_eq!(
+        (
+            root.count(),
+            agent.udp(&query("dns-version TXT")).answers[0].ttl
+        ),
+        (1, 9)
+    );
     agent.rewrite("conf", &format!("nameserver {}", old.address));
     agent.expect(&[(WWW, "A 192.0.2.2")]);
     agent.rewrite("hosts", "192.0.2.9 www.example");
@@ -145,13 +199,37 @@ fn a_change_applies_live_and_empties_only_the_cache_of_the_route_that_changed() 
 
     agent.rewrite("nodens.yaml", "ttl: 1\nrotes: {}\n");
     agent.expect(&[(WWW, "A 192.0.2.9"), ("b.corp.test. A", "A 192.0.2.3")]);
-    assert_eq!((agent.metric("nodens_reload_failed_total"), agent.metric("nodens_reload_ok")), (1, 0));
-    assert_has(&agent.log(), &["the last good ones stay: nodens.yaml, line 2"]);
+    assert_eq!(
+        (
+            agent.metric("nodens_reload_failed_total"),
+            agent.metric("nodens_reload_ok")
+        ),
+        (1, 0)
+    );
+    assert_has(
+        &agent.log(),
+        &["the last good ones stay: nodens.yaml, line 2"],
+    );
 
-    agent.rewrite("nodens.yaml", &config(&old, "cluster-domain: other.example"));
-    agent.expect(&[("a.corp.test. A", "A 192.0.2.2"), ("dns-version TXT", "TXT \"1.1.0\"")]);
-    assert_eq!((agent.metric("nodens_reload_ok"), agent.metric("nodens_reload_restart_needed")), (1, 1));
-    assert_has(&agent.log(), &["a change to cluster-domain needs a restart"]);
+    agent.rewrite(
+        "nodens.yaml",
+        &config(&old, "cluster-domain: other.example"),
+    );
+    agent.expect(&[
+        ("a.corp.test. A", "A 192.0.2.2"),
+        ("dns-version TXT", "TXT \"1.1.0\""),
+    ]);
+    assert_eq!(
+        (
+            agent.metric("nodens_reload_ok"),
+            agent.metric("nodens_reload_restart_needed")
+        ),
+        (1, 1)
+    );
+    assert_has(
+        &agent.log(),
+        &["a change to cluster-domain needs a restart"],
+    );
     agent.rewrite("nodens.yaml", &config(&old, ""));
     assert_eq!(agent.metric("nodens_reload_restart_needed"), 0);
 }
@@ -159,7 +237,11 @@ fn a_change_applies_live_and_empties_only_the_cache_of_the_route_that_changed() 
 #[test]
 fn a_config_map_is_followed_as_it_appears_and_through_its_symlink_swap() {
     let mocks = [1, 2, 3].map(Mock::constant);
-    let agent = Launch::new().objects("").upstream(mocks[0].address).flags("--kube-dns-config map").start();
+    let agent = Launch::new()
+        .objects("")
+        .upstream(mocks[0].address)
+        .flags("--kube-dns-config map")
+        .start();
     let map = agent.dir.path().join("map");
     agent.expect(&[("a.corp.test. A", "A 192.0.2.1")]);
     for (n, mock) in mocks.iter().enumerate().skip(1) {
@@ -180,15 +262,31 @@ fn a_config_map_is_followed_as_it_appears_and_through_its_symlink_swap() {
 #[test]
 fn a_hundred_reloads_lose_no_query() {
     let mocks = [1, 2].map(Mock::constant);
-    let config = |n: u64| format!("upstream: {}\n", mocks[usize::from(n.is_multiple_of(2))].address);
-    let agent = Launch::new().objects(&cluster_ip("cart", "10.96.0.5")).config(&config(0)).start();
-    let loads =
-        [Load::start(*agent, WWW, "A 192.0.2."), Load::start(*agent, "cart.shop.svc A", "A 10.96.0.5")];
+    let config = |n: u64| {
+        format!(
+            "upstream: {}\n",
+            mocks[usize::from(n.is_multiple_of(2))].address
+        )
+    };
+    let agent = Launch::new()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .config(&config(0))
+        .start();
+    let loads = [
+        Load::start(*agent, WWW, "A 192.0.2."),
+        Load::start(*agent, "cart.shop.svc A", "A 10.96.0.5"),
+    ];
     for n in 1..=100 {
         fs::write(agent.dir.path().join("new"), config(n)).unwrap();
-        fs::rename(agent.dir.path().join("new"), agent.dir.path().join("nodens.yaml")).unwrap();
+        fs::rename(
+            agent.dir.path().join("new"),
+            agent.dir.path().join("nodens.yaml"),
+        )
+        .unwrap();
         agent.signal(Signal::SIGHUP);
-        eventually("it has reloaded", || agent.ask(WWW).ends_with(if n % 2 == 0 { '2' } else { '1' }));
+        eventually("it has reloaded", || {
+            agent.ask(WWW).ends_with(if n % 2 == 0 { '2' } else { '1' })
+        });
     }
     assert_eq!(loads.map(Load::lost), [0, 0]);
 }

@@ -9,8 +9,8 @@ use hickory_proto::op::{Message, ResponseCode};
 
 use super::forwarding::forwarding_to;
 use crate::support::{
-    Agent, Client, Launch, Mock, Server, address_record, answer, assert_has, cluster_ip, deny, eventually,
-    loopback, query, summary,
+    Agent, Client, Launch, Mock, Server, address_record, answer, assert_has, cluster_ip, deny,
+    eventually, loopback, query, summary,
 };
 
 /// Asks a name that has not been asked before.
@@ -19,7 +19,10 @@ fn ask_new(agent: &Agent) -> String {
 }
 
 fn is_up(agent: &Agent, upstream: &Mock) -> bool {
-    agent.metric(&format!("nodens_forward_upstream_up to=\"{}\"", upstream.address)) == 1
+    agent.metric(&format!(
+        "nodens_forward_upstream_up to=\"{}\"",
+        upstream.address
+    )) == 1
 }
 
 /// coredns/coredns#5998
@@ -27,7 +30,10 @@ fn is_up(agent: &Agent, upstream: &Mock) -> bool {
 fn report_13_an_upstream_may_send_more_than_it_was_offered() {
     let upstream = Mock::new(|request| {
         let count = request.name().split('.').next().unwrap().parse().unwrap();
-        Some(answer(request, (0..count).map(|n| address_record(request, 60, [192, 0, 2, n]))))
+        Some(answer(
+            request,
+            (0..count).map(|n| address_record(request, 60, [192, 0, 2, n])),
+        ))
     });
     let agent = forwarding_to(&[&upstream], "");
     for count in [55, 186] {
@@ -46,11 +52,16 @@ fn replies_from_elsewhere_or_to_another_question_are_ignored() {
             edit(&mut reply);
             reply.to_vec().unwrap()
         };
-        UdpSocket::bind(loopback(0)).unwrap().send_to(&with(66, |_| {}), request.peer).unwrap();
+        UdpSocket::bind(loopback(0))
+            .unwrap()
+            .send_to(&with(66, |_| {}), request.peer)
+            .unwrap();
         vec![
             vec![1, 2, 3],
             with(67, |reply| reply.metadata.id ^= 1),
-            with(68, |reply| reply.queries[0].name = "other.example.".parse().unwrap()),
+            with(68, |reply| {
+                reply.queries[0].name = "other.example.".parse().unwrap()
+            }),
             with(1, |_| {}),
         ]
     });
@@ -58,14 +69,33 @@ fn replies_from_elsewhere_or_to_another_question_are_ignored() {
     assert!((0..30).all(|n| agent.ask(&format!("{n}.example. A")) == "A 192.0.2.1"));
     assert_eq!(agent.metric("nodens_proxy_bad_replies_total"), 90);
     let requests = upstream.requests();
-    assert!(requests.iter().map(|request| request.peer.port()).collect::<HashSet<_>>().len() > 25);
-    assert!(requests.iter().map(|request| request.message.metadata.id).collect::<HashSet<_>>().len() > 25);
+    assert!(
+        requests
+            .iter()
+            .map(|request| request.peer.port())
+            .collect::<HashSet<_>>()
+            .len()
+            > 25
+    );
+    assert!(
+        requests
+            .iter()
+            .map(|request| request.message.metadata.id)
+            .collect::<HashSet<_>>()
+            .len()
+            > 25
+    );
 }
 
 #[test]
 fn what_was_sent_to_one_exchange_is_not_read_by_the_next() {
     let upstream = Mock::raw(|request| {
-        vec![answer(request, [address_record(request, 60, [192, 0, 2, 1])]).to_vec().unwrap(); 3]
+        vec![
+            answer(request, [address_record(request, 60, [192, 0, 2, 1])])
+                .to_vec()
+                .unwrap();
+            3
+        ]
     });
     let agent = forwarding_to(&[&upstream], "");
     assert!((0..100).all(|n| agent.ask(&format!("{n}.example. A")) == "A 192.0.2.1"));
@@ -77,7 +107,11 @@ fn what_was_sent_to_one_exchange_is_not_read_by_the_next() {
 fn a_server_from_before_edns_is_asked_again_without_it() {
     let upstream = Mock::new(|request| {
         let good = answer(request, [address_record(request, 60, [192, 0, 2, 1])]);
-        Some(if request.message.edns.is_some() { deny(request, ResponseCode::FormErr) } else { good })
+        Some(if request.message.edns.is_some() {
+            deny(request, ResponseCode::FormErr)
+        } else {
+            good
+        })
     });
     assert_eq!(ask_new(&forwarding_to(&[&upstream], "")), "A 192.0.2.1");
 }
@@ -87,7 +121,8 @@ fn an_ordered_route_leaves_a_silent_upstream_and_comes_back_to_it() {
     let silent = Arc::new(AtomicBool::new(false));
     let quiet = Arc::clone(&silent);
     let first = Mock::new(move |request| {
-        (!quiet.load(Relaxed)).then(|| answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
+        (!quiet.load(Relaxed))
+            .then(|| answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
     });
     let second = Mock::constant(2);
     let agent = forwarding_to(&[&first, &second], "");
@@ -97,7 +132,9 @@ fn an_ordered_route_leaves_a_silent_upstream_and_comes_back_to_it() {
     silent.store(true, Relaxed);
     assert_eq!(ask_new(&agent), "A 192.0.2.2");
     assert!(agent.metric("nodens_forward_hedged_total") > 0);
-    eventually("it is known to be down", || ask_new(&agent) == "A 192.0.2.2" && !is_up(&agent, &first));
+    eventually("it is known to be down", || {
+        ask_new(&agent) == "A 192.0.2.2" && !is_up(&agent, &first)
+    });
     let hedged = agent.metric("nodens_forward_hedged_total");
     assert!(mostly("A 192.0.2.2") && agent.metric("nodens_forward_hedged_total") <= hedged + 3);
 
@@ -110,7 +147,10 @@ fn an_ordered_route_leaves_a_silent_upstream_and_comes_back_to_it() {
 fn the_other_orders_prefer_the_fastest_or_share_the_work() {
     let slow = Mock::new(|request| {
         std::thread::sleep(std::time::Duration::from_millis(40));
-        Some(answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
+        Some(answer(
+            request,
+            [address_record(request, 60, [192, 0, 2, 1])],
+        ))
     });
     let fast = Mock::constant(2);
     for (order, share) in [("fastest", 35..=40), ("random", 5..=35)] {
@@ -124,8 +164,13 @@ fn the_other_orders_prefer_the_fastest_or_share_the_work() {
 #[test]
 fn report_19_connections_are_reused_replaced_with_age_and_may_be_closed() {
     let upstream = Mock::constant(1);
-    let connections =
-        || upstream.requests().iter().map(|request| (request.tcp, request.peer)).collect::<HashSet<_>>();
+    let connections = || {
+        upstream
+            .requests()
+            .iter()
+            .map(|request| (request.tcp, request.peer))
+            .collect::<HashSet<_>>()
+    };
     let agent = forwarding_to(&[&upstream], "--protocol tcp");
     (0..20).for_each(|_| drop(ask_new(&agent)));
     assert_eq!(connections().len(), 1);
@@ -159,15 +204,19 @@ fn tls_is_verified_and_pipelined() {
     };
     let agent = over_tls("dns.test", "ca.pem");
     let mut connection = agent.connect().unwrap();
-    (0..200).for_each(|n| connection.send(&query(&format!("{n}.secure.test. A")).to_vec().unwrap()).unwrap());
-    assert!(
-        (0..200)
-            .all(|_| summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()) == "A 192.0.2.85")
-    );
+    (0..200).for_each(|n| {
+        connection
+            .send(&query(&format!("{n}.secure.test. A")).to_vec().unwrap())
+            .unwrap()
+    });
+    assert!((0..200).all(
+        |_| summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()) == "A 192.0.2.85"
+    ));
 
-    for (name, ca, why) in
-        [("wrong.test", "ca.pem", "not valid for name"), ("dns.test", "other.pem", "UnknownIssuer")]
-    {
+    for (name, ca, why) in [
+        ("wrong.test", "ca.pem", "not valid for name"),
+        ("dns.test", "other.pem", "UnknownIssuer"),
+    ] {
         let agent = over_tls(name, ca);
         assert_eq!(ask_new(&agent), "SERVFAIL");
         assert_has(&agent.log(), &["the upstream is down", why]);
@@ -183,15 +232,25 @@ fn report_20_a_loop_is_found_named_and_cut() {
 
     let relayed = Launch::new();
     let back = Client::new(relayed.address);
-    let relay = Mock::raw(move |request| back.raw(&request.message.to_vec().unwrap()).into_iter().collect());
+    let relay = Mock::raw(move |request| {
+        back.raw(&request.message.to_vec().unwrap())
+            .into_iter()
+            .collect()
+    });
 
     for launch in [direct, relayed.upstream(relay.address)] {
         let agent = launch.objects(&cluster_ip("cart", "10.96.0.5")).start();
-        agent.expect(&[("www.example. A", "SERVFAIL"), ("cart.shop.svc A", "A 10.96.0.5")]);
+        agent.expect(&[
+            ("www.example. A", "SERVFAIL"),
+            ("cart.shop.svc A", "A 10.96.0.5"),
+        ]);
         assert_has(&agent.log(), &["forwarding loop"]);
         assert_eq!(agent.metric("nodens_forward_loop_detected"), 1);
         let asked = relay.count();
-        assert_eq!((ask_new(&agent).as_str(), relay.count()), ("SERVFAIL", asked));
+        assert_eq!(
+            (ask_new(&agent).as_str(), relay.count()),
+            ("SERVFAIL", asked)
+        );
         assert!(asked < 10);
     }
 }

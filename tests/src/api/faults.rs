@@ -3,8 +3,8 @@
 use hickory_proto::op::ResponseCode;
 
 use crate::support::{
-    Agent, ControlPlane, Fault, Launch, Mock, Proxy, address_record, answer, assert_has, cluster_ip, deny,
-    eventually, headless, query, slice,
+    Agent, ControlPlane, Fault, Launch, Mock, Proxy, address_record, answer, assert_has,
+    cluster_ip, deny, eventually, headless, query, slice,
 };
 
 const OLD: (&str, &str) = ("old.shop.svc A", "A 10.96.0.5");
@@ -13,7 +13,10 @@ fn watching(flags: &str) -> (ControlPlane, Proxy, Agent) {
     let plane = ControlPlane::start();
     plane.apply(&cluster_ip("old", "10.96.0.5"));
     let proxy = Proxy::new(&plane);
-    let agent = Launch::new().flag("--kubeconfig", &proxy.kubeconfig).flags(flags).start();
+    let agent = Launch::new()
+        .flag("--kubeconfig", &proxy.kubeconfig)
+        .flags(flags)
+        .start();
     eventually("all three are watched", || {
         agent.metric("nodens_kubernetes_rest_client_requests_total verb=\"watch\"") >= 3
     });
@@ -30,7 +33,10 @@ fn change_behind_its_back(plane: &ControlPlane, agent: &Agent) {
 
 fn catches_up(agent: &Agent) {
     agent.await_answer("new.shop.svc A", "A 10.96.0.6");
-    agent.expect(&[("old.shop.svc A", "NXDOMAIN"), ("6.0.96.10.in-addr.arpa. PTR", "PTR new.shop.svc")]);
+    agent.expect(&[
+        ("old.shop.svc A", "NXDOMAIN"),
+        ("6.0.96.10.in-addr.arpa. PTR", "PTR new.shop.svc"),
+    ]);
 }
 
 fn lists(agent: &Agent) -> u64 {
@@ -45,8 +51,17 @@ fn a_cut_watch_resumes_without_a_relist() {
     proxy.set(Fault::None);
     catches_up(&agent);
     assert_eq!(lists(&agent), 1);
-    assert!(proxy.requests().iter().any(|line| line.starts_with("GET /api/v1/namespaces/default/services?")));
-    assert!(proxy.requests().contains(&"GET /api/v1/services?resourceVersion=0 HTTP/1.1".to_owned()));
+    assert!(
+        proxy
+            .requests()
+            .iter()
+            .any(|line| line.starts_with("GET /api/v1/namespaces/default/services?"))
+    );
+    assert!(
+        proxy
+            .requests()
+            .contains(&"GET /api/v1/services?resourceVersion=0 HTTP/1.1".to_owned())
+    );
 }
 
 /// coredns/coredns#3879
@@ -71,7 +86,9 @@ fn report_21_silence_ends_in_a_reconnect_and_shows_in_a_metric() {
     proxy.set(Fault::Silent);
     change_behind_its_back(&plane, &agent);
     eventually("silence is noticed", || {
-        agent.metric("nodens_kubernetes_watch_failures_total reason=\"silent\" resource=\"services\"") > 0
+        agent.metric(
+            "nodens_kubernetes_watch_failures_total reason=\"silent\" resource=\"services\"",
+        ) > 0
     });
     assert!(agent.metric("nodens_kubernetes_watch_age_seconds resource=\"services\"") >= 2);
     proxy.set(Fault::None);
@@ -82,8 +99,11 @@ fn report_21_silence_ends_in_a_reconnect_and_shows_in_a_metric() {
 fn retry_after_is_honoured() {
     let (_plane, proxy, agent) = watching("");
     proxy.set(Fault::Watches("429 Too Many Requests\r\nRetry-After: 4"));
-    let throttled =
-        || agent.metric("nodens_kubernetes_watch_failures_total reason=\"throttled\" resource=\"services\"");
+    let throttled = || {
+        agent.metric(
+            "nodens_kubernetes_watch_failures_total reason=\"throttled\" resource=\"services\"",
+        )
+    };
     let start = std::time::Instant::now();
     eventually("it has tried twice", || throttled() >= 2);
     assert!(start.elapsed().as_secs() >= 4);
@@ -93,8 +113,14 @@ fn retry_after_is_honoured() {
 fn a_server_restored_from_a_backup_is_listed_again() {
     let (plane, proxy, agent) = watching("");
     // The agent's version must be well past where the new store starts.
-    plane.apply(&(0..150).map(|n| headless(&format!("s{n}"))).collect::<String>());
-    eventually("it has them", || agent.metric("nodens_index_objects kind=\"service\"") == 152);
+    plane.apply(
+        &(0..150)
+            .map(|n| headless(&format!("s{n}")))
+            .collect::<String>(),
+    );
+    eventually("it has them", || {
+        agent.metric("nodens_index_objects kind=\"service\"") == 152
+    });
     proxy.set(Fault::Cut);
     let restored = ControlPlane::start();
     restored.apply(&cluster_ip("new", "10.96.0.6"));
@@ -115,7 +141,9 @@ fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
         .flag("--kubeconfig", &proxy.kubeconfig)
         .flag("--cluster-dns", cluster_dns.address.to_string());
     let agent = launch.upstream(upstream.address).flags("--ttl 40").spawn();
-    eventually("it listens", || agent.http("/readyz").1.contains("cannot list"));
+    eventually("it listens", || {
+        agent.http("/readyz").1.contains("cannot list")
+    });
     agent.expect(&[
         (OLD.0, "A 192.0.2.7"),
         ("5.0.96.10.in-addr.arpa. A", "A 192.0.2.7"),
@@ -138,7 +166,10 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
             _ => deny(request, ResponseCode::NXDomain),
         })
     });
-    let (plane, proxy, agent) = watching(&format!("--max-stale 1s --cluster-dns {}", cluster_dns.address));
+    let (plane, proxy, agent) = watching(&format!(
+        "--max-stale 1s --cluster-dns {}",
+        cluster_dns.address
+    ));
     plane.apply(
         &[
             cluster_ip("gone", "10.96.0.8"),
@@ -152,7 +183,9 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
     assert_eq!(cluster_dns.count(), 0);
 
     proxy.set(Fault::Cut);
-    eventually("it is cut off", || agent.metric("nodens_index_cut_off") == 1);
+    eventually("it is cut off", || {
+        agent.metric("nodens_index_cut_off") == 1
+    });
     agent.expect(&[
         (OLD.0, "A 192.0.2.7"),
         ("new.shop.svc A", "A 192.0.2.7"),
@@ -171,15 +204,30 @@ fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
     let proxy = Proxy::new(&plane);
     let cluster_dns = Mock::constant(7);
     let launch = |spread: &str| {
-        let flags = format!("--list-spread {spread} --cluster-dns {}", cluster_dns.address);
-        Launch::new().flag("--kubeconfig", &proxy.kubeconfig).flags(&flags)
+        let flags = format!(
+            "--list-spread {spread} --cluster-dns {}",
+            cluster_dns.address
+        );
+        Launch::new()
+            .flag("--kubeconfig", &proxy.kubeconfig)
+            .flags(&flags)
     };
     let waiting = launch("50years").spawn();
     waiting.await_log("serving DNS");
     waiting.expect(&[(OLD.0, "A 192.0.2.7")]);
     launch("1s").start().expect(&[(OLD.0, "NXDOMAIN")]);
-    assert_eq!(proxy.requests().iter().filter(|line| line.contains("services?resourceVersion=0")).count(), 1);
-    assert_has(&waiting.http("/readyz").1, &["the first full list", "for list-spread"]);
+    assert_eq!(
+        proxy
+            .requests()
+            .iter()
+            .filter(|line| line.contains("services?resourceVersion=0"))
+            .count(),
+        1
+    );
+    assert_has(
+        &waiting.http("/readyz").1,
+        &["the first full list", "for list-spread"],
+    );
 }
 
 #[test]
@@ -187,6 +235,9 @@ fn an_agent_that_is_restarted_in_its_pod_does_not_wait() {
     let plane = ControlPlane::start();
     let launch = Launch::new();
     drop(std::os::unix::net::UnixListener::bind(launch.dir.path().join("socket")).unwrap());
-    let agent = launch.flag("--kubeconfig", plane.kubeconfig()).flags("--list-spread 50years").start();
+    let agent = launch
+        .flag("--kubeconfig", plane.kubeconfig())
+        .flags("--list-spread 50years")
+        .start();
     agent.expect(&[("kubernetes.default.svc A", "A 10.96.0.1")]);
 }

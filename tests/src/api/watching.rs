@@ -7,7 +7,9 @@ use crate::support::{ControlPlane, Launch, assert_has, cluster_ip, eventually, h
 fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
     let plane = ControlPlane::start();
     plane.apply(&headless("kv"));
-    let agent = Launch::new().flag("--kubeconfig", plane.kubeconfig()).start();
+    let agent = Launch::new()
+        .flag("--kubeconfig", plane.kubeconfig())
+        .start();
     let a = "kv-1.kv.shop.svc A";
     let aaaa = "kv-1.kv.shop.svc AAAA";
     let ptr = "2.1.244.10.in-addr.arpa. PTR";
@@ -23,13 +25,21 @@ fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
     applied(1);
     agent.expect(&[(a, "A 10.244.1.1"), (aaaa, "NODATA")]);
 
-    plane.apply(&slice("kv", 1, ["10.244.1.1 hostname: kv-0", "10.244.1.2 hostname: kv-1"]));
+    plane.apply(&slice(
+        "kv",
+        1,
+        ["10.244.1.1 hostname: kv-0", "10.244.1.2 hostname: kv-1"],
+    ));
     applied(2);
     agent.expect(&[(a, "A 10.244.1.2"), (ptr, "PTR kv-1.kv.shop.svc")]);
 
     plane.kubectl("-n shop delete endpointslice kv-1", "");
     applied(0);
-    agent.expect(&[(a, "NXDOMAIN"), ("kv.shop.svc A", "NXDOMAIN"), (ptr, "SERVFAIL")]);
+    agent.expect(&[
+        (a, "NXDOMAIN"),
+        ("kv.shop.svc A", "NXDOMAIN"),
+        (ptr, "SERVFAIL"),
+    ]);
 
     plane.kubectl("create namespace late", "");
     agent.await_answer("late.svc A", "NODATA");
@@ -39,20 +49,34 @@ fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
 fn a_refused_list_names_the_permission_and_recovers_when_it_is_granted() {
     let plane = ControlPlane::start();
     let grant = |resources| {
-        plane
-            .kubectl(&format!("create clusterrole {resources} --verb list,watch --resource {resources}"), "");
         plane.kubectl(
-            &format!("create clusterrolebinding {resources} --clusterrole {resources} --user agent"),
+            &format!("create clusterrole {resources} --verb list,watch --resource {resources}"),
+            "",
+        );
+        plane.kubectl(
+            &format!(
+                "create clusterrolebinding {resources} --clusterrole {resources} --user agent"
+            ),
             "",
         );
     };
     grant("services,namespaces");
-    let agent = Launch::new().flag("--kubeconfig", plane.kubeconfig_as("agent")).spawn();
+    let agent = Launch::new()
+        .flag("--kubeconfig", plane.kubeconfig_as("agent"))
+        .spawn();
     let remedy = "the verbs list and watch on endpointslices in the API group \"discovery.k8s.io\"";
     agent.await_log(remedy);
-    eventually("readiness says so", || agent.http("/readyz").1.contains(remedy));
-    assert_eq!((agent.http("/readyz").0, agent.http("/livez").0), (503, 200));
-    agent.expect(&[("ghost.shop.svc A", "SERVFAIL"), ("1.0.96.10.in-addr.arpa. PTR", "SERVFAIL")]);
+    eventually("readiness says so", || {
+        agent.http("/readyz").1.contains(remedy)
+    });
+    assert_eq!(
+        (agent.http("/readyz").0, agent.http("/livez").0),
+        (503, 200)
+    );
+    agent.expect(&[
+        ("ghost.shop.svc A", "SERVFAIL"),
+        ("1.0.96.10.in-addr.arpa. PTR", "SERVFAIL"),
+    ]);
 
     grant("endpointslices");
     agent.await_answer("kubernetes.default.svc A", "A 10.96.0.1");
@@ -65,10 +89,15 @@ fn an_object_that_cannot_be_read_is_counted_logged_once_and_skipped() {
     // The API allows a label of any length here; DNS does not.
     let unreadable = |n| crate::support::alias("long", &format!("{}.example", "x".repeat(n)));
     plane.apply(&[unreadable(64), cluster_ip("cart", "10.96.0.5")].concat());
-    let agent = Launch::new().flag("--kubeconfig", plane.kubeconfig()).start();
+    let agent = Launch::new()
+        .flag("--kubeconfig", plane.kubeconfig())
+        .start();
     plane.apply(&[unreadable(65), cluster_ip("till", "10.96.0.6")].concat());
     agent.await_answer("till.shop.svc A", "A 10.96.0.6");
-    agent.expect(&[("cart.shop.svc A", "A 10.96.0.5"), ("long.shop.svc A", "NXDOMAIN")]);
+    agent.expect(&[
+        ("cart.shop.svc A", "A 10.96.0.5"),
+        ("long.shop.svc A", "NXDOMAIN"),
+    ]);
     assert_eq!(agent.metric("nodens_kubernetes_skipped_objects_total"), 2);
     assert_eq!(agent.log().matches("skipping an object").count(), 1);
     assert_has(&agent.log(), &["object=shop/long"]);

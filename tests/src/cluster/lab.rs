@@ -28,7 +28,9 @@ impl Node {
 
     fn shell(&self, script: &str) -> Command {
         let mut command = self.script("exec");
-        command.env("HOME", self.dir.path()).args(["bash", "-euo", "pipefail", "-c", script]);
+        command
+            .env("HOME", self.dir.path())
+            .args(["bash", "-euo", "pipefail", "-c", script]);
         command
     }
 
@@ -36,15 +38,27 @@ impl Node {
     fn network(&self, pattern: &str) -> Namespace {
         let pid = run(&mut self.shell(&format!("pgrep {pattern}")), "");
         let init = fs::read_to_string(self.dir.path().join("node.pid")).unwrap();
-        Namespace(File::open(format!("/proc/{}/root/proc/{}/ns/net", init.trim(), pid.trim())).unwrap())
+        Namespace(
+            File::open(format!(
+                "/proc/{}/root/proc/{}/ns/net",
+                init.trim(),
+                pid.trim()
+            ))
+            .unwrap(),
+        )
     }
 
     /// The default buffer holds 64 ms of the tests' load, and on two cores a starting container keeps
     /// CoreDNS waiting for longer. What it then drops would count against the agent. It has no
     /// setting for this, and the sysctl is the whole machine's.
     fn enlarge_the_buffer_of_coredns(&self) {
-        let owner = self.network("-x coredns").run(|| sh(r"ss -Hulpn | grep -oP '(pid|fd)=\K\d+'"));
-        let numbers: Vec<i32> = owner.lines().map(|number| number.parse().unwrap()).collect();
+        let owner = self
+            .network("-x coredns")
+            .run(|| sh(r"ss -Hulpn | grep -oP '(pid|fd)=\K\d+'"));
+        let numbers: Vec<i32> = owner
+            .lines()
+            .map(|number| number.parse().unwrap())
+            .collect();
         let [pid, fd] = numbers.try_into().expect("CoreDNS has one UDP socket");
         let process = pidfd_open(Pid::from_raw(pid).unwrap(), PidfdFlags::empty()).unwrap();
         let socket = pidfd_getfd(process, fd, PidfdGetfdFlags::empty()).unwrap();
@@ -55,8 +69,7 @@ impl Node {
 impl Drop for Node {
     fn drop(&mut self) {
         if std::thread::panicking() {
-            let report =
-                "kubectl get pods -A --request-timeout 5s; tail -n 40 /var/log/pods/*nodens*/*/*.log";
+            let report = "kubectl get pods -A --request-timeout 5s; tail -n 40 /var/log/pods/*nodens*/*/*.log";
             eprintln!("{}", text(&output(&mut self.shell(report), "").stdout));
         }
         output(&mut self.script("down"), "");
@@ -66,7 +79,9 @@ impl Drop for Node {
 impl Cluster {
     /// With the image loaded, CoreDNS running, and a client pod.
     pub(super) fn up(proxy_mode: &str) -> Self {
-        let node = Node { dir: TempDir::new().unwrap() };
+        let node = Node {
+            dir: TempDir::new().unwrap(),
+        };
         let dir = node.dir.path().display();
         run(
             Command::new(repo("scripts/image"))
@@ -86,7 +101,10 @@ impl Cluster {
         );
         run(&mut node.shell(&setup), "");
         node.enlarge_the_buffer_of_coredns();
-        let cluster = Self { pod: node.network("-xf 'sleep 987654321'"), node };
+        let cluster = Self {
+            pod: node.network("-xf 'sleep 987654321'"),
+            node,
+        };
         // kube-proxy writes each family's rules by itself.
         for address in ["10.96.0.10", "fd00:10:96::a"] {
             let dig = format!(
@@ -128,10 +146,17 @@ impl Cluster {
 
     /// On the node, which sees only this cluster's processes.
     pub(super) fn agent_pid(&self) -> u32 {
-        self.sh("pgrep -f '^/bin/nodens serve'").trim().parse().unwrap()
+        self.sh("pgrep -f '^/bin/nodens serve'")
+            .trim()
+            .parse()
+            .unwrap()
     }
 
     pub(super) fn api_pid(&self) -> u32 {
-        fs::read_to_string(self.dir().join("run/kube-apiserver.pid")).unwrap().trim().parse().unwrap()
+        fs::read_to_string(self.dir().join("run/kube-apiserver.pid"))
+            .unwrap()
+            .trim()
+            .parse()
+            .unwrap()
     }
 }

@@ -15,16 +15,24 @@ fn config(cluster: &Cluster) -> Value {
          "regex": "([^:]+)(?::\\d+)?;(\\d+)", "replacement": "$1:$2", "target_label": "__address__"},
     ]);
     let monitor = rendered("--set metrics.podMonitor.enabled=true", "PodMonitor");
-    let selected =
-        monitor["spec"]["selector"]["matchLabels"].as_object().unwrap().iter().map(|(key, value)| {
-            let label = format!("__meta_kubernetes_pod_label_{}", key.replace(['.', '/'], "_"));
+    let selected = monitor["spec"]["selector"]["matchLabels"]
+        .as_object()
+        .unwrap()
+        .iter()
+        .map(|(key, value)| {
+            let label = format!(
+                "__meta_kubernetes_pod_label_{}",
+                key.replace(['.', '/'], "_")
+            );
             json!({"action": "keep", "source_labels": [label], "regex": value})
         });
     let relabelings = monitor["spec"]["podMetricsEndpoints"][0]["relabelings"].to_string();
-    let relabelings =
-        relabelings.replace("sourceLabels", "source_labels").replace("targetLabel", "target_label");
-    let monitored: Vec<Value> =
-        selected.chain(serde_json::from_str::<Vec<Value>>(&relabelings).unwrap()).collect();
+    let relabelings = relabelings
+        .replace("sourceLabels", "source_labels")
+        .replace("targetLabel", "target_label");
+    let monitored: Vec<Value> = selected
+        .chain(serde_json::from_str::<Vec<Value>>(&relabelings).unwrap())
+        .collect();
     json!({"global": {"scrape_interval": "1s"}, "scrape_configs": [
         {"job_name": "annotations", "kubernetes_sd_configs": discovery, "relabel_configs": annotated},
         {"job_name": "podmonitor", "kubernetes_sd_configs": discovery, "relabel_configs": monitored},
@@ -32,10 +40,14 @@ fn config(cluster: &Cluster) -> Value {
 }
 
 fn has_data(cluster: &Cluster, query: &str) -> bool {
-    let mut curl =
-        cluster.shell("curl -sS --noproxy '*' 127.0.0.1:9090/api/v1/query --data-urlencode query@- || true");
-    let reply: Value = serde_json::from_str(&crate::support::run(&mut curl, query)).unwrap_or_default();
-    reply["data"]["result"].as_array().is_some_and(|series| series.iter().any(|one| one["value"][1] != "NaN"))
+    let mut curl = cluster.shell(
+        "curl -sS --noproxy '*' 127.0.0.1:9090/api/v1/query --data-urlencode query@- || true",
+    );
+    let reply: Value =
+        serde_json::from_str(&crate::support::run(&mut curl, query)).unwrap_or_default();
+    reply["data"]["result"]
+        .as_array()
+        .is_some_and(|series| series.iter().any(|one| one["value"][1] != "NaN"))
 }
 
 pub(super) fn finds_and_scrapes_the_agent(cluster: &Cluster) {
@@ -46,14 +58,21 @@ pub(super) fn finds_and_scrapes_the_agent(cluster: &Cluster) {
     ));
     for labels in ["job='annotations'", "job='podmonitor', node='node'"] {
         eventually(&format!("{labels} is scraped"), || {
-            has_data(cluster, &format!("sum(nodens_dns_requests_total{{{labels}}}) > 0"))
+            has_data(
+                cluster,
+                &format!("sum(nodens_dns_requests_total{{{labels}}}) > 0"),
+            )
         });
     }
     let dashboard =
-        std::fs::read_to_string(crate::support::repo("manifests/chart/files/dashboard.json")).unwrap();
-    let dashboard: Value =
-        serde_json::from_str(&dashboard.replace("$instance", ".*").replace("$__rate_interval", "1m"))
+        std::fs::read_to_string(crate::support::repo("manifests/chart/files/dashboard.json"))
             .unwrap();
+    let dashboard: Value = serde_json::from_str(
+        &dashboard
+            .replace("$instance", ".*")
+            .replace("$__rate_interval", "1m"),
+    )
+    .unwrap();
     for query in dashboard["panels"]
         .as_array()
         .unwrap()

@@ -20,13 +20,22 @@ pub(super) fn names_the_pod_and_shortens_its_search(cluster: &Cluster) {
         let values = format!(
             "--set listSpread=0,watchPods=true,settings.hosts.outside=192.0.2.9 --set podLabels.shortcut=is-{shortcut}"
         );
-        cluster.apply(&render(&format!("{values} --set settings.search-shortcut={shortcut}")));
+        cluster.apply(&render(&format!(
+            "{values} --set settings.search-shortcut={shortcut}"
+        )));
         cluster.await_rollout();
         let watching = "curl -fsS --noproxy '*' 10.0.0.2:9253/metrics";
-        eventually("it has the pods", || cluster.sh(watching).contains("lists_total{resource=\"pods\"} 1"));
+        eventually("it has the pods", || {
+            cluster
+                .sh(watching)
+                .contains("lists_total{resource=\"pods\"} 1")
+        });
         for library in ["glibc", "musl"] {
-            let (addresses, lines) =
-                observed(cluster, "tail --pod client", &format!("resolve-{library} outside"));
+            let (addresses, lines) = observed(
+                cluster,
+                "tail --pod client",
+                &format!("resolve-{library} outside"),
+            );
             assert_eq!(
                 (addresses.as_str(), lines.matches("default/client").count()),
                 ("192.0.2.9\n", queries),
@@ -34,7 +43,10 @@ pub(super) fn names_the_pod_and_shortens_its_search(cluster: &Cluster) {
             );
         }
     }
-    assert_has(&observed(cluster, "top", "resolve-musl outside").1, &["2 queries", "default/client"]);
+    assert_has(
+        &observed(cluster, "top", "resolve-musl outside").1,
+        &["2 queries", "default/client"],
+    );
     assert_has(
         &cluster.sh("kubectl -n kube-system exec ds/nodens -- nodens explain kubernetes"),
         &["IN A 10.96.0.1"],

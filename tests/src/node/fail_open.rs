@@ -9,7 +9,9 @@ use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
 use nix::unistd::Pid;
 
 use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, bare, launch};
-use crate::support::{Client, Load, Mock, assert_has, cluster_ip, deny, eventually, query, sh, summary};
+use crate::support::{
+    Client, Load, Mock, assert_has, cluster_ip, deny, eventually, query, sh, summary,
+};
 
 /// kubernetes/dns#438
 #[test]
@@ -20,7 +22,9 @@ fn report_23_a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
     node.expect(FROM_AGENT);
     assert_eq!(agent.metric("nodens_node_fail_open"), 2);
 
-    let load = node.pod.run(|| Load::start(Client::routed(LOCAL[0]), CART, "A 10.96.0.5"));
+    let load = node
+        .pod
+        .run(|| Load::start(Client::routed(LOCAL[0]), CART, "A 10.96.0.5"));
     agent.signal(Signal::SIGKILL);
     agent.wait();
     node.expect(FROM_BACKUP);
@@ -30,7 +34,10 @@ fn report_23_a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
     for address in LOCAL {
         let _ = Client::routed(address).raw(&query(CART).to_vec().unwrap());
         assert_eq!(
-            [Client::routed(address).ask(CART), summary(&Client::routed(address).tcp(&query(CART)))],
+            [
+                Client::routed(address).ask(CART),
+                summary(&Client::routed(address).tcp(&query(CART)))
+            ],
             [FROM_BACKUP; 2]
         );
     }
@@ -40,7 +47,10 @@ fn report_23_a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
     node.expect(FROM_AGENT);
     assert_eq!(Client::routed(LOCAL[0]).ask(CART), FROM_AGENT);
     connection.send(&query(CART).to_vec().unwrap()).unwrap();
-    assert_eq!(summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()), FROM_BACKUP);
+    assert_eq!(
+        summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()),
+        FROM_BACKUP
+    );
 }
 
 #[test]
@@ -49,18 +59,28 @@ fn report_25_a_handover_keeps_the_addresses_and_rules() {
     let node = Node::enter();
     let mut old = launch().start();
     let rules = sh("nft --handle list ruleset");
-    let loads = node.pod.run(|| LOCAL.map(|address| Load::start(Client::routed(address), CART, FROM_AGENT)));
+    let loads = node
+        .pod
+        .run(|| LOCAL.map(|address| Load::start(Client::routed(address), CART, FROM_AGENT)));
     let new = launch().start();
     old.signal(Signal::SIGTERM);
     assert!(old.wait().success());
     assert_eq!(loads.map(Load::lost), [0, 0]);
     node.expect(FROM_AGENT);
-    assert_eq!((sh("nft --handle list ruleset"), new.command("probe ready").0), (rules, 0));
+    assert_eq!(
+        (
+            sh("nft --handle list ruleset"),
+            new.command("probe ready").0
+        ),
+        (rules, 0)
+    );
 }
 
 /// Stops one thread, and leaves the others running.
 fn hang(thread: Pid) {
-    ptrace::seize(thread, ptrace::Options::empty()).and_then(|()| ptrace::interrupt(thread)).unwrap();
+    ptrace::seize(thread, ptrace::Options::empty())
+        .and_then(|()| ptrace::interrupt(thread))
+        .unwrap();
     waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
 }
 
@@ -69,16 +89,28 @@ fn hang(thread: Pid) {
 fn the_watchdog_ends_an_agent_whose_worker_hangs() {
     let node = Node::enter();
     let mut agent = launch().start();
-    let threads = fs::read_dir(format!("/proc/{}/task", agent.pid())).unwrap().flatten();
-    let workers = threads
-        .filter(|thread| fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "udp\n"));
-    let workers: Vec<_> =
-        workers.map(|thread| Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap())).collect();
+    let threads = fs::read_dir(format!("/proc/{}/task", agent.pid()))
+        .unwrap()
+        .flatten();
+    let workers = threads.filter(|thread| {
+        fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "udp\n")
+    });
+    let workers: Vec<_> = workers
+        .map(|thread| Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap()))
+        .collect();
     workers.iter().copied().for_each(hang);
-    node.pod.run(|| Client::routed(LOCAL[0]).socket().send(&query(CART).to_vec().unwrap()).unwrap());
+    node.pod.run(|| {
+        Client::routed(LOCAL[0])
+            .socket()
+            .send(&query(CART).to_vec().unwrap())
+            .unwrap()
+    });
     agent.await_log("a UDP worker hangs");
     for worker in workers {
-        assert_eq!(waitpid(worker, Some(WaitPidFlag::__WALL)), Ok(WaitStatus::Exited(worker, 70)));
+        assert_eq!(
+            waitpid(worker, Some(WaitPidFlag::__WALL)),
+            Ok(WaitStatus::Exited(worker, 70))
+        );
     }
     assert_eq!(agent.wait().code(), Some(70));
     node.expect(FROM_BACKUP);
@@ -98,15 +130,25 @@ fn the_watchdog_ends_an_agent_whose_main_thread_hangs() {
 #[ignore = "needs root; scripts/test runs it"]
 fn an_agent_that_starts_without_the_api_leaves_queries_to_the_clusters_dns() {
     let node = Node::enter();
-    let agent = bare().without_api().flags("--cluster-dns 10.96.0.11 --cluster-dns fd00:96::b").spawn();
+    let agent = bare()
+        .without_api()
+        .flags("--cluster-dns 10.96.0.11 --cluster-dns fd00:96::b")
+        .spawn();
     agent.await_log("the node is set up");
-    eventually("it has settled", || agent.http("/readyz").1.contains("not listening"));
+    eventually("it has settled", || {
+        agent.http("/readyz").1.contains("not listening")
+    });
     node.expect(FROM_BACKUP);
     drop(agent);
 
     // So does one that waits for its turn. Knowing only one family yet, it must not take the other's rules away.
-    let agent = bare().without_api().flags("--cluster-dns 10.96.0.11 --list-spread 50years").spawn();
-    eventually("it has settled", || agent.http("/readyz").1.contains("not listening"));
+    let agent = bare()
+        .without_api()
+        .flags("--cluster-dns 10.96.0.11 --list-spread 50years")
+        .spawn();
+    eventually("it has settled", || {
+        agent.http("/readyz").1.contains("not listening")
+    });
     node.expect(FROM_BACKUP);
 }
 
@@ -124,7 +166,13 @@ fn a_wrong_cluster_domain_keeps_the_agent_unready_and_out_of_the_way() {
     new.await_log("synced");
     let (status, why) = new.command("probe ready");
     assert_eq!(status, 1);
-    assert_has(&why, &["does not know kubernetes.default.svc.wrong.example.", "not listening"]);
+    assert_has(
+        &why,
+        &[
+            "does not know kubernetes.default.svc.wrong.example.",
+            "not listening",
+        ],
+    );
     (0..10).for_each(|_| node.expect(FROM_AGENT));
     assert_eq!(new.log().matches("loaded the nftables table").count(), 0);
 }
@@ -135,19 +183,29 @@ fn where_fail_open_cannot_work_the_agent_says_so_and_serves() {
     let node = Node::enter();
     let both = "--listen 169.254.20.10 --listen fd00:169:254:20::10";
     let objects = cluster_ip("cart", "10.96.0.5");
-    let agent = bare().objects(&objects).flags(both).flags("--cluster-dns 10.96.0.11").start();
-    assert_has(&agent.log(), &["no fail-open for ipv6: there is no --cluster-dns address in that family"]);
+    let agent = bare()
+        .objects(&objects)
+        .flags(both)
+        .flags("--cluster-dns 10.96.0.11")
+        .start();
+    assert_has(
+        &agent.log(),
+        &["no fail-open for ipv6: there is no --cluster-dns address in that family"],
+    );
     assert_eq!(
-        ["ipv4", "ipv6"].map(|family| agent.metric(&format!("nodens_node_fail_open family=\"{family}\""))),
+        ["ipv4", "ipv6"]
+            .map(|family| agent.metric(&format!("nodens_node_fail_open family=\"{family}\""))),
         [1, 0]
     );
     node.expect(FROM_AGENT);
     drop(agent);
 
-    let no_socket_match =
-        r#"rules=$(cat); if grep -m1 socket <<<"$rules" >&2; then exit 1; fi; exec nft "$@" <<<"$rules""#;
+    let no_socket_match = r#"rules=$(cat); if grep -m1 socket <<<"$rules" >&2; then exit 1; fi; exec nft "$@" <<<"$rules""#;
     let agent = launch().wrapping("nft", no_socket_match).start();
-    assert_has(&agent.log(), &["no fail-open for ipv4: nftables has no socket match"]);
+    assert_has(
+        &agent.log(),
+        &["no fail-open for ipv4: nftables has no socket match"],
+    );
     assert_eq!(agent.metric("nodens_node_fail_open"), 0);
     node.expect(FROM_AGENT);
 }
@@ -157,9 +215,25 @@ fn where_fail_open_cannot_work_the_agent_says_so_and_serves() {
 fn leftover_notrack_rules_are_reported() {
     let _node = Node::enter();
     sh("iptables-nft -t raw -A PREROUTING -d 10.96.0.10 -p udp --dport 53 -j NOTRACK");
-    let agent = launch().flags("--listen 169.254.20.10 --listen 10.96.0.10").start();
-    assert_has(&agent.log(), &["has NOTRACK rules for 10.96.0.10:53", "no fail-open for ipv4"]);
-    assert_eq!((agent.metric("nodens_node_leftover_notrack"), agent.metric("nodens_node_fail_open")), (1, 0));
+    let agent = launch()
+        .flags("--listen 169.254.20.10 --listen 10.96.0.10")
+        .start();
+    assert_has(
+        &agent.log(),
+        &[
+            "has NOTRACK rules for 10.96.0.10:53",
+            "no fail-open for ipv4",
+        ],
+    );
+    assert_eq!(
+        (
+            agent.metric("nodens_node_leftover_notrack"),
+            agent.metric("nodens_node_fail_open")
+        ),
+        (1, 0)
+    );
     sh("iptables-nft -t raw -F");
-    eventually("it has noticed", || agent.metric("nodens_node_fail_open") == 1);
+    eventually("it has noticed", || {
+        agent.metric("nodens_node_fail_open") == 1
+    });
 }

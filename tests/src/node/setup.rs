@@ -24,14 +24,28 @@ fn a_firewall_that_drops_is_opened_and_teardown_leaves_all_as_it_was() {
     let before = state();
     let agent = launch().start();
     node.expect(FROM_AGENT);
-    assert_eq!(LOCAL.map(|address| Client::routed(address).ask(CART)), [FROM_AGENT; 2]);
-    assert_has(&sh("iptables-nft -S INPUT"), &["-d 169.254.20.10/32 -p udp -m udp --dport 53"]);
-    assert_has(&sh("ip address show lo"), &["169.254.20.10/32", "scope host", "deprecated"]);
+    assert_eq!(
+        LOCAL.map(|address| Client::routed(address).ask(CART)),
+        [FROM_AGENT; 2]
+    );
+    assert_has(
+        &sh("iptables-nft -S INPUT"),
+        &["-d 169.254.20.10/32 -p udp -m udp --dport 53"],
+    );
+    assert_has(
+        &sh("ip address show lo"),
+        &["169.254.20.10/32", "scope host", "deprecated"],
+    );
     drop(agent);
 
     assert_has(
         &run(nodens().arg("teardown"), ""),
-        &["169.254.20.10", "fd00:169:254:20::10", "table inet nodens", "24 rules"],
+        &[
+            "169.254.20.10",
+            "fd00:169:254:20::10",
+            "table inet nodens",
+            "24 rules",
+        ],
     );
     assert_eq!(state(), before);
     assert_eq!(run(nodens().arg("teardown"), ""), "nothing to remove\n");
@@ -43,7 +57,10 @@ fn a_firewall_that_cannot_be_opened_gets_its_rule_named() {
     let _node = Node::enter();
     sh("iptables-nft -A INPUT -d 169.254.20.10 -j DROP");
     let agent = launch().wrapping("iptables-nft-restore", "exit 1").start();
-    assert_has(&agent.log(), &["add: iptables -I INPUT -d 169.254.20.10 -p udp --dport 53"]);
+    assert_has(
+        &agent.log(),
+        &["add: iptables -I INPUT -d 169.254.20.10 -p udp --dport 53"],
+    );
 }
 
 /// kubernetes/dns#292, kubernetes/dns#643
@@ -58,7 +75,13 @@ fn report_24_a_failing_load_is_retried_and_repairs_leave_one_copy_of_each_rule()
         agent.http("/livez").0 == 200 && agent.metric("nodens_nodecache_setup_errors_total") >= 3
     });
     node.expect(FROM_AGENT);
-    assert_eq!((agent.http("/readyz").0, agent.metric("nodens_node_setup_ok")), (503, 0));
+    assert_eq!(
+        (
+            agent.http("/readyz").0,
+            agent.metric("nodens_node_setup_ok")
+        ),
+        (503, 0)
+    );
     assert_has(&agent.http("/readyz").1, &["the lock is busy"]);
     assert_eq!(agent.log().matches("the lock is busy").count(), 1);
 
@@ -95,9 +118,13 @@ fn udp_makes_no_conntrack_entry_unless_asked_to() {
         let _agent = launch().flags(flags).start();
         node.expect(FROM_AGENT);
         assert_eq!(Client::routed(LOCAL[0]).ask(CART), FROM_AGENT);
-        let entries = sh("conntrack -L -p udp 2>/dev/null; conntrack -L -f ipv6 -p udp 2>/dev/null");
+        let entries =
+            sh("conntrack -L -p udp 2>/dev/null; conntrack -L -f ipv6 -p udp 2>/dev/null");
         assert_eq!(
-            [entries.contains("169.254.20.10"), entries.contains("fd00:169")],
+            [
+                entries.contains("169.254.20.10"),
+                entries.contains("fd00:169")
+            ],
             [tracked; 2],
             "{entries}"
         );
@@ -108,18 +135,27 @@ fn udp_makes_no_conntrack_entry_unless_asked_to() {
 #[ignore = "needs root; scripts/test runs it"]
 fn an_address_that_is_no_longer_wanted_is_removed_and_bad_set_ups_are_refused() {
     let _node = Node::enter();
-    drop(launch().flags("--listen 169.254.20.10 --listen 10.96.0.10").start());
+    drop(
+        launch()
+            .flags("--listen 169.254.20.10 --listen 10.96.0.10")
+            .start(),
+    );
     drop(launch().start());
     assert!(!state().contains("10.96.0.10"));
 
-    assert_has(&launch().flags("--listen 10.96.0.11").refusal(), &["nodens would ask itself"]);
+    assert_has(
+        &launch().flags("--listen 10.96.0.11").refusal(),
+        &["nodens would ask itself"],
+    );
     assert_has(
         &bare().objects("").flags("--listen 127.0.0.1").refusal(),
         &["needs an address and port of its own"],
     );
     sh("ip link add kube-ipvs0 type bridge");
     assert_has(
-        &launch().flags("--listen 169.254.20.10 --listen 10.96.0.10").refusal(),
+        &launch()
+            .flags("--listen 169.254.20.10 --listen 10.96.0.10")
+            .refusal(),
         &["kube-proxy runs in IPVS mode"],
     );
 }
@@ -130,14 +166,24 @@ fn on_a_wildcard_the_reply_comes_from_the_address_that_was_asked() {
     let node = Node::enter();
     let upstream = Mock::constant(1);
     let launch = Launch::on_node().objects(&cluster_ip("cart", "10.96.0.5"));
-    let _agent = launch.upstream(upstream.address).flags("--listen 0.0.0.0:1053,[::]:1053").start();
-    for (n, address) in ["10.244.0.1:1053", "10.96.0.11:1053", "[fd00:244::1]:1053", "[fd00:96::b]:1053"]
-        .into_iter()
-        .enumerate()
+    let _agent = launch
+        .upstream(upstream.address)
+        .flags("--listen 0.0.0.0:1053,[::]:1053")
+        .start();
+    for (n, address) in [
+        "10.244.0.1:1053",
+        "10.96.0.11:1053",
+        "[fd00:244::1]:1053",
+        "[fd00:96::b]:1053",
+    ]
+    .into_iter()
+    .enumerate()
     {
         node.pod.run(|| {
-            Client::routed(address)
-                .expect(&[(CART, FROM_AGENT), (&format!("{n}.example. A"), "A 192.0.2.1")]);
+            Client::routed(address).expect(&[
+                (CART, FROM_AGENT),
+                (&format!("{n}.example. A"), "A 192.0.2.1"),
+            ]);
         });
     }
 }

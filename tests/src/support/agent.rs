@@ -21,8 +21,16 @@ pub(crate) fn nodens() -> Command {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         std::env::var_os("NODENS").map_or_else(
             || {
-                run(Command::new(env!("CARGO")).args(["build", "--workspace"]), "");
-                std::env::current_exe().unwrap().ancestors().nth(3).unwrap().join("debug/nodens")
+                run(
+                    Command::new(env!("CARGO")).args(["build", "--workspace"]),
+                    "",
+                );
+                std::env::current_exe()
+                    .unwrap()
+                    .ancestors()
+                    .nth(3)
+                    .unwrap()
+                    .join("debug/nodens")
             },
             PathBuf::from,
         )
@@ -45,8 +53,14 @@ impl Launch {
     pub(crate) fn at(address: SocketAddr) -> Self {
         let mut command = nodens();
         let dir = TempDir::new().unwrap();
-        command.args(["serve", "--socket", "socket"]).current_dir(&dir);
-        Self { address, dir, command }
+        command
+            .args(["serve", "--socket", "socket"])
+            .current_dir(&dir);
+        Self {
+            address,
+            dir,
+            command,
+        }
     }
 
     /// In a network namespace of the test's own, where the agent picks its addresses.
@@ -56,16 +70,21 @@ impl Launch {
 
     /// With a kubeconfig for an API server that is not there.
     pub(crate) fn without_api(self) -> Self {
-        self.file("kubeconfig", kubeconfig_for(loopback(9))).flags("--kubeconfig kubeconfig")
+        self.file("kubeconfig", kubeconfig_for(loopback(9)))
+            .flags("--kubeconfig kubeconfig")
     }
 
     /// Puts a shell script in the place of `program`. It can call the real one.
     pub(crate) fn wrapping(mut self, program: &str, script: &str) -> Self {
         let folder = self.dir.path().join("bin");
         let path = std::env::var("PATH").unwrap();
-        self = self.file(&format!("bin/{program}"), format!("#!/bin/bash\nPATH='{path}'\n{script}\n"));
+        self = self.file(
+            &format!("bin/{program}"),
+            format!("#!/bin/bash\nPATH='{path}'\n{script}\n"),
+        );
         fs::set_permissions(folder.join(program), fs::Permissions::from_mode(0o755)).unwrap();
-        self.command.env("PATH", format!("{}:{path}", folder.display()));
+        self.command
+            .env("PATH", format!("{}:{path}", folder.display()));
         self
     }
 
@@ -117,7 +136,8 @@ impl Launch {
                 .file("resolv.conf", format!("nameserver {}\n", loopback(9)))
                 .flags("--resolv-conf resolv.conf");
         }
-        self.command.stderr(File::create(self.dir.path().join("log")).unwrap());
+        self.command
+            .stderr(File::create(self.dir.path().join("log")).unwrap());
         Agent {
             process: Process::spawn(&mut self.command),
             client: Client::new(self.address),
@@ -131,7 +151,10 @@ impl Launch {
     pub(crate) fn start(self) -> Agent {
         let mut agent = self.spawn();
         eventually("the agent is ready", || {
-            assert!(agent.process.0.try_wait().unwrap().is_none(), "the agent has ended");
+            assert!(
+                agent.process.0.try_wait().unwrap().is_none(),
+                "the agent has ended"
+            );
             agent.log().contains("synced") && agent.http("/readyz").0 == 200
         });
         agent
@@ -160,7 +183,9 @@ impl Agent {
 
     #[track_caller]
     pub(crate) fn await_log(&self, part: &str) {
-        eventually(&format!("the log says {part:?}"), || self.log().contains(part));
+        eventually(&format!("the log says {part:?}"), || {
+            self.log().contains(part)
+        });
     }
 
     pub(crate) fn http(&self, path: &str) -> (u16, String) {
@@ -170,10 +195,16 @@ impl Agent {
     /// Runs a command that talks to this agent, and gives its exit status and all that it printed.
     pub(crate) fn command(&self, arguments: &str) -> (i32, String) {
         let done = output(
-            nodens().args(arguments.split(' ')).current_dir(&self.dir).env("NODENS_SOCKET", "socket"),
+            nodens()
+                .args(arguments.split(' '))
+                .current_dir(&self.dir)
+                .env("NODENS_SOCKET", "socket"),
             "",
         );
-        (done.status.code().unwrap(), text(&[done.stdout, done.stderr].concat()))
+        (
+            done.status.code().unwrap(),
+            text(&[done.stdout, done.stderr].concat()),
+        )
     }
 
     /// The sum of the series that match: a name, then any number of `label="value"`, between spaces.
@@ -188,21 +219,29 @@ impl Agent {
         assert_eq!(status, 200);
         let mut parts = selector.split(' ');
         let name = parts.next().unwrap();
-        let family = format!("# TYPE {} ", name.trim_end_matches("_total").trim_end_matches("_count"));
+        let family = format!(
+            "# TYPE {} ",
+            name.trim_end_matches("_total").trim_end_matches("_count")
+        );
         assert!(
             body.contains(&family) || name.contains("kubernetes") || name.contains("proxy"),
             "there is no {name}"
         );
-        let series = body.lines().filter(|line| line.split(['{', ' ']).next() == Some(name));
+        let series = body
+            .lines()
+            .filter(|line| line.split(['{', ' ']).next() == Some(name));
         let matching = series.filter(|line| parts.clone().all(|label| line.contains(label)));
-        matching.map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap()).sum::<f64>() as u64
+        matching
+            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
+            .sum::<f64>() as u64
     }
 
     /// Writes a file in the agent's folder, and waits until the agent has taken or refused it.
     #[track_caller]
     pub(crate) fn rewrite(&self, name: &str, content: &str) {
-        let reloads =
-            || self.metric("nodens_reload_succeeded_total") + self.metric("nodens_reload_failed_total");
+        let reloads = || {
+            self.metric("nodens_reload_succeeded_total") + self.metric("nodens_reload_failed_total")
+        };
         let before = reloads();
         fs::write(self.dir.path().join(name), content).unwrap();
         eventually("the agent has noticed", || reloads() > before);
@@ -218,7 +257,9 @@ impl Agent {
 
     #[track_caller]
     pub(crate) fn wait(&mut self) -> ExitStatus {
-        eventually("the agent has ended", || self.process.0.try_wait().unwrap().is_some());
+        eventually("the agent has ended", || {
+            self.process.0.try_wait().unwrap().is_some()
+        });
         self.process.0.wait().unwrap()
     }
 }
@@ -232,7 +273,9 @@ pub(crate) fn http(address: SocketAddr, path: &str) -> (u16, String) {
     });
     response
         .split_once("\r\n\r\n")
-        .map_or((0, String::new()), |(head, body)| (head[9..12].parse().unwrap(), body.to_owned()))
+        .map_or((0, String::new()), |(head, body)| {
+            (head[9..12].parse().unwrap(), body.to_owned())
+        })
 }
 
 impl Deref for Agent {

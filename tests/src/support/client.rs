@@ -15,10 +15,17 @@ const PATIENCE: Duration = Duration::from_secs(20);
 /// `NAME TYPE`, with RD and no EDNS. A name without a final dot is under `cluster.local`.
 pub(crate) fn query(question: &str) -> Message {
     let (name, qtype) = question.split_once(' ').unwrap();
-    let name = if name.ends_with('.') { name.to_owned() } else { format!("{name}.cluster.local.") };
+    let name = if name.ends_with('.') {
+        name.to_owned()
+    } else {
+        format!("{name}.cluster.local.")
+    };
     let mut message = Message::query();
     message.metadata.recursion_desired = true;
-    message.add_query(Query::query(Name::from_ascii(name).unwrap(), qtype.parse().unwrap()));
+    message.add_query(Query::query(
+        Name::from_ascii(name).unwrap(),
+        qtype.parse().unwrap(),
+    ));
     message
 }
 
@@ -33,10 +40,15 @@ pub(crate) fn summary(reply: &Message) -> String {
         .map(|text| text.replace(".cluster.local.", ""))
         .collect();
     parts.sort();
-    let has_soa = reply.authorities.iter().any(|record| record.record_type() == RecordType::SOA);
+    let has_soa = reply
+        .authorities
+        .iter()
+        .any(|record| record.record_type() == RecordType::SOA);
     let code = match reply.metadata.response_code {
         ResponseCode::NoError if !parts.is_empty() => return parts.join(", "),
-        ResponseCode::NoError | ResponseCode::NXDomain if !has_soa => "a denial without SOA".to_owned(),
+        ResponseCode::NoError | ResponseCode::NXDomain if !has_soa => {
+            "a denial without SOA".to_owned()
+        }
         ResponseCode::NoError => "NODATA".to_owned(),
         other => format!("{other:?}").to_uppercase(),
     };
@@ -53,7 +65,11 @@ impl Client {
     pub(crate) fn new(address: SocketAddr) -> Self {
         Self {
             address,
-            source: if address.is_ipv4() { Ipv4Addr::LOCALHOST.into() } else { Ipv6Addr::LOCALHOST.into() },
+            source: if address.is_ipv4() {
+                Ipv4Addr::LOCALHOST.into()
+            } else {
+                Ipv6Addr::LOCALHOST.into()
+            },
         }
     }
 
@@ -93,7 +109,11 @@ impl Client {
     #[track_caller]
     pub(crate) fn udp(&self, query: &Message) -> Message {
         let packet = self.raw(&query.to_vec().unwrap()).unwrap();
-        assert!(packet.len() <= query.max_payload().min(1232).into(), "{} bytes are too many", packet.len());
+        assert!(
+            packet.len() <= query.max_payload().min(1232).into(),
+            "{} bytes are too many",
+            packet.len()
+        );
         checked(query, Message::from_vec(&packet).unwrap())
     }
 
@@ -101,7 +121,10 @@ impl Client {
     pub(crate) fn tcp(&self, query: &Message) -> Message {
         let mut connection = self.connect().unwrap();
         connection.send(&query.to_vec().unwrap()).unwrap();
-        checked(query, Message::from_vec(&connection.receive().unwrap()).unwrap())
+        checked(
+            query,
+            Message::from_vec(&connection.receive().unwrap()).unwrap(),
+        )
     }
 
     pub(crate) fn connect(&self) -> io::Result<Tcp> {
@@ -128,14 +151,21 @@ impl Client {
 
     #[track_caller]
     pub(crate) fn await_answer(&self, question: &str, want: &str) {
-        eventually(&format!("{question} gives {want}"), || self.ask(question) == want);
+        eventually(&format!("{question} gives {want}"), || {
+            self.ask(question) == want
+        });
     }
 }
 
 #[track_caller]
 fn checked(query: &Message, reply: Message) -> Message {
-    let spelling =
-        |message: &Message| message.queries.iter().map(|asked| asked.name.to_ascii()).collect::<Vec<_>>();
+    let spelling = |message: &Message| {
+        message
+            .queries
+            .iter()
+            .map(|asked| asked.name.to_ascii())
+            .collect::<Vec<_>>()
+    };
     assert_eq!(
         (reply.metadata.id, &reply.queries, spelling(&reply)),
         (query.metadata.id, &query.queries, spelling(query))
@@ -148,7 +178,8 @@ pub(crate) struct Tcp(pub TcpStream);
 
 impl Tcp {
     pub(crate) fn send(&mut self, packet: &[u8]) -> io::Result<()> {
-        self.0.write_all(&[&u16::try_from(packet.len()).unwrap().to_be_bytes(), packet].concat())
+        self.0
+            .write_all(&[&u16::try_from(packet.len()).unwrap().to_be_bytes(), packet].concat())
     }
 
     pub(crate) fn receive(&mut self) -> io::Result<Vec<u8>> {

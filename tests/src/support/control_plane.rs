@@ -18,7 +18,9 @@ pub(crate) struct ControlPlane {
 impl ControlPlane {
     /// With the namespace `shop`.
     pub(crate) fn start() -> Self {
-        let plane = Self { dir: TempDir::new().unwrap() };
+        let plane = Self {
+            dir: TempDir::new().unwrap(),
+        };
         let turn: MutexGuard<'_, ()> = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
         run(&mut plane.script("up"), "");
         drop(turn);
@@ -38,7 +40,9 @@ impl ControlPlane {
 
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new("kubectl");
-        command.env("KUBECONFIG", self.kubeconfig()).env("KUBECACHEDIR", self.dir.path().join("cache"));
+        command
+            .env("KUBECONFIG", self.kubeconfig())
+            .env("KUBECACHEDIR", self.dir.path().join("cache"));
         command.args(arguments.split(' '));
         command
     }

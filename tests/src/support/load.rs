@@ -25,7 +25,7 @@ impl Load {
     pub(crate) fn start(client: Client, question: &str, want: &str) -> Self {
         let sockets: Vec<_> = (0..SOCKETS).map(|_| client.socket()).collect();
         let stop = Arc::new(AtomicBool::new(false));
-let sent = Arc::new(AtomicUsize::new(0));
+        let sent = Arc::new(AtomicUsize::new(0));
         let mut packet = query(question).to_vec().unwrap();
         let want = want.to_owned();
         let stopped = Arc::clone(&stop);

@@ -34,7 +34,9 @@ pub(crate) fn address_record(request: &Request, ttl: u32, address: [u8; 4]) -> R
 pub(crate) fn answer(request: &Request, records: impl IntoIterator<Item = Record>) -> Message {
     let mut reply = Message::response(request.message.metadata.id, OpCode::Query);
     reply.metadata.recursion_available = true;
-    reply.add_queries(request.message.queries.clone()).add_answers(records);
+    reply
+        .add_queries(request.message.queries.clone())
+        .add_answers(records);
     reply
 }
 
@@ -59,15 +61,27 @@ pub(crate) struct Mock {
 impl Mock {
     /// Gives every name the address `192.0.2.<last>`, for a minute.
     pub(crate) fn constant(last: u8) -> Self {
-        Self::new(move |request| Some(answer(request, [address_record(request, 60, [192, 0, 2, last])])))
+        Self::new(move |request| {
+            Some(answer(
+                request,
+                [address_record(request, 60, [192, 0, 2, last])],
+            ))
+        })
     }
 
     pub(crate) fn silent() -> Self {
         Self::new(|_| None)
     }
 
-    pub(crate) fn new(respond: impl Fn(&Request) -> Option<Message> + Send + Sync + 'static) -> Self {
-        Self::raw(move |request| respond(request).iter().map(|reply| reply.to_vec().unwrap()).collect())
+    pub(crate) fn new(
+        respond: impl Fn(&Request) -> Option<Message> + Send + Sync + 'static,
+    ) -> Self {
+        Self::raw(move |request| {
+            respond(request)
+                .iter()
+                .map(|reply| reply.to_vec().unwrap())
+                .collect()
+        })
     }
 
     /// `respond` gives the packets to send. Each request has a thread, so it may wait.
@@ -79,17 +93,27 @@ impl Mock {
         address: SocketAddr,
         respond: impl Fn(&Request) -> Vec<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
-        let mock = Self { address, requests: Arc::default(), connections: Arc::default() };
+        let mock = Self {
+            address,
+            requests: Arc::default(),
+            connections: Arc::default(),
+        };
         let requests = Arc::clone(&mock.requests);
         let handle = Arc::new(move |packet: &[u8], tcp, peer| {
-            let request = Request { message: Message::from_vec(packet).unwrap(), tcp, peer };
+            let request = Request {
+                message: Message::from_vec(packet).unwrap(),
+                tcp,
+                peer,
+            };
             requests.lock().unwrap().push(request.clone());
             respond(&request)
         });
 
         let socket = Arc::new(UdpSocket::bind(mock.address).unwrap());
         let on_udp = Arc::clone(&handle);
-        socket2::SockRef::from(&*socket).set_recv_buffer_size(4 << 20).unwrap();
+        socket2::SockRef::from(&*socket)
+            .set_recv_buffer_size(4 << 20)
+            .unwrap();
         spawn(move || {
             let mut buffer = [0; 1024];
             while let Ok((len, peer)) = socket.recv_from(&mut buffer) {
@@ -108,7 +132,10 @@ impl Mock {
         spawn(move || {
             while let Ok((stream, peer)) = listener.accept() {
                 stream.set_nodelay(true).unwrap();
-                connections.lock().unwrap().push(stream.try_clone().unwrap());
+                connections
+                    .lock()
+                    .unwrap()
+                    .push(stream.try_clone().unwrap());
                 let writer = Arc::new(Mutex::new(Tcp(stream.try_clone().unwrap())));
                 let handle = Arc::clone(&handle);
                 spawn(move || {

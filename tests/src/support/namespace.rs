@@ -11,7 +11,10 @@ use super::run;
 /// Runs a shell script, which must succeed.
 #[track_caller]
 pub(crate) fn sh(script: &str) -> String {
-    run(Command::new("bash").args(["-euo", "pipefail", "-c", script]), "")
+    run(
+        Command::new("bash").args(["-euo", "pipefail", "-c", script]),
+        "",
+    )
 }
 
 pub(crate) struct Namespace(pub File);

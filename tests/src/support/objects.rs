@@ -7,7 +7,10 @@ fn service(name: &str, spec: &str) -> String {
 }
 
 pub(crate) fn cluster_ip(name: &str, address: &str) -> String {
-    service(name, &format!("clusterIP: {address}, ports: [{{name: http, port: 80}}]"))
+    service(
+        name,
+        &format!("clusterIP: {address}, ports: [{{name: http, port: 80}}]"),
+    )
 }
 
 pub(crate) fn headless(name: &str) -> String {
@@ -15,19 +18,30 @@ pub(crate) fn headless(name: &str) -> String {
 }
 
 pub(crate) fn alias(name: &str, target: &str) -> String {
-    service(name, &format!("type: ExternalName, externalName: \"{target}\""))
+    service(
+        name,
+        &format!("type: ExternalName, externalName: \"{target}\""),
+    )
 }
 
 /// The slice `<service>-<n>`, with the port `peer`. Each endpoint is an address, perhaps followed
 /// by a space and more of its fields.
-pub(crate) fn slice(service: &str, n: usize, endpoints: impl IntoIterator<Item = impl AsRef<str>>) -> String {
+pub(crate) fn slice(
+    service: &str,
+    n: usize,
+    endpoints: impl IntoIterator<Item = impl AsRef<str>>,
+) -> String {
     let mut family = "IPv4";
     let endpoints: Vec<_> = (endpoints.into_iter())
         .map(|endpoint| {
-            let (address, fields) = endpoint.as_ref().split_once(' ').unwrap_or((endpoint.as_ref(), ""));
-            family = address
-                .parse()
-                .map_or("FQDN", |ip: std::net::IpAddr| if ip.is_ipv4() { "IPv4" } else { "IPv6" });
+            let (address, fields) = endpoint
+                .as_ref()
+                .split_once(' ')
+                .unwrap_or((endpoint.as_ref(), ""));
+            family = address.parse().map_or(
+                "FQDN",
+                |ip: std::net::IpAddr| if ip.is_ipv4() { "IPv4" } else { "IPv6" },
+            );
             format!("{{addresses: [\"{address}\"], {fields}}}")
         })
         .collect();

@@ -48,8 +48,18 @@ impl Proxy {
         let listener = TcpListener::bind(front).unwrap();
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
-        spawn(move || listener.incoming().flatten().for_each(|client| relay(&shared, client, back)));
-        let proxy = Self { kubeconfig, state, kubectl: Mutex::default(), back };
+        spawn(move || {
+            listener
+                .incoming()
+                .flatten()
+                .for_each(|client| relay(&shared, client, back))
+        });
+        let proxy = Self {
+            kubeconfig,
+            state,
+            kubectl: Mutex::default(),
+            back,
+        };
         proxy.lead_to(plane);
         proxy
     }
@@ -57,10 +67,16 @@ impl Proxy {
     pub(crate) fn lead_to(&self, plane: &ControlPlane) {
         let mut kubectl = self.kubectl.lock().unwrap();
         *kubectl = None;
-        let mut command =
-            plane.command(&format!("proxy --address {} --port 8001 --accept-hosts .*", self.back.ip()));
-        *kubectl = Some(Process::spawn(command.stdout(Stdio::null()).stderr(Stdio::null())));
-        eventually("kubectl proxy listens", || TcpStream::connect(self.back).is_ok());
+        let mut command = plane.command(&format!(
+            "proxy --address {} --port 8001 --accept-hosts .*",
+            self.back.ip()
+        ));
+        *kubectl = Some(Process::spawn(
+            command.stdout(Stdio::null()).stderr(Stdio::null()),
+        ));
+        eventually("kubectl proxy listens", || {
+            TcpStream::connect(self.back).is_ok()
+        });
     }
 
     pub(crate) fn set(&self, fault: Fault) {
@@ -95,7 +111,10 @@ fn relay(shared: &Arc<Mutex<State>>, client: TcpStream, back: SocketAddr) {
     }
     let server = TcpStream::connect(back).unwrap();
     let epoch = state.epoch;
-    for (mut from, mut to) in [(client.try_clone().unwrap(), server.try_clone().unwrap()), (server, client)] {
+    for (mut from, mut to) in [
+        (client.try_clone().unwrap(), server.try_clone().unwrap()),
+        (server, client),
+    ] {
         let shared = Arc::clone(shared);
         to.set_nodelay(true).unwrap();
         spawn(move || {
@@ -105,8 +124,10 @@ fn relay(shared: &Arc<Mutex<State>>, client: TcpStream, back: SocketAddr) {
                 if state.epoch != epoch {
                     return;
                 }
-                let refusal =
-                    buffer.starts_with(b"GET /").then(|| state.judge(&text(&buffer[..len]))).flatten();
+                let refusal = buffer
+                    .starts_with(b"GET /")
+                    .then(|| state.judge(&text(&buffer[..len])))
+                    .flatten();
                 drop(state);
                 let _ = match refusal {
                     Some(head) => write!(from, "HTTP/1.1 {head}\r\nContent-Length: 0\r\n\r\n"),
@@ -130,7 +151,8 @@ impl State {
                 (!self.relisted.contains(&path)).then_some(head)
             }
             _ => {
-                self.relisted.extend((!line.contains("fieldSelector")).then_some(path));
+                self.relisted
+                    .extend((!line.contains("fieldSelector")).then_some(path));
                 None
             }
         }

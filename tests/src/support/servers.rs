@@ -24,18 +24,30 @@ impl Server {
             .stdout(Stdio::null())
             .stderr(Stdio::null());
         let process = Process::spawn(&mut shell);
-        eventually(&format!("{command} listens"), || Client::new(address).connect().is_ok());
-        Self { address, _process: process, dir }
+        eventually(&format!("{command} listens"), || {
+            Client::new(address).connect().is_ok()
+        });
+        Self {
+            address,
+            _process: process,
+            dir,
+        }
     }
 
     /// nsd, with the signed zone `signed.test`: `www` has one address and `wide` has 200.
     pub(crate) fn nsd() -> Self {
         let address = loopback(1054);
         let dir = TempDir::new().unwrap();
-        let wide = (1..=200).map(|n| format!("wide A 192.0.2.{n}\n")).collect::<Vec<_>>().concat();
+        let wide = (1..=200)
+            .map(|n| format!("wide A 192.0.2.{n}\n"))
+            .collect::<Vec<_>>()
+            .concat();
         fs::write(dir.path().join("zone"), format!("$ORIGIN signed.test.\n$TTL 300\n@ SOA ns admin 1 1 1 1 60\n@ NS ns\nns A 192.0.2.53\nwww A 192.0.2.80\n{wide}")).unwrap();
         let sign = "ldns-signzone zone $(ldns-keygen -a RSASHA256 -b 2048 signed.test)";
-        run(Command::new("bash").current_dir(&dir).args(["-c", sign]), "");
+        run(
+            Command::new("bash").current_dir(&dir).args(["-c", sign]),
+            "",
+        );
         let config = format!(
             "server:\n ip-address: {}@1054\n username: \"\"\n pidfile: \"\"\n database: \"\"\n xfrdfile: \"\"\n zonelistfile: \"\"\n \
              xfrdir: .\n zonesdir: .\nremote-control:\n control-enable: no\nzone:\n name: signed.test\n zonefile: zone.signed\n",

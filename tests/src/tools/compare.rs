@@ -12,9 +12,13 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
     plane.apply(&conformance::cluster());
     let kubeconfig = plane.kubeconfig().display().to_string();
     // The static host takes the name over, so its A and its SRV both differ.
-    for (planted, want) in
-        [("", &[][..]), ("10.9.9.9 web.shop.svc.cluster.local", &["web.shop.svc.cluster.local."; 2])]
-    {
+    for (planted, want) in [
+        ("", &[][..]),
+        (
+            "10.9.9.9 web.shop.svc.cluster.local",
+            &["web.shop.svc.cluster.local."; 2],
+        ),
+    ] {
         let address = loopback(1054);
         let dir = tempfile::TempDir::new().unwrap();
         let corefile = format!(
@@ -25,8 +29,10 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
         std::fs::write(dir.path().join("Corefile"), corefile).unwrap();
         let _coredns = Server::start(address, dir, "coredns");
         Client::new(address).await_answer("db-1.db.shop.svc A", "A 10.244.2.11");
-        let (status, json) =
-            tool(&format!("compare --with {address} --kubeconfig {kubeconfig} --rate 1000 -o json"), "");
+        let (status, json) = tool(
+            &format!("compare --with {address} --kubeconfig {kubeconfig} --rate 1000 -o json"),
+            "",
+        );
         let report: Value = serde_json::from_str(&json).unwrap();
         let unexpected: Vec<_> = report["unexpected"]
             .as_array()
@@ -42,12 +48,21 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
         );
         assert_has(
             &report["by_design"].to_string(),
-            &["canary-0.canary.pets", "10-244-2-10.db.shop", "73.3.244.10.in-addr", "_logs._tcp.workers"],
+            &[
+                "canary-0.canary.pets",
+                "10-244-2-10.db.shop",
+                "73.3.244.10.in-addr",
+                "_logs._tcp.workers",
+            ],
         );
     }
     plane.apply(&std::fs::read_to_string(crate::support::repo("tests/lab/coredns.yaml")).unwrap());
     assert_has(
-        &tool(&format!("compare --corefile coredns --kubeconfig {kubeconfig}"), "").1,
+        &tool(
+            &format!("compare --corefile coredns --kubeconfig {kubeconfig}"),
+            "",
+        )
+        .1,
         &["Nothing in the Corefile would be bypassed"],
     );
 }
@@ -58,18 +73,35 @@ fn a_corefile_becomes_valid_settings_and_what_has_no_equivalent_is_named() {
                     forward . 192.0.2.1\r\n cache 30\r\n dns64\r\n}\r\ncorp.example:53 {\r\n forward . 192.0.2.53 {\r\n force_tcp\r\n }\r\n}\r\n";
     let (status, settings) = tool("compare --corefile /dev/stdin", corefile);
     assert_eq!(status, 1);
-    assert_has(&settings, &["line 4: rewrite name regex", "line 7: dns64", "*.old.example"]);
+    assert_has(
+        &settings,
+        &[
+            "line 4: rewrite name regex",
+            "line 7: dns64",
+            "*.old.example",
+        ],
+    );
     let checked = tool("check-config --config /dev/stdin", &settings).1;
     assert_has(
         &checked,
-        &["forward . to 192.0.2.1:53, and cache for up to 30s", "corp.example. to tcp://192.0.2.53:53"],
+        &[
+            "forward . to 192.0.2.1:53, and cache for up to 30s",
+            "corp.example. to tcp://192.0.2.53:53",
+        ],
     );
 }
 
 #[test]
 fn a_server_that_does_not_answer_is_an_error() {
     assert_eq!(
-        tool(&format!("compare --with {} --from tests/conformance/cluster.yaml", loopback(9)), "").0,
+        tool(
+            &format!(
+                "compare --with {} --from tests/conformance/cluster.yaml",
+                loopback(9)
+            ),
+            ""
+        )
+        .0,
         2
     );
 }

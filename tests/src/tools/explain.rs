@@ -20,14 +20,30 @@ fn each_cause_has_its_message() {
     ];
     let objects = conformance::cluster() + &extra.concat();
     for (arguments, status, parts) in [
-        ("db-0.db.shop.svc", 0, &["10.244.2.10  (Service shop/db, slice db-"][..]),
-        ("stable-0.both.pets.svc", 0, &["slice both-1, pod pets/stable-0"]),
+        (
+            "db-0.db.shop.svc",
+            0,
+            &["10.244.2.10  (Service shop/db, slice db-"][..],
+        ),
+        (
+            "stable-0.both.pets.svc",
+            0,
+            &["slice both-1, pod pets/stable-0"],
+        ),
         (
             "web.shpo.svc.cluster.local",
             1,
-            &["there is no namespace shpo", "did you mean the namespace shop?", "web.shop.svc"],
+            &[
+                "there is no namespace shpo",
+                "did you mean the namespace shop?",
+                "web.shop.svc",
+            ],
         ),
-        ("wbe.shop.svc.cluster.local", 1, &["there is no Service wbe", "did you mean web.shop.svc"]),
+        (
+            "wbe.shop.svc.cluster.local",
+            1,
+            &["there is no Service wbe", "did you mean web.shop.svc"],
+        ),
         (
             "web -n pets",
             1,
@@ -38,16 +54,47 @@ fn each_cause_has_its_message() {
             ],
         ),
         ("lonely.shop", 1, &["has no EndpointSlices"]),
-        ("db-2.db -n shop", 1, &["not ready in the Service shop/db: db-2 (10.244.2.12)"]),
-        ("bare.shop", 1, &["bare-1 has no kubernetes.io/service-name label", "kubectl label"]),
-        ("taken.odd.pets", 0, &["taken by a higher rank", "10-244-7-2.odd"]),
-        ("web-6c9f7d-x2x4k.web.shop", 1, &["only under a headless Service", "10-244-1-10.web"]),
-        ("web.shop AAAA", 1, &["(NODATA)", "it has IPv4 addresses only"]),
-        ("_https._tcp.dual.shop", 1, &["port 443 of shop/dual is unnamed"]),
+        (
+            "db-2.db -n shop",
+            1,
+            &["not ready in the Service shop/db: db-2 (10.244.2.12)"],
+        ),
+        (
+            "bare.shop",
+            1,
+            &[
+                "bare-1 has no kubernetes.io/service-name label",
+                "kubectl label",
+            ],
+        ),
+        (
+            "taken.odd.pets",
+            0,
+            &["taken by a higher rank", "10-244-7-2.odd"],
+        ),
+        (
+            "web-6c9f7d-x2x4k.web.shop",
+            1,
+            &["only under a headless Service", "10-244-1-10.web"],
+        ),
+        (
+            "web.shop AAAA",
+            1,
+            &["(NODATA)", "it has IPv4 addresses only"],
+        ),
+        (
+            "_https._tcp.dual.shop",
+            1,
+            &["port 443 of shop/dual is unnamed"],
+        ),
         ("legacy.shop", 1, &["an IP address; it must be a DNS name"]),
         ("gone.shop", 1, &["dangles", "there is no Service ghost"]),
         ("ping.pets", 1, &["(SERVFAIL)", "the ExternalNames loop"]),
-        ("shop.svc.cluster.local", 1, &["only names beneath it", "musl"]),
+        (
+            "shop.svc.cluster.local",
+            1,
+            &["only names beneath it", "musl"],
+        ),
         (
             "10.244.3.73",
             0,
@@ -68,28 +115,50 @@ fn each_cause_has_its_message() {
 #[test]
 fn the_running_agent_tells_of_routes_its_cache_and_not_being_synced() {
     let upstream = Mock::constant(1);
-    let agent = Launch::new().without_api().upstream(upstream.address).spawn();
+    let agent = Launch::new()
+        .without_api()
+        .upstream(upstream.address)
+        .spawn();
     agent.await_log("serving DNS");
     let (status, said) = agent.command("explain web.shop.svc.cluster.local");
-    assert!(status == 2 && said.contains("nodens is not synced"), "{said}");
+    assert!(
+        status == 2 && said.contains("nodens is not synced"),
+        "{said}"
+    );
     let explain = || agent.command("explain www.example.").1;
     assert_has(
         &explain(),
-        &["resolves", "for the zone .", &format!("{} is up", upstream.address), "no entry"],
+        &[
+            "resolves",
+            "for the zone .",
+            &format!("{} is up", upstream.address),
+            "no entry",
+        ],
     );
     assert_has(&explain(), &["NOERROR, fresh for"]);
-    assert_eq!(agent.command("flush Example --output json"), (0, "{\"flushed\":1}\n".to_owned()));
+    assert_eq!(
+        agent.command("flush Example --output json"),
+        (0, "{\"flushed\":1}\n".to_owned())
+    );
     assert_has(&explain(), &["no entry"]);
 }
 
 #[test]
 fn explain_and_the_server_agree() {
     let agent = Launch::new().objects(&conformance::cluster()).start();
-    let asks = conformance::cases()
-        .into_iter()
-        .map(|case| case["ask"].as_str().unwrap().split(' ').next().unwrap().to_owned());
+    let asks = conformance::cases().into_iter().map(|case| {
+        case["ask"]
+            .as_str()
+            .unwrap()
+            .split(' ')
+            .next()
+            .unwrap()
+            .to_owned()
+    });
     let names: Vec<_> = asks
-        .filter(|name| !name.ends_with('.') && !name.contains("billing") && !name.contains("dotted"))
+        .filter(|name| {
+            !name.ends_with('.') && !name.contains("billing") && !name.contains("dotted")
+        })
         .collect();
     let pick = |from: &'static [&'static str]| prop::sample::select(from);
     let questions = (
@@ -105,18 +174,23 @@ fn explain_and_the_server_agree() {
     };
     let outcome = TestRunner::new(config).run(&questions, |(front, name, qtype)| {
         let question = format!("{front}{name}.cluster.local. {qtype}");
-        let (status, json) =
-            tool(&format!("explain {question} --from tests/conformance/cluster.yaml -o json"), "");
+        let (status, json) = tool(
+            &format!("explain {question} --from tests/conformance/cluster.yaml -o json"),
+            "",
+        );
         let said: Value = serde_json::from_str(&json).unwrap();
-let reply = agent.tcp(&query(&question));
+        let reply = agent.tcp(&query(&question));
         let mut ours: Vec<_> = said["records"]
             .as_array()
             .unwrap()
             .iter()
             .map(|one| one["record"].as_str().unwrap().replace('"', ""))
             .collect();
-        let mut theirs: Vec<_> =
-            reply.answers.iter().map(|record| record.to_string().to_lowercase()).collect();
+        let mut theirs: Vec<_> = reply
+            .answers
+            .iter()
+            .map(|record| record.to_string().to_lowercase())
+            .collect();
         ours = ours.iter().map(|record| record.to_lowercase()).collect();
         ours.sort();
         theirs.sort();
@@ -134,6 +208,11 @@ let reply = agent.tcp(&query(&question));
 #[test]
 fn the_readmes_transcript_is_real() {
     let readme = std::fs::read_to_string(repo("README.md")).unwrap();
-    let (arguments, rest) = readme.split_once("$ nodens ").unwrap().1.split_once('\n').unwrap();
+    let (arguments, rest) = readme
+        .split_once("$ nodens ")
+        .unwrap()
+        .1
+        .split_once('\n')
+        .unwrap();
     assert_eq!(tool(arguments, "").1, rest.split_once("```").unwrap().0);
 }

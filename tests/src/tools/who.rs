@@ -32,20 +32,37 @@ fn report_22_with_the_api_a_finished_pod_does_not_mislead_and_the_shortcut_is_no
         .flags(flags)
         .start();
     let question = "api.vendor.example.shop.svc A";
-    agent.from(source).await_answer(question, "A 192.0.2.1, CNAME api.vendor.example.");
+    agent
+        .from(source)
+        .await_answer(question, "A 192.0.2.1, CNAME api.vendor.example.");
     assert_eq!(agent.from(loopback(0).ip()).ask(question), "NXDOMAIN");
     agent.await_log("source=\"shortcut\"");
     assert_has(&agent.log(), &["pod=\"shop/app\""]);
     eventually("it is counted", || {
-        agent.http("/metrics").1.contains("client_namespace=\"shop\",rcode=\"NOERROR\"} 1")
+        agent
+            .http("/metrics")
+            .1
+            .contains("client_namespace=\"shop\",rcode=\"NOERROR\"} 1")
     });
 
     plane.kubectl(
         "create clusterrole dns --verb list,watch --resource services,namespaces,endpointslices",
         "",
     );
-    plane.kubectl("create clusterrolebinding dns --clusterrole dns --user agent", "");
-    let refused = Launch::new().flag("--kubeconfig", plane.kubeconfig_as("agent")).flags(flags).start();
+    plane.kubectl(
+        "create clusterrolebinding dns --clusterrole dns --user agent",
+        "",
+    );
+    let refused = Launch::new()
+        .flag("--kubeconfig", plane.kubeconfig_as("agent"))
+        .flags(flags)
+        .start();
     refused.await_log("cannot list pods");
-    assert_eq!((refused.http("/readyz").0, refused.from(source).ask(question).as_str()), (200, "NXDOMAIN"));
+    assert_eq!(
+        (
+            refused.http("/readyz").0,
+            refused.from(source).ask(question).as_str()
+        ),
+        (200, "NXDOMAIN")
+    );
 }

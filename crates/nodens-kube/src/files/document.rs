@@ -29,14 +29,18 @@ impl Items {
     fn add(&mut self, tree: Tree, at: &[String]) {
         let manifest = Manifest { tree, at };
         // A namespace exists if any object is in it.
-        self.namespaces.extend(manifest.namespace().map(str::to_ascii_lowercase));
+        self.namespaces
+            .extend(manifest.namespace().map(str::to_ascii_lowercase));
         if self.fault.is_some() || !manifest.tree.value.is_object() {
             return;
         }
         if let Some(items) = manifest.tree.value["items"].as_array() {
             for (number, value) in items.iter().cloned().enumerate() {
                 self.add(
-                    Tree { value, conflict: None },
+                    Tree {
+                        value,
+                        conflict: None,
+                    },
                     &[at, &["items".to_owned(), number.to_string()]].concat(),
                 );
             }
@@ -45,8 +49,10 @@ impl Items {
             Err(fault) => self.fault = Some(fault),
             Ok(Some(kind)) => self.take(manifest.read(kind)),
             Ok(None) if manifest.lacks_kind() => {
-                self.kindless.get_or_insert_with(|| manifest.fault(&[], "it has no kind"));
-                self.undecided.push(Kind::ALL.map(|kind| manifest.read(kind)));
+                self.kindless
+                    .get_or_insert_with(|| manifest.fault(&[], "it has no kind"));
+                self.undecided
+                    .push(Kind::ALL.map(|kind| manifest.read(kind)));
             }
             Ok(None) => {}
         }
@@ -55,7 +61,9 @@ impl Items {
     fn take(&mut self, outcome: Result<Object, Fault>) {
         match outcome {
             Ok(object) => {
-                if object.kind() != Kind::Namespace && !self.namespaces.contains(object.id().namespace()) {
+                if object.kind() != Kind::Namespace
+                    && !self.namespaces.contains(object.id().namespace())
+                {
                     self.namespaces.insert(object.id().namespace().to_owned());
                 }
                 self.objects.push(object);
@@ -69,7 +77,9 @@ impl Items {
         match list.map(str::to_ascii_lowercase).as_deref() {
             None | Some("list") => self.fault = self.fault.or(self.kindless.take()),
             Some(list) => {
-                let at = Kind::ALL.iter().position(|kind| list.eq_ignore_ascii_case(&format!("{kind}List")));
+                let at = Kind::ALL
+                    .iter()
+                    .position(|kind| list.eq_ignore_ascii_case(&format!("{kind}List")));
                 for readings in std::mem::take(&mut self.undecided) {
                     at.and_then(|at| readings.into_iter().nth(at))
                         .into_iter()
@@ -77,16 +87,27 @@ impl Items {
                 }
             }
         }
-        self.objects.extend(self.namespaces.iter().filter_map(|name| Object::namespace(name).ok()));
+        self.objects.extend(
+            self.namespaces
+                .iter()
+                .filter_map(|name| Object::namespace(name).ok()),
+        );
         Document(Some(self.fault.map_or(Ok(self.objects), Err)))
     }
 
-    fn read<'de, A: SeqAccess<'de>>(&mut self, mut items: A, key: Option<&str>) -> Result<(), A::Error> {
+    fn read<'de, A: SeqAccess<'de>>(
+        &mut self,
+        mut items: A,
+        key: Option<&str>,
+    ) -> Result<(), A::Error> {
         let mut number = 0_usize;
         while let Some(tree) = items.next_element()? {
             self.add(
                 tree,
-                &key.map(str::to_owned).into_iter().chain([number.to_string()]).collect::<Vec<_>>(),
+                &key.map(str::to_owned)
+                    .into_iter()
+                    .chain([number.to_string()])
+                    .collect::<Vec<_>>(),
             );
             number += 1;
         }

@@ -39,9 +39,18 @@ pub(super) fn line(text: &str, document: usize, fault: &Fault) -> Option<u64> {
         if let (Some(Level::Mapping(key @ None)), Some(scalar)) = (levels.last_mut(), &scalar) {
             *key = Some(scalar.clone());
         }
-        if documents == document && levels.iter().zip(&fault.path).all(|(level, step)| level.is_at(step)) {
+        if documents == document
+            && levels
+                .iter()
+                .zip(&fault.path)
+                .all(|(level, step)| level.is_at(step))
+        {
             let line = Some(span.start.line() as u64);
-            if !is_key && scalar.is_some() && scalar == fault.value && levels.len() > fault.path.len() {
+            if !is_key
+                && scalar.is_some()
+                && scalar == fault.value
+                && levels.len() > fault.path.len()
+            {
                 return line;
             }
             // Of a key that stands twice, the second.
@@ -71,7 +80,9 @@ fn advance(levels: &mut [Level]) {
 impl Level {
     fn is_at(&self, step: &str) -> bool {
         match self {
-            Self::Mapping(key) => key.as_ref().is_some_and(|key| key.eq_ignore_ascii_case(step)),
+            Self::Mapping(key) => key
+                .as_ref()
+                .is_some_and(|key| key.eq_ignore_ascii_case(step)),
             Self::Sequence(index) => step.parse() == Ok(*index),
         }
     }

@@ -41,24 +41,32 @@ impl Manifest<'_> {
     /// `None` for another kind, such as Knative's Service.
     pub(super) fn kind(&self) -> Result<Option<Kind>, Fault> {
         if let Some(path @ [key]) = self.tree.conflict.as_deref() {
-            return Err(
-                self.fault(path, format_args!("{key} stands twice; is a `---` missing between two objects?"))
-            );
+            return Err(self.fault(
+                path,
+                format_args!("{key} stands twice; is a `---` missing between two objects?"),
+            ));
         }
         let text = |key: &str| self.tree.value[key].as_str().unwrap_or_default();
         // Passing over a slip of the keyboard as another kind would lose the object without a word.
-        if !text("kind").trim().bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-') {
+        if !text("kind")
+            .trim()
+            .bytes()
+            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+        {
             return Err(self.fault(
                 &["kind".to_owned()],
                 format_args!("kind {:?} has more than letters and digits", text("kind")),
             ));
         }
-        let kind =
-            Kind::ALL.into_iter().find(|kind| kind.to_string().eq_ignore_ascii_case(text("kind").trim()));
+        let kind = Kind::ALL
+            .into_iter()
+            .find(|kind| kind.to_string().eq_ignore_ascii_case(text("kind").trim()));
         let group = text("apiVersion").split_once('/').map(|(group, _)| group);
         Ok(kind.filter(|_| {
             group.is_none_or(|group| {
-                ["core", "discovery.k8s.io"].iter().any(|ours| ours.eq_ignore_ascii_case(group))
+                ["core", "discovery.k8s.io"]
+                    .iter()
+                    .any(|ours| ours.eq_ignore_ascii_case(group))
             })
         }))
     }
@@ -70,7 +78,10 @@ impl Manifest<'_> {
 
     pub(super) fn fault(&self, path: &[String], cause: impl fmt::Display) -> Fault {
         let value = &self.tree.value;
-        let parts = [value["kind"].as_str().or(Some("the object")), value["metadata"]["name"].as_str()];
+        let parts = [
+            value["kind"].as_str().or(Some("the object")),
+            value["metadata"]["name"].as_str(),
+        ];
         let subject = parts.into_iter().flatten().collect::<Vec<_>>().join(" ");
         Fault {
             path: [self.at, path].concat(),
@@ -81,9 +92,10 @@ impl Manifest<'_> {
 
     pub(super) fn read(&self, kind: Kind) -> Result<Object, Fault> {
         if let Some(path) = &self.tree.conflict {
-            return Err(
-                self.fault(path, format_args!("{} stands twice, with different values", path.join(".")))
-            );
+            return Err(self.fault(
+                path,
+                format_args!("{} stands twice, with different values", path.join(".")),
+            ));
         }
         let object = match kind {
             Kind::Namespace => {
@@ -92,28 +104,42 @@ impl Manifest<'_> {
             Kind::Service => convert::service(&service(self.typed()?)),
             Kind::EndpointSlice => convert::slice(&slice(self.typed()?)),
         };
-        object.map_err(|bad: BadObject| Fault { value: Some(bad.text().to_owned()), ..self.fault(&[], bad) })
+        object.map_err(|bad: BadObject| Fault {
+            value: Some(bad.text().to_owned()),
+            ..self.fault(&[], bad)
+        })
     }
 
     fn typed<T: DeserializeOwned>(&self) -> Result<T, Fault> {
         let fields = self.tree.value.as_object().into_iter().flatten();
         // The kind is settled, and k8s-openapi would insist on its spelling.
-        let fields =
-            fields.filter(|(key, value)| !matches!(key.as_str(), "kind" | "apiVersion") && !value.is_null());
-        let fields =
-            MapDeserializer::<_, serde_json::Error>::new(fields.map(|(key, value)| (key.as_str(), value)));
+        let fields = fields.filter(|(key, value)| {
+            !matches!(key.as_str(), "kind" | "apiVersion") && !value.is_null()
+        });
+        let fields = MapDeserializer::<_, serde_json::Error>::new(
+            fields.map(|(key, value)| (key.as_str(), value)),
+        );
         serde_path_to_error::deserialize(fields).map_err(|error| {
-            let steps = error.path().iter().map(|step| step.to_string().trim_matches(['[', ']']).to_owned());
+            let steps = error
+                .path()
+                .iter()
+                .map(|step| step.to_string().trim_matches(['[', ']']).to_owned());
             self.fault(&steps.collect::<Vec<_>>(), &error)
         })
     }
 }
 
 fn metadata(metadata: ObjectMeta) -> proto::ObjectMeta {
-    let label = |(key, value): (String, String)| proto::Label { key, value: value.to_ascii_lowercase() };
+    let label = |(key, value): (String, String)| proto::Label {
+        key,
+        value: value.to_ascii_lowercase(),
+    };
     proto::ObjectMeta {
         name: metadata.name.unwrap_or_default(),
-        namespace: metadata.namespace.filter(|name| !name.is_empty()).unwrap_or_else(|| "default".to_owned()),
+        namespace: metadata
+            .namespace
+            .filter(|name| !name.is_empty())
+            .unwrap_or_else(|| "default".to_owned()),
         resource_version: String::new(),
         deletion_timestamp: None,
         labels: metadata.labels.into_iter().flatten().map(label).collect(),
@@ -121,7 +147,11 @@ fn metadata(metadata: ObjectMeta) -> proto::ObjectMeta {
 }
 
 fn port(name: Option<String>, protocol: Option<String>, number: Option<i32>) -> proto::Port {
-    proto::Port { name: name.unwrap_or_default(), protocol: protocol.unwrap_or_default(), number }
+    proto::Port {
+        name: name.unwrap_or_default(),
+        protocol: protocol.unwrap_or_default(),
+        number,
+    }
 }
 
 fn service(service: Service) -> proto::Service {
@@ -130,7 +160,9 @@ fn service(service: Service) -> proto::Service {
     proto::Service {
         metadata: metadata(service.metadata),
         spec: proto::ServiceSpec {
-            ports: ports.map(|each| port(each.name, each.protocol, Some(each.port))).collect(),
+            ports: ports
+                .map(|each| port(each.name, each.protocol, Some(each.port)))
+                .collect(),
             cluster_ip: spec.cluster_ip.unwrap_or_default(),
             cluster_ips: spec.cluster_ips.unwrap_or_default(),
             r#type: spec.type_.unwrap_or_default(),

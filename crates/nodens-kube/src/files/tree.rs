@@ -22,7 +22,9 @@ pub(super) struct Key(pub Option<&'static str>);
 impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Tree { value, .. } = Tree::deserialize(deserializer)?;
-        Ok(Self(value.as_str().and_then(|text| KEYS.into_iter().find(|key| key.eq_ignore_ascii_case(text)))))
+        Ok(Self(value.as_str().and_then(|text| {
+            KEYS.into_iter().find(|key| key.eq_ignore_ascii_case(text))
+        })))
     }
 }
 
@@ -35,11 +37,17 @@ pub(super) struct Tree {
 
 impl Tree {
     fn leaf(value: impl Into<Value>) -> Self {
-        Self { value: value.into(), conflict: None }
+        Self {
+            value: value.into(),
+            conflict: None,
+        }
     }
 
     pub(super) fn mapping() -> Self {
-        Self { value: Map::new().into(), conflict: None }
+        Self {
+            value: Map::new().into(),
+            conflict: None,
+        }
     }
 
     /// Reads the value of `key` into this mapping.
@@ -48,9 +56,15 @@ impl Tree {
         key: Key,
         map: &mut A,
     ) -> Result<(), A::Error> {
-        let Key(Some(key)) = key else { return map.next_value::<IgnoredAny>().map(drop) };
+        let Key(Some(key)) = key else {
+            return map.next_value::<IgnoredAny>().map(drop);
+        };
         let mut child: Self = map.next_value()?;
-        if self.value.get(key).is_some_and(|earlier| *earlier != child.value) {
+        if self
+            .value
+            .get(key)
+            .is_some_and(|earlier| *earlier != child.value)
+        {
             child.conflict = Some(Vec::new());
         }
         self.value[key] = self.adopt(&key, child);
@@ -59,10 +73,11 @@ impl Tree {
 
     fn adopt(&mut self, step: &impl ToString, child: Self) -> Value {
         // One nearer the top says more, such as that a `---` is missing.
-        if let Some(mut path) = child
-            .conflict
-            .filter(|path| self.conflict.as_ref().is_none_or(|held| path.len() + 1 < held.len()))
-        {
+        if let Some(mut path) = child.conflict.filter(|path| {
+            self.conflict
+                .as_ref()
+                .is_none_or(|held| path.len() + 1 < held.len())
+        }) {
             path.insert(0, step.to_string());
             self.conflict = Some(path);
         }
@@ -112,7 +127,10 @@ impl<'de> Visitor<'de> for Tree {
         while let Some(item) = items.next_element()? {
             values.push(self.adopt(&values.len(), item));
         }
-        Ok(Self { value: values.into(), ..self })
+        Ok(Self {
+            value: values.into(),
+            ..self
+        })
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {

@@ -56,7 +56,9 @@ impl Failure {
             Self::Silent => "silent",
             Self::Frame(_) => "malformed",
             Self::Status(_) if self.is_expired() || self.is_too_large() => "expired",
-            Self::Status(Status { code: 401 | 403, .. }) => "denied",
+            Self::Status(Status {
+                code: 401 | 403, ..
+            }) => "denied",
             Self::Status(Status { code: 429, .. }) => "throttled",
             Self::Status(_) => "error",
         }
@@ -73,15 +75,25 @@ impl Failure {
     }
 
     pub(crate) fn retry_after(&self) -> Duration {
-        let Self::Status(status) = self else { return Duration::ZERO };
-        Duration::from_secs(status.details.retry_after_seconds.clamp(0, 300).unsigned_abs().into())
+        let Self::Status(status) = self else {
+            return Duration::ZERO;
+        };
+        Duration::from_secs(
+            status
+                .details
+                .retry_after_seconds
+                .clamp(0, 300)
+                .unsigned_abs()
+                .into(),
+        )
     }
 }
 
 /// An error and its causes on one line: the outermost alone says "client error".
 fn causes(error: &(dyn Error + 'static)) -> String {
     let mut line = String::new();
-    for text in std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string) {
+    for text in std::iter::successors(Some(error), |&error| error.source()).map(ToString::to_string)
+    {
         if !line.contains(&text) {
             line.extend([if line.is_empty() { "" } else { ": " }, &text]);
         }
@@ -101,7 +113,9 @@ impl Api {
                     .await
                     .map_err(|error| bad(&error))?
             }
-            None => Config::infer().await.map_err(|error| BadApi::NotFound(causes(&error)))?,
+            None => Config::infer()
+                .await
+                .map_err(|error| BadApi::NotFound(causes(&error)))?,
         };
         config.cluster_url = server.unwrap_or(config.cluster_url);
         config.connect_timeout = Some(Duration::from_secs(10));
@@ -117,7 +131,12 @@ impl Api {
     }
 
     /// One key of a ConfigMap.
-    pub async fn config_map(&self, namespace: &str, name: &str, key: &str) -> Result<String, String> {
+    pub async fn config_map(
+        &self,
+        namespace: &str,
+        name: &str,
+        key: &str,
+    ) -> Result<String, String> {
         let maps = kube::Api::<ConfigMap>::namespaced(
             self.client().map_err(|failure| failure.to_string())?,
             namespace,
@@ -125,11 +144,16 @@ impl Api {
         let map = tokio::time::timeout(Duration::from_secs(15), maps.get(name))
             .await
             .map_err(|_| Failure::Silent.to_string())?;
-        let map =
-            map.map_err(
-                |error| if let kube::Error::Api(status) = error { status.message } else { causes(&error) },
-            )?;
-        map.data.and_then(|mut data| data.remove(key)).ok_or_else(|| format!("it has no key {key}"))
+        let map = map.map_err(|error| {
+            if let kube::Error::Api(status) = error {
+                status.message
+            } else {
+                causes(&error)
+            }
+        })?;
+        map.data
+            .and_then(|mut data| data.remove(key))
+            .ok_or_else(|| format!("it has no key {key}"))
     }
 
     /// A client with no connection yet, and fresh credentials.
@@ -145,29 +169,51 @@ pub(crate) struct Stream {
 }
 
 impl Stream {
-    pub(crate) async fn open(client: &Client, path: &str, deadline: Instant) -> Result<Self, Failure> {
+    pub(crate) async fn open(
+        client: &Client,
+        path: &str,
+        deadline: Instant,
+    ) -> Result<Self, Failure> {
         let request = Request::get(path)
             .header(ACCEPT, "application/vnd.kubernetes.protobuf")
             .header(USER_AGENT, concat!("nodens/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(Vec::new()))
             .map_err(|error| Failure::Unreachable(causes(&error)))?;
-        let response = timeout_at(deadline, client.send(request)).await.map_err(|_| Failure::Silent)?;
-        let (head, body) = response.map_err(|error| Failure::Unreachable(causes(&error)))?.into_parts();
+        let response = timeout_at(deadline, client.send(request))
+            .await
+            .map_err(|_| Failure::Silent)?;
+        let (head, body) = response
+            .map_err(|error| Failure::Unreachable(causes(&error)))?
+            .into_parts();
         if head.status.is_success() {
-            return Ok(Self { body, input: BytesMut::new() });
+            return Ok(Self {
+                body,
+                input: BytesMut::new(),
+            });
         }
         let collected = timeout_at(deadline, Limited::new(body, 16 << 10).collect()).await;
-        let text =
-            collected.ok().and_then(Result::ok).map(http_body_util::Collected::to_bytes).unwrap_or_default();
+        let text = collected
+            .ok()
+            .and_then(Result::ok)
+            .map(http_body_util::Collected::to_bytes)
+            .unwrap_or_default();
         // Throttling and proxies answer in plain text.
-        let status = frames::unwrap(text.clone()).ok().and_then(|raw| Status::decode(raw).ok());
+        let status = frames::unwrap(text.clone())
+            .ok()
+            .and_then(|raw| Status::decode(raw).ok());
         let mut status = status.unwrap_or_else(|| Status {
-            message: String::from_utf8_lossy(&text).trim().chars().take(200).collect(),
+            message: String::from_utf8_lossy(&text)
+                .trim()
+                .chars()
+                .take(200)
+                .collect(),
             ..Status::default()
         });
         status.code = head.status.as_u16().into();
-        if let Some(seconds) =
-            head.headers.get(RETRY_AFTER).and_then(|value| value.to_str().ok()?.parse().ok())
+        if let Some(seconds) = head
+            .headers
+            .get(RETRY_AFTER)
+            .and_then(|value| value.to_str().ok()?.parse().ok())
         {
             status.details.retry_after_seconds = seconds;
         }
@@ -176,9 +222,14 @@ impl Stream {
 
     /// Adds what arrives next to the input. False at the end.
     pub(crate) async fn fill(&mut self, deadline: Instant) -> Result<bool, Failure> {
-        let frame = timeout_at(deadline, self.body.frame()).await.map_err(|_| Failure::Silent)?;
+        let frame = timeout_at(deadline, self.body.frame())
+            .await
+            .map_err(|_| Failure::Silent)?;
         let Some(frame) = frame else { return Ok(false) };
-        if let Some(data) = frame.map_err(|error| Failure::Unreachable(causes(&error)))?.data_ref() {
+        if let Some(data) = frame
+            .map_err(|error| Failure::Unreachable(causes(&error)))?
+            .data_ref()
+        {
             self.input.extend_from_slice(data);
         }
         Ok(true)

@@ -13,7 +13,9 @@ pub(crate) struct Backoff {
 impl Backoff {
     /// `chance` is between 0 and 1.
     pub(crate) fn next(&mut self, retry_after: Duration, chance: f64) -> Duration {
-        let ceiling = FIRST.saturating_mul(1 << self.failures.min(16)).min(LONGEST);
+        let ceiling = FIRST
+            .saturating_mul(1 << self.failures.min(16))
+            .min(LONGEST);
         self.failures += 1;
         retry_after + ceiling.mul_f64(0.1 + 0.9 * chance)
     }
@@ -33,6 +35,9 @@ mod tests {
         let longest = [(); 7].map(|()| backoff.next(Duration::ZERO, 1.0).as_secs());
         assert_eq!(longest, [1, 2, 4, 8, 16, 20, 20]);
         backoff.reset();
-        assert_eq!(backoff.next(Duration::from_secs(7), 0.0), Duration::from_millis(7100));
+        assert_eq!(
+            backoff.next(Duration::from_secs(7), 0.0),
+            Duration::from_millis(7100)
+        );
     }
 }

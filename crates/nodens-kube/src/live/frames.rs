@@ -14,7 +14,9 @@ const MAX_OBJECT: u64 = 16 << 20;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BadFrame {
-    #[error("the response is not Kubernetes protobuf; a proxy on the way must pass the Accept header on")]
+    #[error(
+        "the response is not Kubernetes protobuf; a proxy on the way must pass the Accept header on"
+    )]
     NotProtobuf,
     #[error("an object of {0} bytes is over the limit of 16 MiB")]
     TooLarge(u64),
@@ -58,15 +60,21 @@ impl ListReader {
                     return Ok(None);
                 }
                 Place::Envelope | Place::List { .. } => {
-                    let Some(Field { number, head, len }) = Field::peek(input)? else { return Ok(None) };
+                    let Some(Field { number, head, len }) = Field::peek(input)? else {
+                        return Ok(None);
+                    };
                     if (self.place, number) == (Place::Envelope, 2) {
                         input.advance(head);
                         self.place = Place::List { left: len };
                         continue;
                     }
-                    let Some(body) = take(input, head, len)? else { return Ok(None) };
+                    let Some(body) = take(input, head, len)? else {
+                        return Ok(None);
+                    };
                     if let Place::List { left } = &mut self.place {
-                        *left = left.checked_sub(head as u64 + len).ok_or(BadFrame::NotProtobuf)?;
+                        *left = left
+                            .checked_sub(head as u64 + len)
+                            .ok_or(BadFrame::NotProtobuf)?;
                         match number {
                             1 => self.version = ListMeta::decode(body)?.resource_version,
                             2 => return Ok(Some(body)),
@@ -107,13 +115,20 @@ impl Field {
         if key & 7 != 2 {
             return Err(BadFrame::NotProtobuf);
         }
-        Ok(Some(Self { number: key >> 3, head: input.len() - rest.len(), len }))
+        Ok(Some(Self {
+            number: key >> 3,
+            head: input.len() - rest.len(),
+            len,
+        }))
     }
 }
 
 /// The `len` bytes after `head`, once they are there.
 fn take(input: &mut BytesMut, head: usize, len: u64) -> Result<Option<Bytes>, BadFrame> {
-    let len = usize::try_from(len).ok().filter(|_| len <= MAX_OBJECT).ok_or(BadFrame::TooLarge(len))?;
+    let len = usize::try_from(len)
+        .ok()
+        .filter(|_| len <= MAX_OBJECT)
+        .ok_or(BadFrame::TooLarge(len))?;
     Ok((input.len() >= head + len).then(|| {
         input.advance(head);
         input.split_to(len).freeze()
@@ -122,11 +137,15 @@ fn take(input: &mut BytesMut, head: usize, len: u64) -> Result<Option<Bytes>, Ba
 
 /// Takes the next event off the front of `input`, once all of it is there: its type and its object.
 pub(crate) fn next_event(input: &mut BytesMut) -> Result<Option<(String, Bytes)>, BadFrame> {
-    let Some(&prefix) = input.first_chunk() else { return Ok(None) };
+    let Some(&prefix) = input.first_chunk() else {
+        return Ok(None);
+    };
     if prefix.starts_with(b"{") {
         return Err(BadFrame::NotProtobuf);
     }
-    let Some(frame) = take(input, prefix.len(), u32::from_be_bytes(prefix).into())? else { return Ok(None) };
+    let Some(frame) = take(input, prefix.len(), u32::from_be_bytes(prefix).into())? else {
+        return Ok(None);
+    };
     let event = WatchEvent::decode(frame)?;
     Ok(Some((event.r#type, unwrap(event.object.raw)?)))
 }
@@ -155,7 +174,10 @@ mod tests {
 
     fn list(items: &[Vec<u8>]) -> Vec<u8> {
         let items = items.iter().flat_map(|item| field(2, item));
-        let raw: Vec<u8> = field(1, &field(2, b"42")).into_iter().chain(items).collect();
+        let raw: Vec<u8> = field(1, &field(2, b"42"))
+            .into_iter()
+            .chain(items)
+            .collect();
         [MAGIC, &field(1, b"type"), &field(2, &raw)].concat()
     }
 
@@ -189,8 +211,17 @@ mod tests {
 
     #[test]
     fn json_and_oversized_frames_are_refused_before_they_are_buffered() {
-        assert!(matches!(read(br#"{"kind":"#, 9), Err(BadFrame::NotProtobuf)));
-        assert!(matches!(next_event(&mut br#"{"type":"#[..].into()), Err(BadFrame::NotProtobuf)));
-        assert!(matches!(next_event(&mut [2, 0, 0, 0][..].into()), Err(BadFrame::TooLarge(_))));
+        assert!(matches!(
+            read(br#"{"kind":"#, 9),
+            Err(BadFrame::NotProtobuf)
+        ));
+        assert!(matches!(
+            next_event(&mut br#"{"type":"#[..].into()),
+            Err(BadFrame::NotProtobuf)
+        ));
+        assert!(matches!(
+            next_event(&mut [2, 0, 0, 0][..].into()),
+            Err(BadFrame::TooLarge(_))
+        ));
     }
 }

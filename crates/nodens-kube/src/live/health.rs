@@ -62,9 +62,21 @@ impl Metrics {
                 &metrics.requests,
             ),
             ("kubernetes_lists", "Full lists received", &metrics.lists),
-            ("kubernetes_watch_events", "Changes received", &metrics.events),
-            ("kubernetes_watch_failures", "Lists and watches that failed", &metrics.failures),
-            ("kubernetes_skipped_objects", "Objects that could not be read", &metrics.skipped),
+            (
+                "kubernetes_watch_events",
+                "Changes received",
+                &metrics.events,
+            ),
+            (
+                "kubernetes_watch_failures",
+                "Lists and watches that failed",
+                &metrics.failures,
+            ),
+            (
+                "kubernetes_skipped_objects",
+                "Objects that could not be read",
+                &metrics.skipped,
+            ),
         ] {
             registry.register(name, help, family.clone());
         }
@@ -73,24 +85,42 @@ impl Metrics {
     }
 
     pub(crate) fn health(&self, resource: &'static str) -> Arc<Health> {
-        let counter =
-            |family: &Counters| family.get_or_create_owned(&vec![("resource", resource.to_owned())]);
-        let state = Arc::new(Mutex::new(State { alive: Instant::now(), problem: None, logged: None }));
+        let counter = |family: &Counters| {
+            family.get_or_create_owned(&vec![("resource", resource.to_owned())])
+        };
+        let state = Arc::new(Mutex::new(State {
+            alive: Instant::now(),
+            problem: None,
+            logged: None,
+        }));
         lock(&self.watches).push((resource, Arc::clone(&state)));
         let [events, skipped, lists] = [&self.events, &self.skipped, &self.lists].map(counter);
-        Arc::new(Health { events, skipped, lists, resource, metrics: self.clone(), state })
+        Arc::new(Health {
+            events,
+            skipped,
+            lists,
+            resource,
+            metrics: self.clone(),
+            state,
+        })
     }
 }
 
 impl Collector for Metrics {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
         let help = "Time since the last sign of life from the watch.";
-        let mut ages =
-            out.encode_descriptor("kubernetes_watch_age_seconds", help, None, MetricType::Gauge)?;
-        lock(&self.watches).iter().try_for_each(|(resource, state)| {
-            ages.encode_family(&[("resource", *resource)])?
-                .encode_gauge(&lock(state).alive.elapsed().as_secs_f64())
-        })
+        let mut ages = out.encode_descriptor(
+            "kubernetes_watch_age_seconds",
+            help,
+            None,
+            MetricType::Gauge,
+        )?;
+        lock(&self.watches)
+            .iter()
+            .try_for_each(|(resource, state)| {
+                ages.encode_family(&[("resource", *resource)])?
+                    .encode_gauge(&lock(state).alive.elapsed().as_secs_f64())
+            })
     }
 }
 
@@ -103,7 +133,11 @@ impl Health {
         };
         self.metrics
             .requests
-            .get_or_create(&vec![("code", code), ("method", "GET".to_owned()), ("verb", verb.to_owned())])
+            .get_or_create(&vec![
+                ("code", code),
+                ("method", "GET".to_owned()),
+                ("verb", verb.to_owned()),
+            ])
             .inc();
     }
 
@@ -127,11 +161,17 @@ impl Health {
 
     pub(crate) fn failed(&self, failure: &Failure, problem: &str) {
         let reason = failure.reason();
-        let labels = vec![("resource", self.resource.to_owned()), ("reason", reason.to_owned())];
+        let labels = vec![
+            ("resource", self.resource.to_owned()),
+            ("reason", reason.to_owned()),
+        ];
         self.metrics.failures.get_or_create(&labels).inc();
         let mut state = lock(&self.state);
         state.problem = Some(problem.to_owned());
-        if state.logged.is_none_or(|(logged, at)| logged != reason || at.elapsed() >= LOG_INTERVAL) {
+        if state
+            .logged
+            .is_none_or(|(logged, at)| logged != reason || at.elapsed() >= LOG_INTERVAL)
+        {
             state.logged = Some((reason, Instant::now()));
             tracing::warn!("{problem}");
         }

@@ -31,22 +31,47 @@ impl Resource<Pod> {
     }
 }
 
-fn convert(proto::Pod { metadata, spec, status }: &proto::Pod) -> Pod {
+fn convert(
+    proto::Pod {
+        metadata,
+        spec,
+        status,
+    }: &proto::Pod,
+) -> Pod {
     // A finished pod keeps its address in the API long after another has been given it.
-    let has_own_address = !spec.host_network && !matches!(status.phase.as_str(), "Succeeded" | "Failed");
-    let addresses =
-        status.pod_ips.iter().filter(|_| has_own_address).filter_map(|address| parse_address(&address.ip));
+    let has_own_address =
+        !spec.host_network && !matches!(status.phase.as_str(), "Succeeded" | "Failed");
+    let addresses = status
+        .pod_ips
+        .iter()
+        .filter(|_| has_own_address)
+        .filter_map(|address| parse_address(&address.ip));
     let search = || {
-        let ndots = spec.dns_config.options.iter().rfind(|option| option.key == "ndots");
-        let domains =
-            spec.dns_config.searches.iter().map(|domain| domain.parse().ok()).collect::<Option<_>>()?;
-        Some(Search { domains, ndots: ndots.map_or(Some(NDOTS), |option| option.value.parse().ok())? })
+        let ndots = spec
+            .dns_config
+            .options
+            .iter()
+            .rfind(|option| option.key == "ndots");
+        let domains = spec
+            .dns_config
+            .searches
+            .iter()
+            .map(|domain| domain.parse().ok())
+            .collect::<Option<_>>()?;
+        Some(Search {
+            domains,
+            ndots: ndots.map_or(Some(NDOTS), |option| option.value.parse().ok())?,
+        })
     };
     Pod {
         id: Id::new(&metadata.namespace, &metadata.name),
         addresses: addresses.collect(),
         terminating: metadata.deletion_timestamp.is_some(),
-        search: spec.dns_policy.starts_with("ClusterFirst").then(search).flatten(),
+        search: spec
+            .dns_policy
+            .starts_with("ClusterFirst")
+            .then(search)
+            .flatten(),
     }
 }
 
@@ -60,10 +85,14 @@ impl PodWriter {
     pub(crate) fn apply(&mut self, event: Event<Pod>) {
         match event {
             Event::ListStart => self.held.clear(),
-            Event::Listed(pod) | Event::Put(pod) => drop(self.held.insert(pod.id.clone(), Arc::new(pod))),
+            Event::Listed(pod) | Event::Put(pod) => {
+                drop(self.held.insert(pod.id.clone(), Arc::new(pod)))
+            }
             Event::Remove(id) => drop(self.held.remove(&id)),
             Event::ListEnd => {}
-            Event::Pause => self.published.store(Some(Arc::new(Pods::new(self.held.values())))),
+            Event::Pause => self
+                .published
+                .store(Some(Arc::new(Pods::new(self.held.values())))),
             Event::Lost => self.published.store(None),
         }
     }

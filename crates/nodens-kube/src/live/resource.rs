@@ -23,8 +23,14 @@ pub(crate) struct Resource<T> {
 
 impl<T> Resource<T> {
     pub(crate) fn path(&self, namespace: Option<&str>) -> String {
-        let namespace = self.namespace.as_deref().or(namespace).filter(|_| self.plural != "namespaces");
-        let scope = namespace.map(|name| format!("namespaces/{name}/")).unwrap_or_default();
+        let namespace = self
+            .namespace
+            .as_deref()
+            .or(namespace)
+            .filter(|_| self.plural != "namespaces");
+        let scope = namespace
+            .map(|name| format!("namespaces/{name}/"))
+            .unwrap_or_default();
         match self.group {
             "" => format!("/api/v1/{scope}{}", self.plural),
             group => format!("/apis/{group}/v1/{scope}{}", self.plural),
@@ -36,14 +42,22 @@ impl Resource<Object> {
     pub(crate) fn slices_of(service: &Id) -> Self {
         Self {
             namespace: Some(service.namespace().to_owned()),
-            selector: format!("labelSelector=kubernetes.io%2Fservice-name%3D{}&", service.name()),
+            selector: format!(
+                "labelSelector=kubernetes.io%2Fservice-name%3D{}&",
+                service.name()
+            ),
             ..Self::of(Kind::EndpointSlice)
         }
     }
 
     pub(crate) fn of(kind: Kind) -> Self {
-        let resource =
-            |plural, group, decode| Self { plural, group, namespace: None, selector: String::new(), decode };
+        let resource = |plural, group, decode| Self {
+            plural,
+            group,
+            namespace: None,
+            selector: String::new(),
+            decode,
+        };
         match kind {
             Kind::Namespace => resource("namespaces", "", |bytes| {
                 let metadata = AnyObject::decode(bytes)?.metadata;

@@ -71,7 +71,16 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         sink: F,
     ) -> Self {
         let (version, backoff, reported) = Default::default();
-        Self { api: api.clone(), resource, timeout, health, sink, version, backoff, reported }
+        Self {
+            api: api.clone(),
+            resource,
+            timeout,
+            health,
+            sink,
+            version,
+            backoff,
+            reported,
+        }
     }
 
     pub(crate) async fn run(mut self) {
@@ -79,14 +88,18 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         loop {
             let Err(failure) = self.follow(&mut step).await;
             (self.sink)(Event::Lost);
-            self.health.failed(&failure, &self.describe(&step, &failure));
+            self.health
+                .failed(&failure, &self.describe(&step, &failure));
             step = match step {
                 _ if failure.is_too_large() => Step::LatestList,
                 Step::Relist if failure.is_expired() => Step::LatestList,
                 Step::Watch | Step::CheckVersion if failure.is_expired() => Step::Relist,
                 // An event that cannot be read would come again at every resume.
                 Step::Watch
-                    if matches!(failure, Failure::Frame(BadFrame::Decode(_) | BadFrame::TooLarge(_))) =>
+                    if matches!(
+                        failure,
+                        Failure::Frame(BadFrame::Decode(_) | BadFrame::TooLarge(_))
+                    ) =>
                 {
                     Step::Relist
                 }
@@ -101,14 +114,19 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     async fn follow(&mut self, step: &mut Step) -> Result<std::convert::Infallible, Failure> {
         let client = self.api.client()?;
         loop {
-            let not_older = format!("resourceVersion={}&resourceVersionMatch=NotOlderThan", self.version);
+            let not_older = format!(
+                "resourceVersion={}&resourceVersionMatch=NotOlderThan",
+                self.version
+            );
             match step {
                 Step::FirstList => self.list(&client, "resourceVersion=0").await?,
                 Step::Relist => self.list(&client, &not_older).await?,
                 Step::LatestList => self.list(&client, "").await?,
                 Step::CheckVersion => {
                     let nothing = format!("fieldSelector=metadata.name%3D-&{not_older}");
-                    let mut stream = self.open(&client, "check", &nothing, WATCH_PATIENCE).await?;
+                    let mut stream = self
+                        .open(&client, "check", &nothing, WATCH_PATIENCE)
+                        .await?;
                     while stream.fill(Instant::now() + WATCH_PATIENCE).await? {
                         stream.input.clear();
                     }
@@ -121,7 +139,11 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
 
     fn describe(&self, step: &Step, failure: &Failure) -> String {
         let Resource { plural, group, .. } = self.resource;
-        let verb = if *step == Step::Watch { "watch" } else { "list" };
+        let verb = if *step == Step::Watch {
+            "watch"
+        } else {
+            "list"
+        };
         let remedy = match failure {
             Failure::Status(Status { code: 403, .. }) => {
                 format!(
@@ -141,7 +163,10 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         patience: Duration,
     ) -> Result<Stream, Failure> {
         // In a namespace, a check is no full list to the chart's FlowSchemas, and does not queue behind those.
-        let path = format!("{}?{query}", self.resource.path((verb == "check").then_some("default")));
+        let path = format!(
+            "{}?{query}",
+            self.resource.path((verb == "check").then_some("default"))
+        );
         let opened = Stream::open(client, &path, Instant::now() + patience).await;
         self.health.requested(verb, opened.as_ref().err());
         opened
@@ -181,7 +206,9 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         let opened = Instant::now();
         self.health.watching();
         (self.sink)(Event::Pause);
-        let outcome = self.read_events(&mut stream, opened + lasts, patience).await;
+        let outcome = self
+            .read_events(&mut stream, opened + lasts, patience)
+            .await;
         // A server that accepts every watch and ends it at once must not be asked in a tight loop.
         if opened.elapsed() >= (lasts / 2).min(WATCH_PATIENCE) {
             self.backoff.reset();
@@ -210,19 +237,24 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     fn apply_events(&mut self, stream: &mut Stream) -> Result<(), Failure> {
         while let Some((kind, bytes)) = frames::next_event(&mut stream.input)? {
             let (metadata, object) = match kind.as_str() {
-                "ERROR" => return Err(Failure::Status(Status::decode(bytes).map_err(BadFrame::from)?)),
+                "ERROR" => {
+                    return Err(Failure::Status(
+                        Status::decode(bytes).map_err(BadFrame::from)?,
+                    ));
+                }
                 "ADDED" | "MODIFIED" => self.decode(bytes)?,
-                _ => (AnyObject::decode(bytes).map_err(BadFrame::from)?.metadata, None),
+                _ => (
+                    AnyObject::decode(bytes).map_err(BadFrame::from)?.metadata,
+                    None,
+                ),
             };
             if kind != "BOOKMARK" {
                 self.health.events.inc();
                 // What cannot be read is not served in its older form either, as after a relist.
-                (self.sink)(
-                    object.map_or_else(
-                        || Event::Remove(Id::new(&metadata.namespace, &metadata.name)),
-                        Event::Put,
-                    ),
-                );
+                (self.sink)(object.map_or_else(
+                    || Event::Remove(Id::new(&metadata.namespace, &metadata.name)),
+                    Event::Put,
+                ));
             }
             self.version = metadata.resource_version;
         }
@@ -234,12 +266,16 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         let (metadata, cause) = match (self.resource.decode)(bytes.clone()) {
             Ok((metadata, Ok(object))) => return Ok((metadata, Some(object))),
             Ok((metadata, Err(bad))) => (Ok(metadata), bad.to_string()),
-            Err(error) => (AnyObject::decode(bytes).map(|object| object.metadata), error.to_string()),
+            Err(error) => (
+                AnyObject::decode(bytes).map(|object| object.metadata),
+                error.to_string(),
+            ),
         };
         self.health.skipped.inc();
-        let id = metadata
-            .as_ref()
-            .map_or_else(|_| Id::new("", "?"), |metadata| Id::new(&metadata.namespace, &metadata.name));
+        let id = metadata.as_ref().map_or_else(
+            |_| Id::new("", "?"),
+            |metadata| Id::new(&metadata.namespace, &metadata.name),
+        );
         if self.reported.len() < MAX_REPORTED && self.reported.insert(id.clone()) {
             tracing::warn!(resource = self.resource.plural, object = %id, %cause, "skipping an object that cannot be read");
         }

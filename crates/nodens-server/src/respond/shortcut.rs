@@ -16,13 +16,20 @@ impl Resolver<'_, '_> {
         let asked = &self.question.name;
         let policy = self.context.policy;
         // A terminating pod's address may be another's already.
-        let Some(search) = pod.search.as_ref().filter(|_| !pod.terminating) else { return Ok(None) };
+        let Some(search) = pod.search.as_ref().filter(|_| !pod.terminating) else {
+            return Ok(None);
+        };
         let cluster = &policy.rules.domain;
-        let Some(services) = cluster.child([&b"svc"[..]]) else { return Ok(None) };
-        let Some(own) = services.child([pod.id.namespace().as_bytes()]) else { return Ok(None) };
+        let Some(services) = cluster.child([&b"svc"[..]]) else {
+            return Ok(None);
+        };
+        let Some(own) = services.child([pod.id.namespace().as_bytes()]) else {
+            return Ok(None);
+        };
         // With as many dots as ndots, the pod has tried the name as it stands already.
-        let Some(short) =
-            asked.below(&own).filter(|short| (1..=search.ndots).contains(&short.clone().count()))
+        let Some(short) = asked
+            .below(&own)
+            .filter(|short| (1..=search.ndots).contains(&short.clone().count()))
         else {
             return Ok(None);
         };
@@ -36,17 +43,25 @@ impl Resolver<'_, '_> {
             .chain(&search.domains)
             .chain([&Name::ROOT]);
         for suffix in suffixes {
-            let Some(candidate) = suffix.child(short.clone()) else { break };
+            let Some(candidate) = suffix.child(short.clone()) else {
+                break;
+            };
             let verdict = self.through(&candidate)?;
             match verdict.rcode {
                 Rcode::NXDOMAIN => {}
                 Rcode::NOERROR if self.found => {
-                    return Ok(Some(Verdict { source: Source::Shortcut, ..verdict }));
+                    return Ok(Some(Verdict {
+                        source: Source::Shortcut,
+                        ..verdict
+                    }));
                 }
                 Rcode::NOERROR if self.has_other_family(&candidate)? => {
-                    return self
-                        .through(&candidate)
-                        .map(|verdict| Some(Verdict { source: Source::Shortcut, ..verdict }));
+                    return self.through(&candidate).map(|verdict| {
+                        Some(Verdict {
+                            source: Source::Shortcut,
+                            ..verdict
+                        })
+                    });
                 }
                 // After a failure, or a name with no address at all, C libraries go different ways.
                 _ => break,
@@ -69,7 +84,10 @@ impl Resolver<'_, '_> {
             Type::AAAA => Type::A,
             _ => return Ok(false),
         };
-        let question = Question { qtype, ..self.question.clone() };
+        let question = Question {
+            qtype,
+            ..self.question.clone()
+        };
         let mut other = Resolver {
             context: self.context,
             question: &question,

@@ -19,13 +19,17 @@ pub(crate) fn goes_by(endpoint: Endpoint<'_>, label: &str) -> bool {
     endpoint.hostname() == Some(label)
         || endpoint.pod_label() == Some(label)
         || endpoint.pod().is_some_and(|(_, pod)| pod == label)
-        || endpoint.address().is_some_and(|address| dashed::parse(label.as_bytes()) == Some(address))
+        || endpoint
+            .address()
+            .is_some_and(|address| dashed::parse(label.as_bytes()) == Some(address))
 }
 
 /// The slices in the Service's namespace that name no Service.
 fn unlabelled(all: Endpoints<'_>) -> impl Iterator<Item = &Slice> {
     let slices = all.zone.slices.values().map(|slice| &**slice);
-    slices.filter(move |slice| slice.owner.is_none() && slice.id.namespace() == all.service.id.namespace())
+    slices.filter(move |slice| {
+        slice.owner.is_none() && slice.id.namespace() == all.service.id.namespace()
+    })
 }
 
 fn not_ready<'a>(all: Endpoints<'_>, endpoints: impl Iterator<Item = Endpoint<'a>>) -> Cause {
@@ -59,7 +63,11 @@ pub(super) fn why_none_served(all: Endpoints<'_>) -> Cause {
     }
     if let Some(address) = all.first_fqdn() {
         let why = format!("the FQDN endpoint of {id} is {address}, an IP address");
-        return Cause::new("external-name-is-address", why, "put it in a slice with addressType: IPv4");
+        return Cause::new(
+            "external-name-is-address",
+            why,
+            "put it in a slice with addressType: IPv4",
+        );
     }
     let selector = format!(
         "compare its selector with the pods' labels: kubectl describe service -n {} {}",
@@ -82,7 +90,11 @@ pub(super) fn why_none_served(all: Endpoints<'_>) -> Cause {
                 },
                 |other| format!("{}\n{}", other.why, other.fix),
             );
-            Cause::new("no-slices", format!("the Service {id} has no EndpointSlices"), fix)
+            Cause::new(
+                "no-slices",
+                format!("the Service {id} has no EndpointSlices"),
+                fix,
+            )
         }
     }
 }
@@ -94,16 +106,19 @@ pub(super) fn why_no_label(all: Endpoints<'_>, label: &str) -> Cause {
         if meant.clone().next().is_some() {
             return not_ready(all, meant);
         }
-        let holding =
-            unlabelled(all).filter(|slice| slice.endpoints().any(|endpoint| goes_by(endpoint, label)));
+        let holding = unlabelled(all)
+            .filter(|slice| slice.endpoints().any(|endpoint| goes_by(endpoint, label)));
         return missing_label(all, holding).unwrap_or_else(|| no_such_endpoint(all, label));
     };
-    let instead =
-        all.canonical_name(endpoint).map(|name| format!("it resolves as {name}")).unwrap_or_default();
+    let instead = all
+        .canonical_name(endpoint)
+        .map(|name| format!("it resolves as {name}"))
+        .unwrap_or_default();
     let by_address = dashed::parse(label.as_bytes()).is_some();
     if !by_address && !all.service.is_headless() {
-        let why =
-            format!("{endpoint} is behind {id}, but pods have their names only under a headless Service");
+        let why = format!(
+            "{endpoint} is behind {id}, but pods have their names only under a headless Service"
+        );
         Cause::new(
             "not-headless",
             why,
@@ -132,7 +147,10 @@ fn no_such_endpoint(all: Endpoints<'_>, label: &str) -> Cause {
     }
     let served = every(all).filter(|&endpoint| all.service.serves(endpoint));
     let similar = served.clone().filter(|endpoint| {
-        [endpoint.hostname(), endpoint.pod_label()].into_iter().flatten().any(|known| is_near(label, known))
+        [endpoint.hostname(), endpoint.pod_label()]
+            .into_iter()
+            .flatten()
+            .any(|known| is_near(label, known))
     });
     let names = |endpoints: &mut dyn Iterator<Item = Endpoint<'_>>| {
         list(endpoints.filter_map(|endpoint| all.canonical_name(endpoint)))
@@ -144,28 +162,43 @@ fn no_such_endpoint(all: Endpoints<'_>, label: &str) -> Cause {
     };
     Cause::new(
         "no-such-endpoint",
-        format!("no endpoint of {} has the hostname, pod name or address {label}", all.service.id),
+        format!(
+            "no endpoint of {} has the hostname, pod name or address {label}",
+            all.service.id
+        ),
         fix,
     )
 }
 
 /// Endpoints that would have `label`, had another not a better right to it.
 pub(super) fn outranked(all: Endpoints<'_>, label: Label<'_>) -> Option<String> {
-    let (Label::Hostname(text) | Label::PodName(text)) = label else { return None };
+    let (Label::Hostname(text) | Label::PodName(text)) = label else {
+        return None;
+    };
     let lower = |endpoint: Endpoint<'_>| {
-        let by_pod = all.service.is_headless() && endpoint.pod_label().map(str::as_bytes) == Some(text);
-        by_pod || endpoint.address().is_some_and(|address| Dashed::new(address).as_bytes() == text)
+        let by_pod =
+            all.service.is_headless() && endpoint.pod_label().map(str::as_bytes) == Some(text);
+        by_pod
+            || endpoint
+                .address()
+                .is_some_and(|address| Dashed::new(address).as_bytes() == text)
     };
     let holders: Vec<_> = all.holders(label).collect();
-    let losers = every(all)
-        .filter(|&endpoint| all.service.serves(endpoint) && lower(endpoint) && !holders.contains(&endpoint));
+    let losers = every(all).filter(|&endpoint| {
+        all.service.serves(endpoint) && lower(endpoint) && !holders.contains(&endpoint)
+    });
     let losers = list(losers.map(|loser| {
         format!(
             "{loser}, which is {}",
-            all.canonical_name(loser).map_or_else(|| "left with no name".to_owned(), |name| name.to_string())
+            all.canonical_name(loser)
+                .map_or_else(|| "left with no name".to_owned(), |name| name.to_string())
         )
     }));
-    let right = if label.rank() == Rank::Hostname { "hostname" } else { "pod name" };
+    let right = if label.rank() == Rank::Hostname {
+        "hostname"
+    } else {
+        "pod name"
+    };
     (!losers.is_empty()).then(|| {
         format!(
             "the label is taken by a higher rank: it is the {right} of {}, so it does not lead to {losers}",
@@ -175,13 +208,20 @@ pub(super) fn outranked(all: Endpoints<'_>, label: Label<'_>) -> Option<String> 
 }
 
 pub(super) fn left_out(all: Endpoints<'_>) -> Option<String> {
-    unserved(all).next().map(|_| format!("left out, because they are not ready: {}", list(unserved(all))))
+    unserved(all).next().map(|_| {
+        format!(
+            "left out, because they are not ready: {}",
+            list(unserved(all))
+        )
+    })
 }
 
 /// A cluster IP resolves with nothing behind it, and then DNS gets the blame.
 pub(super) fn nothing_behind(all: Endpoints<'_>) -> Option<String> {
-    all.live_slices()
-        .next()
-        .is_none()
-        .then(|| format!("connections will fail, since no endpoint is ready: {}", why_none_served(all).why))
+    all.live_slices().next().is_none().then(|| {
+        format!(
+            "connections will fail, since no endpoint is ready: {}",
+            why_none_served(all).why
+        )
+    })
 }

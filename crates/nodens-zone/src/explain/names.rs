@@ -16,28 +16,40 @@ impl Zone {
         name: &'a Name,
     ) -> Option<(Endpoints<'a>, Vec<&'a [u8]>)> {
         let labels: Vec<_> = name.below(&rules.domain)?.collect();
-        let [front @ .., service, namespace, b"svc"] = &labels[..] else { return None };
+        let [front @ .., service, namespace, b"svc"] = &labels[..] else {
+            return None;
+        };
         Some((self.endpoints(rules, namespace, service)?, front.to_vec()))
     }
 
     fn service_ids(&self) -> impl Iterator<Item = &Id> {
-        self.groups.iter().filter(|(_, group)| group.service.is_some()).map(|(id, _)| id)
+        self.groups
+            .iter()
+            .filter(|(_, group)| group.service.is_some())
+            .map(|(id, _)| id)
     }
 
     pub(super) fn why_no_name(&self, rules: &Rules, name: &Name) -> Cause {
         if let Some((all, front)) = self.parts(rules, name) {
             return under_service(all, &front);
         }
-        let labels: Vec<_> = name.below(&rules.domain).into_iter().flatten().map(text).collect();
+        let labels: Vec<_> = name
+            .below(&rules.domain)
+            .into_iter()
+            .flatten()
+            .map(text)
+            .collect();
         let labels: Vec<_> = labels.iter().map(String::as_str).collect();
-let domain = &rules.domain;
+        let domain = &rules.domain;
         match labels[..] {
             [.., "pod"] if rules.pod_records == PodRecords::Off => Cause::new(
                 "pod-records-off",
                 format!("names under pod.{domain} are turned off"),
                 "set pod-records to on",
             ),
-            [ref front @ .., namespace, "svc" | "pod"] if !self.has_namespace(namespace.as_bytes()) => {
+            [ref front @ .., namespace, "svc" | "pod"]
+                if !self.has_namespace(namespace.as_bytes()) =>
+            {
                 self.no_namespace(rules, namespace, front.last().copied())
             }
             [ref front @ .., service, namespace, "svc"] => {
@@ -50,9 +62,15 @@ let domain = &rules.domain;
                 ),
                 "to reach a pod by its name, put it behind a headless Service",
             ),
-            [ref front @ .., service, namespace] if self.service(&Id::new(namespace, service)).is_some() => {
+            [ref front @ .., service, namespace]
+                if self.service(&Id::new(namespace, service)).is_some() =>
+            {
                 let meant = [front, &[service, namespace, "svc"]].concat().join(".");
-                Cause::new("no-such-form", "the label svc is missing", format!("ask for {meant}.{domain}"))
+                Cause::new(
+                    "no-such-form",
+                    "the label svc is missing",
+                    format!("ask for {meant}.{domain}"),
+                )
             }
             _ => {
                 let why = format!(
@@ -71,11 +89,17 @@ let domain = &rules.domain;
     }
 
     fn no_namespace(&self, rules: &Rules, namespace: &str, service: Option<&str>) -> Cause {
-        let similar = list(self.namespaces.keys().filter(|id| is_near(namespace, id.name())));
+        let similar = list(
+            self.namespaces
+                .keys()
+                .filter(|id| is_near(namespace, id.name())),
+        );
         let elsewhere = self.service_ids().filter(|id| Some(id.name()) == service);
         let elsewhere = list(elsewhere.map(|id| full_name(rules, id)));
-        let fix =
-            [(&similar, "did you mean the namespace {}?"), (&elsewhere, "a Service of that name is at {}")];
+        let fix = [
+            (&similar, "did you mean the namespace {}?"),
+            (&elsewhere, "a Service of that name is at {}"),
+        ];
         suggest(
             "no-such-namespace",
             format!("there is no namespace {namespace}"),
@@ -87,55 +111,94 @@ let domain = &rules.domain;
     fn no_service(&self, rules: &Rules, id: &Id, asked_for_itself: bool) -> Cause {
         let namespace = id.namespace();
         let name = id.name();
-        let similar =
-            self.service_ids().filter(|other| other.namespace() == namespace && is_near(name, other.name()));
+        let similar = self
+            .service_ids()
+            .filter(|other| other.namespace() == namespace && is_near(name, other.name()));
         let similar = list(similar.map(|other| full_name(rules, other)));
         let elsewhere = list(
-            self.service_ids().filter(|other| other.name() == name).map(|other| full_name(rules, other)),
+            self.service_ids()
+                .filter(|other| other.name() == name)
+                .map(|other| full_name(rules, other)),
         );
-        let orphans =
-            list(self.groups.get(id).into_iter().flat_map(|group| &group.slices).map(|(_, slice)| &slice.id));
+        let orphans = list(
+            self.groups
+                .get(id)
+                .into_iter()
+                .flat_map(|group| &group.slices)
+                .map(|(_, slice)| &slice.id),
+        );
         let local = self
             .slices
             .values()
             .filter(|slice| slice.id.namespace() == namespace)
             .flat_map(|slice| slice.endpoints());
-        let pods =
-            local.filter(|endpoint| endpoint.hostname() == Some(name) || endpoint.pod_label() == Some(name));
-        let as_pod = list(pods.filter_map(|pod| Endpoints::serving(self, rules, pod)?.canonical_name(pod)));
+        let pods = local.filter(|endpoint| {
+            endpoint.hostname() == Some(name) || endpoint.pod_label() == Some(name)
+        });
+        let as_pod =
+            list(pods.filter_map(|pod| Endpoints::serving(self, rules, pod)?.canonical_name(pod)));
         let fix = [
             (&similar, "did you mean {}?"),
             (&elsewhere, "the same name is in another namespace: {}"),
             (&as_pod, "a pod of that name is at {}"),
-            (&orphans, "create the Service: without it, the slice {} gives nothing"),
+            (
+                &orphans,
+                "create the Service: without it, the slice {} gives nothing",
+            ),
         ];
         let why = format!("there is no Service {name} in the namespace {namespace}");
-        let cause =
-            suggest("no-such-service", why, &fix, &format!("see `kubectl get services -n {namespace}`"));
-        Cause { near: cause.near || asked_for_itself, ..cause }
+        let cause = suggest(
+            "no-such-service",
+            why,
+            &fix,
+            &format!("see `kubectl get services -n {namespace}`"),
+        );
+        Cause {
+            near: cause.near || asked_for_itself,
+            ..cause
+        }
     }
 }
 
 fn full_name(rules: &Rules, service: &Id) -> String {
-    format!("{}.{}.svc.{}", service.name(), service.namespace(), rules.domain)
+    format!(
+        "{}.{}.svc.{}",
+        service.name(),
+        service.namespace(),
+        rules.domain
+    )
 }
 
 /// Each suggestion is what was found and a sentence to put it in.
-fn suggest(code: &'static str, why: String, suggestions: &[(&String, &str)], otherwise: &str) -> Cause {
+fn suggest(
+    code: &'static str,
+    why: String,
+    suggestions: &[(&String, &str)],
+    otherwise: &str,
+) -> Cause {
     let found = suggestions.iter().filter(|(found, _)| !found.is_empty());
-    let fixes: Vec<_> = found.map(|(found, sentence)| sentence.replace("{}", found)).collect();
+    let fixes: Vec<_> = found
+        .map(|(found, sentence)| sentence.replace("{}", found))
+        .collect();
     Cause {
         code,
         why,
         near: !fixes.is_empty(),
-        fix: if fixes.is_empty() { otherwise.to_owned() } else { fixes.join("\n") },
+        fix: if fixes.is_empty() {
+            otherwise.to_owned()
+        } else {
+            fixes.join("\n")
+        },
     }
 }
 
 fn under_service(all: Endpoints<'_>, front: &[&[u8]]) -> Cause {
     let id = &all.service.id;
-    let target =
-        if let ServiceKind::ExternalName(target) = &all.service.kind { Some(&**target) } else { None };
+    let target = if let ServiceKind::ExternalName(target) = &all.service.kind {
+        Some(&**target)
+    } else {
+        None
+    };
     match (target, front) {
         (Some(target), []) if is_address(target) => Cause::new(
             "external-name-is-address",
@@ -149,21 +212,39 @@ fn under_service(all: Endpoints<'_>, front: &[&[u8]]) -> Cause {
         ),
         (None, []) => endpoints::why_none_served(all),
         (None, [[b'_', protocol @ ..]]) => ports::why_no_port(all, None, protocol),
-        (None, [[b'_', name @ ..], [b'_', protocol @ ..]]) => ports::why_no_port(all, Some(name), protocol),
-        (None, _) => {
-            endpoints::why_no_label(all, &front.iter().map(|label| text(label)).collect::<Vec<_>>().join("."))
+        (None, [[b'_', name @ ..], [b'_', protocol @ ..]]) => {
+            ports::why_no_port(all, Some(name), protocol)
         }
+        (None, _) => endpoints::why_no_label(
+            all,
+            &front
+                .iter()
+                .map(|label| text(label))
+                .collect::<Vec<_>>()
+                .join("."),
+        ),
     }
 }
 
 pub(super) fn why_no_data(node: Node<'_>, name: &Name, qtype: Type) -> Cause {
-    let types = [Type::A, Type::AAAA, Type::SRV, Type::PTR, Type::TXT, Type::SOA, Type::NS];
+    let types = [
+        Type::A,
+        Type::AAAA,
+        Type::SRV,
+        Type::PTR,
+        Type::TXT,
+        Type::SOA,
+        Type::NS,
+    ];
     let held: Vec<_> = types
         .into_iter()
         .filter(|&rtype| node.each(rtype, 0, |_, _: &[u8], _| Err(nodens_wire::Full)))
         .collect();
-    let (asked, other, other_type) =
-        if qtype == Type::A { ("IPv4", "IPv6", Type::AAAA) } else { ("IPv6", "IPv4", Type::A) };
+    let (asked, other, other_type) = if qtype == Type::A {
+        ("IPv4", "IPv6", Type::AAAA)
+    } else {
+        ("IPv6", "IPv4", Type::A)
+    };
     match node.place {
         Place::Service(all) | Place::Port(all, _) if all.service.is_pending() => Cause::new(
             "no-cluster-ip",
@@ -182,7 +263,10 @@ pub(super) fn why_no_data(node: Node<'_>, name: &Name, qtype: Type) -> Cause {
         ),
         Place::Service(all) | Place::Label(all, _) if qtype == Type::SRV => Cause::new(
             "no-ports",
-            format!("{} has no port with a number, and an SRV record needs one", all.service.id),
+            format!(
+                "{} has no port with a number, and an SRV record needs one",
+                all.service.id
+            ),
             "add ports to the Service, and to any slice that was made by hand",
         ),
         Place::Empty => Cause::new(

@@ -9,7 +9,10 @@ impl Zone {
     /// One line for each claimant, saying what became of its claim.
     pub(super) fn claimants(&self, rules: &Rules, address: IpAddr) -> Vec<String> {
         let service = self.service_at(address);
-        let winners: Vec<_> = self.pointers(rules, address).map(|(name, _)| name).collect();
+        let winners: Vec<_> = self
+            .pointers(rules, address)
+            .map(|(name, _)| name)
+            .collect();
         let mut lines: Vec<_> = (self.endpoints_at(address))
             .map(|endpoint| {
                 let named = Endpoints::serving(self, rules, endpoint).map(|all| all.canonical_name(endpoint));
@@ -29,7 +32,8 @@ impl Zone {
         lines.sort();
         lines.splice(
             ..0,
-            service.map(|service| format!("claimed by the Service {} as its cluster IP", service.id)),
+            service
+                .map(|service| format!("claimed by the Service {} as its cluster IP", service.id)),
         );
         lines
     }

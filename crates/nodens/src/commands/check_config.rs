@@ -18,7 +18,11 @@ pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
         println!("warning: {warning}");
     }
     let listen: Vec<_> = resolved.listen.iter().map(ToString::to_string).collect();
-    println!("serve {} on {}", resolved.policy.rules.domain, listen.join(", "));
+    println!(
+        "serve {} on {}",
+        resolved.policy.rules.domain,
+        listen.join(", ")
+    );
     println!(
         "answer {} aliases and {} hosts",
         resolved.policy.aliases.count(),
@@ -30,7 +34,10 @@ pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
         } else {
             targets(&route.upstreams)
         };
-        println!("forward {} to {upstreams}, and cache for up to {}s", route.zone, route.cache.max_ttl);
+        println!(
+            "forward {} to {upstreams}, and cache for up to {}s",
+            route.zone, route.cache.max_ttl
+        );
     }
     Ok(ExitCode::SUCCESS)
 }

@@ -53,23 +53,32 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     crate::logging::init_warnings();
     let resolved = args.cluster.resolve()?;
     let source = &resolved.fixed.source;
-    let mut report = Report { comparison: None, corefile: None };
+    let mut report = Report {
+        comparison: None,
+        corefile: None,
+    };
     if let Some(name) = &args.corefile {
         let text = corefile_text(name, source).await?;
         report.corefile = Some(
-            corefile::translate(&text).map_err(|(line, cause)| anyhow!("{name}, line {line}: {cause}"))?,
+            corefile::translate(&text)
+                .map_err(|(line, cause)| anyhow!("{name}, line {line}: {cause}"))?,
         );
     }
     if let Some(server) = args.with {
         let zone = Arc::new(ArcSwap::default());
-let server: SocketAddr = server.0;
+        let server: SocketAddr = server.0;
         let _live = source.read(&zone).await?;
-        report.comparison =
-            Some(survey::compare(&zone, &resolved.policy.rules, server, args.rate, args.tcp).await?);
+        report.comparison = Some(
+            survey::compare(&zone, &resolved.policy.rules, server, args.rate, args.tcp).await?,
+        );
     }
     args.output.print(&report)?;
-    let surprises = report.comparison.is_some_and(|comparison| !comparison.unexpected.is_empty())
-        || report.corefile.is_some_and(|translation| !translation.bypassed.is_empty());
+    let surprises = report
+        .comparison
+        .is_some_and(|comparison| !comparison.unexpected.is_empty())
+        || report
+            .corefile
+            .is_some_and(|translation| !translation.bypassed.is_empty());
     Ok(ExitCode::from(u8::from(surprises)))
 }
 
@@ -79,11 +88,19 @@ async fn corefile_text(name: &str, source: &Source) -> Result<String> {
         .split_once('/')
         .unwrap_or(("kube-system", name.trim_start_matches("configmap/")));
     let could_be_map = [namespace, map].iter().all(|part| {
-        !part.is_empty() && part.bytes().all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
+        !part.is_empty()
+            && part
+                .bytes()
+                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
     });
     if could_be_map && !Path::new(name).is_file() {
         let fetched = async {
-            source.api().await?.config_map(namespace, map, "Corefile").await.map_err(|cause| anyhow!(cause))
+            source
+                .api()
+                .await?
+                .config_map(namespace, map, "Corefile")
+                .await
+                .map_err(|cause| anyhow!(cause))
         };
         return fetched.await.with_context(|| {
             format!("there is no file {name}, and the ConfigMap {namespace}/{map} cannot be read")
@@ -92,9 +109,13 @@ async fn corefile_text(name: &str, source: &Source) -> Result<String> {
     let text = read_text(Path::new(name)).with_context(|| format!("cannot read {name}"))?;
     // A manifest has it under a key; as YAML, a Corefile itself is at best a string.
     let documents: Vec<serde_json::Value> = serde_saphyr::from_multiple(&text).unwrap_or_default();
-    let mut objects = documents
-        .iter()
-        .flat_map(|document| document["items"].as_array().into_iter().flatten().chain([document]));
+    let mut objects = documents.iter().flat_map(|document| {
+        document["items"]
+            .as_array()
+            .into_iter()
+            .flatten()
+            .chain([document])
+    });
     Ok(objects
         .find_map(|object| object["data"]["Corefile"].as_str())
         .map_or_else(|| text.clone(), str::to_owned))

@@ -33,7 +33,11 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let inquiry = Inquiry { name: args.name, qtype: args.qtype, namespace: args.namespace };
+    let inquiry = Inquiry {
+        name: args.name,
+        qtype: args.qtype,
+        namespace: args.namespace,
+    };
     let explanation: Explanation = if args.cluster.is_empty() && args.socket.is_wanted() {
         args.socket.ask(&Request::Explain(inquiry)).await?
     } else {
@@ -46,7 +50,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         }
     };
     args.output.print(&explanation)?;
-    let unknown = explanation.cause.as_ref().is_some_and(|cause| cause.code == "not-synced");
+    let unknown = explanation
+        .cause
+        .as_ref()
+        .is_some_and(|cause| cause.code == "not-synced");
     Ok(ExitCode::from(match explanation.verdict {
         _ if unknown => 2,
         Verdict::Resolves | Verdict::Forwarded => 0,
@@ -63,7 +70,11 @@ async fn here(flags: &ClusterFlags, inquiry: &Inquiry) -> Result<Explanation> {
     let fixed = resolved.fixed;
     let zone = Arc::new(ArcSwap::default());
     let _live = fixed.source.read(&zone).await?;
-    let forwarder = Forwarder::new(fixed.cache_size, fixed.limits.in_flight.total, &mut registry);
+    let forwarder = Forwarder::new(
+        fixed.cache_size,
+        fixed.limits.in_flight.total,
+        &mut registry,
+    );
     forwarder.configure(resolved.plan);
     let server = Server::new(
         Arc::clone(&zone),
@@ -77,7 +88,11 @@ async fn here(flags: &ClusterFlags, inquiry: &Inquiry) -> Result<Explanation> {
         &server,
         &zone.load_full(),
         inquiry,
-        if flags.names_upstream() { Upstreams::Ask } else { Upstreams::Spare },
+        if flags.names_upstream() {
+            Upstreams::Ask
+        } else {
+            Upstreams::Spare
+        },
     )
     .await
 }

@@ -30,13 +30,19 @@ impl fmt::Display for Flushed {
         write!(
             f,
             "dropped {} from this node's cache",
-            if self.flushed == 1 { "1 answer".to_owned() } else { format!("{} answers", self.flushed) }
+            if self.flushed == 1 {
+                "1 answer".to_owned()
+            } else {
+                format!("{} answers", self.flushed)
+            }
         )
     }
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let zone = args.name.unwrap_or(Name::ROOT).to_string();
-    args.output.print(&Flushed { flushed: args.socket.ask(&Request::Flush(zone)).await? })?;
+    args.output.print(&Flushed {
+        flushed: args.socket.ask(&Request::Flush(zone)).await?,
+    })?;
     Ok(ExitCode::SUCCESS)
 }

@@ -43,7 +43,10 @@ impl Session {
     pub(super) async fn attach(&self) -> Result<Events> {
         const FOR_EVER: Duration = Duration::from_hours(24 * 365);
         let stop = Box::pin(crate::serve::stop_signal()?);
-        let mut replies = self.socket.send(&Request::Tail(self.filter.clone())).await?;
+        let mut replies = self
+            .socket
+            .send(&Request::Tail(self.filter.clone()))
+            .await?;
         replies.next::<()>().await?;
         eprintln!("watching this node's queries");
         Ok(Events {

@@ -61,7 +61,13 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
         if on_screen {
             print!("\x1b[H\x1b[2J");
         }
-        args.output.print(&Summary { seconds: start.elapsed().as_secs_f64(), total, missed, pods, names })
+        args.output.print(&Summary {
+            seconds: start.elapsed().as_secs_f64(),
+            total,
+            missed,
+            pods,
+            names,
+        })
     };
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
@@ -91,7 +97,11 @@ impl fmt::Display for Summary {
             self.total.queries, self.seconds
         )?;
         if self.missed > 0 {
-            writeln!(f, "{} more came too fast to be counted, so this is a sample", self.missed)?;
+            writeln!(
+                f,
+                "{} more came too fast to be counted, so this is a sample",
+                self.missed
+            )?;
         }
         if wasted >= 30 {
             writeln!(
@@ -100,10 +110,18 @@ impl fmt::Display for Summary {
             )?;
         }
         for (title, rows) in [("POD", &self.pods), ("NAME", &self.names)] {
-            writeln!(f, "\n{:>8} {:>8} {:>7}  {title}", "QUERIES", "FAILING", "WASTED")?;
+            writeln!(
+                f,
+                "\n{:>8} {:>8} {:>7}  {title}",
+                "QUERIES", "FAILING", "WASTED"
+            )?;
             for Row { name, counts } in rows {
                 let (failing, wasted) = counts.percentages();
-                writeln!(f, "{:>8} {failing:>7}% {wasted:>6}%  {name}", counts.queries)?;
+                writeln!(
+                    f,
+                    "{:>8} {failing:>7}% {wasted:>6}%  {name}",
+                    counts.queries
+                )?;
             }
         }
         Ok(())

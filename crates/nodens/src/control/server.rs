@@ -35,7 +35,10 @@ pub(crate) struct Control {
 /// Takes the path over from an agent that is dead, or about to be replaced.
 pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
     if let Some(folder) = path.parent() {
-        DirBuilder::new().recursive(true).mode(0o700).create(folder)?;
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
     }
     if fs::symlink_metadata(path).is_ok_and(|old| old.file_type().is_socket()) {
         fs::remove_file(path)?;
@@ -51,7 +54,12 @@ impl Control {
         forwarder: Arc<Forwarder>,
         observatory: Observatory,
     ) -> Self {
-        Self { readiness, forwarder, observatory, tails: Semaphore::new(MAX_TAILS) }
+        Self {
+            readiness,
+            forwarder,
+            observatory,
+            tails: Semaphore::new(MAX_TAILS),
+        }
     }
 
     pub(crate) async fn serve(self: Arc<Self>, listener: UnixListener) {
@@ -70,24 +78,38 @@ impl Control {
 
     async fn converse(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let mut line = String::new();
-        tokio::time::timeout(PATIENCE, BufReader::new((&mut stream).take(MAX_REQUEST)).read_line(&mut line))
-            .await??;
+        tokio::time::timeout(
+            PATIENCE,
+            BufReader::new((&mut stream).take(MAX_REQUEST)).read_line(&mut line),
+        )
+        .await??;
         match serde_json::from_str(&line) {
             Ok(Request::Obstacles) => reply(&mut stream, Ok(self.readiness.obstacles())).await,
             Ok(Request::Explain(inquiry)) => {
                 let Observatory { server, zone, .. } = &self.observatory;
-                let explanation = explain(server, &zone.load_full(), &inquiry, Upstreams::Ask).await;
-                reply(&mut stream, explanation.map_err(|error| format!("{error:#}"))).await
+                let explanation =
+                    explain(server, &zone.load_full(), &inquiry, Upstreams::Ask).await;
+                reply(
+                    &mut stream,
+                    explanation.map_err(|error| format!("{error:#}")),
+                )
+                .await
             }
             Ok(Request::Flush(name)) => {
                 let flushed = name.parse().map(|zone| self.forwarder.flush(&zone));
-                reply(&mut stream, flushed.map_err(|error: BadName| error.to_string())).await
+                reply(
+                    &mut stream,
+                    flushed.map_err(|error: BadName| error.to_string()),
+                )
+                .await
             }
             Ok(Request::Tail(filter)) => self.tail(stream, &filter).await,
             Err(error) => {
                 reply::<()>(
                     &mut stream,
-                    Err(format!("the agent cannot read the request; is it another version? {error}")),
+                    Err(format!(
+                        "the agent cannot read the request; is it another version? {error}"
+                    )),
                 )
                 .await
             }
@@ -97,7 +119,11 @@ impl Control {
     async fn tail(&self, mut stream: UnixStream, filter: &Filter) -> io::Result<()> {
         // Probes come through this socket too, and must always find room.
         let Ok(_seat) = self.tails.try_acquire() else {
-            return reply::<()>(&mut stream, Err(format!("{MAX_TAILS} readers are attached already"))).await;
+            return reply::<()>(
+                &mut stream,
+                Err(format!("{MAX_TAILS} readers are attached already")),
+            )
+            .await;
         };
         let mut observer = self.observatory.attach();
         reply(&mut stream, Ok(())).await?;
@@ -112,5 +138,7 @@ impl Control {
 }
 
 async fn reply<T: Serialize>(stream: &mut UnixStream, reply: Result<T, String>) -> io::Result<()> {
-    stream.write_all((serde_json::to_string(&reply)? + "\n").as_bytes()).await
+    stream
+        .write_all((serde_json::to_string(&reply)? + "\n").as_bytes())
+        .await
 }

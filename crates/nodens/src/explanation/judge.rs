@@ -8,14 +8,23 @@ use nodens_zone::{Cause, Lookup, Sourced};
 use super::{Explanation, Record, Route, Upstream, Verdict};
 
 pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
-    let Trace { zone, policy, hops, reply, forwarded } = trace;
+    let Trace {
+        zone,
+        policy,
+        hops,
+        reply,
+        forwarded,
+    } = trace;
     let source = reply.as_ref().map(|&(_, source)| source);
     let mut sourced = Vec::new();
     let mut notes = Vec::new();
     let mut cause = None;
     for (at, hop) in hops.iter().enumerate() {
         if hop.shown != hop.name {
-            notes.push(format!("the settings make {} an alias for {}", hop.shown, hop.name));
+            notes.push(format!(
+                "the settings make {} an alias for {}",
+                hop.shown, hop.name
+            ));
         }
         if source == Some(Source::Hosts) && at + 1 == hops.len() {
             notes.push(format!("{} is a static host in the settings", hop.name));
@@ -28,7 +37,9 @@ pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
             let findings = zone.explain(&policy.rules, &hop.name, question.qtype);
             // The client sees them under the name that it asked.
             let renamed = |one: Sourced| Sourced {
-                record: one.record.replacen(&hop.name.to_string(), &hop.shown.to_string(), 1),
+                record: one
+                    .record
+                    .replacen(&hop.name.to_string(), &hop.shown.to_string(), 1),
                 ..one
             };
             sourced.extend(findings.records.into_iter().map(renamed));
@@ -46,14 +57,22 @@ pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
         notes.push("nodens leaves this name to the cluster's DNS".to_owned());
     }
     if source == Some(Source::Stale) {
-        notes.push("this answer has expired, and stands in because no upstream gave a new one".to_owned());
+        notes.push(
+            "this answer has expired, and stands in because no upstream gave a new one".to_owned(),
+        );
     }
 
-    let verdict = reply.as_ref().map_or(Verdict::Forwarded, |(answer, _)| verdict(answer, question));
+    let verdict = reply
+        .as_ref()
+        .map_or(Verdict::Forwarded, |(answer, _)| verdict(answer, question));
     let rcode = reply.as_ref().map(|(answer, _)| answer.rcode);
     let cause = match verdict {
         Verdict::Resolves => {
-            notes.extend(cause.filter(|cause| cause.code == "not-synced").map(|cause| cause.why));
+            notes.extend(
+                cause
+                    .filter(|cause| cause.code == "not-synced")
+                    .map(|cause| cause.why),
+            );
             None
         }
         Verdict::Fails if !relayed => Some(looping(trace)),
@@ -64,18 +83,39 @@ pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
             .or_else(|| Some(upstream_said(verdict, question.qtype, trace))),
     };
     let cause = cause.map(|cause| {
-        if hops.len() > 1 && verdict == Verdict::Nxdomain { dangling(trace, &cause) } else { cause }
+        if hops.len() > 1 && verdict == Verdict::Nxdomain {
+            dangling(trace, &cause)
+        } else {
+            cause
+        }
     });
 
     let texts: Vec<String> = match reply {
-        Some((answer, _)) => answers(answer, question).map(|record| record.to_string()).collect(),
+        Some((answer, _)) => answers(answer, question)
+            .map(|record| record.to_string())
+            .collect(),
         None => sourced.iter().map(|one| one.record.clone()).collect(),
     };
-    let mut origins: std::collections::HashMap<_, _> =
-        sourced.into_iter().map(|one| (one.record.clone(), one)).collect();
+    let mut origins: std::collections::HashMap<_, _> = sourced
+        .into_iter()
+        .map(|one| (one.record.clone(), one))
+        .collect();
     let record = |text: String| match origins.remove(&text) {
-        Some(Sourced { service, slice, pod, .. }) => Record { text, service, slice, pod },
-        None => Record { text, ..Record::default() },
+        Some(Sourced {
+            service,
+            slice,
+            pod,
+            ..
+        }) => Record {
+            text,
+            service,
+            slice,
+            pod,
+        },
+        None => Record {
+            text,
+            ..Record::default()
+        },
     };
     let mut records: Vec<_> = texts.into_iter().map(record).collect();
     // The server varies the order of a set, and a person wants to find one in it.
@@ -96,7 +136,10 @@ pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
     }
 }
 
-fn answers<'a>(answer: &'a Answer, question: &'a Question) -> impl Iterator<Item = nodens_wire::Record<'a>> {
+fn answers<'a>(
+    answer: &'a Answer,
+    question: &'a Question,
+) -> impl Iterator<Item = nodens_wire::Record<'a>> {
     answer
         .records(&question.name)
         .filter(|(section, _)| *section == Section::Answer)
@@ -104,9 +147,12 @@ fn answers<'a>(answer: &'a Answer, question: &'a Question) -> impl Iterator<Item
 }
 
 fn verdict(answer: &Answer, question: &Question) -> Verdict {
-    let wanted = |rtype| rtype == question.qtype || question.qtype == Type::ANY && rtype != Type::CNAME;
+    let wanted =
+        |rtype| rtype == question.qtype || question.qtype == Type::ANY && rtype != Type::CNAME;
     match answer.rcode {
-        Rcode::NOERROR if answers(answer, question).any(|record| wanted(record.rtype)) => Verdict::Resolves,
+        Rcode::NOERROR if answers(answer, question).any(|record| wanted(record.rtype)) => {
+            Verdict::Resolves
+        }
         Rcode::NOERROR => Verdict::Nodata,
         Rcode::NXDOMAIN => Verdict::Nxdomain,
         _ => Verdict::Fails,
@@ -123,20 +169,33 @@ fn looping(trace: &Trace) -> Cause {
         ),
         None => Cause::new(
             "external-name-chain",
-            format!("more than 8 ExternalNames follow each other: {}", names.join(" -> ")),
+            format!(
+                "more than 8 ExternalNames follow each other: {}",
+                names.join(" -> ")
+            ),
             "point the first at the last",
         ),
     }
 }
 
 fn dangling(trace: &Trace, at_target: &Cause) -> Cause {
-    let target = trace.hops.last().map(|hop| hop.shown.to_string()).unwrap_or_default();
+    let target = trace
+        .hops
+        .last()
+        .map(|hop| hop.shown.to_string())
+        .unwrap_or_default();
     // A CNAME's target is never searched for, which is the usual slip.
-    let searched =
-        format!("{}{}", target.trim_end_matches("svc."), format_args!("svc.{}", trace.policy.rules.domain));
-    let exists = searched
-        .parse()
-        .is_ok_and(|name| matches!(trace.zone.lookup(&trace.policy.rules, &name), Lookup::Found(_)));
+    let searched = format!(
+        "{}{}",
+        target.trim_end_matches("svc."),
+        format_args!("svc.{}", trace.policy.rules.domain)
+    );
+    let exists = searched.parse().is_ok_and(|name| {
+        matches!(
+            trace.zone.lookup(&trace.policy.rules, &name),
+            Lookup::Found(_)
+        )
+    });
     let fix = if exists {
         format!("an externalName must be a full name: set it to {searched}")
     } else {
@@ -144,26 +203,36 @@ fn dangling(trace: &Trace, at_target: &Cause) -> Cause {
     };
     Cause::new(
         "external-name-dangles",
-        format!("the ExternalName dangles: it leads to {target}, and {}", at_target.why),
+        format!(
+            "the ExternalName dangles: it leads to {target}, and {}",
+            at_target.why
+        ),
         fix,
     )
 }
 
 fn upstream_said(verdict: Verdict, qtype: Type, trace: &Trace) -> Cause {
-    let upstreams = trace.forwarded.as_ref().map_or(&[][..], |(_, report)| &report.upstreams);
+    let upstreams = trace
+        .forwarded
+        .as_ref()
+        .map_or(&[][..], |(_, report)| &report.upstreams);
     let elsewhere = "check the spelling, and whether this zone needs a route of its own; `nodens flush NAME` drops a cached denial";
     let cause = match verdict {
-        Verdict::Nxdomain => {
-            Cause::new("upstream-denies", "the upstream says that the name does not exist", elsewhere)
-        }
+        Verdict::Nxdomain => Cause::new(
+            "upstream-denies",
+            "the upstream says that the name does not exist",
+            elsewhere,
+        ),
         Verdict::Nodata => Cause::new(
             "upstream-denies",
             format!("the upstream says that the name has no {qtype} record"),
             elsewhere,
         ),
-        _ if upstreams.is_empty() => {
-            Cause::new("no-upstream", "its route has no upstream", "set cluster-dns")
-        }
+        _ if upstreams.is_empty() => Cause::new(
+            "no-upstream",
+            "its route has no upstream",
+            "set cluster-dns",
+        ),
         _ if upstreams.iter().all(|upstream| upstream.fault.is_some()) => Cause::new(
             "upstreams-down",
             "every upstream of its route is down",
@@ -175,7 +244,10 @@ fn upstream_said(verdict: Verdict, qtype: Type, trace: &Trace) -> Cause {
             "ask one directly with dig, and with +cd to rule out DNSSEC",
         ),
     };
-    Cause { near: false, ..cause }
+    Cause {
+        near: false,
+        ..cause
+    }
 }
 
 fn route(report: &Report) -> Route {
@@ -189,5 +261,9 @@ fn route(report: &Report) -> Route {
         fault: upstream.fault.clone(),
         round_trip_ms: upstream.round_trip.map(|time| time.as_secs_f64() * 1e3),
     });
-    Route { zone: report.zone.to_string(), cache, upstreams: upstreams.collect() }
+    Route {
+        zone: report.zone.to_string(),
+        cache,
+        upstreams: upstreams.collect(),
+    }
 }

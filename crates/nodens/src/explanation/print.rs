@@ -21,7 +21,12 @@ impl Display for Verdict {
 
 impl Display for Explanation {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let Self { name, qtype, verdict, .. } = self;
+        let Self {
+            name,
+            qtype,
+            verdict,
+            ..
+        } = self;
         match verdict {
             Verdict::Resolves => writeln!(f, "{name} {qtype} resolves"),
             Verdict::Forwarded => writeln!(
@@ -29,9 +34,15 @@ impl Display for Explanation {
                 "{name} {qtype} is forwarded; run this in the agent's pod, or give --upstream, to ask"
             ),
             Verdict::Fails => {
-                writeln!(f, "{name} {qtype} does not resolve ({})", self.rcode.as_deref().unwrap_or_default())
+                writeln!(
+                    f,
+                    "{name} {qtype} does not resolve ({})",
+                    self.rcode.as_deref().unwrap_or_default()
+                )
             }
-            Verdict::Nodata | Verdict::Nxdomain => writeln!(f, "{name} {qtype} does not resolve ({verdict})"),
+            Verdict::Nodata | Verdict::Nxdomain => {
+                writeln!(f, "{name} {qtype} does not resolve ({verdict})")
+            }
         }?;
         if let Some(cause) = &self.cause {
             block(f, "Why", [&cause.why])?;
@@ -42,7 +53,15 @@ impl Display for Explanation {
             .len()
             .checked_sub(MAX_RECORDS + 1)
             .map(|more| format!("and {} more; --output json has them all", more + 1));
-        block(f, "Answer", self.records.iter().take(MAX_RECORDS).map(ToString::to_string).chain(more))?;
+        block(
+            f,
+            "Answer",
+            self.records
+                .iter()
+                .take(MAX_RECORDS)
+                .map(ToString::to_string)
+                .chain(more),
+        )?;
         if let Some(route) = &self.route {
             block(
                 f,
@@ -52,7 +71,12 @@ impl Display for Explanation {
             )?;
             block(f, "Cache", [&route.cache])?;
         }
-        let width = self.search.iter().map(|step| step.name.len()).max().unwrap_or(0);
+        let width = self
+            .search
+            .iter()
+            .map(|step| step.name.len())
+            .max()
+            .unwrap_or(0);
         block(
             f,
             "Search",
@@ -65,16 +89,28 @@ impl Display for Explanation {
     }
 }
 
-fn block(f: &mut Formatter<'_>, title: &str, lines: impl IntoIterator<Item = impl Display>) -> fmt::Result {
+fn block(
+    f: &mut Formatter<'_>,
+    title: &str,
+    lines: impl IntoIterator<Item = impl Display>,
+) -> fmt::Result {
     let titles = std::iter::once(format!("{title}:")).chain(std::iter::repeat(String::new()));
-    titles.zip(lines).try_for_each(|(title, line)| writeln!(f, "  {title:8}{line}"))
+    titles
+        .zip(lines)
+        .try_for_each(|(title, line)| writeln!(f, "  {title:8}{line}"))
 }
 
 impl Display for Record {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
-        let parts = [("Service", &self.service), ("slice", &self.slice), ("pod", &self.pod)];
-        let origin: Vec<_> =
-            parts.into_iter().filter_map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?))).collect();
+        let parts = [
+            ("Service", &self.service),
+            ("slice", &self.slice),
+            ("pod", &self.pod),
+        ];
+        let origin: Vec<_> = parts
+            .into_iter()
+            .filter_map(|(kind, name)| Some(format!("{kind} {}", name.as_ref()?)))
+            .collect();
         if origin.is_empty() {
             f.write_str(&self.text)
         } else {

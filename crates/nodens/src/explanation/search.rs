@@ -25,7 +25,11 @@ pub(crate) async fn explain(
     let qtype = match &inquiry.qtype {
         Some(text) => text.parse().map_err(|cause: String| anyhow!(cause))?,
         None if name.reversed_address().is_some() => Type::PTR,
-        None if typed.starts_with('_') && (typed.contains("._tcp.") || typed.contains("._udp.")) => Type::SRV,
+        None if typed.starts_with('_')
+            && (typed.contains("._tcp.") || typed.contains("._udp.")) =>
+        {
+            Type::SRV
+        }
         None => Type::A,
     };
     let ask = async |name: Name| {
@@ -36,9 +40,14 @@ pub(crate) async fn explain(
     let policy = server.policy();
     let is_short = name.below(&policy.rules.domain).is_none()
         && name.labels().last().is_some_and(|last| {
-            name.labels().count() == 1 || matches!(last, b"svc" | b"pod") || zone.has_namespace(last)
+            name.labels().count() == 1
+                || matches!(last, b"svc" | b"pod")
+                || zone.has_namespace(last)
         });
-    let namespace = inquiry.namespace.as_deref().or(is_short.then_some("default"));
+    let namespace = inquiry
+        .namespace
+        .as_deref()
+        .or(is_short.then_some("default"));
     let Some(namespace) = namespace.filter(|_| address.is_none() && !typed.ends_with('.')) else {
         return Ok(ask(name).await);
     };
@@ -50,8 +59,17 @@ pub(crate) async fn explain(
     let suffixes = [own, format!("svc.{cluster}").parse()?, cluster.clone()]
         .into_iter()
         .chain(policy.node_search.iter().cloned());
-    let mut candidates: Vec<_> = suffixes.filter_map(|suffix| suffix.child(name.labels())).collect();
-    candidates.insert(if name.labels().count() > NDOTS { 0 } else { candidates.len() }, name.clone());
+    let mut candidates: Vec<_> = suffixes
+        .filter_map(|suffix| suffix.child(name.labels()))
+        .collect();
+    candidates.insert(
+        if name.labels().count() > NDOTS {
+            0
+        } else {
+            candidates.len()
+        },
+        name.clone(),
+    );
     let mut tried = Vec::new();
     for candidate in candidates {
         tried.push(ask(candidate).await);
@@ -70,7 +88,11 @@ pub(crate) async fn explain(
 fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Explanation> {
     let weight = |step: &&Explanation| match &step.cause {
         None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 4,
-        Some(cause) if cause.near && !matches!(&*cause.code, "no-such-service" | "no-such-namespace") => 3,
+        Some(cause)
+            if cause.near && !matches!(&*cause.code, "no-such-service" | "no-such-namespace") =>
+        {
+            3
+        }
         Some(cause) if cause.near => 2,
         _ => u8::from(step.name == typed.to_string()),
     };
@@ -81,9 +103,13 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
         why: one.cause.as_ref().map(|cause| cause.why.clone()),
     };
     chosen.search = tried.iter().map(step).collect();
-    chosen.notes.push(format!("searched as a pod in the namespace {namespace} would, with ndots:{NDOTS}"));
-    if let Some(clash) =
-        tried.iter().take_while(|step| step.name != chosen.name).find(|step| step.verdict == Verdict::Nodata)
+    chosen.notes.push(format!(
+        "searched as a pod in the namespace {namespace} would, with ndots:{NDOTS}"
+    ));
+    if let Some(clash) = tried
+        .iter()
+        .take_while(|step| step.name != chosen.name)
+        .find(|step| step.verdict == Verdict::Nodata)
     {
         chosen.notes.push(format!("musl (Alpine) stops at {}, which exists without this type, and finds nothing; end the name with a dot", clash.name));
     }

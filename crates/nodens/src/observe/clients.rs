@@ -18,10 +18,17 @@ pub(super) struct Clients {
 impl Clients {
     /// `namespace/name`, or [`NODE`]. `pods` is the watch of this node's Pods, if it runs. Then it
     /// alone is believed, since a slice can still hold an address that has changed hands.
-    pub(super) fn name(&mut self, client: IpAddr, zone: &Zone, pods: Option<&Pods>) -> Option<String> {
+    pub(super) fn name(
+        &mut self,
+        client: IpAddr,
+        zone: &Zone,
+        pods: Option<&Pods>,
+    ) -> Option<String> {
         if self.read.is_none_or(|read| read.elapsed() > REFRESH) {
-            let addresses =
-                nix::ifaddrs::getifaddrs().into_iter().flatten().filter_map(|interface| interface.address);
+            let addresses = nix::ifaddrs::getifaddrs()
+                .into_iter()
+                .flatten()
+                .filter_map(|interface| interface.address);
             let ip = |address: nix::sys::socket::SockaddrStorage| {
                 address
                     .as_sockaddr_in()
@@ -34,7 +41,9 @@ impl Clients {
         match pods {
             _ if self.own.contains(&client) => Some(NODE.to_owned()),
             Some(pods) => pods.at(client).map(|pod| pod.id.to_string()),
-            None => zone.pod_at(client).map(|(namespace, name)| format!("{namespace}/{name}")),
+            None => zone
+                .pod_at(client)
+                .map(|(namespace, name)| format!("{namespace}/{name}")),
         }
     }
 }

@@ -44,7 +44,15 @@ impl Line {
 
 impl fmt::Display for Line {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { name, qtype, rcode, source, protocol, ms, .. } = self;
+        let Self {
+            name,
+            qtype,
+            rcode,
+            source,
+            protocol,
+            ms,
+            ..
+        } = self;
         write!(
             f,
             "{} {rcode:8} {ms:8.2}ms {source:8} {protocol} {:32} {qtype:5} {name}",
@@ -81,13 +89,26 @@ impl Filter {
     pub(crate) fn passes(&self, line: &Line) -> bool {
         let (namespace, pod) = line.namespace_and_pod().unwrap_or_default();
         let is_client = |wanted: &String| {
-            pod.starts_with(wanted) || line.pod.as_ref() == Some(wanted) || wanted.parse() == Ok(line.client)
+            pod.starts_with(wanted)
+                || line.pod.as_ref() == Some(wanted)
+                || wanted.parse() == Ok(line.client)
         };
         self.pod.as_ref().is_none_or(is_client)
-            && self.namespace.as_ref().is_none_or(|wanted| wanted == namespace)
-            && self.name.as_ref().is_none_or(|part| line.name.contains(part))
+            && self
+                .namespace
+                .as_ref()
+                .is_none_or(|wanted| wanted == namespace)
+            && self
+                .name
+                .as_ref()
+                .is_none_or(|part| line.name.contains(part))
             && (self.rcode.is_empty()
-                || self.rcode.iter().any(|rcode| rcode.eq_ignore_ascii_case(&line.rcode)))
-            && self.slower_than.is_none_or(|limit| line.ms > limit.as_secs_f64() * 1e3)
+                || self
+                    .rcode
+                    .iter()
+                    .any(|rcode| rcode.eq_ignore_ascii_case(&line.rcode)))
+            && self
+                .slower_than
+                .is_none_or(|limit| line.ms > limit.as_secs_f64() * 1e3)
     }
 }

@@ -17,13 +17,20 @@ const SWEEP: Duration = Duration::from_secs(10);
 
 /// Not `namespace`, which Prometheus gives every series of the agent's own pod.
 fn labels(namespace: &str, rcode: &str) -> [(&'static str, String); 2] {
-    [("client_namespace", namespace.to_owned()), ("rcode", rcode.to_owned())]
+    [
+        ("client_namespace", namespace.to_owned()),
+        ("rcode", rcode.to_owned()),
+    ]
 }
 
 pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Registry) {
     let responses = Family::<_, Counter>::default();
     let missed = Counter::<u64>::default();
-    registry.register("namespace_responses", "Replies, by the client's namespace", responses.clone());
+    registry.register(
+        "namespace_responses",
+        "Replies, by the client's namespace",
+        responses.clone(),
+    );
     registry.register(
         "namespace_missed",
         "Queries that came too fast to be counted by namespace",
@@ -46,7 +53,9 @@ pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Regis
                     continue;
                 }
             };
-            let Ok(seen) = seen.map_err(|count| missed.inc_by(count)) else { continue };
+            let Ok(seen) = seen.map_err(|count| missed.inc_by(count)) else {
+                continue;
+            };
             let pod = observer.clients.name(
                 seen.client,
                 &observer.from.zone.load(),
@@ -63,7 +72,9 @@ pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Regis
                 }
                 Some(Some(_)) => "(other)",
             };
-            responses.get_or_create(&labels(namespace, Rcode::NAMES[seen.rcode.index()])).inc();
+            responses
+                .get_or_create(&labels(namespace, Rcode::NAMES[seen.rcode.index()]))
+                .inc();
         }
     });
 }

@@ -9,8 +9,16 @@ use super::inputs::Inputs;
 use super::load::{Loaded, Place};
 use crate::discovery::Discovered;
 
-const FLAGS: [&str; 8] =
-    ["from", "kubeconfig", "config", "cluster_domain", "pod_names", "pod_records", "ttl", "upstream"];
+const FLAGS: [&str; 8] = [
+    "from",
+    "kubeconfig",
+    "config",
+    "cluster_domain",
+    "pod_names",
+    "pod_records",
+    "ttl",
+    "upstream",
+];
 
 /// The same flags as `serve` has, as the words that they were given in.
 #[derive(Clone)]
@@ -31,18 +39,28 @@ impl ClusterFlags {
 
     pub(crate) fn resolve(&self) -> Result<Resolved> {
         let flags = Flags(serve().try_get_matches_from(&self.0)?);
-        Loaded::read(&flags, Place::Elsewhere, &mut Inputs::default())?.resolve(&Discovered::default())
+        Loaded::read(&flags, Place::Elsewhere, &mut Inputs::default())?
+            .resolve(&Discovered::default())
     }
 }
 
 impl FromArgMatches for ClusterFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = FLAGS
-            .into_iter()
-            .flat_map(|id| matches.get_raw(id).into_iter().flatten().map(move |value| (id, value)));
+        let given = FLAGS.into_iter().flat_map(|id| {
+            matches
+                .get_raw(id)
+                .into_iter()
+                .flatten()
+                .map(move |value| (id, value))
+        });
         Ok(Self(
             given
-                .flat_map(|(id, value)| [format!("--{}", id.replace('_', "-")).into(), value.to_owned()])
+                .flat_map(|(id, value)| {
+                    [
+                        format!("--{}", id.replace('_', "-")).into(),
+                        value.to_owned(),
+                    ]
+                })
                 .collect(),
         ))
     }
@@ -55,10 +73,14 @@ impl FromArgMatches for ClusterFlags {
 impl Args for ClusterFlags {
     fn augment_args(command: Command) -> Command {
         let serve = serve();
-        let ours = FLAGS.into_iter().filter_map(|id| serve.get_arguments().find(|arg| arg.get_id() == id));
+        let ours = FLAGS
+            .into_iter()
+            .filter_map(|id| serve.get_arguments().find(|arg| arg.get_id() == id));
         command
             .args(ours.map(|arg| arg.clone().help_heading("The cluster")))
-            .mut_arg("upstream", |arg| arg.help("Ask this resolver about outside names"))
+            .mut_arg("upstream", |arg| {
+                arg.help("Ask this resolver about outside names")
+            })
     }
 
     fn augment_args_for_update(command: Command) -> Command {

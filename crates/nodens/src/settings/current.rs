@@ -66,8 +66,9 @@ impl ReloadMetrics {
 
 impl Startup {
     fn discover(&self, zone: &Zone) -> Discovered {
-        let [cluster_dns, taken] = [&self.cluster_dns_service, &self.take_service]
-            .map(|service| discovery::cluster_ips(zone, service.as_ref().map(|service| &service.0)));
+        let [cluster_dns, taken] = [&self.cluster_dns_service, &self.take_service].map(|service| {
+            discovery::cluster_ips(zone, service.as_ref().map(|service| &service.0))
+        });
         Discovered { cluster_dns, taken }
     }
 }
@@ -77,7 +78,13 @@ impl Current {
         let mut inputs = Inputs::default();
         let loaded = Loaded::read(&flags, Place::Node, &mut inputs)?;
         let discovered = loaded.settings.startup.discover(&Zone::default());
-        Ok(Self { resolved: loaded.resolve(&discovered)?, flags, loaded, inputs, discovered })
+        Ok(Self {
+            resolved: loaded.resolve(&discovered)?,
+            flags,
+            loaded,
+            inputs,
+            discovered,
+        })
     }
 
     /// Follows the addresses of Services. Returns what was in force before, if that has changed.
@@ -87,13 +94,18 @@ impl Current {
             return None;
         }
         self.discovered = discovered;
-        let resolved =
-            self.loaded.resolve(&self.discovered).inspect_err(|error| tracing::error!("{error:#}")).ok()?;
+        let resolved = self
+            .loaded
+            .resolve(&self.discovered)
+            .inspect_err(|error| tracing::error!("{error:#}"))
+            .ok()?;
         Some(std::mem::replace(&mut self.resolved, resolved))
     }
 
     pub(crate) async fn files_have_changed(&self) -> bool {
-        let Some(seen) = self.inputs.changes() else { return false };
+        let Some(seen) = self.inputs.changes() else {
+            return false;
+        };
         tokio::time::sleep(STILL).await;
         self.inputs.changes() == Some(seen)
     }
@@ -109,7 +121,9 @@ impl Current {
             }
             Err(error) => {
                 metrics.failed.inc();
-                tracing::error!("the new settings are refused, and the last good ones stay: {error:#}");
+                tracing::error!(
+                    "the new settings are refused, and the last good ones stay: {error:#}"
+                );
             }
         }
         outcome.ok()
@@ -128,9 +142,16 @@ impl Current {
         let old = &self.loaded;
         new.resolve(&self.discovered)?;
 
-        let keys: BTreeSet<_> = new.startup.keys().chain(old.startup.keys()).cloned().collect();
-        let waiting: Vec<_> =
-            keys.into_iter().filter(|key| new.startup.get(key) != old.startup.get(key)).collect();
+        let keys: BTreeSet<_> = new
+            .startup
+            .keys()
+            .chain(old.startup.keys())
+            .cloned()
+            .collect();
+        let waiting: Vec<_> = keys
+            .into_iter()
+            .filter(|key| new.startup.get(key) != old.startup.get(key))
+            .collect();
         new.settings.startup = old.settings.startup.clone();
         new.startup = old.startup.clone();
         let resolved = new.resolve(&self.discovered)?;
@@ -147,9 +168,21 @@ impl Current {
 
     /// The addresses of the cluster's DNS that the index shows no pod behind.
     pub(crate) fn unserved_cluster_dns(&self, zone: &Zone) -> Vec<IpAddr> {
-        let service = self.loaded.settings.startup.cluster_dns_service.as_ref().filter(|_| zone.is_synced());
-        let unserved =
-            |address: &IpAddr| service.is_some_and(|service| !zone.has_backend(&service.0, *address));
-        self.discovered.cluster_dns.iter().copied().filter(unserved).collect()
+        let service = self
+            .loaded
+            .settings
+            .startup
+            .cluster_dns_service
+            .as_ref()
+            .filter(|_| zone.is_synced());
+        let unserved = |address: &IpAddr| {
+            service.is_some_and(|service| !zone.has_backend(&service.0, *address))
+        };
+        self.discovered
+            .cluster_dns
+            .iter()
+            .copied()
+            .filter(unserved)
+            .collect()
     }
 }

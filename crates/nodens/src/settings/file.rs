@@ -33,10 +33,15 @@ impl File {
     /// Relative paths in it start at `folder`.
     pub(super) fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
         let mut file = Self::default();
-        let Some(document) = yaml::parse(text)? else { return Ok(file) };
-        let entries = document
-            .entries()
-            .ok_or_else(|| Fault(document.line, "settings are lines of `key: value`".to_owned()))?;
+        let Some(document) = yaml::parse(text)? else {
+            return Ok(file);
+        };
+        let entries = document.entries().ok_or_else(|| {
+            Fault(
+                document.line,
+                "settings are lines of `key: value`".to_owned(),
+            )
+        })?;
         let mut parser = Parser::new::<Settings>(folder, &SECTIONS);
         let mut sections = HashSet::new();
         for entry in entries {
@@ -97,9 +102,12 @@ impl File {
                 return Err(entry.fault("this host has no address"));
             }
             for (line, text) in addresses {
-                let address = text
-                    .parse()
-                    .map_err(|_| Fault(line, format!("{}: {text:?} is not an IP address", entry.key)))?;
+                let address = text.parse().map_err(|_| {
+                    Fault(
+                        line,
+                        format!("{}: {text:?} is not an IP address", entry.key),
+                    )
+                })?;
                 self.hosts.push((name.clone(), address));
             }
         }
@@ -114,13 +122,17 @@ impl File {
             };
             match (entry.key.strip_prefix("*."), to.strip_prefix("*.")) {
                 _ if to.parse::<IpAddr>().is_ok() => {
-                    return Err(entry.fault("an alias stands for a name; an address goes under hosts"));
+                    return Err(
+                        entry.fault("an alias stands for a name; an address goes under hosts")
+                    );
                 }
                 (None, None) => {
-                    self.aliases.add_exact(&plain_name(&entry.key, entry)?, plain_name(to, entry)?);
+                    self.aliases
+                        .add_exact(&plain_name(&entry.key, entry)?, plain_name(to, entry)?);
                 }
                 (Some(from), Some(to)) => {
-                    self.aliases.add_suffix(&plain_name(from, entry)?, plain_name(to, entry)?);
+                    self.aliases
+                        .add_suffix(&plain_name(from, entry)?, plain_name(to, entry)?);
                 }
                 _ => return Err(entry.fault("start both sides with `*.`, or neither")),
             }
@@ -136,7 +148,8 @@ fn plain_name(text: &str, entry: &Entry) -> Result<Name, Fault> {
     if text.contains('*') {
         return Err(entry.fault("a wildcard cannot stand here; a route covers the names beneath its zone, and an alias may start with `*.`"));
     }
-    text.parse().map_err(|error| Fault(entry.line, format!("{error}")))
+    text.parse()
+        .map_err(|error| Fault(entry.line, format!("{error}")))
 }
 
 /// `cluster-domain`, `clusterDomain` and `CLUSTER_DOMAIN` are one key.
@@ -146,7 +159,9 @@ fn spelling(key: &str) -> String {
 
 fn nearest<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
     let likeness = |choice: &&str| strsim::jaro_winkler(&spelling(text), &spelling(choice));
-    choices.max_by(|a, b| likeness(a).total_cmp(&likeness(b))).unwrap_or_default()
+    choices
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .unwrap_or_default()
 }
 
 struct Parser<'a> {
@@ -168,9 +183,15 @@ impl<'a> Parser<'a> {
     }
 
     /// A route is its settings, or just its upstreams.
-    fn read_route(&mut self, route: &Entry, into: &mut BTreeMap<String, ArgMatches>) -> Result<(), Fault> {
+    fn read_route(
+        &mut self,
+        route: &Entry,
+        into: &mut BTreeMap<String, ArgMatches>,
+    ) -> Result<(), Fault> {
         match route.value.entries() {
-            Some(settings) => settings.iter().try_for_each(|setting| self.read(&setting.key, setting, into)),
+            Some(settings) => settings
+                .iter()
+                .try_for_each(|setting| self.read(&setting.key, setting, into)),
             None => self.read("upstream", route, into),
         }
     }
@@ -187,7 +208,9 @@ impl<'a> Parser<'a> {
                 .filter_map(|arg| Some((arg.get_long().filter(|&long| long != "config")?, arg)))
         };
         let Some((flag, arg)) = flags().find(|(flag, _)| spelling(flag) == spelling(key)) else {
-            let choices = flags().map(|(flag, _)| flag).chain(self.others.iter().copied());
+            let choices = flags()
+                .map(|(flag, _)| flag)
+                .chain(self.others.iter().copied());
             return Err(entry.fault(format_args!(
                 "there is no such setting here; the nearest is {}",
                 nearest(key, choices)
@@ -199,8 +222,9 @@ impl<'a> Parser<'a> {
         if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
             return Err(entry.fault("this takes one value, not a list"));
         }
-        let is_path =
-            arg.get_value_names().is_some_and(|names| matches!(names[0].as_str(), "FILE" | "PATH" | "DIR"));
+        let is_path = arg
+            .get_value_names()
+            .is_some_and(|names| matches!(names[0].as_str(), "FILE" | "PATH" | "DIR"));
         let mut words = Vec::new();
         for (line, text) in texts {
             let value = if is_path && text != "-" {
@@ -212,8 +236,10 @@ impl<'a> Parser<'a> {
             (self.command.try_get_matches_from_mut(words.last()))
                 .map_err(|error| Fault(line, format!("{flag}: {}", refusal(&arg, text, &error))))?;
         }
-        let matches =
-            self.command.try_get_matches_from_mut(&words).map_err(|error| entry.fault(error.kind()))?;
+        let matches = self
+            .command
+            .try_get_matches_from_mut(&words)
+            .map_err(|error| entry.fault(error.kind()))?;
         if !words.is_empty() && into.insert(flag, matches).is_some() {
             return Err(entry.fault("this is set twice"));
         }
@@ -223,7 +249,10 @@ impl<'a> Parser<'a> {
 
 fn refusal(arg: &Arg, text: &str, error: &clap::Error) -> String {
     let possible = arg.get_possible_values();
-    let choices: Vec<_> = possible.iter().map(clap::builder::PossibleValue::get_name).collect();
+    let choices: Vec<_> = possible
+        .iter()
+        .map(clap::builder::PossibleValue::get_name)
+        .collect();
     match error.source() {
         _ if !choices.is_empty() => {
             format!(

@@ -6,8 +6,8 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use super::values::{
-    Admin, Destination, Domain, Listen, Network, NodeName, Order, PodNames, Prefix, Protocol, Seconds,
-    ServiceName, Size, Span, Switch, Upstream, Watch,
+    Admin, Destination, Domain, Listen, Network, NodeName, Order, PodNames, Prefix, Protocol,
+    Seconds, ServiceName, Size, Span, Switch, Upstream, Watch,
 };
 use crate::logging::{Format, Verbosity};
 

@@ -16,7 +16,11 @@ const MAX_BYTES: u64 = 32 << 20;
 pub(super) struct Stamp(Option<(u64, u64, i64, i64)>);
 
 fn stamp(path: &Path) -> Stamp {
-    Stamp(fs::metadata(path).ok().map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec())))
+    Stamp(
+        fs::metadata(path)
+            .ok()
+            .map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec())),
+    )
 }
 
 /// The files that were read or looked for, as they were just before.
@@ -31,10 +35,11 @@ impl Inputs {
 
     /// Empty if it does not exist.
     pub(super) fn read_optional(&mut self, path: &Path) -> Result<String> {
-        self.read(path).or_else(|error| match error.downcast_ref().map(io::Error::kind) {
-            Some(io::ErrorKind::NotFound) => Ok(String::new()),
-            _ => Err(error),
-        })
+        self.read(path)
+            .or_else(|error| match error.downcast_ref().map(io::Error::kind) {
+                Some(io::ErrorKind::NotFound) => Ok(String::new()),
+                _ => Err(error),
+            })
     }
 
     /// How they are now, if that differs.

@@ -18,19 +18,29 @@ pub(super) struct KubeDns {
 
 impl KubeDns {
     pub(super) fn read(folder: &Path, inputs: &mut Inputs) -> Result<Self> {
-        let stub_domains =
-            key(&folder.join("stubDomains"), inputs, |zones: BTreeMap<String, Vec<String>>| {
+        let stub_domains = key(
+            &folder.join("stubDomains"),
+            inputs,
+            |zones: BTreeMap<String, Vec<String>>| {
                 let zone = |(zone, addresses): (String, Vec<String>)| {
                     ensure!(!addresses.is_empty(), "{zone:?} has no server");
                     Ok((zone.parse()?, servers(&addresses)?))
                 };
                 zones.into_iter().map(zone).collect()
-            });
-        let upstreams = key(&folder.join("upstreamNameservers"), inputs, |addresses: Vec<String>| {
-            ensure!(addresses.len() <= 3, "there may be three servers at most");
-            servers(&addresses)
-        });
-        Ok(Self { stub_domains: stub_domains?, upstreams: upstreams? })
+            },
+        );
+        let upstreams = key(
+            &folder.join("upstreamNameservers"),
+            inputs,
+            |addresses: Vec<String>| {
+                ensure!(addresses.len() <= 3, "there may be three servers at most");
+                servers(&addresses)
+            },
+        );
+        Ok(Self {
+            stub_domains: stub_domains?,
+            upstreams: upstreams?,
+        })
     }
 }
 
@@ -40,13 +50,19 @@ fn key<J: DeserializeOwned + Default, T>(
     convert: impl FnOnce(J) -> Result<T>,
 ) -> Result<T> {
     let text = inputs.read_optional(path)?;
-    let json: serde_json::Result<Option<J>> =
-        if text.trim().is_empty() { Ok(None) } else { serde_json::from_str(&text) };
+    let json: serde_json::Result<Option<J>> = if text.trim().is_empty() {
+        Ok(None)
+    } else {
+        serde_json::from_str(&text)
+    };
     json.map_err(Into::into)
         .and_then(|json| convert(json.unwrap_or_default()))
         .with_context(|| path.display().to_string())
 }
 
 fn servers(addresses: &[String]) -> Result<Vec<Destination>> {
-    addresses.iter().map(|text| Destination::address(text).map_err(|cause| anyhow!(cause))).collect()
+    addresses
+        .iter()
+        .map(|text| Destination::address(text).map_err(|cause| anyhow!(cause)))
+        .collect()
 }

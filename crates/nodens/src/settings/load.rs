@@ -44,14 +44,18 @@ fn at(path: &Path) -> impl FnOnce(Fault) -> anyhow::Error {
 impl Loaded {
     /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
     pub(super) fn read(Flags(flags): &Flags, place: Place, inputs: &mut Inputs) -> Result<Self> {
-        let path = flags.get_one::<PathBuf>("config").map_or(Path::new(""), PathBuf::as_path);
+        let path = flags
+            .get_one::<PathBuf>("config")
+            .map_or(Path::new(""), PathBuf::as_path);
         let mut file = File::default();
         if flags.contains_id("config") {
-            file = File::parse(&inputs.read(path)?, path.parent().unwrap_or(path)).map_err(at(path))?;
+            file = File::parse(&inputs.read(path)?, path.parent().unwrap_or(path))
+                .map_err(at(path))?;
         }
         file.settings.retain(|flag, _| {
-            let rival =
-                [("from", "kubeconfig"), ("kubeconfig", "from")].into_iter().find(|(ours, _)| ours == flag);
+            let rival = [("from", "kubeconfig"), ("kubeconfig", "from")]
+                .into_iter()
+                .find(|(ours, _)| ours == flag);
             !flags.contains_id(&flag.replace('-', "_"))
                 && !rival.is_some_and(|(_, rival)| flags.contains_id(rival))
         });
@@ -71,7 +75,10 @@ impl Loaded {
         hosts.drop_repeats();
 
         let folder = settings.answers.kube_dns_config.as_deref();
-        let kube_dns = folder.map(|folder| KubeDns::read(folder, inputs)).transpose()?.unwrap_or_default();
+        let kube_dns = folder
+            .map(|folder| KubeDns::read(folder, inputs))
+            .transpose()?
+            .unwrap_or_default();
         let mut root = settings.route.clone();
         let mut warnings = Vec::new();
         if root.upstream.is_empty() {
@@ -79,7 +86,11 @@ impl Loaded {
         }
         let mut conf = ResolvConf::default();
         if place == Place::Node {
-            let path = settings.answers.resolv_conf.as_deref().unwrap_or(Path::new("/etc/resolv.conf"));
+            let path = settings
+                .answers
+                .resolv_conf
+                .as_deref()
+                .unwrap_or(Path::new("/etc/resolv.conf"));
             let needed = root.upstream.is_empty();
             let text = if needed {
                 inputs.read(path).context("there is no --upstream")
@@ -91,11 +102,20 @@ impl Loaded {
                 root.upstream = name_servers(&conf, path, &mut warnings)?;
             }
         }
-        let routes =
-            routes::build(root, kube_dns.stub_domains, &file.routes, &path.display().to_string(), inputs)?;
+        let routes = routes::build(
+            root,
+            kube_dns.stub_domains,
+            &file.routes,
+            &path.display().to_string(),
+            inputs,
+        )?;
 
         let startup = Startup::augment_args(Command::new(""));
-        file.settings.retain(|flag, _| startup.get_arguments().any(|arg| arg.get_long() == Some(flag)));
+        file.settings.retain(|flag, _| {
+            startup
+                .get_arguments()
+                .any(|arg| arg.get_long() == Some(flag))
+        });
         Ok(Self {
             settings,
             routes,
@@ -108,13 +128,23 @@ impl Loaded {
     }
 }
 
-fn name_servers(conf: &ResolvConf, path: &Path, warnings: &mut Vec<String>) -> Result<Vec<Destination>> {
+fn name_servers(
+    conf: &ResolvConf,
+    path: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Destination>> {
     let file = path.display();
-    warnings.extend(conf.problems.iter().map(|problem| format!("{file}, {problem}")));
+    warnings.extend(
+        conf.problems
+            .iter()
+            .map(|problem| format!("{file}, {problem}")),
+    );
     ensure!(
         !conf.name_servers.is_empty(),
         "{}; give --upstream",
-        warnings.last().unwrap_or(&format!("{file} has no nameserver line"))
+        warnings
+            .last()
+            .unwrap_or(&format!("{file} has no nameserver line"))
     );
     Ok(conf.name_servers.clone())
 }

@@ -17,11 +17,17 @@ impl ResolvConf {
     pub(crate) fn parse(text: &str) -> Self {
         let mut conf = Self::default();
         for (line, number) in text.lines().zip(1..) {
-            let mut words = line.split(['#', ';']).next().unwrap_or_default().split_whitespace();
+            let mut words = line
+                .split(['#', ';'])
+                .next()
+                .unwrap_or_default()
+                .split_whitespace();
             let keyword = words.next().unwrap_or_default();
             if keyword.eq_ignore_ascii_case("search") {
-                conf.search =
-                    words.filter_map(|word| word.parse().ok()).filter(|name| *name != Name::ROOT).collect();
+                conf.search = words
+                    .filter_map(|word| word.parse().ok())
+                    .filter(|name| *name != Name::ROOT)
+                    .collect();
             } else if keyword.eq_ignore_ascii_case("nameserver") {
                 match Destination::address(words.next().unwrap_or_default()) {
                     Ok(server) if conf.name_servers.contains(&server) => {}
@@ -43,7 +49,10 @@ mod tests {
         let conf = ResolvConf::parse(
             "# by hand\r\nsearch a b\r\n nameserver\t192.0.2.1 # one\r\n;nameserver 192.0.2.9\nnameserver x\nNameServer ::1",
         );
-        assert_eq!(conf.name_servers, ["192.0.2.1", "::1"].map(|text| text.parse().unwrap()));
+        assert_eq!(
+            conf.name_servers,
+            ["192.0.2.1", "::1"].map(|text| text.parse().unwrap())
+        );
         assert_eq!(conf.search, ["a", "b"].map(|text| text.parse().unwrap()));
         assert!(matches!(&conf.problems[..], [problem] if problem.starts_with("line 5: \"x\"")));
     }

@@ -52,12 +52,24 @@ fn is_on(switch: Option<Switch>) -> bool {
 
 impl Loaded {
     pub(super) fn resolve(&self, discovered: &Discovered) -> Result<Resolved> {
-        let Settings { answers, startup, .. } = &self.settings;
-        let found = discovered.cluster_dns.iter().map(|&address| (address, 53).into());
-        let cluster_dns: Vec<SocketAddr> =
-            answers.cluster_dns.iter().map(|upstream| upstream.0).chain(found).collect();
+        let Settings {
+            answers, startup, ..
+        } = &self.settings;
+        let found = discovered
+            .cluster_dns
+            .iter()
+            .map(|&address| (address, 53).into());
+        let cluster_dns: Vec<SocketAddr> = answers
+            .cluster_dns
+            .iter()
+            .map(|upstream| upstream.0)
+            .chain(found)
+            .collect();
         let needs_cluster_dns = is_on(answers.fallthrough)
-            || self.routes.iter().any(|route| route.destinations.contains(&Destination::ClusterDns));
+            || self
+                .routes
+                .iter()
+                .any(|route| route.destinations.contains(&Destination::ClusterDns));
         let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
         ensure!(
             has_cluster_dns || !needs_cluster_dns,
@@ -84,18 +96,28 @@ impl Loaded {
         let mut warnings: Vec<_> = self.warnings.iter().cloned().chain(hidden).collect();
         let search_shortcut = is_on(answers.search_shortcut);
         if search_shortcut && startup.watch_pods.is_none() {
-            warnings
-                .push("search-shortcut does nothing without watch-pods (watchPods in the chart)".to_owned());
+            warnings.push(
+                "search-shortcut does nothing without watch-pods (watchPods in the chart)"
+                    .to_owned(),
+            );
         }
         let plan = Plan {
-            routes: self.routes.iter().map(|route| route.settle(&cluster_dns)).collect(),
+            routes: self
+                .routes
+                .iter()
+                .map(|route| route.settle(&cluster_dns))
+                .collect(),
             cluster_dns: stand_in(&rules, &cluster_dns),
             own: listen.clone(),
         };
         let mut allow: Vec<_> = answers.allow.iter().map(|network| network.0).collect();
         if !allow.is_empty() && node.is_some() {
             // The node's own clients send from the address that they ask.
-            allow.extend(listen.iter().map(|address| ipnet::IpNet::from(address.ip())));
+            allow.extend(
+                listen
+                    .iter()
+                    .map(|address| ipnet::IpNet::from(address.ip())),
+            );
         }
         let aliases = Arc::clone(&self.aliases);
         let hosts = Arc::clone(&self.hosts);
@@ -109,14 +131,30 @@ impl Loaded {
             node_search: self.node_search.clone(),
             allow,
         };
-        let max_stale = answers.max_stale.map_or(Duration::from_mins(5), |span| span.0);
-        Ok(Resolved { fixed: startup.fixed()?, listen, node, policy, plan, max_stale, warnings })
+        let max_stale = answers
+            .max_stale
+            .map_or(Duration::from_mins(5), |span| span.0);
+        Ok(Resolved {
+            fixed: startup.fixed()?,
+            listen,
+            node,
+            policy,
+            plan,
+            max_stale,
+            warnings,
+        })
     }
 }
 
 /// The cluster's DNS, as it stands in for the zone: its answers are kept no longer than those would be.
 fn stand_in(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
-    let upstreams = addresses.iter().map(|&address| Target { address, protocol: Protocol::Udp }).collect();
+    let upstreams = addresses
+        .iter()
+        .map(|&address| Target {
+            address,
+            protocol: Protocol::Udp,
+        })
+        .collect();
     let ttl = rules.ttl;
     let cache = CachePolicy {
         min_ttl: 0,
@@ -127,18 +165,29 @@ fn stand_in(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
         prefetch: false,
     };
     // Where it fails there may be a snapshot to answer from, before the client gives up.
-    RouteSpec { cache, timeout: Duration::from_secs(2), ..RouteSpec::new(rules.domain.clone(), upstreams) }
+    RouteSpec {
+        cache,
+        timeout: Duration::from_secs(2),
+        ..RouteSpec::new(rules.domain.clone(), upstreams)
+    }
 }
 
 impl Settings {
     fn rules(&self, listen: &[SocketAddr]) -> Rules {
         let default = Rules::default();
-        let mut name_servers: Vec<_> =
-            listen.iter().map(SocketAddr::ip).filter(|address| !address.is_unspecified()).collect();
+        let mut name_servers: Vec<_> = listen
+            .iter()
+            .map(SocketAddr::ip)
+            .filter(|address| !address.is_unspecified())
+            .collect();
         name_servers.sort_unstable();
         name_servers.dedup();
         Rules {
-            domain: self.startup.cluster_domain.clone().map_or(default.domain, |domain| domain.0),
+            domain: self
+                .startup
+                .cluster_domain
+                .clone()
+                .map_or(default.domain, |domain| domain.0),
             ttl: self.answers.ttl.map_or(default.ttl, |ttl| ttl.0),
             pod_names: self.answers.pod_names.map_or(default.pod_names, Into::into),
             pod_records: if self.answers.pod_records == Some(Switch(false)) {
@@ -152,24 +201,40 @@ impl Settings {
 }
 
 impl Startup {
-    fn listen(&self, cluster_dns: &[SocketAddr], discovered: &Discovered) -> Result<Vec<SocketAddr>> {
+    fn listen(
+        &self,
+        cluster_dns: &[SocketAddr],
+        discovered: &Discovered,
+    ) -> Result<Vec<SocketAddr>> {
         let node_setup = is_on(self.node_setup);
-        ensure!(node_setup || self.take_service.is_none(), "take-service needs node-setup");
+        ensure!(
+            node_setup || self.take_service.is_none(),
+            "take-service needs node-setup"
+        );
         let mut wanted: Vec<_> = self.listen.iter().map(|listen| listen.0).collect();
         if wanted.is_empty() && node_setup {
             // The API server's address shows an IPv6 cluster, and the DNS Service's a dual-stack one.
-            let mut known =
-                cluster_dns.iter().map(SocketAddr::ip).chain(discovery::from_environment("kubernetes"));
+            let mut known = cluster_dns
+                .iter()
+                .map(SocketAddr::ip)
+                .chain(discovery::from_environment("kubernetes"));
             wanted.push((LOCAL_V4, 53).into());
-            wanted.extend(known.any(|address| address.is_ipv6()).then_some(SocketAddr::from((LOCAL_V6, 53))));
+            wanted.extend(
+                known
+                    .any(|address| address.is_ipv6())
+                    .then_some(SocketAddr::from((LOCAL_V6, 53))),
+            );
         } else if wanted.is_empty() {
             wanted.push((Ipv4Addr::LOCALHOST, 1053).into());
         }
         let mut listen = Vec::new();
-        for address in wanted.into_iter().chain(discovered.taken.iter().map(|&address| (address, 53).into()))
+        for address in wanted
+            .into_iter()
+            .chain(discovered.taken.iter().map(|&address| (address, 53).into()))
         {
-            let is_own =
-                !(address.ip().is_unspecified() || address.ip().is_loopback() || address.port() == 0);
+            let is_own = !(address.ip().is_unspecified()
+                || address.ip().is_loopback()
+                || address.port() == 0);
             ensure!(
                 is_own || !node_setup,
                 "node-setup needs an address and port of its own to listen on, not {address}"
@@ -177,7 +242,8 @@ impl Startup {
             ensure!(
                 !cluster_dns
                     .iter()
-                    .any(|upstream| *upstream == address || node_setup && upstream.ip() == address.ip()),
+                    .any(|upstream| *upstream == address
+                        || node_setup && upstream.ip() == address.ip()),
                 "{address} is both a listen address and the cluster-dns, so nodens would ask itself; use a second Service for the DNS pods"
             );
             listen.extend((!listen.contains(&address)).then_some(address));
@@ -189,14 +255,26 @@ impl Startup {
         let slices = match self.watch.unwrap_or(Watch::All) {
             Watch::All => Slices::All,
             // Failing open needs to know whether that Service has a pod.
-            Watch::Services => {
-                self.cluster_dns_service.clone().map_or(Slices::None, |name| Slices::Of(name.0))
-            }
+            Watch::Services => self
+                .cluster_dns_service
+                .clone()
+                .map_or(Slices::None, |name| Slices::Of(name.0)),
         };
-        ensure!(self.from.is_empty() || slices == Slices::All, "watch: services needs the API, not files");
-        ensure!(self.from.is_empty() || self.watch_pods.is_none(), "watch-pods needs the API, not files");
-        let timeout = self.watch_timeout.map_or(Duration::from_mins(1), |span| span.0);
-        ensure!(timeout >= Duration::from_secs(1), "watch-timeout must be at least 1s");
+        ensure!(
+            self.from.is_empty() || slices == Slices::All,
+            "watch: services needs the API, not files"
+        );
+        ensure!(
+            self.from.is_empty() || self.watch_pods.is_none(),
+            "watch-pods needs the API, not files"
+        );
+        let timeout = self
+            .watch_timeout
+            .map_or(Duration::from_mins(1), |span| span.0);
+        ensure!(
+            timeout >= Duration::from_secs(1),
+            "watch-timeout must be at least 1s"
+        );
         Ok(WatchOptions {
             slices,
             pods_on: self.watch_pods.clone().map(|node| node.0),
@@ -218,8 +296,10 @@ impl Startup {
                 api_server: self.api_server.clone(),
             },
             watch: self.watch()?,
-            check_domain: (self.check_cluster_domain)
-                .map_or(is_on(self.node_setup) || self.cluster_dns_service.is_some(), |check| check.0),
+            check_domain: (self.check_cluster_domain).map_or(
+                is_on(self.node_setup) || self.cluster_dns_service.is_some(),
+                |check| check.0,
+            ),
             metrics_prefix: self
                 .metrics_prefix
                 .clone()
@@ -227,9 +307,14 @@ impl Startup {
             socket: self.socket.clone(),
             query_log: is_on(self.query_log),
             namespace_metrics: is_on(self.namespace_metrics),
-            log: (self.log_format.unwrap_or_default(), self.log_level.unwrap_or_default()),
+            log: (
+                self.log_format.unwrap_or_default(),
+                self.log_level.unwrap_or_default(),
+            ),
             workers: self.workers.unwrap_or(NonZeroUsize::MIN),
-            admin: self.admin.map_or((Ipv4Addr::LOCALHOST, 9253).into(), |admin| admin.0),
+            admin: self
+                .admin
+                .map_or((Ipv4Addr::LOCALHOST, 9253).into(), |admin| admin.0),
             cache_size: self.cache_size.map_or(8 << 20, |size| size.0),
             limits: Limits {
                 in_flight: Limit {

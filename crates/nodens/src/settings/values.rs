@@ -13,14 +13,19 @@ fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
     let parse = |text: &str| {
         // Brackets suit IPv4 too, so that a manifest can put them round either family.
         let (host, port) = match text.rsplit_once(':') {
-            Some((host, port)) if host.ends_with(']') || !host.contains(':') => (host, port.parse().ok()?),
+            Some((host, port)) if host.ends_with(']') || !host.contains(':') => {
+                (host, port.parse().ok()?)
+            }
             _ => (text, default_port),
         };
         let host = host.trim_matches(['[', ']']);
         let Some((address, interface)) = host.split_once('%') else {
             return Some(SocketAddr::new(host.parse().ok()?, port));
         };
-        let scope = interface.parse().ok().or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
+        let scope = interface
+            .parse()
+            .ok()
+            .or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
         Some(SocketAddrV6::new(address.parse().ok()?, port, 0, scope).into())
     };
     parse(text.trim()).ok_or_else(|| {
@@ -79,7 +84,10 @@ pub(crate) enum Destination {
 
 impl Destination {
     pub(crate) fn address(text: &str) -> Result<Self, String> {
-        Ok(Self::Address { plain: text.parse::<Upstream>()?.0, tls: socket_address(text, 853)? })
+        Ok(Self::Address {
+            plain: text.parse::<Upstream>()?.0,
+            tls: socket_address(text, 853)?,
+        })
     }
 }
 
@@ -88,9 +96,9 @@ impl FromStr for Destination {
 
     fn from_str(text: &str) -> Result<Self, String> {
         match text.split_once("://") {
-            Some((scheme, address)) => {
-                Err(format!("write {address:?} alone, and set protocol to {scheme:?}"))
-            }
+            Some((scheme, address)) => Err(format!(
+                "write {address:?} alone, and set protocol to {scheme:?}"
+            )),
             None if text.trim().eq_ignore_ascii_case("cluster-dns") => Ok(Self::ClusterDns),
             None => Self::address(text).map_err(|cause| cause + ", nor the word cluster-dns"),
         }
@@ -105,8 +113,13 @@ impl FromStr for Network {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let network = text.trim().parse().or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
-        network.map(Self).map_err(|_| format!("{text:?} is not a network, such as 10.244.0.0/16"))
+        let network = text
+            .trim()
+            .parse()
+            .or_else(|_| text.trim().parse::<IpAddr>().map(IpNet::from));
+        network
+            .map(Self)
+            .map_err(|_| format!("{text:?} is not a network, such as 10.244.0.0/16"))
     }
 }
 
@@ -135,9 +148,14 @@ impl FromStr for ServiceName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let is_label = |label: &str| {
-            !label.is_empty() && label.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+            !label.is_empty()
+                && label
+                    .bytes()
+                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
         };
-        let parts = text.split_once('/').filter(|(namespace, name)| is_label(namespace) && is_label(name));
+        let parts = text
+            .split_once('/')
+            .filter(|(namespace, name)| is_label(namespace) && is_label(name));
         parts
             .map(|(namespace, name)| Self(Id::new(namespace, name)))
             .ok_or_else(|| format!("{text:?} is not NAMESPACE/NAME"))
@@ -152,7 +170,9 @@ impl FromStr for NodeName {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let valid = !text.is_empty()
-            && text.bytes().all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
+            && text
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || b"-.".contains(&byte));
         if valid {
             Ok(Self(text.to_ascii_lowercase()))
         } else {
@@ -170,11 +190,15 @@ impl FromStr for Prefix {
     fn from_str(text: &str) -> Result<Self, String> {
         let word = text.trim_end_matches('_').to_ascii_lowercase();
         let valid = word.starts_with(|first: char| first.is_ascii_alphabetic())
-            && word.bytes().all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
+            && word
+                .bytes()
+                .all(|byte| byte.is_ascii_alphanumeric() || byte == b'_');
         if valid {
             Ok(Self(word))
         } else {
-            Err(format!("{text:?} cannot start a metric's name: use letters, digits and underscores"))
+            Err(format!(
+                "{text:?} cannot start a metric's name: use letters, digits and underscores"
+            ))
         }
     }
 }
@@ -190,7 +214,9 @@ impl FromStr for Span {
         // The largest TTL (RFC 2181, 8), and far from where clocks overflow.
         const LONGEST: Duration = Duration::from_secs(i32::MAX as u64);
         let seconds = text.trim().parse().map(Duration::from_secs);
-        let span = seconds.or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase())).ok();
+        let span = seconds
+            .or_else(|_| humantime::parse_duration(&text.to_ascii_lowercase()))
+            .ok();
         span.filter(|&span| span <= LONGEST)
             .map(Self)
             .ok_or_else(|| format!("{text:?} is not a time, such as 30s or 5m"))
@@ -206,8 +232,12 @@ impl FromStr for Seconds {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let Span(span) = text.parse()?;
-        let whole = u32::try_from(span.as_secs()).ok().filter(|_| span.subsec_nanos() == 0);
-        whole.map(Self).ok_or_else(|| format!("{text:?} is not a whole number of seconds"))
+        let whole = u32::try_from(span.as_secs())
+            .ok()
+            .filter(|_| span.subsec_nanos() == 0);
+        whole
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a whole number of seconds"))
     }
 }
 
@@ -230,9 +260,13 @@ impl FromStr for Size {
             ("mi", 1 << 20),
             ("gi", 1 << 30),
         ];
-        let unit = units.into_iter().find(|(name, _)| *name == lower[digits.len()..].trim_end_matches('b'));
+        let unit = units
+            .into_iter()
+            .find(|(name, _)| *name == lower[digits.len()..].trim_end_matches('b'));
         let bytes = unit.and_then(|(_, unit)| digits.trim().parse::<u64>().ok()?.checked_mul(unit));
-        bytes.map(Self).ok_or_else(|| format!("{text:?} is not a size, such as 512Ki or 8Mi"))
+        bytes
+            .map(Self)
+            .ok_or_else(|| format!("{text:?} is not a size, such as 512Ki or 8Mi"))
     }
 }
 
@@ -320,9 +354,17 @@ mod tests {
 
     #[test]
     fn sizes_and_times_read_as_people_write_them() {
-        let sizes = ["4096", "8Mi", "8 MiB", "2k", "1GB"].map(|text| text.parse::<Size>().unwrap().0);
+        let sizes =
+            ["4096", "8Mi", "8 MiB", "2k", "1GB"].map(|text| text.parse::<Size>().unwrap().0);
         assert_eq!(sizes, [4096, 8 << 20, 8 << 20, 2000, 1_000_000_000]);
-        assert_eq!(["5", "5s", "2m", "1H"].map(|text| text.parse::<Seconds>().unwrap().0), [5, 5, 120, 3600]);
-        assert!(["-1", "500ms", "soon", "100y"].iter().all(|text| text.parse::<Seconds>().is_err()));
+        assert_eq!(
+            ["5", "5s", "2m", "1H"].map(|text| text.parse::<Seconds>().unwrap().0),
+            [5, 5, 120, 3600]
+        );
+        assert!(
+            ["-1", "500ms", "soon", "100y"]
+                .iter()
+                .all(|text| text.parse::<Seconds>().is_err())
+        );
     }
 }

@@ -41,14 +41,18 @@ impl Entry {
         };
         let text = |node: &'_ Node| matches!(node.value, Value::Text(_));
         if !nodes.iter().all(text) {
-            return Err(
-                self.fault("this takes a value or a list of values; quote one that has a colon or a bracket")
-            );
+            return Err(self.fault(
+                "this takes a value or a list of values; quote one that has a colon or a bracket",
+            ));
         }
         Ok(nodes
             .iter()
             .filter_map(|node| {
-                if let Value::Text(text) = &node.value { Some((node.line, text.trim())) } else { None }
+                if let Value::Text(text) = &node.value {
+                    Some((node.line, text.trim()))
+                } else {
+                    None
+                }
             })
             .collect())
     }
@@ -67,11 +71,11 @@ impl Node {
 
 /// The one document that is not empty, if there is one.
 pub(super) fn parse(text: &str) -> Result<Option<Node>, Fault> {
-    if let Some((_, line)) = text
-        .lines()
-        .zip(1..)
-        .find(|(line, _)| line.split('#').next().is_some_and(|code| code.contains('\u{a0}')))
-    {
+    if let Some((_, line)) = text.lines().zip(1..).find(|(line, _)| {
+        line.split('#')
+            .next()
+            .is_some_and(|code| code.contains('\u{a0}'))
+    }) {
         return Err(Fault(
             line,
             "this has a no-break space, which YAML does not take for a space".to_owned(),
@@ -81,12 +85,21 @@ pub(super) fn parse(text: &str) -> Result<Option<Node>, Fault> {
     options.strict_booleans = true;
     options.with_snippet = false;
     options.leading_zero_numbers_as_strings = true;
-    let documents: Vec<Node> = serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        Fault(error.location().map_or(1, |at| at.line()), error.render_with_formatter(&UserMessageFormatter))
-    })?;
-    let mut documents = documents.into_iter().filter(|document| !matches!(document.value, Value::Empty));
+    let documents: Vec<Node> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+            Fault(
+                error.location().map_or(1, |at| at.line()),
+                error.render_with_formatter(&UserMessageFormatter),
+            )
+        })?;
+    let mut documents = documents
+        .into_iter()
+        .filter(|document| !matches!(document.value, Value::Empty));
     match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err(Fault(second.line, "a second document begins; settings are one".to_owned())),
+        (_, Some(second)) => Err(Fault(
+            second.line,
+            "a second document begins; settings are one".to_owned(),
+        )),
         (first, None) => Ok(first),
     }
 }
@@ -94,7 +107,10 @@ pub(super) fn parse(text: &str) -> Result<Option<Node>, Fault> {
 impl<'de> Deserialize<'de> for Node {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let spanned = Spanned::<Value>::deserialize(deserializer)?;
-        Ok(Self { line: spanned.referenced.line(), value: spanned.value })
+        Ok(Self {
+            line: spanned.referenced.line(),
+            value: spanned.value,
+        })
     }
 }
 
@@ -137,13 +153,19 @@ impl<'de> Visitor<'de> for Value {
     }
 
     fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
-        std::iter::from_fn(|| items.next_element().transpose()).collect::<Result<_, _>>().map(Self::List)
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Self::List)
     }
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
         let mut entries = Vec::new();
         while let Some((key, value)) = map.next_entry::<Spanned<String>, Node>()? {
-            entries.push(Entry { line: key.referenced.line(), key: key.value.trim().to_owned(), value });
+            entries.push(Entry {
+                line: key.referenced.line(),
+                key: key.value.trim().to_owned(),
+                value,
+            });
         }
         Ok(Self::Map(entries))
     }

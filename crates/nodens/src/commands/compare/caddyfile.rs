@@ -14,7 +14,10 @@ impl Directive {
     /// The first word, in lower case, and the others.
     pub(super) fn split(&self) -> (String, Vec<&str>) {
         let mut words = self.words.iter().map(String::as_str);
-        (words.next().unwrap_or_default().to_ascii_lowercase(), words.collect())
+        (
+            words.next().unwrap_or_default().to_ascii_lowercase(),
+            words.collect(),
+        )
     }
 }
 
@@ -30,8 +33,13 @@ pub(super) fn parse(text: &str) -> Result<Vec<Directive>, (usize, String)> {
     for (source, line) in text.lines().zip(1..) {
         for word in words(source) {
             match word.as_str() {
-                "{" if open.len() > MAX_DEPTH => return Err((line, "blocks are nested too deep".to_owned())),
-                "{" => open.push(Directive { line, ..std::mem::take(&mut current) }),
+                "{" if open.len() > MAX_DEPTH => {
+                    return Err((line, "blocks are nested too deep".to_owned()));
+                }
+                "{" => open.push(Directive {
+                    line,
+                    ..std::mem::take(&mut current)
+                }),
                 "}" => {
                     finish(&mut current, &mut open);
                     current = open
@@ -67,7 +75,9 @@ fn words(line: &str) -> Vec<String> {
             words.push(part.to_owned());
             continue;
         }
-        let (code, comment) = part.split_once('#').map_or((part, false), |(code, _)| (code, true));
+        let (code, comment) = part
+            .split_once('#')
+            .map_or((part, false), |(code, _)| (code, true));
         words.extend(code.split_whitespace().map(str::to_owned));
         if comment {
             break;

@@ -49,9 +49,20 @@ pub(super) fn translate(text: &str) -> Result<Translation, (usize, String)> {
         translation.kubernetes(directive);
     }
     for server in &servers {
-        let keys = server.words.iter().flat_map(|word| word.split(',')).filter(|key| !key.is_empty());
-        match keys.map(zone).collect::<Option<Vec<_>>>().filter(|_| !server.block.is_empty()) {
-            Some(zones) => server.block.iter().for_each(|directive| translation.plugin(directive, &zones)),
+        let keys = server
+            .words
+            .iter()
+            .flat_map(|word| word.split(','))
+            .filter(|key| !key.is_empty());
+        match keys
+            .map(zone)
+            .collect::<Option<Vec<_>>>()
+            .filter(|_| !server.block.is_empty())
+        {
+            Some(zones) => server
+                .block
+                .iter()
+                .for_each(|directive| translation.plugin(directive, &zones)),
             None => translation.bypass(server),
         }
     }
@@ -64,11 +75,15 @@ fn zone(key: &str) -> Option<String> {
     let key = key.trim_start_matches("dns://");
     if let Ok(network) = key.split(':').next()?.parse::<ipnet::Ipv4Net>() {
         let labels = Name::reverse(network.network().into()).to_string();
-        let kept = labels.split('.').skip(4 - usize::from(network.prefix_len() / 8));
-        return network
-            .prefix_len()
-            .is_multiple_of(8)
-            .then(|| kept.collect::<Vec<_>>().join(".").trim_end_matches('.').to_owned());
+        let kept = labels
+            .split('.')
+            .skip(4 - usize::from(network.prefix_len() / 8));
+        return network.prefix_len().is_multiple_of(8).then(|| {
+            kept.collect::<Vec<_>>()
+                .join(".")
+                .trim_end_matches('.')
+                .to_owned()
+        });
     }
     // NodeLocal DNSCache's manifest has placeholders.
     name(
@@ -82,7 +97,11 @@ fn zone(key: &str) -> Option<String> {
 
 fn name(text: &str) -> Option<String> {
     let name = text.parse::<Name>().ok().filter(|_| !text.contains('*'))?;
-    Some(if name == Name::ROOT { ".".to_owned() } else { name.to_string().trim_end_matches('.').to_owned() })
+    Some(if name == Name::ROOT {
+        ".".to_owned()
+    } else {
+        name.to_string().trim_end_matches('.').to_owned()
+    })
 }
 
 impl Translation {
@@ -117,7 +136,14 @@ impl Translation {
             "hosts" => self.hosts(directive, &arguments),
             "rewrite" => self.rewrite(directive, &arguments),
             "log" | "autopath" => {
-                self.set(if plugin == "log" { "query-log" } else { "search-shortcut" }, true);
+                self.set(
+                    if plugin == "log" {
+                        "query-log"
+                    } else {
+                        "search-shortcut"
+                    },
+                    true,
+                );
                 Some(())
             }
             _ => BUILT_IN.contains(&plugin.as_str()).then_some(()),
@@ -147,9 +173,12 @@ impl Translation {
             match (key.as_str(), &values[..]) {
                 ("pods", ["insecure"]) => drop(self.settings.remove("pod-records")),
                 ("ttl", [seconds]) => self.set("ttl", format!("{seconds}s")),
-                ("pods", ["disabled"]) | ("endpoint_pod_names" | "endpoint" | "kubeconfig" | "tls", _) => {}
+                ("pods", ["disabled"])
+                | ("endpoint_pod_names" | "endpoint" | "kubeconfig" | "tls", _) => {}
                 ("fallthrough", [_, ..])
-                    if values.iter().all(|zone| zone.trim_end_matches('.').ends_with("arpa")) => {}
+                    if values
+                        .iter()
+                        .all(|zone| zone.trim_end_matches('.').ends_with("arpa")) => {}
                 ("pods", _) => {
                     self.settings.remove("pod-records");
                     self.bypass(option);
@@ -159,19 +188,32 @@ impl Translation {
         }
     }
 
-    fn forward(&mut self, directive: &Directive, arguments: &[&str], zones: &[String]) -> Option<()> {
+    fn forward(
+        &mut self,
+        directive: &Directive,
+        arguments: &[&str],
+        zones: &[String],
+    ) -> Option<()> {
         let (from, to) = arguments.split_first()?;
-        let zones = &if *from == "." { zones.to_vec() } else { vec![zone(from)?] };
-        let upstream = |to: &&str| match to.trim_start_matches("dns://").trim_start_matches("tls://") {
-            "__PILLAR__CLUSTER__DNS__" => Some("cluster-dns".to_owned()),
-            address => address.parse::<Upstream>().ok().map(|_| address.to_owned()),
+        let zones = &if *from == "." {
+            zones.to_vec()
+        } else {
+            vec![zone(from)?]
         };
+        let upstream =
+            |to: &&str| match to.trim_start_matches("dns://").trim_start_matches("tls://") {
+                "__PILLAR__CLUSTER__DNS__" => Some("cluster-dns".to_owned()),
+                address => address.parse::<Upstream>().ok().map(|_| address.to_owned()),
+            };
         // The node's resolvers are the default, which a route has unless it names others.
         if !matches!(to, ["/etc/resolv.conf" | "__PILLAR__UPSTREAM__SERVERS__"]) {
             self.set_routes(
                 zones,
                 "upstream",
-                to.iter().map(upstream).collect::<Option<Vec<_>>>().filter(|all| !all.is_empty())?,
+                to.iter()
+                    .map(upstream)
+                    .collect::<Option<Vec<_>>>()
+                    .filter(|all| !all.is_empty())?,
             );
         }
         if to.len() > 1 {
@@ -183,21 +225,29 @@ impl Translation {
             self.set_routes(
                 zones,
                 "tls-server-name",
-                to[0].trim_start_matches("tls://").parse::<Upstream>().ok()?.0.ip().to_string(),
+                to[0]
+                    .trim_start_matches("tls://")
+                    .parse::<Upstream>()
+                    .ok()?
+                    .0
+                    .ip()
+                    .to_string(),
             );
         }
         for option in &directive.block {
             let (key, values) = option.split();
             match (key.as_str(), &values[..]) {
                 ("force_tcp", []) if !over_tls => self.set_routes(zones, "protocol", "tcp"),
-                ("tls_servername", [name]) if over_tls => self.set_routes(zones, "tls-server-name", *name),
+                ("tls_servername", [name]) if over_tls => {
+                    self.set_routes(zones, "tls-server-name", *name)
+                }
                 ("tls", [ca]) if over_tls => self.set_routes(zones, "tls-ca", *ca),
                 ("policy", ["sequential"]) => self.set_routes(zones, "order", "sequential"),
                 ("max_age", [age]) => self.set_routes(zones, "max-connection-age", *age),
                 ("tls", [])
                 | (
-                    "policy" | "force_tcp" | "prefer_udp" | "max_concurrent" | "max_fails" | "health_check"
-                    | "expire" | "failover",
+                    "policy" | "force_tcp" | "prefer_udp" | "max_concurrent" | "max_fails"
+                    | "health_check" | "expire" | "failover",
                     _,
                 ) => {}
                 _ => self.bypass(option),
@@ -208,8 +258,11 @@ impl Translation {
 
     fn cache(&mut self, directive: &Directive, arguments: &[&str], zones: &[String]) -> Option<()> {
         let ttl = arguments.first().filter(|ttl| ttl.parse::<u32>().is_ok());
-        let named =
-            arguments.iter().skip(ttl.iter().count()).map(|text| zone(text)).collect::<Option<Vec<_>>>()?;
+        let named = arguments
+            .iter()
+            .skip(ttl.iter().count())
+            .map(|text| zone(text))
+            .collect::<Option<Vec<_>>>()?;
         let zones = if named.is_empty() { zones } else { &named };
         if let Some(ttl) = ttl {
             self.set_routes(zones, "max-ttl", format!("{ttl}s"));
@@ -224,7 +277,9 @@ impl Translation {
                         self.set_routes(zones, "min-ttl", format!("{floor}s"));
                     }
                 }
-                ("denial", [_, max, ..]) => self.set_routes(zones, "max-negative-ttl", format!("{max}s")),
+                ("denial", [_, max, ..]) => {
+                    self.set_routes(zones, "max-negative-ttl", format!("{max}s"))
+                }
                 ("servfail", [time]) => self.set_routes(zones, "failure-ttl", *time),
                 ("serve_stale", [time, ..]) => self.set_routes(zones, "serve-stale", *time),
                 // The zone is never cached.
@@ -246,7 +301,10 @@ impl Translation {
         }
         for entry in &directive.block {
             let (first, names) = entry.split();
-            match (first.parse::<IpAddr>(), names.into_iter().map(name).collect::<Option<Vec<_>>>()) {
+            match (
+                first.parse::<IpAddr>(),
+                names.into_iter().map(name).collect::<Option<Vec<_>>>(),
+            ) {
                 (Ok(address), Some(names)) => {
                     for name in names {
                         let addresses = self.section("hosts", &name);
@@ -268,11 +326,17 @@ impl Translation {
 
     /// Only a rule for names, exact or by suffix. nodens always answers under the name asked.
     fn rewrite(&mut self, directive: &Directive, arguments: &[&str]) -> Option<()> {
-        let inner: Vec<&str> =
-            directive.block.iter().flat_map(|line| &line.words).map(String::as_str).collect();
+        let inner: Vec<&str> = directive
+            .block
+            .iter()
+            .flat_map(|line| &line.words)
+            .map(String::as_str)
+            .collect();
         let words = [arguments, &inner].concat();
-        let rule =
-            words.strip_prefix(&["stop"]).or_else(|| words.strip_prefix(&["continue"])).unwrap_or(&words);
+        let rule = words
+            .strip_prefix(&["stop"])
+            .or_else(|| words.strip_prefix(&["continue"]))
+            .unwrap_or(&words);
         let (from, to) = match rule.strip_suffix(&["answer", "auto"]).unwrap_or(rule) {
             ["name", from, to] | ["name", "exact", from, to] => (name(from)?, name(to)?),
             ["name", "suffix", from, to] => [from, to]
@@ -291,7 +355,11 @@ impl Translation {
     }
 
     fn domain(&self) -> String {
-        self.settings.get("cluster-domain").and_then(Value::as_str).unwrap_or("cluster.local").to_owned()
+        self.settings
+            .get("cluster-domain")
+            .and_then(Value::as_str)
+            .unwrap_or("cluster.local")
+            .to_owned()
     }
 
     /// The root's route moves to the top. The cluster domain needs none.
@@ -300,9 +368,14 @@ impl Translation {
         if let Some(Value::Object(mut routes)) = self.settings.remove("routes") {
             routes.remove(&domain);
             self.settings.extend(
-                routes.remove(".").into_iter().filter_map(|root| root.as_object().cloned()).flatten(),
+                routes
+                    .remove(".")
+                    .into_iter()
+                    .filter_map(|root| root.as_object().cloned())
+                    .flatten(),
             );
-            self.settings.extend((!routes.is_empty()).then(|| ("routes".to_owned(), routes.into())));
+            self.settings
+                .extend((!routes.is_empty()).then(|| ("routes".to_owned(), routes.into())));
         }
         self.bypassed.sort_by_key(|bypassed| bypassed.line);
     }
@@ -316,7 +389,9 @@ impl fmt::Display for Translation {
             writeln!(f, "# These have no equivalent, and would be BYPASSED:")?;
             self.bypassed
                 .iter()
-                .try_for_each(|Bypassed { line, directive }| writeln!(f, "#   line {line}: {directive}"))?;
+                .try_for_each(|Bypassed { line, directive }| {
+                    writeln!(f, "#   line {line}: {directive}")
+                })?;
             writeln!(
                 f,
                 "# To keep them, route their zones to cluster-dns, and turn on fallthrough for cluster names."

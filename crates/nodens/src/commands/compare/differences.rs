@@ -21,18 +21,32 @@ pub(super) struct Heard {
 
 fn data(record: Record<'_>) -> String {
     let text = record.data().to_ascii_lowercase();
-    if record.rtype == Type::SRV { text.splitn(3, ' ').last().unwrap_or_default().to_owned() } else { text }
+    if record.rtype == Type::SRV {
+        text.splitn(3, ' ').last().unwrap_or_default().to_owned()
+    } else {
+        text
+    }
 }
 
 impl Heard {
     pub(super) fn theirs(answer: &Answer, question: &Question) -> Self {
-        let answers = answer.records(&question.name).filter(|(section, _)| *section == Section::Answer);
-        let own = answers.map(|(_, record)| record).filter(|record| record.owner == question.name.as_bytes());
-        Self { rcode: answer.rcode, data: own.map(data).collect() }
+        let answers = answer
+            .records(&question.name)
+            .filter(|(section, _)| *section == Section::Answer);
+        let own = answers
+            .map(|(_, record)| record)
+            .filter(|record| record.owner == question.name.as_bytes());
+        Self {
+            rcode: answer.rcode,
+            data: own.map(data).collect(),
+        }
     }
 
     pub(super) fn ours(zone: &Zone, rules: &Rules, name: &Name, qtype: Type) -> Self {
-        let mut heard = Self { rcode: Rcode::NOERROR, data: BTreeSet::new() };
+        let mut heard = Self {
+            rcode: Rcode::NOERROR,
+            data: BTreeSet::new(),
+        };
         match zone.lookup(rules, name) {
             Lookup::Found(node) => {
                 node.records(name, qtype, 0, |record| {
@@ -63,9 +77,14 @@ impl fmt::Display for Heard {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rcode {
             Rcode::NOERROR if self.data.is_empty() => f.write_str("NODATA"),
-            Rcode::NOERROR => {
-                f.write_str(&self.data.iter().map(String::as_str).collect::<Vec<_>>().join(", "))
-            }
+            Rcode::NOERROR => f.write_str(
+                &self
+                    .data
+                    .iter()
+                    .map(String::as_str)
+                    .collect::<Vec<_>>()
+                    .join(", "),
+            ),
             rcode => rcode.fmt(f),
         }
     }
@@ -84,7 +103,12 @@ fn parent(name: &Name) -> Box<[u8]> {
 impl Sorter {
     pub(super) fn learn(&mut self, zone: &Zone, rules: &Rules, name: &Name, theirs: &Heard) {
         if matches!(zone.lookup(rules, name), Lookup::Found(_)) {
-            self.known.extend(theirs.data.iter().filter_map(|data| Some((parent(name), data.parse().ok()?))));
+            self.known.extend(
+                theirs
+                    .data
+                    .iter()
+                    .filter_map(|data| Some((parent(name), data.parse().ok()?))),
+            );
         }
     }
 
@@ -99,30 +123,47 @@ impl Sorter {
     ) -> Option<&'static str> {
         let ours = Heard::ours(zone, rules, name, qtype);
         let denied = theirs.data.is_empty() && !theirs.rcode.is_failure();
-        let is_pod_name = matches!(zone.lookup(rules, name), Lookup::Found(node) if node.is_pod_name());
+        let is_pod_name =
+            matches!(zone.lookup(rules, name), Lookup::Found(node) if node.is_pod_name());
         let [our_ends, their_ends] = [&ours, theirs].map(|heard| heard.destinations(zone, rules));
         let is_window = |theirs: usize, within: bool| theirs >= MAY_BE_CUT && within;
         match qtype {
             Type::A | Type::AAAA if denied && is_pod_name => {
-                if Heard::ours(zone, &Rules { pod_names: PodNames::Off, ..rules.clone() }, name, qtype)
-                    .data
-                    .is_empty()
+                if Heard::ours(
+                    zone,
+                    &Rules {
+                        pod_names: PodNames::Off,
+                        ..rules.clone()
+                    },
+                    name,
+                    qtype,
+                )
+                .data
+                .is_empty()
                 {
                     return Some("a pod's name resolves under each of its headless Services");
                 }
                 let has_other_label = ours.data.iter().all(|data| {
-                    data.parse().is_ok_and(|address| self.known.contains(&(parent(name), address)))
+                    data.parse()
+                        .is_ok_and(|address| self.known.contains(&(parent(name), address)))
                 });
-                let was_invalid = name.labels().next().is_some_and(|label| label.ends_with(b"--0"));
+                let was_invalid = name
+                    .labels()
+                    .next()
+                    .is_some_and(|label| label.ends_with(b"--0"));
                 has_other_label
-                    .then_some("an endpoint answers to its dashed address as well as to its hostname")
+                    .then_some(
+                        "an endpoint answers to its dashed address as well as to its hostname",
+                    )
                     .or(was_invalid.then_some("a dashed IPv6 address never ends in a dash"))
             }
             Type::A | Type::AAAA => is_window(theirs.data.len(), theirs.data.is_subset(&ours.data))
                 .then_some("a set too large for one reply comes in parts"),
             Type::SRV if ours.rcode == Rcode::NOERROR && ours.data.is_empty() => {
-                let portless =
-                    theirs.data.iter().all(|data| data.starts_with("0 ") || data.starts_with("65535 "));
+                let portless = theirs
+                    .data
+                    .iter()
+                    .all(|data| data.starts_with("0 ") || data.starts_with("65535 "));
                 (portless && !theirs.rcode.is_failure())
                     .then_some("a Service without ports has no SRV records, and still exists")
             }
@@ -135,7 +176,9 @@ impl Sorter {
             Type::PTR => {
                 let address = name.reversed_address()?;
                 let leads_back = |data: &String| {
-                    data.parse().is_ok_and(|target| zone.addresses_behind(rules, &target).contains(&address))
+                    data.parse().is_ok_and(|target| {
+                        zone.addresses_behind(rules, &target).contains(&address)
+                    })
                 };
                 (!theirs.data.is_empty() && theirs.data.iter().all(leads_back)).then_some("an address has one steady PTR for each namespace, by the pod's name where there is no hostname")
             }

@@ -52,31 +52,61 @@ pub(super) async fn compare(
     rate: NonZeroU32,
     tcp: bool,
 ) -> Result<Comparison> {
-    let target = Target { address: server, protocol: if tcp { Protocol::Tcp } else { Protocol::Udp } };
-    let cache = CachePolicy { max_ttl: 0, max_negative_ttl: 0, failure_ttl: 0, ..CachePolicy::default() };
-    let route = RouteSpec { cache, ..RouteSpec::new(Name::ROOT, vec![target]) };
+    let target = Target {
+        address: server,
+        protocol: if tcp { Protocol::Tcp } else { Protocol::Udp },
+    };
+    let cache = CachePolicy {
+        max_ttl: 0,
+        max_negative_ttl: 0,
+        failure_ttl: 0,
+        ..CachePolicy::default()
+    };
+    let route = RouteSpec {
+        cache,
+        ..RouteSpec::new(Name::ROOT, vec![target])
+    };
     let forwarder = Forwarder::new(0, MAX_IN_FLIGHT, &mut Registry::default());
-    forwarder.configure(Plan { routes: vec![route.clone()], cluster_dns: route, own: Vec::new() });
+    forwarder.configure(Plan {
+        routes: vec![route.clone()],
+        cluster_dns: route,
+        own: Vec::new(),
+    });
 
     let mut questions = zone.load().questions(rules);
-    let mut comparison =
-        Comparison { server, asked: questions.len(), same: 0, by_design: Vec::new(), unexpected: Vec::new() };
+    let mut comparison = Comparison {
+        server,
+        asked: questions.len(),
+        same: 0,
+        by_design: Vec::new(),
+        unexpected: Vec::new(),
+    };
     let mut sorter = Sorter::default();
     // A cluster moves while it is asked about, so what looks wrong is asked once more.
     for last in [false, true] {
         let mut differing = Vec::new();
-        ask_all(&forwarder, std::mem::take(&mut questions), rate, |name, qtype, theirs| {
-            sorter.learn(&zone.load(), rules, &name, &theirs);
-            if Heard::ours(&zone.load(), rules, &name, qtype) == theirs {
-                comparison.same += 1;
-            } else {
-                differing.push((name, qtype, theirs));
-            }
-        })
+        ask_all(
+            &forwarder,
+            std::mem::take(&mut questions),
+            rate,
+            |name, qtype, theirs| {
+                sorter.learn(&zone.load(), rules, &name, &theirs);
+                if Heard::ours(&zone.load(), rules, &name, qtype) == theirs {
+                    comparison.same += 1;
+                } else {
+                    differing.push((name, qtype, theirs));
+                }
+            },
+        )
         .await?;
         differing.sort_by_cached_key(|(name, qtype, _)| {
             (
-                name.labels().map(<[u8]>::to_vec).collect::<Vec<_>>().into_iter().rev().collect::<Vec<_>>(),
+                name.labels()
+                    .map(<[u8]>::to_vec)
+                    .collect::<Vec<_>>()
+                    .into_iter()
+                    .rev()
+                    .collect::<Vec<_>>(),
                 *qtype,
             )
         });
@@ -107,7 +137,8 @@ async fn ask_all(
     rate: NonZeroU32,
     mut heard: impl FnMut(Name, Type, Heard),
 ) -> Result<()> {
-    let mut pace = tokio::time::interval((Duration::from_secs(1) / rate.get()).max(Duration::from_micros(1)));
+    let mut pace =
+        tokio::time::interval((Duration::from_secs(1) / rate.get()).max(Duration::from_micros(1)));
     pace.set_missed_tick_behavior(MissedTickBehavior::Burst);
     let total = questions.len();
     let mut waiting = questions.into_iter().peekable();
@@ -153,13 +184,22 @@ fn progress(done: usize, total: usize, rate: NonZeroU32, shown: &mut Instant) {
         eprintln!("asked {done} of {total}{}", end.trim_end());
     } else if shown.elapsed() >= every {
         *shown = Instant::now();
-        eprint!("asked {done} of {total}, about {} s to go{end}", (total - done) / rate.get() as usize);
+        eprint!(
+            "asked {done} of {total}, about {} s to go{end}",
+            (total - done) / rate.get() as usize
+        );
     }
 }
 
 impl fmt::Display for Comparison {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let Self { server, asked, same, by_design, unexpected } = self;
+        let Self {
+            server,
+            asked,
+            same,
+            by_design,
+            unexpected,
+        } = self;
         let verdict = if unexpected.is_empty() {
             "Nothing unexpected".to_owned()
         } else {
@@ -172,25 +212,50 @@ impl fmt::Display for Comparison {
         )?;
         let mut examples = |title: String, differences: &[&Difference], most: usize| {
             writeln!(f, "\n{title}")?;
-            for Difference { name, qtype, nodens, theirs, .. } in differences.iter().take(most) {
-                writeln!(f, "  {name} {qtype}\n    now:    {theirs}\n    nodens: {nodens}")?;
+            for Difference {
+                name,
+                qtype,
+                nodens,
+                theirs,
+                ..
+            } in differences.iter().take(most)
+            {
+                writeln!(
+                    f,
+                    "  {name} {qtype}\n    now:    {theirs}\n    nodens: {nodens}"
+                )?;
             }
             if differences.len() > most {
-                writeln!(f, "  and {} more; --output json has them all", differences.len() - most)
+                writeln!(
+                    f,
+                    "  and {} more; --output json has them all",
+                    differences.len() - most
+                )
             } else {
                 Ok(())
             }
         };
         if !unexpected.is_empty() {
             let title = "Unexpected. Look for a rule in the Corefile (--corefile), or a stale server; `nodens explain` gives our side:";
-            examples(title.to_owned(), &unexpected.iter().collect::<Vec<_>>(), SHOWN_UNEXPECTED)?;
+            examples(
+                title.to_owned(),
+                &unexpected.iter().collect::<Vec<_>>(),
+                SHOWN_UNEXPECTED,
+            )?;
         }
         let mut by_reason = BTreeMap::<_, Vec<_>>::new();
         for difference in by_design {
-            by_reason.entry(difference.reason.unwrap_or_default()).or_default().push(difference);
+            by_reason
+                .entry(difference.reason.unwrap_or_default())
+                .or_default()
+                .push(difference);
         }
         by_reason.iter().try_for_each(|(reason, all)| {
-            examples(format!("By design ({}): {reason}", all.len()), all, SHOWN_BY_DESIGN)
+            examples(
+                format!("By design ({}): {reason}", all.len()),
+                all,
+                SHOWN_BY_DESIGN,
+            )
         })
     }
 }

@@ -49,18 +49,35 @@ pub(super) struct Busiest {
 impl Busiest {
     pub(super) fn add(&mut self, key: String, counts: Counts) {
         if self.counts.len() >= CAPACITY {
-            let mut weights: Vec<_> =
-                self.counts.values().map(|(credit, counts)| credit + counts.queries).collect();
+            let mut weights: Vec<_> = self
+                .counts
+                .values()
+                .map(|(credit, counts)| credit + counts.queries)
+                .collect();
             self.floor = *weights.select_nth_unstable(CAPACITY / 2).1;
-            self.counts.retain(|_, (credit, counts)| *credit + counts.queries > self.floor);
+            self.counts
+                .retain(|_, (credit, counts)| *credit + counts.queries > self.floor);
         }
-        self.counts.entry(key).or_insert((self.floor, Counts::default())).1 += counts;
+        self.counts
+            .entry(key)
+            .or_insert((self.floor, Counts::default()))
+            .1 += counts;
     }
 
     pub(super) fn first(&self, rows: usize) -> Vec<Row> {
-        let mut all: Vec<_> = self.counts.iter().map(|(name, &(_, counts))| (name, counts)).collect();
+        let mut all: Vec<_> = self
+            .counts
+            .iter()
+            .map(|(name, &(_, counts))| (name, counts))
+            .collect();
         all.sort_unstable_by_key(|&(name, counts)| (std::cmp::Reverse(counts.queries), name));
-        all.into_iter().take(rows).map(|(name, counts)| Row { name: name.clone(), counts }).collect()
+        all.into_iter()
+            .take(rows)
+            .map(|(name, counts)| Row {
+                name: name.clone(),
+                counts,
+            })
+            .collect()
     }
 }
 
@@ -71,10 +88,17 @@ mod tests {
     #[test]
     fn a_busy_key_stands_out_from_a_flood_of_unique_ones() {
         let mut busiest = Busiest::default();
-        let one = Counts { queries: 1, ..Counts::default() };
+        let one = Counts {
+            queries: 1,
+            ..Counts::default()
+        };
         for n in 0..100_000 {
             busiest.add(
-                if n >= 50_000 && n % 100 == 0 { "late but busy".to_owned() } else { n.to_string() },
+                if n >= 50_000 && n % 100 == 0 {
+                    "late but busy".to_owned()
+                } else {
+                    n.to_string()
+                },
                 one,
             );
             assert!(busiest.counts.len() <= CAPACITY);
