@@ -10,5 +10,6 @@ mod chart;
 mod cluster;
 mod conformance;
 mod node;
+mod promises;
 mod support;
 mod tools;

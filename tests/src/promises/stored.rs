@@ -1,0 +1,178 @@
+//! Settings files and chart values, as users have stored them.
+
+use std::fs;
+use std::process::Command;
+
+use serde_json::Value;
+
+use super::{Lines, hold, promised};
+use crate::support::{assert_has, nodens, repo, run};
+
+/// The kept files whose names start with `prefix`.
+fn kept(prefix: &str) -> Vec<Value> {
+    let files = fs::read_dir(repo("tests/promises"))
+        .unwrap()
+        .map(Result::unwrap);
+    files
+        .filter(|file| file.file_name().to_string_lossy().starts_with(prefix))
+        .map(|file| serde_saphyr::from_str(&fs::read_to_string(file.path()).unwrap()).unwrap())
+        .collect()
+}
+
+fn check_config(file: &str) -> String {
+    let path = repo("tests/promises").join(file);
+    run(nodens().args(["check-config", "--config"]).arg(path), "")
+}
+
+#[test]
+fn the_kept_settings_files_use_every_setting() {
+    let files = kept("settings-");
+    let flags = promised("commands.txt");
+    let keys = flags
+        .iter()
+        .filter_map(|line| line.strip_prefix("serve --"))
+        .filter(|flag| !flag.contains(' ') && !["config", "help"].contains(flag));
+    for key in keys.chain(["routes", "hosts", "aliases"]) {
+        assert!(
+            files.iter().any(|file| !file[key].is_null()),
+            "use {key} in a new tests/promises/settings-*.yaml"
+        );
+    }
+}
+
+#[test]
+fn the_settings_files_of_0_2_0_load_and_mean_the_same() {
+    assert_has(
+        &check_config("settings-0.2.0-node.yaml"),
+        &[
+            "serve k8s.example. on 169.254.25.10:53, [fd00:169:254:20::10]:53",
+            "answer 2 aliases and 3 hosts",
+            "forward . to tls://127.0.0.2:853, tls://127.0.0.3:8853, and cache for up to 600s",
+            "forward stub.example. to 127.0.0.7:53, and cache for up to 30s",
+            "forward corp.example. to 127.0.0.4:53, 127.0.0.5:5353, and cache for up to 600s",
+            "forward lab.corp.example. to 127.0.0.4:53, 127.0.0.5:5353, and cache for up to 10s",
+            "forward clusterset.local. to 127.0.0.10:53, and cache for up to 600s",
+            "forward all.example. to tls://127.0.0.6:853, and cache for up to 120s",
+        ],
+    );
+    assert_has(
+        &check_config("settings-0.2.0-files.yaml"),
+        &[
+            "serve cluster.local. on 127.0.0.1:1053",
+            "forward . to tcp://127.0.0.8:53, and cache for up to 60s",
+        ],
+    );
+}
+
+/// Adds the path to each value that a schema declares, and each choice of a value.
+fn add_values(path: &str, schema: &Value, values: &mut Lines) {
+    for (key, property) in schema["properties"].as_object().into_iter().flatten() {
+        let path = format!("{path}/{key}");
+        for choice in property["enum"].as_array().into_iter().flatten() {
+            values.insert(format!("{path} {choice}"));
+        }
+        if key != "settings" {
+            add_values(&path, property, values);
+        }
+        values.insert(path);
+    }
+}
+
+#[test]
+fn every_chart_value_is_still_there_and_the_kept_values_files_use_it() {
+    let schema = fs::read_to_string(repo("manifests/chart/values.schema.json")).unwrap();
+    let mut offered = Lines::new();
+    add_values("", &serde_json::from_str(&schema).unwrap(), &mut offered);
+    hold("values.txt", &offered);
+
+    let files = kept("values-");
+    for path in offered.iter().filter(|line| !line.contains(' ')) {
+        assert!(
+            files.iter().any(|file| file.pointer(path).is_some()),
+            "use {path} in a new tests/promises/values-*.yaml"
+        );
+    }
+}
+
+#[test]
+#[ignore = "needs helm; scripts/test runs it"]
+fn the_values_file_of_0_2_0_renders_an_agent_that_starts() {
+    let mut helm = Command::new("helm");
+    helm.current_dir(repo(""));
+    helm.args([
+        "template",
+        "nodens",
+        "manifests/chart",
+        "-f",
+        "tests/promises/values-0.2.0.yaml",
+    ]);
+    let manifests = run(&mut helm, "");
+
+    // The free texts of that file are numbered, so that each can be followed into the manifests.
+    let values = fs::read_to_string(repo("tests/promises/values-0.2.0.yaml")).unwrap();
+    let words = values.split(|c: char| !c.is_ascii_alphanumeric());
+    let marks: Vec<_> = words.filter(|word| word.starts_with("mark")).collect();
+    assert_eq!(marks.len(), 20);
+    assert_has(&manifests, &marks);
+    assert_has(
+        &manifests,
+        &[
+            "imagePullPolicy: Never",
+            "nominalConcurrencyShares: 17",
+            "minReadySeconds: 11",
+            "maxSurge: 3",
+            "targetPort: 1053",
+            "interval: 45s",
+            "memory: 99Mi",
+        ],
+    );
+
+    let objects: Vec<Value> = serde_saphyr::from_multiple(&manifests).unwrap();
+    let object = |kind: &str| {
+        let is_it = |one: &&Value| one["kind"] == kind && one["metadata"]["name"] == "nodens";
+        objects.iter().find(is_it).unwrap()
+    };
+    let folder = tempfile::TempDir::new().unwrap();
+    for (name, content) in object("ConfigMap")["data"].as_object().unwrap() {
+        fs::write(folder.path().join(name), content.as_str().unwrap()).unwrap();
+    }
+    let container = &object("DaemonSet")["spec"]["template"]["spec"]["containers"][0];
+    let in_the_pod = |argument: &Value| {
+        let argument = argument.as_str().unwrap().replace("/etc/nodens/", "");
+        argument
+            .replace("$(POD_IP)", "127.0.0.1")
+            .replace("$(NODE_NAME)", "node")
+    };
+    let arguments: Vec<_> = container["args"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(in_the_pod)
+        .collect();
+    assert_has(
+        &arguments.join(" "),
+        &[
+            "--admin [127.0.0.1]:9999",
+            "--conntrack",
+            "--take-service mark01/mark06",
+            "--watch services",
+            "--list-spread 7s",
+            "--watch-pods node",
+            "--cache-size 16Mi",
+        ],
+    );
+    assert_has(
+        &run(
+            nodens()
+                .current_dir(&folder)
+                .arg("check-config")
+                .args(&arguments[1..]),
+            "",
+        ),
+        &[
+            "serve mark05.example. on 169.254.25.10:53",
+            "answer 0 aliases and 1 hosts",
+            "forward corp.example. to 127.0.0.4:53",
+        ],
+    );
+}
