@@ -6,11 +6,12 @@
 
 mod convert;
 mod files;
-mod live;
 mod proto;
+mod watch;
 
 pub use files::{BadFile, read_files};
-pub use live::{Api, BadApi, Live, Slices, WatchOptions};
+pub use watch::client::{Api, BadApi};
+pub use watch::reflector::{Live, Slices, WatchOptions};
 
 /// Seconds since 1970, for the SOA's serial.
 fn unix_now() -> u32 {

@@ -7,7 +7,7 @@ use nix::libc::{self, IFA_CACHEINFO, IFA_LOCAL, RTM_DELADDR, RTM_GETADDR, RTM_NE
 use nix::sys::socket::SockProtocol::NetlinkRoute;
 
 use crate::Error;
-use crate::netlink::{ACK, CREATE_NEW, DUMP, attribute, find, request};
+use crate::sys::netlink::{ACK, CREATE_NEW, DUMP, attribute, find, request};
 
 const LOOPBACK: u32 = 1;
 const IFA_FLAGS: u16 = 8;

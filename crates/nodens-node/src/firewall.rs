@@ -6,7 +6,7 @@
 use std::net::SocketAddr;
 
 use crate::Error;
-use crate::nftables::{self, Chain, Family, Hook, MARKER, Rule};
+use crate::sys::nftables::{self, Chain, Family, Hook, MARKER, Rule};
 
 /// For each address and chain: UDP and TCP, queries and replies.
 const RULES: usize = 4;

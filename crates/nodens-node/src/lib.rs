@@ -7,12 +7,11 @@
 
 mod addresses;
 mod firewall;
-mod netlink;
-mod nftables;
-mod node;
+mod reconcile;
 mod ruleset;
+mod sys;
 
-pub use node::{Node, Role, Status, teardown};
+pub use reconcile::{Node, Role, Status, teardown};
 pub use ruleset::{LOCAL_V4, LOCAL_V6, Spec};
 
 #[derive(Debug, thiserror::Error)]

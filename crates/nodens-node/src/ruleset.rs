@@ -6,7 +6,7 @@
 use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
-use crate::nftables::MARKER;
+use crate::sys::nftables::MARKER;
 
 pub const LOCAL_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
 pub const LOCAL_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x169, 0x254, 0x20, 0, 0, 0, 0x10);

@@ -13,8 +13,8 @@ use std::fmt;
 use nodens_wire::{Name, Record, Type};
 
 pub(crate) use self::endpoints::goes_by;
-use crate::records::{Origin, Place};
-use crate::slice::Endpoint;
+use crate::answer::records::{Origin, Place};
+use crate::model::slice::Endpoint;
 use crate::{Lookup, Rules, Zone};
 
 /// The most of anything that one message names.

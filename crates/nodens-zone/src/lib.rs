@@ -5,26 +5,18 @@
 //! own size. [`Zone::lookup`] finds a name under some [`Rules`], and [`Node::records`] encodes its
 //! records on demand, without allocating. `docs/records.md` says what the answers are.
 
-mod claims;
-mod dashed;
-mod endpoints;
+mod answer;
 mod explain;
 mod index;
-mod lookup;
-mod object;
-mod pods;
-mod records;
-mod rules;
-mod slice;
-mod survey;
-mod zone;
+mod inspect;
+mod model;
 
+pub use answer::config::{PodNames, PodRecords, Rules};
+pub use answer::lookup::Lookup;
+pub use answer::records::Node;
 pub use explain::{Cause, Findings, Sourced};
-pub use index::{Change, Index};
-pub use lookup::Lookup;
-pub use object::{BadObject, Id, Kind, Object, Port, Service, ServiceKind, parse_address};
-pub use pods::{Pod, Pods, Search};
-pub use records::Node;
-pub use rules::{PodNames, PodRecords, Rules};
-pub use slice::{AddressType, EndpointSpec, Slice};
-pub use zone::{Size, Zone};
+pub use index::snapshot::{Size, Zone};
+pub use index::writer::{Change, Index};
+pub use model::object::{BadObject, Id, Kind, Object, Port, Service, ServiceKind, parse_address};
+pub use model::pod::{Pod, Pods, Search};
+pub use model::slice::{AddressType, EndpointSpec, Slice};

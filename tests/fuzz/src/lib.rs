@@ -4,7 +4,7 @@
 // Compiled in from their source, so that fuzzing adds nothing to a crate's exports.
 #[path = "../../../crates/nodens-kube/src/convert.rs"]
 mod convert;
-#[path = "../../../crates/nodens-kube/src/live/frames.rs"]
+#[path = "../../../crates/nodens-kube/src/watch/frames.rs"]
 mod frames;
 #[path = "../../../crates/nodens-kube/src/proto.rs"]
 #[allow(

@@ -1,9 +1,9 @@
 //! Denials and surprises that come from a Service's slices.
 
 use super::{Cause, is_near, list};
-use crate::dashed::{self, Dashed};
-use crate::endpoints::{Endpoints, Label, Rank};
-use crate::slice::Endpoint;
+use crate::answer::dashed::{self, Dashed};
+use crate::answer::endpoints::{Endpoints, Label, Rank};
+use crate::model::slice::Endpoint;
 use crate::{PodNames, Slice};
 
 fn every(all: Endpoints<'_>) -> impl Iterator<Item = Endpoint<'_>> + Clone {

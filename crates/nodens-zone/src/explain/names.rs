@@ -3,9 +3,9 @@
 use nodens_wire::{Name, Type};
 
 use super::{Cause, endpoints, is_near, list, ports, text};
-use crate::endpoints::Endpoints;
-use crate::lookup::is_address;
-use crate::records::Place;
+use crate::answer::endpoints::Endpoints;
+use crate::answer::lookup::is_address;
+use crate::answer::records::Place;
 use crate::{Id, Node, PodRecords, Rules, ServiceKind, Zone};
 
 impl Zone {

@@ -1,7 +1,7 @@
 //! Why an SRV name does not exist.
 
 use super::{Cause, endpoints, list, text};
-use crate::endpoints::Endpoints;
+use crate::answer::endpoints::Endpoints;
 
 pub(super) fn why_no_port(all: Endpoints<'_>, name: Option<&[u8]>, protocol: &[u8]) -> Cause {
     let headless = all.service.is_headless();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use crate::endpoints::Endpoints;
+use crate::answer::endpoints::Endpoints;
 use crate::{Rules, Zone};
 
 impl Zone {

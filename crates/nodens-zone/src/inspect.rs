@@ -6,7 +6,7 @@ use std::net::IpAddr;
 
 use nodens_wire::{Name, Type};
 
-use crate::endpoints::{Endpoints, Label};
+use crate::answer::endpoints::{Endpoints, Label};
 use crate::explain::goes_by;
 use crate::{Lookup, Rules, Slice, Zone};
 
@@ -93,7 +93,7 @@ impl Zone {
             return all.service.cluster_ips().to_vec();
         }
         let label = String::from_utf8_lossy(&front.join(&b'.')).into_owned();
-        if let Some(address) = crate::dashed::parse(label.as_bytes())
+        if let Some(address) = crate::answer::dashed::parse(label.as_bytes())
             .filter(|&address| all.at(address).next().is_some())
         {
             return vec![address];
@@ -104,7 +104,7 @@ impl Zone {
             .filter(|&endpoint| all.service.serves(endpoint));
         served
             .filter(|&endpoint| goes_by(endpoint, &label))
-            .filter_map(crate::slice::Endpoint::address)
+            .filter_map(crate::model::slice::Endpoint::address)
             .collect()
     }
 
@@ -113,11 +113,11 @@ impl Zone {
     pub fn pod_at(&self, address: IpAddr) -> Option<(&str, &str)> {
         let any_ready = self
             .endpoints_at(address)
-            .any(crate::slice::Endpoint::is_ready);
+            .any(crate::model::slice::Endpoint::is_ready);
         let mut pods = self
             .endpoints_at(address)
             .filter(|endpoint| endpoint.is_ready() == any_ready)
-            .filter_map(crate::slice::Endpoint::pod);
+            .filter_map(crate::model::slice::Endpoint::pod);
         pods.next()
             .filter(|&first| pods.all(|other| other == first))
     }

@@ -8,8 +8,8 @@ use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::nftables::{self, Family, Rule};
 use crate::ruleset::{Ruleset, SocketMatch, Stamp, TABLE};
+use crate::sys::nftables::{self, Family, Rule};
 use crate::{Error, Spec, addresses, firewall};
 
 /// Another agent's table stands for this long, since two overlap in a rollout and must not fight.

@@ -6,9 +6,9 @@ use std::sync::Arc;
 
 use nodens_wire::Name;
 
-use crate::dashed::{self, Dashed};
-use crate::slice::Endpoint;
-use crate::zone::{Group, SliceNumber};
+use crate::answer::dashed::{self, Dashed};
+use crate::index::snapshot::{Group, SliceNumber};
+use crate::model::slice::Endpoint;
 use crate::{AddressType, PodNames, Rules, Service, Slice, Zone};
 
 /// Tenants write slices, and one query must stay cheap whatever they hold. Past this many claims

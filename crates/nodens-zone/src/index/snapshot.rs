@@ -8,9 +8,9 @@ use foldhash::fast::RandomState;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
-use crate::claims::Claims;
-use crate::endpoints::Rank;
-use crate::slice::Endpoint;
+use crate::answer::endpoints::Rank;
+use crate::index::multimap::Claims;
+use crate::model::slice::Endpoint;
 use crate::{AddressType, Id, Service, ServiceKind, Slice};
 
 type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;

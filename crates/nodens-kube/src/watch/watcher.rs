@@ -10,8 +10,8 @@ use nodens_zone::Id;
 use prost::Message as _;
 use tokio::time::{Instant, sleep};
 
-use super::api::{Api, Failure, Stream};
 use super::backoff::Backoff;
+use super::client::{Api, Failure, Stream};
 use super::frames::{self, BadFrame, ListReader};
 use super::health::Health;
 use super::resource::Resource;

@@ -4,9 +4,10 @@ use std::borrow::Borrow;
 
 use nodens_wire::Name;
 
-use crate::endpoints::Endpoints;
-use crate::records::{Node, Place, PortFilter};
-use crate::{PodRecords, Rules, ServiceKind, Zone, dashed};
+use crate::answer::dashed;
+use crate::answer::endpoints::Endpoints;
+use crate::answer::records::{Node, Place, PortFilter};
+use crate::{PodRecords, Rules, ServiceKind, Zone};
 
 pub enum Lookup<'a> {
     /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would

@@ -5,8 +5,8 @@ use std::net::IpAddr;
 
 use nodens_wire::{Full, Name, Record, Type};
 
-use crate::endpoints::{Endpoints, Label, MAX_VISITED};
-use crate::slice::Endpoint;
+use crate::answer::endpoints::{Endpoints, Label, MAX_VISITED};
+use crate::model::slice::Endpoint;
 use crate::{AddressType, Port, Rules, Service, Zone};
 
 /// The version of the Kubernetes DNS specification, as the data of a TXT record.

@@ -11,7 +11,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use super::api::Failure;
+use super::client::Failure;
 
 /// A failure that repeats is logged again after this long.
 const LOG_INTERVAL: Duration = Duration::from_mins(1);

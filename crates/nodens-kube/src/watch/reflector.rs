@@ -1,14 +1,6 @@
 //! The zone, kept in step with an API server by a thread of its own, so that no relist can delay
 //! a query.
 
-mod api;
-mod backoff;
-mod frames;
-mod health;
-mod pods;
-mod resource;
-mod watcher;
-
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::io;
@@ -22,11 +14,11 @@ use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::LocalSet;
 
-pub use self::api::{Api, BadApi};
-use self::health::{Health, Metrics};
-use self::pods::PodWriter;
-use self::resource::Resource;
-use self::watcher::{Event, Watcher};
+use super::client::Api;
+use super::health::{Health, Metrics};
+use super::pods::PodWriter;
+use super::resource::Resource;
+use super::watcher::{Event, Watcher};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatchOptions {

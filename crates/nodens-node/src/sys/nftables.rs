@@ -7,7 +7,7 @@ use std::process::{Command, Stdio};
 use nix::sys::socket::SockProtocol::NetlinkNetFilter;
 
 use crate::Error;
-use crate::netlink::{ACK, DUMP, attribute, find, request};
+use crate::sys::netlink::{ACK, DUMP, attribute, find, request};
 
 const GET_TABLE: u16 = 10 << 8 | 1;
 const GET_CHAIN: u16 = 10 << 8 | 4;

@@ -1,0 +1,7 @@
+//! From a name to its records. Every query for a cluster name runs this, so nothing here allocates.
+
+pub(crate) mod config;
+pub(crate) mod dashed;
+pub(crate) mod endpoints;
+pub(crate) mod lookup;
+pub(crate) mod records;

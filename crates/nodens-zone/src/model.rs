@@ -1,0 +1,5 @@
+//! The API's objects, cut down to what DNS needs and checked once, when they are made.
+
+pub(crate) mod object;
+pub(crate) mod pod;
+pub(crate) mod slice;
