@@ -1,4 +1,4 @@
-//! Where the zone comes from: [`Live`] follows an API server, and [`read_files`] reads manifests.
+//! Where the zone comes from: [`Reflector`] follows an API server, and [`read_files`] reads manifests.
 //!
 //! The API is read in protobuf, into structs that have only the fields DNS needs. Files are read
 //! into k8s-openapi's types and from there into those same structs, so one piece of code (`convert`)
@@ -11,7 +11,11 @@ mod watch;
 
 pub use files::{BadFile, read_files};
 pub use watch::client::{Api, BadApi};
-pub use watch::reflector::{Live, Slices, WatchOptions};
+pub use watch::reflector::{Reflector, Slices, WatchOptions};
+
+#[doc(hidden)]
+#[deprecated(note = "renamed to Reflector")]
+pub type Live = Reflector;
 
 /// Seconds since 1970, for the SOA's serial.
 fn unix_now() -> u32 {

@@ -12,7 +12,11 @@ mod ruleset;
 mod sys;
 
 pub use reconcile::{Node, Role, Status, teardown};
-pub use ruleset::{LOCAL_V4, LOCAL_V6, Spec};
+pub use ruleset::{LOCAL_V4, LOCAL_V6, NodeConfig};
+
+#[doc(hidden)]
+#[deprecated(note = "renamed to NodeConfig")]
+pub type Spec = NodeConfig;
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

@@ -1,4 +1,4 @@
-//! Bringing the node to what a [`Spec`] asks, and saying what is in the way.
+//! Bringing the node to what a [`NodeConfig`] asks, and saying what is in the way.
 
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
@@ -8,12 +8,12 @@ use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::ruleset::{Ruleset, SocketMatch, Stamp, TABLE};
+use crate::ruleset::{Fingerprint, Ruleset, SocketMatch, TABLE};
 use crate::sys::nftables::{self, Family, Rule};
-use crate::{Error, Spec, addresses, firewall};
+use crate::{Error, NodeConfig, addresses, firewall};
 
 /// Another agent's table stands for this long, since two overlap in a rollout and must not fight.
-const TRUCE: Duration = Duration::from_mins(1);
+const TAKEOVER_GRACE: Duration = Duration::from_mins(1);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Role {
@@ -37,7 +37,7 @@ type ByLabel<M> = Labelled<[(&'static str, &'static str); 1], M>;
 pub struct Node {
     socket: SocketMatch,
     /// The table that this agent last made its own.
-    owned: Option<Stamp>,
+    owned: Option<Fingerprint>,
     displaced: Option<Instant>,
     reported: Status,
     ok: Gauge,
@@ -92,22 +92,22 @@ impl Node {
 
     /// `unserved` holds those of the cluster's DNS addresses that have no pod behind them. This
     /// blocks while programs run.
-    pub fn reconcile(&mut self, spec: &Spec, unserved: &[IpAddr], role: Role) -> Status {
+    pub fn reconcile(&mut self, config: &NodeConfig, unserved: &[IpAddr], role: Role) -> Status {
         let mut status = Status::default();
-        let taking_over =
-            role == Role::Owner && self.owned != Some(Ruleset::new(spec, self.socket).stamp());
+        let taking_over = role == Role::Owner
+            && self.owned != Some(Ruleset::new(config, self.socket).fingerprint());
         // Rules first: an address with neither rules nor a socket would refuse queries.
-        let table = self.table(spec, role);
+        let table = self.table(config, role);
         let table = self.note("nftables", table, &mut status);
-        self.note("interface_add", add_addresses(spec), &mut status);
+        self.note("interface_add", add_addresses(config), &mut status);
         // An agent whose own set-up has failed will not serve, so the older one keeps what it has.
         let taking_over = taking_over && status.errors.is_empty();
         if taking_over {
-            self.note("interface_add", remove_other_addresses(spec), &mut status);
+            self.note("interface_add", remove_other_addresses(config), &mut status);
         }
-        let opened = firewall::open(&spec.listen).and_then(|by_hand| {
+        let opened = firewall::open(&config.listen).and_then(|by_hand| {
             if taking_over {
-                firewall::close_except(&spec.listen).map(|_| by_hand)
+                firewall::close_except(&config.listen).map(|_| by_hand)
             } else {
                 Ok(by_hand)
             }
@@ -122,20 +122,21 @@ impl Node {
             status.warnings.push(advice);
         }
         status.warnings.extend(
-            spec.listen
+            config
+                .listen
                 .iter()
                 .filter_map(|&address| firewall::legacy_advice(address)),
         );
-        status.fails_open = table.is_some_and(|stamp| stamp.fails_open);
-        self.judge_fail_open(spec, unserved, &mut status);
+        status.fails_open = table.is_some_and(|found| found.fails_open);
+        self.check_fail_open(config, unserved, &mut status);
         self.ok.set(status.errors.is_empty().into());
         self.log_news(&status);
         status
     }
 
     /// Call it after binding, so that host-network clients come back at once rather than in 5 s.
-    pub fn welcome(&self, spec: &Spec) {
-        if let Err(error) = nftables::nft(&Ruleset::new(spec, self.socket).welcome()) {
+    pub fn welcome(&self, config: &NodeConfig) {
+        if let Err(error) = nftables::nft(&Ruleset::new(config, self.socket).welcome()) {
             tracing::debug!(%error, "cannot clear the absent addresses");
         }
     }
@@ -157,22 +158,23 @@ impl Node {
         noted.ok()
     }
 
-    /// Returns the stamp of the table that is then in place.
-    fn table(&mut self, spec: &Spec, role: Role) -> Result<Stamp, Error> {
-        let ruleset = Ruleset::new(spec, self.socket);
-        let wanted = ruleset.stamp();
+    /// Returns the fingerprint of the table that is then in place.
+    fn table(&mut self, config: &NodeConfig, role: Role) -> Result<Fingerprint, Error> {
+        let ruleset = Ruleset::new(config, self.socket);
+        let wanted = ruleset.fingerprint();
         let rules = nftables::rules(Family::Inet, TABLE, None)?;
         let intact = rules
             .iter()
             .find_map(Rule::mark)
-            .and_then(Stamp::parse)
-            .filter(|stamp| stamp.rules == rules.len());
+            .and_then(Fingerprint::parse)
+            .filter(|found| found.rules == rules.len());
         match intact {
             Some(found) if found == wanted => {}
             Some(found) if role == Role::Standby => return Ok(found),
             Some(found)
                 if self.owned == Some(wanted)
-                    && self.displaced.get_or_insert_with(Instant::now).elapsed() < TRUCE =>
+                    && self.displaced.get_or_insert_with(Instant::now).elapsed()
+                        < TAKEOVER_GRACE =>
             {
                 return Ok(found);
             }
@@ -184,7 +186,7 @@ impl Node {
                 {
                     self.socket = SocketMatch::Absent;
                     return self
-                        .table(spec, role)
+                        .table(config, role)
                         .inspect_err(|_| self.socket = SocketMatch::Present);
                 }
                 loaded => {
@@ -204,8 +206,8 @@ impl Node {
         Ok(wanted)
     }
 
-    fn judge_fail_open(&self, spec: &Spec, unserved: &[IpAddr], status: &mut Status) {
-        let untracked: Vec<_> = spec
+    fn check_fail_open(&self, config: &NodeConfig, unserved: &[IpAddr], status: &mut Status) {
+        let untracked: Vec<_> = config
             .listen
             .iter()
             .filter(|&&address| firewall::has_notrack(address).unwrap_or(false))
@@ -220,9 +222,9 @@ impl Node {
         let mut works = false;
         for (ipv4, family) in [(true, "ipv4"), (false, "ipv6")]
             .into_iter()
-            .filter(|&(ipv4, _)| spec.local(ipv4).is_some())
+            .filter(|&(ipv4, _)| config.local(ipv4).is_some())
         {
-            let obstacle = match spec.backup(ipv4) {
+            let obstacle = match config.backup(ipv4) {
                 _ if self.socket == SocketMatch::Absent => Some(
                     "nftables has no socket match here (Linux 5.10, CONFIG_NFT_SOCKET)".to_owned(),
                 ),
@@ -231,7 +233,7 @@ impl Node {
                     Some(format!("no DNS pod is behind {backup}"))
                 }
                 Some(_) if !status.fails_open => Some("the rules are not loaded".to_owned()),
-                Some(_) => (spec
+                Some(_) => (config
                     .shared()
                     .find(|shared| shared.is_ipv4() == ipv4 && untracked.contains(&shared)))
                 .map(|shared| format!("NOTRACK rules keep kube-proxy from {shared}")),
@@ -271,9 +273,9 @@ impl Node {
     }
 }
 
-fn add_addresses(spec: &Spec) -> Result<(), Error> {
+fn add_addresses(config: &NodeConfig) -> Result<(), Error> {
     let held = addresses::list()?;
-    let missing = spec
+    let missing = config
         .listen
         .iter()
         .filter(|listen| !held.iter().any(|&(address, _)| address == listen.ip()));
@@ -282,9 +284,9 @@ fn add_addresses(spec: &Spec) -> Result<(), Error> {
     outcomes.into_iter().collect()
 }
 
-fn remove_other_addresses(spec: &Spec) -> Result<(), Error> {
+fn remove_other_addresses(config: &NodeConfig) -> Result<(), Error> {
     let is_stale = |&(address, ours): &(IpAddr, bool)| {
-        ours && !spec.listen.iter().any(|listen| listen.ip() == address)
+        ours && !config.listen.iter().any(|listen| listen.ip() == address)
     };
     addresses::list()?
         .into_iter()

@@ -16,7 +16,7 @@ pub(crate) const TABLE: &str = "nodens";
 const DIVERT_PORT: u16 = 5300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Spec {
+pub struct NodeConfig {
     pub listen: Vec<SocketAddr>,
     /// The first of each family is where queries fail open to.
     pub cluster_dns: Vec<IpAddr>,
@@ -24,7 +24,7 @@ pub struct Spec {
     pub track_udp: bool,
 }
 
-impl Spec {
+impl NodeConfig {
     /// The one address of its family whose queries are diverted: a reply does not show which of
     /// several it should seem to come from.
     pub(crate) fn local(&self, ipv4: bool) -> Option<SocketAddr> {
@@ -79,13 +79,13 @@ const HOOKS: [(&str, &str); 6] = [
 
 /// What the table says of itself, in the comment of one rule.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Stamp {
+pub(crate) struct Fingerprint {
     pub digest: u64,
     pub rules: usize,
     pub fails_open: bool,
 }
 
-impl Stamp {
+impl Fingerprint {
     pub(crate) fn parse(text: &str) -> Option<Self> {
         let mut fields = text.split(':');
         let digest = u64::from_str_radix(fields.next()?, 16).ok()?;
@@ -117,18 +117,18 @@ struct Words {
 const SYN: &str = "tcp flags & (syn | ack) == syn";
 
 impl Ruleset {
-    pub(crate) fn new(spec: &Spec, socket: SocketMatch) -> Self {
+    pub(crate) fn new(config: &NodeConfig, socket: SocketMatch) -> Self {
         let mut ruleset = Self::default();
         for (ipv4, words) in [
             (true, Words { ip: "ip", n: 4 }),
             (false, Words { ip: "ip6", n: 6 }),
         ] {
-            let Some(local) = spec.local(ipv4) else {
+            let Some(local) = config.local(ipv4) else {
                 continue;
             };
             if socket == SocketMatch::Absent {
                 // Taking a cluster IP would leave it dead with the agent, so kube-proxy keeps those.
-                if !spec.track_udp {
+                if !config.track_udp {
                     let Words { ip, .. } = words;
                     let address = local.ip();
                     let port = local.port();
@@ -148,13 +148,13 @@ impl Ruleset {
                 continue;
             }
             ruleset.declare_sets(words);
-            for &address in spec
+            for &address in config
                 .listen
                 .iter()
                 .filter(|address| address.is_ipv4() == ipv4)
             {
-                let backup = spec.backup(ipv4).filter(|_| address == local);
-                ruleset.listen(words, address, backup, spec.track_udp);
+                let backup = config.backup(ipv4).filter(|_| address == local);
+                ruleset.listen(words, address, backup, config.track_udp);
             }
         }
         ruleset
@@ -280,10 +280,10 @@ impl Ruleset {
         }
     }
 
-    pub(crate) fn stamp(&self) -> Stamp {
+    pub(crate) fn fingerprint(&self) -> Fingerprint {
         let mut hasher = DefaultHasher::new();
         (HOOKS, &self.declarations, &self.rules).hash(&mut hasher);
-        Stamp {
+        Fingerprint {
             digest: hasher.finish(),
             rules: self.rules.len() + 1,
             fails_open: !self.diverting.is_empty(),
@@ -292,11 +292,11 @@ impl Ruleset {
 
     /// Replaces the table in one transaction.
     pub(crate) fn script(&self) -> String {
-        let Stamp {
+        let Fingerprint {
             digest,
             rules,
             fails_open,
-        } = self.stamp();
+        } = self.fingerprint();
         let mode = if fails_open {
             "fails-open"
         } else {

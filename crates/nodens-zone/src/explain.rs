@@ -13,9 +13,9 @@ use std::fmt;
 use nodens_wire::{Name, Record, Type};
 
 pub(crate) use self::endpoints::goes_by;
-use crate::answer::records::{Origin, Place};
+use crate::answer::records::{NameKind, Origin};
 use crate::model::slice::Endpoint;
-use crate::{Lookup, Rules, Zone};
+use crate::{Lookup, Zone, ZoneConfig};
 
 /// The most of anything that one message names.
 const MAX_NAMED: usize = 10;
@@ -59,14 +59,14 @@ impl Cause {
 }
 
 impl Zone {
-    pub fn explain(&self, rules: &Rules, name: &Name, qtype: Type) -> Findings {
+    pub fn explain(&self, config: &ZoneConfig, name: &Name, qtype: Type) -> Findings {
         let mut findings = Findings::default();
         let mut add = |rtype, rdata: &[u8], Origin { service, endpoint }: Origin<'_>| {
             findings.records.push(Sourced {
                 record: Record {
                     owner: name.as_bytes(),
                     rtype,
-                    ttl: rules.ttl,
+                    ttl: config.ttl,
                     rdata,
                 }
                 .to_string(),
@@ -78,15 +78,15 @@ impl Zone {
             });
             Ok(())
         };
-        match self.lookup(rules, name) {
+        match self.lookup(config, name) {
             Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
             Lookup::Unknown if name.reversed_address().is_none() => {
                 findings.cause = Some(needs_endpoints())
             }
             Lookup::Unknown | Lookup::NotOurs => {}
-            Lookup::NoSuchName => findings.cause = Some(self.why_no_name(rules, name)),
+            Lookup::NoSuchName => findings.cause = Some(self.why_no_name(config, name)),
             Lookup::Alias(target) => {
-                let service = self.parts(rules, name).map(|(all, _)| all.service);
+                let service = self.parts(config, name).map(|(all, _)| all.service);
                 let _ = add(
                     Type::CNAME,
                     target.as_bytes(),
@@ -100,14 +100,14 @@ impl Zone {
                 if !node.each(qtype, 0, add) {
                     findings.cause = Some(names::why_no_data(node, name, qtype));
                 }
-                match node.place {
-                    Place::Label(all, label) => {
+                match node.kind {
+                    NameKind::Label(all, label) => {
                         findings.notes.extend(endpoints::outranked(all, label))
                     }
-                    Place::Service(all) if all.service.is_headless() => {
+                    NameKind::Service(all) if all.service.is_headless() => {
                         findings.notes.extend(endpoints::left_out(all));
                     }
-                    Place::Service(all) if findings.cause.is_none() && !self.services_only => {
+                    NameKind::Service(all) if findings.cause.is_none() && !self.services_only => {
                         findings.notes.extend(endpoints::nothing_behind(all));
                     }
                     _ => {}
@@ -115,7 +115,7 @@ impl Zone {
             }
         }
         if let Some(address) = name.reversed_address().filter(|_| !self.services_only) {
-            findings.notes.extend(self.claimants(rules, address));
+            findings.notes.extend(self.claimants(config, address));
         }
         findings
     }

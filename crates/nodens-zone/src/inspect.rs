@@ -8,7 +8,7 @@ use nodens_wire::{Name, Type};
 
 use crate::answer::endpoints::{Endpoints, Label};
 use crate::explain::goes_by;
-use crate::{Lookup, Rules, Slice, Zone};
+use crate::{Lookup, Slice, Zone, ZoneConfig};
 
 impl Zone {
     pub fn has_namespace(&self, name: &[u8]) -> bool {
@@ -16,7 +16,7 @@ impl Zone {
     }
 
     /// Every name that the cluster's objects give, with the types that matter there, in a fixed order.
-    pub fn questions(&self, rules: &Rules) -> Vec<(Name, Type)> {
+    pub fn questions(&self, config: &ZoneConfig) -> Vec<(Name, Type)> {
         let mut ids: Vec<_> = self.groups.keys().collect();
         ids.sort_unstable();
         let mut questions = Vec::new();
@@ -27,13 +27,13 @@ impl Zone {
                     .map(|name| (name, qtype)),
             );
         };
-        add(rules.domain.child([&b"dns-version"[..]]), Type::TXT);
+        add(config.domain.child([&b"dns-version"[..]]), Type::TXT);
         for all in ids
             .into_iter()
-            .filter_map(|id| Endpoints::of(self, rules, id.borrow()))
+            .filter_map(|id| Endpoints::of(self, config, id.borrow()))
         {
             let Some(name) = all.name(None) else { continue };
-            if matches!(self.lookup(rules, &name), Lookup::Alias(_)) {
+            if matches!(self.lookup(config, &name), Lookup::Alias(_)) {
                 add(Some(name), Type::CNAME);
                 continue;
             }
@@ -85,8 +85,8 @@ impl Zone {
     }
 
     /// The addresses that another server could mean by `name`: any label of any endpoint will do.
-    pub fn addresses_behind(&self, rules: &Rules, name: &Name) -> Vec<IpAddr> {
-        let Some((all, front)) = self.parts(rules, name) else {
+    pub fn addresses_behind(&self, config: &ZoneConfig, name: &Name) -> Vec<IpAddr> {
+        let Some((all, front)) = self.parts(config, name) else {
             return Vec::new();
         };
         if front.is_empty() {
@@ -123,13 +123,13 @@ impl Zone {
     }
 
     /// Whether a denied cluster name looks made by a search path, rather than meant as it stands.
-    pub fn is_search_miss(&self, rules: &Rules, name: &Name) -> bool {
-        let Some(labels) = name.below(&rules.domain) else {
+    pub fn is_search_miss(&self, config: &ZoneConfig, name: &Name) -> bool {
+        let Some(labels) = name.below(&config.domain) else {
             return false;
         };
         match labels.collect::<Vec<_>>()[..] {
             [_, namespace, b"svc" | b"pod"] => !self.has_namespace(namespace),
-            _ => self.parts(rules, name).is_none(),
+            _ => self.parts(config, name).is_none(),
         }
     }
 }

@@ -2,7 +2,7 @@
 //!
 //! A source turns API objects into [`Object`]s and sends [`Change`]s to the one [`Index`]. The
 //! index hands out immutable [`Zone`] snapshots that share structure, so a change costs about its
-//! own size. [`Zone::lookup`] finds a name under some [`Rules`], and [`Node::records`] encodes its
+//! own size. [`Zone::lookup`] finds a name under some [`ZoneConfig`], and [`ZoneNode::records`] encodes its
 //! records on demand, without allocating. `docs/records.md` says what the answers are.
 
 mod answer;
@@ -11,12 +11,19 @@ mod index;
 mod inspect;
 mod model;
 
-pub use answer::config::{PodNames, PodRecords, Rules};
+pub use answer::config::{PodNames, PodRecords, ZoneConfig};
 pub use answer::lookup::Lookup;
-pub use answer::records::Node;
+pub use answer::records::ZoneNode;
 pub use explain::{Cause, Findings, Sourced};
 pub use index::snapshot::{Size, Zone};
 pub use index::writer::{Change, Index};
 pub use model::object::{BadObject, Id, Kind, Object, Port, Service, ServiceKind, parse_address};
 pub use model::pod::{Pod, Pods, Search};
 pub use model::slice::{AddressType, EndpointSpec, Slice};
+
+#[doc(hidden)]
+#[deprecated(note = "renamed to ZoneConfig")]
+pub type Rules = ZoneConfig;
+#[doc(hidden)]
+#[deprecated(note = "renamed to ZoneNode")]
+pub type Node<'a> = ZoneNode<'a>;

@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use nodens_wire::{Name, Type};
 use nodens_zone::{
-    AddressType, Change, EndpointSpec, Id, Index, Kind, Lookup, Object, PodNames, Port, Rules,
-    Service, ServiceKind, Slice, Zone,
+    AddressType, Change, EndpointSpec, Id, Index, Kind, Lookup, Object, PodNames, Port, Service,
+    ServiceKind, Slice, Zone, ZoneConfig,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -148,7 +148,7 @@ fn names() -> Vec<Name> {
 }
 
 /// The data of every record at `name`, or the kind of denial.
-fn ask(zone: &Zone, rules: &Rules, name: &Name, rotation: u32) -> Vec<String> {
+fn ask(zone: &Zone, rules: &ZoneConfig, name: &Name, rotation: u32) -> Vec<String> {
     let node = match zone.lookup(rules, name) {
         Lookup::Found(node) => node,
         Lookup::Alias(target) => return vec![format!("CNAME {target}")],
@@ -174,9 +174,9 @@ fn ask(zone: &Zone, rules: &Rules, name: &Name, rotation: u32) -> Vec<String> {
 fn answers(zone: &Zone, rotation: u32) -> BTreeMap<String, Vec<String>> {
     let mut answers = BTreeMap::new();
     for pod_names in [PodNames::Canonical, PodNames::Alias, PodNames::Off] {
-        let rules = Rules {
+        let rules = ZoneConfig {
             pod_names,
-            ..Rules::default()
+            ..ZoneConfig::default()
         };
         for name in names() {
             let records = ask(zone, &rules, &name, rotation);

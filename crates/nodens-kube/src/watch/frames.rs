@@ -28,12 +28,12 @@ pub(crate) enum BadFrame {
 
 #[derive(Default)]
 pub(crate) struct ListReader {
-    place: Place,
+    section: Section,
     version: String,
 }
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum Place {
+enum Section {
     #[default]
     Start,
     Envelope,
@@ -47,31 +47,31 @@ impl ListReader {
     /// Takes the next item off the front of `input`, once all of it is there.
     pub(crate) fn next(&mut self, input: &mut BytesMut) -> Result<Option<Bytes>, BadFrame> {
         loop {
-            match self.place {
-                Place::Start if input.len() < MAGIC.len() => return Ok(None),
-                Place::Start if !input.starts_with(MAGIC) => return Err(BadFrame::NotProtobuf),
-                Place::Start => {
+            match self.section {
+                Section::Start if input.len() < MAGIC.len() => return Ok(None),
+                Section::Start if !input.starts_with(MAGIC) => return Err(BadFrame::NotProtobuf),
+                Section::Start => {
                     input.advance(MAGIC.len());
-                    self.place = Place::Envelope;
+                    self.section = Section::Envelope;
                 }
-                Place::List { left: 0 } | Place::Done => {
+                Section::List { left: 0 } | Section::Done => {
                     input.clear();
-                    self.place = Place::Done;
+                    self.section = Section::Done;
                     return Ok(None);
                 }
-                Place::Envelope | Place::List { .. } => {
+                Section::Envelope | Section::List { .. } => {
                     let Some(Field { number, head, len }) = Field::peek(input)? else {
                         return Ok(None);
                     };
-                    if (self.place, number) == (Place::Envelope, 2) {
+                    if (self.section, number) == (Section::Envelope, 2) {
                         input.advance(head);
-                        self.place = Place::List { left: len };
+                        self.section = Section::List { left: len };
                         continue;
                     }
                     let Some(body) = take(input, head, len)? else {
                         return Ok(None);
                     };
-                    if let Place::List { left } = &mut self.place {
+                    if let Section::List { left } = &mut self.section {
                         *left = left
                             .checked_sub(head as u64 + len)
                             .ok_or(BadFrame::NotProtobuf)?;
@@ -88,7 +88,7 @@ impl ListReader {
 
     /// The list's version. A list that ended early would delete what it had not reached.
     pub(crate) fn finish(self) -> Result<String, BadFrame> {
-        if self.place == Place::Done && !self.version.is_empty() {
+        if self.section == Section::Done && !self.version.is_empty() {
             Ok(self.version)
         } else {
             Err(BadFrame::CutShort)

@@ -90,10 +90,10 @@ impl PodWriter {
             }
             Event::Remove(id) => drop(self.held.remove(&id)),
             Event::ListEnd => {}
-            Event::Pause => self
+            Event::Flush => self
                 .published
                 .store(Some(Arc::new(Pods::new(self.held.values())))),
-            Event::Lost => self.published.store(None),
+            Event::Disconnected => self.published.store(None),
         }
     }
 }

@@ -39,14 +39,14 @@ pub enum Slices {
     None,
 }
 
-pub struct Live {
+pub struct Reflector {
     watches: Vec<Arc<Health>>,
     synced: watch::Receiver<bool>,
     /// When the first lists begin.
     turn: Instant,
 }
 
-impl Live {
+impl Reflector {
     /// Starts the thread. It stores a snapshot in `zone` after every change.
     pub fn start(
         api: Api,
@@ -180,7 +180,7 @@ impl Writer {
             Event::ListEnd => Change::ListEnd(kind),
             Event::Put(object) => Change::Put(object),
             Event::Remove(id) => Change::Remove(kind, id),
-            Event::Pause | Event::Lost => return self.publish(),
+            Event::Flush | Event::Disconnected => return self.publish(),
         });
     }
 

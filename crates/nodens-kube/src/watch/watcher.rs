@@ -18,9 +18,9 @@ use super::resource::Resource;
 use crate::proto::{AnyObject, ObjectMeta, Status};
 
 /// For a list to begin, which may mean a wait in the API server's queue, and for each further part.
-const LIST_PATIENCE: Duration = Duration::from_mins(1);
+const LIST_TIMEOUT: Duration = Duration::from_mins(1);
 /// For a watch to begin, and to end after its time is up.
-const WATCH_PATIENCE: Duration = Duration::from_secs(10);
+const WATCH_TIMEOUT: Duration = Duration::from_secs(10);
 /// Objects that are named in the log. Further ones are only counted.
 const MAX_REPORTED: usize = 1000;
 
@@ -31,9 +31,9 @@ pub(crate) enum Event<T> {
     Put(T),
     Remove(Id),
     /// Nothing more is waiting.
-    Pause,
-    /// Changes may be missed until the next pause.
-    Lost,
+    Flush,
+    /// Changes may be missed until the next flush.
+    Disconnected,
 }
 
 /// What to ask for next.
@@ -87,7 +87,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         let mut step = Step::FirstList;
         loop {
             let Err(failure) = self.follow(&mut step).await;
-            (self.sink)(Event::Lost);
+            (self.sink)(Event::Disconnected);
             self.health
                 .failed(&failure, &self.describe(&step, &failure));
             step = match step {
@@ -124,10 +124,8 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
                 Step::LatestList => self.list(&client, "").await?,
                 Step::CheckVersion => {
                     let nothing = format!("fieldSelector=metadata.name%3D-&{not_older}");
-                    let mut stream = self
-                        .open(&client, "check", &nothing, WATCH_PATIENCE)
-                        .await?;
-                    while stream.fill(Instant::now() + WATCH_PATIENCE).await? {
+                    let mut stream = self.open(&client, "check", &nothing, WATCH_TIMEOUT).await?;
+                    while stream.fill(Instant::now() + WATCH_TIMEOUT).await? {
                         stream.input.clear();
                     }
                 }
@@ -174,10 +172,10 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
 
     async fn list(&mut self, client: &Client, query: &str) -> Result<(), Failure> {
         let query = format!("{}{query}", self.resource.selector);
-        let mut stream = self.open(client, "list", &query, LIST_PATIENCE).await?;
+        let mut stream = self.open(client, "list", &query, LIST_TIMEOUT).await?;
         let mut reader = ListReader::default();
         (self.sink)(Event::ListStart);
-        while stream.fill(Instant::now() + LIST_PATIENCE).await? {
+        while stream.fill(Instant::now() + LIST_TIMEOUT).await? {
             while let Some(bytes) = reader.next(&mut stream.input)? {
                 if let Ok((_, Some(object))) = self.decode(bytes) {
                     (self.sink)(Event::Listed(object));
@@ -186,7 +184,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         }
         self.version = reader.finish()?;
         (self.sink)(Event::ListEnd);
-        (self.sink)(Event::Pause);
+        (self.sink)(Event::Flush);
         self.health.listed();
         Ok(())
     }
@@ -195,22 +193,22 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     async fn watch(&mut self, client: &Client) -> Result<(), Failure> {
         let longest = self.timeout.as_secs().max(1);
         let lasts = Duration::from_secs(fastrand::u64((longest * 2).div_ceil(3)..=longest));
-        let patience = WATCH_PATIENCE.min(lasts + Duration::from_secs(1));
+        let patience = WATCH_TIMEOUT.min(lasts + Duration::from_secs(1));
         let query = format!(
             "{}watch=true&allowWatchBookmarks=true&resourceVersion={}&timeoutSeconds={}",
             self.resource.selector,
             self.version,
             lasts.as_secs()
         );
-        let mut stream = self.open(client, "watch", &query, WATCH_PATIENCE).await?;
+        let mut stream = self.open(client, "watch", &query, WATCH_TIMEOUT).await?;
         let opened = Instant::now();
         self.health.watching();
-        (self.sink)(Event::Pause);
+        (self.sink)(Event::Flush);
         let outcome = self
             .read_events(&mut stream, opened + lasts, patience)
             .await;
         // A server that accepts every watch and ends it at once must not be asked in a tight loop.
-        if opened.elapsed() >= (lasts / 2).min(WATCH_PATIENCE) {
+        if opened.elapsed() >= (lasts / 2).min(WATCH_TIMEOUT) {
             self.backoff.reset();
         } else if outcome.is_ok() {
             return Err(Failure::EndedEarly);
@@ -226,7 +224,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     ) -> Result<(), Failure> {
         while stream.fill(ends.max(Instant::now()) + patience).await? {
             let applied = self.apply_events(stream);
-            (self.sink)(Event::Pause);
+            (self.sink)(Event::Flush);
             applied?;
             self.health.alive();
         }

@@ -24,7 +24,7 @@ pub enum PodRecords {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Rules {
+pub struct ZoneConfig {
     pub domain: Name,
     pub ttl: u32,
     pub pod_names: PodNames,
@@ -33,7 +33,7 @@ pub struct Rules {
     pub name_servers: Vec<IpAddr>,
 }
 
-impl Default for Rules {
+impl Default for ZoneConfig {
     fn default() -> Self {
         Self {
             domain: "cluster.local".parse().expect("it is a name"),

@@ -9,11 +9,11 @@ use nodens_wire::Name;
 use crate::answer::dashed::{self, Dashed};
 use crate::index::snapshot::{Group, SliceNumber};
 use crate::model::slice::Endpoint;
-use crate::{AddressType, PodNames, Rules, Service, Slice, Zone};
+use crate::{AddressType, PodNames, Service, Slice, Zone, ZoneConfig};
 
 /// Tenants write slices, and one query must stay cheap whatever they hold. Past this many claims
 /// to one label or address, a record may be repeated rather than searched for.
-const MAX_RIVALS: usize = 256;
+const MAX_DUPLICATES: usize = 256;
 /// Twice the records that the largest reply holds.
 pub(crate) const MAX_VISITED: usize = 8192;
 
@@ -43,11 +43,11 @@ impl Label<'_> {
     }
 }
 
-/// A Service with its slices, in one snapshot and under one set of rules.
+/// A Service with its slices, in one snapshot and under one configuration.
 #[derive(Clone, Copy)]
 pub(crate) struct Endpoints<'a> {
     pub zone: &'a Zone,
-    pub rules: &'a Rules,
+    pub config: &'a ZoneConfig,
     pub service: &'a Service,
     slices: &'a [(SliceNumber, Arc<Slice>)],
 }
@@ -55,11 +55,11 @@ pub(crate) struct Endpoints<'a> {
 impl<'a> Endpoints<'a> {
     /// `id` is `namespace/name`.
     #[inline]
-    pub(crate) fn of(zone: &'a Zone, rules: &'a Rules, id: &[u8]) -> Option<Self> {
+    pub(crate) fn of(zone: &'a Zone, config: &'a ZoneConfig, id: &[u8]) -> Option<Self> {
         let Group { service, slices } = &**zone.groups.get(id)?;
         Some(Self {
             zone,
-            rules,
+            config,
             service: service.as_ref()?,
             slices,
         })
@@ -68,10 +68,10 @@ impl<'a> Endpoints<'a> {
     /// Those of the Service that serves `endpoint`, if one does.
     pub(crate) fn serving(
         zone: &'a Zone,
-        rules: &'a Rules,
+        config: &'a ZoneConfig,
         endpoint: Endpoint<'a>,
     ) -> Option<Self> {
-        Self::of(zone, rules, endpoint.slice.owner.as_ref()?.borrow())
+        Self::of(zone, config, endpoint.slice.owner.as_ref()?.borrow())
             .filter(|all| all.service.serves(endpoint))
     }
 
@@ -156,7 +156,7 @@ impl<'a> Endpoints<'a> {
                 let mut claimants = self
                     .zone
                     .endpoints_labelled(self.service, label.rank(), text)
-                    .take(MAX_RIVALS);
+                    .take(MAX_DUPLICATES);
                 claimants.any(|endpoint| self.claims(endpoint, label))
             })
     }
@@ -166,7 +166,7 @@ impl<'a> Endpoints<'a> {
             Label::Hostname(text) => endpoint.hostname().map(str::as_bytes) == Some(text),
             Label::PodName(text) => {
                 self.service.is_headless()
-                    && self.rules.pod_names != PodNames::Off
+                    && self.config.pod_names != PodNames::Off
                     && endpoint.pod_label().map(str::as_bytes) == Some(text)
             }
             Label::Address(address) => endpoint.address() == Some(address),
@@ -198,22 +198,23 @@ impl<'a> Endpoints<'a> {
         endpoint: Endpoint<'a>,
         label: Option<Label<'_>>,
     ) -> bool {
-        let mut twins = endpoint
+        let mut duplicates = endpoint
             .address()
             .into_iter()
-            .flat_map(|address| self.rivals(Label::Address(address)));
-        twins
-            .find(|&twin| label.is_none_or(|label| self.claims(twin, label)))
+            .flat_map(|address| self.duplicates(Label::Address(address)));
+        duplicates
+            .find(|&duplicate| label.is_none_or(|label| self.claims(duplicate, label)))
             .is_none_or(|first| first == endpoint)
     }
 
     /// The first holders of `label`, at a bounded cost.
-    pub(crate) fn rivals(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> {
+    pub(crate) fn duplicates(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> {
         let (named, addressed) = match label {
-            Label::Address(address) => {
-                (None, Some(self.zone.endpoints_at(address).take(MAX_RIVALS)))
-            }
-            _ => (Some(self.holders(label).take(MAX_RIVALS)), None),
+            Label::Address(address) => (
+                None,
+                Some(self.zone.endpoints_at(address).take(MAX_DUPLICATES)),
+            ),
+            _ => (Some(self.holders(label).take(MAX_DUPLICATES)), None),
         };
         named.into_iter().flatten().chain(
             addressed
@@ -233,7 +234,7 @@ impl<'a> Endpoints<'a> {
         if let Some(hostname) = endpoint.hostname() {
             return Some(Label::Hostname(hostname.as_bytes()));
         }
-        if self.rules.pod_names == PodNames::Canonical
+        if self.config.pod_names == PodNames::Canonical
             && self.service.is_headless()
             && let Some(pod) = endpoint.pod_label().map(str::as_bytes)
             && self.named(pod) == Some(Label::PodName(pod))
@@ -262,7 +263,7 @@ impl<'a> Endpoints<'a> {
             }
         };
         let id = &self.service.id;
-        self.rules.domain.child(
+        self.config.domain.child(
             front
                 .into_iter()
                 .chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)),

@@ -6,13 +6,13 @@ use nodens_wire::Name;
 
 use crate::answer::dashed;
 use crate::answer::endpoints::Endpoints;
-use crate::answer::records::{Node, Place, PortFilter};
-use crate::{PodRecords, Rules, ServiceKind, Zone};
+use crate::answer::records::{NameKind, PortFilter, ZoneNode};
+use crate::{PodRecords, ServiceKind, Zone, ZoneConfig};
 
 pub enum Lookup<'a> {
     /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would
     /// deny every name below it (RFC 8020).
-    Found(Node<'a>),
+    Found(ZoneNode<'a>),
     Alias(&'a Name),
     NoSuchName,
     /// The name may be the cluster's, but this snapshot cannot tell.
@@ -22,9 +22,9 @@ pub enum Lookup<'a> {
 
 impl Zone {
     #[inline]
-    pub fn lookup<'a>(&'a self, rules: &'a Rules, name: &'a Name) -> Lookup<'a> {
-        let Some(labels) = name.below(&rules.domain) else {
-            return self.lookup_reverse(rules, name);
+    pub fn lookup<'a>(&'a self, config: &'a ZoneConfig, name: &'a Name) -> Lookup<'a> {
+        let Some(labels) = name.below(&config.domain) else {
+            return self.lookup_reverse(config, name);
         };
         if !self.synced {
             return Lookup::Unknown;
@@ -36,31 +36,31 @@ impl Zone {
             path = [label, path[0], path[1], path[2], path[3], path[4]];
             depth += 1;
         }
-        let pods = rules.pod_records == PodRecords::On;
+        let pods = config.pod_records == PodRecords::On;
         let exists = |namespace: &[u8]| self.has_namespace(namespace);
-        let place = match path[..depth.min(path.len())] {
+        let kind = match path[..depth.min(path.len())] {
             [b"svc", namespace, service, ref front @ ..] => {
                 return self
-                    .endpoints(rules, namespace, service)
+                    .endpoints(config, namespace, service)
                     .map_or(Lookup::NoSuchName, |all| under(all, front));
             }
-            [] => Some(Place::Apex),
-            [b"svc" | b"dns"] => Some(Place::Empty),
-            [b"svc", namespace] => exists(namespace).then_some(Place::Empty),
-            [b"pod"] if pods => Some(Place::Empty),
-            [b"pod", namespace] if pods => exists(namespace).then_some(Place::Empty),
+            [] => Some(NameKind::Apex),
+            [b"svc" | b"dns"] => Some(NameKind::Empty),
+            [b"svc", namespace] => exists(namespace).then_some(NameKind::Empty),
+            [b"pod"] if pods => Some(NameKind::Empty),
+            [b"pod", namespace] if pods => exists(namespace).then_some(NameKind::Empty),
             [b"pod", namespace, label] if pods && exists(namespace) => {
-                dashed::parse(label).map(Place::Pod)
+                dashed::parse(label).map(NameKind::Pod)
             }
-            [b"dns", b"ns"] => Some(Place::NameServer),
-            [b"dns-version"] => Some(Place::Version),
+            [b"dns", b"ns"] => Some(NameKind::NameServer),
+            [b"dns-version"] => Some(NameKind::Version),
             _ => None,
         };
-        place.map_or(Lookup::NoSuchName, |place| {
-            Lookup::Found(Node {
+        kind.map_or(Lookup::NoSuchName, |kind| {
+            Lookup::Found(ZoneNode {
                 zone: self,
-                rules,
-                place,
+                config,
+                kind,
             })
         })
     }
@@ -68,7 +68,7 @@ impl Zone {
     #[inline]
     pub(crate) fn endpoints<'a>(
         &'a self,
-        rules: &'a Rules,
+        config: &'a ZoneConfig,
         namespace: &[u8],
         service: &[u8],
     ) -> Option<Endpoints<'a>> {
@@ -77,31 +77,31 @@ impl Zone {
         let len = namespace.len() + 1 + service.len();
         id.get_mut(namespace.len() + 1..len)?
             .copy_from_slice(service);
-        Endpoints::of(self, rules, &id[..len])
+        Endpoints::of(self, config, &id[..len])
     }
 
-    fn lookup_reverse<'a>(&'a self, rules: &'a Rules, name: &Name) -> Lookup<'a> {
+    fn lookup_reverse<'a>(&'a self, config: &'a ZoneConfig, name: &Name) -> Lookup<'a> {
         if !self.synced && (name.is_reverse_v4() || name.is_reverse_v6()) {
             return Lookup::Unknown;
         }
         let Some(address) = name.reversed_address() else {
             return Lookup::NotOurs;
         };
-        let place = match self.service_at(address) {
+        let kind = match self.service_at(address) {
             Some(service) => {
-                Endpoints::of(self, rules, service.id.borrow()).map(Place::ReverseOfService)
+                Endpoints::of(self, config, service.id.borrow()).map(NameKind::ReverseOfService)
             }
             None if self.services_only => return Lookup::Unknown,
             None => self
-                .pointers(rules, address)
+                .pointers(config, address)
                 .next()
-                .map(|_| Place::ReverseOfEndpoints(address)),
+                .map(|_| NameKind::ReverseOfEndpoints(address)),
         };
-        place.map_or(Lookup::NotOurs, |place| {
-            Lookup::Found(Node {
+        kind.map_or(Lookup::NotOurs, |kind| {
+            Lookup::Found(ZoneNode {
                 zone: self,
-                rules,
-                place,
+                config,
+                kind,
             })
         })
     }
@@ -110,29 +110,29 @@ impl Zone {
 /// The Service's own name, or one beneath it. `front` holds the labels in front, last first.
 #[inline]
 fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
-    let place = match (&all.service.kind, front) {
-        (ServiceKind::ExternalName(target), []) => return alias(target),
+    let kind = match (&all.service.kind, front) {
+        (ServiceKind::ExternalName(target), []) => return cname(target),
         (ServiceKind::ExternalName(_), _) => None,
         _ if all.zone.services_only && needs_endpoints(all, front) => return Lookup::Unknown,
         (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
-            return all.first_fqdn().map_or(Lookup::NoSuchName, alias);
+            return all.first_fqdn().map_or(Lookup::NoSuchName, cname);
         }
-        (_, []) => Some(Place::Service(all)),
+        (_, []) => Some(NameKind::Service(all)),
         (_, [[b'_', protocol @ ..]]) => {
-            has_port(all, PortFilter::Protocol(protocol)).then_some(Place::Empty)
+            has_port(all, PortFilter::Protocol(protocol)).then_some(NameKind::Empty)
         }
         (_, [[b'_', protocol @ ..], [b'_', name @ ..]]) => {
             let filter = PortFilter::Named { name, protocol };
-            has_port(all, filter).then_some(Place::Port(all, filter))
+            has_port(all, filter).then_some(NameKind::Port(all, filter))
         }
-        (_, [text]) => all.label(text).map(|label| Place::Label(all, label)),
+        (_, [text]) => all.label(text).map(|label| NameKind::Label(all, label)),
         _ => None,
     };
-    place.map_or(Lookup::NoSuchName, |place| {
-        Lookup::Found(Node {
+    kind.map_or(Lookup::NoSuchName, |kind| {
+        Lookup::Found(ZoneNode {
             zone: all.zone,
-            rules: all.rules,
-            place,
+            config: all.config,
+            kind,
         })
     })
 }
@@ -154,7 +154,7 @@ fn has_port(all: Endpoints<'_>, filter: PortFilter<'_>) -> bool {
     }
 }
 
-fn alias(target: &Name) -> Lookup<'_> {
+fn cname(target: &Name) -> Lookup<'_> {
     if is_address(target) {
         Lookup::NoSuchName
     } else {

@@ -7,7 +7,7 @@ use nodens_wire::{Full, Name, Record, Type};
 
 use crate::answer::endpoints::{Endpoints, Label, MAX_VISITED};
 use crate::model::slice::Endpoint;
-use crate::{AddressType, Port, Rules, Service, Zone};
+use crate::{AddressType, Port, Service, Zone, ZoneConfig};
 
 /// The version of the Kubernetes DNS specification, as the data of a TXT record.
 const DNS_VERSION: &[u8] = b"\x051.1.0";
@@ -17,14 +17,14 @@ const SRV_WEIGHT: u16 = 100;
 
 /// A name that exists.
 #[derive(Clone, Copy)]
-pub struct Node<'a> {
+pub struct ZoneNode<'a> {
     pub(crate) zone: &'a Zone,
-    pub(crate) rules: &'a Rules,
-    pub(crate) place: Place<'a>,
+    pub(crate) config: &'a ZoneConfig,
+    pub(crate) kind: NameKind<'a>,
 }
 
 #[derive(Clone, Copy)]
-pub(crate) enum Place<'a> {
+pub(crate) enum NameKind<'a> {
     /// It has only names beneath it.
     Empty,
     Apex,
@@ -97,12 +97,12 @@ impl<'a> Origin<'a> {
 pub(crate) trait Sink<'a>: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full> {}
 impl<'a, F: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full>> Sink<'a> for F {}
 
-impl<'a> Node<'a> {
+impl<'a> ZoneNode<'a> {
     /// Whether it is an endpoint's label that CoreDNS may not know.
     pub fn is_pod_name(self) -> bool {
         matches!(
-            self.place,
-            Place::Label(_, Label::PodName(_) | Label::Address(_))
+            self.kind,
+            NameKind::Label(_, Label::PodName(_) | Label::Address(_))
         )
     }
 
@@ -117,7 +117,7 @@ impl<'a> Node<'a> {
         mut push: impl FnMut(Record<'_>) -> Result<(), Full>,
     ) -> bool {
         let owner = owner.as_bytes();
-        let ttl = self.rules.ttl;
+        let ttl = self.config.ttl;
         self.each(qtype, rotation, |rtype, rdata, _| {
             push(Record {
                 owner,
@@ -138,9 +138,9 @@ impl<'a> Node<'a> {
             return Ok(());
         };
         let mut target = |label: Option<Label<'a>>| {
-            let place = label.map_or(Place::Service(all), |label| Place::Label(all, label));
+            let kind = label.map_or(NameKind::Service(all), |label| NameKind::Label(all, label));
             all.name(label)
-                .map_or(Ok(()), |name| push(&name, Self { place, ..self }))
+                .map_or(Ok(()), |name| push(&name, Self { kind, ..self }))
         };
         if label.is_none() && !all.service.is_headless() {
             return target(None);
@@ -185,9 +185,9 @@ impl<'a> Node<'a> {
 
     #[inline]
     fn walk(self, rtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
-        let Self { zone, rules, place } = self;
+        let Self { zone, config, kind } = self;
         let plain = Origin::default();
-        match (place, rtype) {
+        match (kind, rtype) {
             (_, Type::A | Type::AAAA) => {
                 self.addresses(rtype, rotation, |address, origin| match (address, rtype) {
                     (IpAddr::V4(address), Type::A) => sink(rtype, &address.octets(), origin),
@@ -196,17 +196,17 @@ impl<'a> Node<'a> {
                 })
             }
             (_, Type::SRV) => self.services(rotation, sink),
-            (Place::Apex, Type::SOA) => zone.soa(rules, |soa| sink(rtype, soa.rdata, plain)),
-            (Place::Apex, Type::NS) => rules
+            (NameKind::Apex, Type::SOA) => zone.soa(config, |soa| sink(rtype, soa.rdata, plain)),
+            (NameKind::Apex, Type::NS) => config
                 .domain
                 .child(NAME_SERVER)
                 .map_or(Ok(()), |name| sink(rtype, name.as_bytes(), plain)),
-            (Place::Version, Type::TXT) => sink(rtype, DNS_VERSION, plain),
-            (Place::ReverseOfService(all), Type::PTR) => all.name(None).map_or(Ok(()), |name| {
+            (NameKind::Version, Type::TXT) => sink(rtype, DNS_VERSION, plain),
+            (NameKind::ReverseOfService(all), Type::PTR) => all.name(None).map_or(Ok(()), |name| {
                 sink(rtype, name.as_bytes(), Origin::new(all, None))
             }),
-            (Place::ReverseOfEndpoints(address), Type::PTR) => zone
-                .pointers(rules, address)
+            (NameKind::ReverseOfEndpoints(address), Type::PTR) => zone
+                .pointers(config, address)
                 .try_for_each(|(name, origin)| sink(rtype, name.as_bytes(), origin)),
             _ => Ok(()),
         }
@@ -242,8 +242,8 @@ impl<'a> Node<'a> {
                 Ok(())
             }
         };
-        match self.place {
-            Place::Service(all) if all.service.is_headless() => {
+        match self.kind {
+            NameKind::Service(all) if all.service.is_headless() => {
                 let mut endpoints = all.rotated(rotation, |slice| slice.address_type() == family);
                 // Most Services have one slice for each family, and need no search for repeats.
                 let mut slices = all
@@ -253,33 +253,35 @@ impl<'a> Node<'a> {
                     slices.next().is_some_and(|only| only.distinct) && slices.next().is_none();
                 endpoints.try_for_each(|endpoint| once(all, None, distinct, endpoint))
             }
-            Place::Label(all, label) => {
+            NameKind::Label(all, label) => {
                 let holders = all
                     .holders(label)
                     .filter(|endpoint| endpoint.slice.address_type() == family);
                 rotate(holders, rotation)
                     .try_for_each(|endpoint| once(all, Some(label), false, endpoint))
             }
-            Place::Service(all) => all
+            NameKind::Service(all) => all
                 .service
                 .cluster_ips()
                 .iter()
                 .try_for_each(|&address| sink(address, Origin::new(all, None))),
-            Place::NameServer => self
-                .rules
+            NameKind::NameServer => self
+                .config
                 .name_servers
                 .iter()
                 .try_for_each(|&address| sink(address, Origin::default())),
-            Place::Pod(address) => sink(address, Origin::default()),
+            NameKind::Pod(address) => sink(address, Origin::default()),
             _ => Ok(()),
         }
     }
 
     fn srv_scope(self) -> Option<(Endpoints<'a>, Option<Label<'a>>, PortFilter<'a>)> {
-        match self.place {
-            Place::Label(all, label) => Some((all, Some(label), PortFilter::All)),
-            Place::Service(all) if !all.service.is_pending() => Some((all, None, PortFilter::All)),
-            Place::Port(all, filter) if !all.service.is_pending() => Some((all, None, filter)),
+        match self.kind {
+            NameKind::Label(all, label) => Some((all, Some(label), PortFilter::All)),
+            NameKind::Service(all) if !all.service.is_pending() => {
+                Some((all, None, PortFilter::All))
+            }
+            NameKind::Port(all, filter) if !all.service.is_pending() => Some((all, None, filter)),
             _ => None,
         }
     }
@@ -368,10 +370,11 @@ fn is_first_target<'a>(
     if lead.1 == canonical && has_port(lead.0) {
         return lead.0 == endpoint;
     }
-    let mut rivals = all.rivals(label.unwrap_or(canonical));
-    rivals
-        .find(|&rival| {
-            rival == endpoint || has_port(rival) && all.canonical(rival) == Some(canonical)
+    let mut duplicates = all.duplicates(label.unwrap_or(canonical));
+    duplicates
+        .find(|&duplicate| {
+            duplicate == endpoint
+                || has_port(duplicate) && all.canonical(duplicate) == Some(canonical)
         })
         .is_none_or(|first| first == endpoint)
 }
@@ -402,9 +405,9 @@ fn joined<T>(parts: &[&[u8]], then: impl FnOnce(&[u8]) -> T) -> T {
 impl Zone {
     /// Calls `then` with the SOA that goes with every denial.
     #[inline]
-    pub fn soa<T>(&self, rules: &Rules, then: impl FnOnce(Record<'_>) -> T) -> T {
-        let domain = rules.domain.as_bytes();
-        let numbers = [self.serial, 7200, 1800, 86400, rules.ttl].map(u32::to_be_bytes);
+    pub fn soa<T>(&self, config: &ZoneConfig, then: impl FnOnce(Record<'_>) -> T) -> T {
+        let domain = config.domain.as_bytes();
+        let numbers = [self.serial, 7200, 1800, 86400, config.ttl].map(u32::to_be_bytes);
         joined(
             &[
                 b"\x02ns\x03dns",
@@ -417,7 +420,7 @@ impl Zone {
                 then(Record {
                     owner: domain,
                     rtype: Type::SOA,
-                    ttl: rules.ttl,
+                    ttl: config.ttl,
                     rdata,
                 })
             },
@@ -428,7 +431,7 @@ impl Zone {
     /// tenant can displace another's.
     pub(crate) fn pointers<'a>(
         &'a self,
-        rules: &'a Rules,
+        config: &'a ZoneConfig,
         address: IpAddr,
     ) -> impl Iterator<Item = (Name, Origin<'a>)> {
         let mut done = "";
@@ -437,7 +440,7 @@ impl Zone {
                 .endpoints_at(address)
                 .filter(|endpoint| endpoint.slice.id.namespace() > done);
             let candidates = later.filter_map(|endpoint| {
-                let all = Endpoints::serving(self, rules, endpoint)?;
+                let all = Endpoints::serving(self, config, endpoint)?;
                 let label = all.canonical(endpoint)?;
                 let id = &all.service.id;
                 let order = (

@@ -124,7 +124,7 @@ pub(super) fn why_no_label(all: Endpoints<'_>, label: &str) -> Cause {
             why,
             format!("add a Service with clusterIP: None and the same selector\n{instead}"),
         )
-    } else if !by_address && all.rules.pod_names == PodNames::Off {
+    } else if !by_address && all.config.pod_names == PodNames::Off {
         Cause::new(
             "pod-names-off",
             format!("{endpoint} has no hostname, and pod names are turned off"),

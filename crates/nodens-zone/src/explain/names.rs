@@ -5,21 +5,21 @@ use nodens_wire::{Name, Type};
 use super::{Cause, endpoints, is_near, list, ports, text};
 use crate::answer::endpoints::Endpoints;
 use crate::answer::lookup::is_address;
-use crate::answer::records::Place;
-use crate::{Id, Node, PodRecords, Rules, ServiceKind, Zone};
+use crate::answer::records::NameKind;
+use crate::{Id, PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
 
 impl Zone {
     /// The Service that `name` is or lies beneath, and the labels in front of it.
     pub(crate) fn parts<'a>(
         &'a self,
-        rules: &'a Rules,
+        config: &'a ZoneConfig,
         name: &'a Name,
     ) -> Option<(Endpoints<'a>, Vec<&'a [u8]>)> {
-        let labels: Vec<_> = name.below(&rules.domain)?.collect();
+        let labels: Vec<_> = name.below(&config.domain)?.collect();
         let [front @ .., service, namespace, b"svc"] = &labels[..] else {
             return None;
         };
-        Some((self.endpoints(rules, namespace, service)?, front.to_vec()))
+        Some((self.endpoints(config, namespace, service)?, front.to_vec()))
     }
 
     fn service_ids(&self) -> impl Iterator<Item = &Id> {
@@ -29,20 +29,20 @@ impl Zone {
             .map(|(id, _)| id)
     }
 
-    pub(super) fn why_no_name(&self, rules: &Rules, name: &Name) -> Cause {
-        if let Some((all, front)) = self.parts(rules, name) {
+    pub(super) fn why_no_name(&self, config: &ZoneConfig, name: &Name) -> Cause {
+        if let Some((all, front)) = self.parts(config, name) {
             return under_service(all, &front);
         }
         let labels: Vec<_> = name
-            .below(&rules.domain)
+            .below(&config.domain)
             .into_iter()
             .flatten()
             .map(text)
             .collect();
         let labels: Vec<_> = labels.iter().map(String::as_str).collect();
-        let domain = &rules.domain;
+        let domain = &config.domain;
         match labels[..] {
-            [.., "pod"] if rules.pod_records == PodRecords::Off => Cause::new(
+            [.., "pod"] if config.pod_records == PodRecords::Off => Cause::new(
                 "pod-records-off",
                 format!("names under pod.{domain} are turned off"),
                 "set pod-records to on",
@@ -50,10 +50,10 @@ impl Zone {
             [ref front @ .., namespace, "svc" | "pod"]
                 if !self.has_namespace(namespace.as_bytes()) =>
             {
-                self.no_namespace(rules, namespace, front.last().copied())
+                self.no_namespace(config, namespace, front.last().copied())
             }
             [ref front @ .., service, namespace, "svc"] => {
-                self.no_service(rules, &Id::new(namespace, service), front.is_empty())
+                self.no_service(config, &Id::new(namespace, service), front.is_empty())
             }
             [.., namespace, "pod"] => Cause::new(
                 "not-an-address",
@@ -88,14 +88,14 @@ impl Zone {
         }
     }
 
-    fn no_namespace(&self, rules: &Rules, namespace: &str, service: Option<&str>) -> Cause {
+    fn no_namespace(&self, config: &ZoneConfig, namespace: &str, service: Option<&str>) -> Cause {
         let similar = list(
             self.namespaces
                 .keys()
                 .filter(|id| is_near(namespace, id.name())),
         );
         let elsewhere = self.service_ids().filter(|id| Some(id.name()) == service);
-        let elsewhere = list(elsewhere.map(|id| full_name(rules, id)));
+        let elsewhere = list(elsewhere.map(|id| full_name(config, id)));
         let fix = [
             (&similar, "did you mean the namespace {}?"),
             (&elsewhere, "a Service of that name is at {}"),
@@ -108,17 +108,17 @@ impl Zone {
         )
     }
 
-    fn no_service(&self, rules: &Rules, id: &Id, asked_for_itself: bool) -> Cause {
+    fn no_service(&self, config: &ZoneConfig, id: &Id, asked_for_itself: bool) -> Cause {
         let namespace = id.namespace();
         let name = id.name();
         let similar = self
             .service_ids()
             .filter(|other| other.namespace() == namespace && is_near(name, other.name()));
-        let similar = list(similar.map(|other| full_name(rules, other)));
+        let similar = list(similar.map(|other| full_name(config, other)));
         let elsewhere = list(
             self.service_ids()
                 .filter(|other| other.name() == name)
-                .map(|other| full_name(rules, other)),
+                .map(|other| full_name(config, other)),
         );
         let orphans = list(
             self.groups
@@ -136,7 +136,7 @@ impl Zone {
             endpoint.hostname() == Some(name) || endpoint.pod_label() == Some(name)
         });
         let as_pod =
-            list(pods.filter_map(|pod| Endpoints::serving(self, rules, pod)?.canonical_name(pod)));
+            list(pods.filter_map(|pod| Endpoints::serving(self, config, pod)?.canonical_name(pod)));
         let fix = [
             (&similar, "did you mean {}?"),
             (&elsewhere, "the same name is in another namespace: {}"),
@@ -160,12 +160,12 @@ impl Zone {
     }
 }
 
-fn full_name(rules: &Rules, service: &Id) -> String {
+fn full_name(config: &ZoneConfig, service: &Id) -> String {
     format!(
         "{}.{}.svc.{}",
         service.name(),
         service.namespace(),
-        rules.domain
+        config.domain
     )
 }
 
@@ -226,7 +226,7 @@ fn under_service(all: Endpoints<'_>, front: &[&[u8]]) -> Cause {
     }
 }
 
-pub(super) fn why_no_data(node: Node<'_>, name: &Name, qtype: Type) -> Cause {
+pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type) -> Cause {
     let types = [
         Type::A,
         Type::AAAA,
@@ -245,8 +245,8 @@ pub(super) fn why_no_data(node: Node<'_>, name: &Name, qtype: Type) -> Cause {
     } else {
         ("IPv6", "IPv4", Type::A)
     };
-    match node.place {
-        Place::Service(all) | Place::Port(all, _) if all.service.is_pending() => Cause::new(
+    match node.kind {
+        NameKind::Service(all) | NameKind::Port(all, _) if all.service.is_pending() => Cause::new(
             "no-cluster-ip",
             format!(
                 "the Service {} has no cluster IP yet: the API assigns one when it is created",
@@ -261,7 +261,7 @@ pub(super) fn why_no_data(node: Node<'_>, name: &Name, qtype: Type) -> Cause {
                 "ask for {other_type}, or give the Service both families with ipFamilyPolicy: PreferDualStack"
             ),
         ),
-        Place::Service(all) | Place::Label(all, _) if qtype == Type::SRV => Cause::new(
+        NameKind::Service(all) | NameKind::Label(all, _) if qtype == Type::SRV => Cause::new(
             "no-ports",
             format!(
                 "{} has no port with a number, and an SRV record needs one",
@@ -269,7 +269,7 @@ pub(super) fn why_no_data(node: Node<'_>, name: &Name, qtype: Type) -> Cause {
             ),
             "add ports to the Service, and to any slice that was made by hand",
         ),
-        Place::Empty => Cause::new(
+        NameKind::Empty => Cause::new(
             "only-names-beneath",
             format!(
                 "{name} has only names beneath it, as a namespace has. That is NODATA, at which musl (Alpine) ends its search: \

@@ -9,12 +9,12 @@ use imbl::OrdMap;
 /// `OrdMap` takes a third of the memory of imbl's `HashMap`, and `get` allocates nothing, whereas
 /// a range over a set of pairs would.
 #[derive(Clone)]
-pub(crate) struct Claims<V: Clone> {
+pub(crate) struct MultiMap<V: Clone> {
     first: OrdMap<u32, V>,
     others: OrdMap<u32, Arc<Vec<V>>>,
 }
 
-impl<V: Clone> Default for Claims<V> {
+impl<V: Clone> Default for MultiMap<V> {
     fn default() -> Self {
         Self {
             first: OrdMap::new(),
@@ -23,7 +23,7 @@ impl<V: Clone> Default for Claims<V> {
     }
 }
 
-impl<V: Clone + PartialEq> Claims<V> {
+impl<V: Clone + PartialEq> MultiMap<V> {
     pub(crate) fn get(&self, key: u32) -> impl Iterator<Item = &V> + Clone {
         let others = move |_| self.others.get(&key).map_or(&[][..], |others| others);
         let first = self.first.get(&key).into_iter();

@@ -9,7 +9,7 @@ use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
 use crate::answer::endpoints::Rank;
-use crate::index::multimap::Claims;
+use crate::index::multimap::MultiMap;
 use crate::model::slice::Endpoint;
 use crate::{AddressType, Id, Service, ServiceKind, Slice};
 
@@ -26,11 +26,11 @@ pub struct Zone {
     pub(crate) groups: Map<Arc<Group>>,
     pub(crate) slices: OrdMap<SliceNumber, Arc<Slice>>,
     /// By a hash of the address, as the next two are by hashes: readers check what they find.
-    cluster_ips: Claims<Arc<Service>>,
+    cluster_ips: MultiMap<Arc<Service>>,
     /// Every endpoint, served or not.
-    addresses: Claims<Place>,
+    addresses: MultiMap<Position>,
     /// The hostnames and pod names of served endpoints, by Service and label.
-    labels: Claims<Place>,
+    labels: MultiMap<Position>,
     /// Keyed at random, since tenants choose the names.
     hasher: RandomState,
     size: Size,
@@ -58,11 +58,11 @@ pub(crate) struct Group {
     pub slices: Vec<(SliceNumber, Arc<Slice>)>,
 }
 
-/// Stays the same while a slice changes, so that its unchanged endpoints need no new claims.
+/// Stays the same while a slice changes, so that its unchanged endpoints need no new entries.
 pub(crate) type SliceNumber = u32;
 
 #[derive(Clone, Copy, PartialEq)]
-struct Place {
+struct Position {
     slice: SliceNumber,
     index: u32,
 }
@@ -132,7 +132,7 @@ impl Zone {
         let endpoints = self
             .addresses
             .get(self.address_key(address))
-            .filter_map(|&place| self.endpoint(place));
+            .filter_map(|&position| self.endpoint(position));
         endpoints.filter(move |endpoint| endpoint.address() == Some(address))
     }
 
@@ -146,14 +146,14 @@ impl Zone {
         let endpoints = self
             .labels
             .get(self.label_key(service, rank, label))
-            .filter_map(|&place| self.endpoint(place));
+            .filter_map(|&position| self.endpoint(position));
         endpoints.filter(move |endpoint| endpoint.slice.owner.as_ref() == Some(&service.id))
     }
 
-    fn endpoint(&self, place: Place) -> Option<Endpoint<'_>> {
+    fn endpoint(&self, position: Position) -> Option<Endpoint<'_>> {
         Some(Endpoint {
-            slice: self.slices.get(&place.slice)?,
-            index: place.index as usize,
+            slice: self.slices.get(&position.slice)?,
+            index: position.index as usize,
         })
     }
 
@@ -209,7 +209,7 @@ impl Zone {
         };
         if old.map(serving) != new.map(serving) {
             for (number, slice) in &self.groups.get(id).cloned().unwrap_or_default().slices {
-                self.move_claims(*number, Some((slice, old)), Some((slice, new)));
+                self.reindex_endpoints(*number, Some((slice, old)), Some((slice, new)));
             }
         }
     }
@@ -242,31 +242,31 @@ impl Zone {
         self.size.endpoints -= old.map_or(0, |old| old.len());
         let [old_service, new_service] =
             [old_owner, new_owner].map(|owner| self.service(owner?).cloned());
-        self.move_claims(
+        self.reindex_endpoints(
             number,
             old.map(|old| (old, old_service.as_ref())),
             new.map(|new| (new, new_service.as_ref())),
         );
     }
 
-    /// Touches only the claims that differ between the two states of a slice and its Service.
-    fn move_claims(
+    /// Touches only the entries that differ between the two states of a slice and its Service.
+    fn reindex_endpoints(
         &mut self,
         number: SliceNumber,
         old: Option<Served<'_>>,
         new: Option<Served<'_>>,
     ) {
         let len = |state: Option<Served<'_>>| state.map_or(0, |(slice, _)| slice.len());
-        for (position, index) in (0..len(old).max(len(new))).zip(0..) {
-            let place = Place {
+        for (offset, index) in (0..len(old).max(len(new))).zip(0..) {
+            let position = Position {
                 slice: number,
                 index,
             };
-            let old = self.keys(old, position);
-            let new = self.keys(new, position);
-            move_claim(&mut self.addresses, place, old.address, new.address);
+            let old = self.keys(old, offset);
+            let new = self.keys(new, offset);
+            reindex_key(&mut self.addresses, position, old.address, new.address);
             for (old, new) in old.labels.into_iter().zip(new.labels) {
-                move_claim(&mut self.labels, place, old, new);
+                reindex_key(&mut self.labels, position, old, new);
             }
         }
     }
@@ -287,7 +287,7 @@ impl Zone {
                 } else {
                     None
                 };
-                // A hostname takes the label, so the same pod name needs no claim.
+                // A hostname takes the label, so the same pod name needs no entry.
                 [
                     (Rank::Hostname, endpoint.hostname()),
                     (Rank::PodName, pod.filter(|_| pod != endpoint.hostname())),
@@ -320,13 +320,18 @@ impl Zone {
 
 type Served<'a> = (&'a Arc<Slice>, Option<&'a Arc<Service>>);
 
-fn move_claim(claims: &mut Claims<Place>, place: Place, old: Option<u32>, new: Option<u32>) {
+fn reindex_key(
+    map: &mut MultiMap<Position>,
+    position: Position,
+    old: Option<u32>,
+    new: Option<u32>,
+) {
     if old != new {
         if let Some(key) = old {
-            claims.remove(key, &place);
+            map.remove(key, &position);
         }
         if let Some(key) = new {
-            claims.insert(key, place);
+            map.insert(key, position);
         }
     }
 }
