@@ -5,13 +5,13 @@ use std::sync::Arc;
 
 use ipnet::IpNet;
 use nodens_wire::Name;
-use nodens_zone::Rules;
+use nodens_zone::ZoneConfig;
 
 use crate::{Aliases, Hosts};
 
 #[derive(Clone, Debug, Default)]
 pub struct Policy {
-    pub rules: Rules,
+    pub rules: ZoneConfig,
     pub aliases: Arc<Aliases>,
     pub hosts: Arc<Hosts>,
     /// Asks the cluster's DNS about names that the zone denies.

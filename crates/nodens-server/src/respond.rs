@@ -12,7 +12,7 @@ use nodens_forward::{Forwarder, Freshness, Served, Via};
 use nodens_wire::{
     Completeness, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
 };
-use nodens_zone::{Lookup, Node, Pod, Zone};
+use nodens_zone::{Lookup, Pod, Zone, ZoneNode};
 
 use crate::Policy;
 use crate::hosts::Host;
@@ -294,7 +294,7 @@ impl Resolver<'_, '_> {
     }
 
     #[inline]
-    fn answer(&mut self, owner: &Name, node: Node<'_>) {
+    fn answer(&mut self, owner: &Name, node: ZoneNode<'_>) {
         let reply = &mut *self.reply;
         let qtype = self.question.qtype;
         let rotation = fastrand::u32(..);

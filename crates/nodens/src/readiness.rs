@@ -4,18 +4,18 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use arc_swap::ArcSwap;
-use nodens_kube::Live;
+use nodens_kube::Reflector;
 use nodens_zone::Zone;
 
 pub(crate) struct Readiness {
     zone: Arc<ArcSwap<Zone>>,
-    live: Option<Live>,
+    live: Option<Reflector>,
     /// What the supervisor has found.
     problems: ArcSwap<Vec<String>>,
 }
 
 impl Readiness {
-    pub(crate) fn new(zone: Arc<ArcSwap<Zone>>, live: Option<Live>) -> Arc<Self> {
+    pub(crate) fn new(zone: Arc<ArcSwap<Zone>>, live: Option<Reflector>) -> Arc<Self> {
         Arc::new(Self {
             zone,
             live,
@@ -42,7 +42,7 @@ impl Readiness {
         let mut obstacles = Vec::new();
         if !self.zone.load().is_synced() {
             obstacles.push("the first full list from the API has not arrived".to_owned());
-            obstacles.extend(self.live.iter().flat_map(Live::problems));
+            obstacles.extend(self.live.iter().flat_map(Reflector::problems));
         }
         obstacles.extend(self.problems.load().iter().cloned());
         obstacles

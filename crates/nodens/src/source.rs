@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_kube::{Api, Live, Slices, WatchOptions, read_files};
+use nodens_kube::{Api, Reflector, Slices, WatchOptions, read_files};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
@@ -24,7 +24,7 @@ impl Source {
     }
 
     /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
-    pub(crate) async fn read(&self, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
+    pub(crate) async fn read(&self, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Reflector>> {
         let options = WatchOptions {
             slices: Slices::All,
             pods_on: None,
@@ -53,7 +53,7 @@ impl Source {
         zone: &Arc<ArcSwap<Zone>>,
         pods: &Arc<ArcSwapOption<Pods>>,
         registry: &mut Registry,
-    ) -> Result<Option<Live>> {
+    ) -> Result<Option<Reflector>> {
         if !self.from.is_empty() {
             tracing::info!(from = ?self.from, "reading the cluster from files");
             zone.store(Arc::new(read_files(&self.from)?));
@@ -68,7 +68,7 @@ impl Source {
             Slices::None => "Services and Namespaces".to_owned(),
         };
         tracing::info!(api = %api.url(), "watching {kinds}");
-        Ok(Some(Live::start(
+        Ok(Some(Reflector::start(
             api,
             options,
             Arc::clone(zone),

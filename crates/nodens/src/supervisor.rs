@@ -8,7 +8,7 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail};
 use arc_swap::ArcSwap;
 use nodens_forward::{Forwarder, Target};
-use nodens_node::{Node, Role, Spec, Status};
+use nodens_node::{Node, NodeConfig, Role, Status};
 use nodens_server::{Listeners, Policy, Server, is_shared};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
@@ -41,7 +41,7 @@ pub(crate) struct Progress {
     cut_off: bool,
     bound: Vec<SocketAddr>,
     /// What the node was last brought to, when, and how that went.
-    node: Option<((Spec, Role), Instant, Status)>,
+    node: Option<((NodeConfig, Role), Instant, Status)>,
     reported: Vec<String>,
 }
 

@@ -9,9 +9,9 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nodens_forward::{CachePolicy, Plan, Protocol, RouteSpec, Target};
 use nodens_kube::{Slices, WatchOptions};
-use nodens_node::{LOCAL_V4, LOCAL_V6, Spec};
+use nodens_node::{LOCAL_V4, LOCAL_V6, NodeConfig};
 use nodens_server::{Limit, Limits, Policy};
-use nodens_zone::{PodRecords, Rules};
+use nodens_zone::{PodRecords, ZoneConfig};
 
 use super::flags::{Settings, Startup};
 use super::load::Loaded;
@@ -23,7 +23,7 @@ use crate::source::Source;
 pub(crate) struct Resolved {
     pub fixed: Fixed,
     pub listen: Vec<SocketAddr>,
-    pub node: Option<Spec>,
+    pub node: Option<NodeConfig>,
     pub policy: Policy,
     pub plan: Plan,
     pub max_stale: Duration,
@@ -80,7 +80,7 @@ impl Loaded {
             "watch: services leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
         let listen = startup.listen(&cluster_dns, discovered)?;
-        let node = is_on(startup.node_setup).then(|| Spec {
+        let node = is_on(startup.node_setup).then(|| NodeConfig {
             listen: listen.clone(),
             cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
             track_udp: is_on(startup.conntrack),
@@ -147,7 +147,7 @@ impl Loaded {
 }
 
 /// The cluster's DNS, as it stands in for the zone: its answers are kept no longer than those would be.
-fn stand_in(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
+fn stand_in(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec {
     let upstreams = addresses
         .iter()
         .map(|&address| Target {
@@ -173,8 +173,8 @@ fn stand_in(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
 }
 
 impl Settings {
-    fn rules(&self, listen: &[SocketAddr]) -> Rules {
-        let default = Rules::default();
+    fn rules(&self, listen: &[SocketAddr]) -> ZoneConfig {
+        let default = ZoneConfig::default();
         let mut name_servers: Vec<_> = listen
             .iter()
             .map(SocketAddr::ip)
@@ -182,7 +182,7 @@ impl Settings {
             .collect();
         name_servers.sort_unstable();
         name_servers.dedup();
-        Rules {
+        ZoneConfig {
             domain: self
                 .startup
                 .cluster_domain

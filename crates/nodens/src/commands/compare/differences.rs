@@ -7,7 +7,7 @@ use std::fmt;
 use std::net::IpAddr;
 
 use nodens_wire::{Answer, Name, Question, Rcode, Record, Section, Type};
-use nodens_zone::{Lookup, PodNames, Rules, Zone};
+use nodens_zone::{Lookup, PodNames, Zone, ZoneConfig};
 
 /// A reply of this many records may have been cut to fit 64 KiB.
 const MAY_BE_CUT: usize = 500;
@@ -42,7 +42,7 @@ impl Heard {
         }
     }
 
-    pub(super) fn ours(zone: &Zone, rules: &Rules, name: &Name, qtype: Type) -> Self {
+    pub(super) fn ours(zone: &Zone, rules: &ZoneConfig, name: &Name, qtype: Type) -> Self {
         let mut heard = Self {
             rcode: Rcode::NOERROR,
             data: BTreeSet::new(),
@@ -61,7 +61,7 @@ impl Heard {
     }
 
     /// What SRV or PTR data lead to: the port, if there is one, and each address of the target.
-    fn destinations(&self, zone: &Zone, rules: &Rules) -> Option<BTreeSet<(&str, IpAddr)>> {
+    fn destinations(&self, zone: &Zone, rules: &ZoneConfig) -> Option<BTreeSet<(&str, IpAddr)>> {
         let mut destinations = BTreeSet::new();
         for data in &self.data {
             let (port, target) = data.split_once(' ').unwrap_or(("", data));
@@ -101,7 +101,7 @@ fn parent(name: &Name) -> Box<[u8]> {
 }
 
 impl Sorter {
-    pub(super) fn learn(&mut self, zone: &Zone, rules: &Rules, name: &Name, theirs: &Heard) {
+    pub(super) fn learn(&mut self, zone: &Zone, rules: &ZoneConfig, name: &Name, theirs: &Heard) {
         if matches!(zone.lookup(rules, name), Lookup::Found(_)) {
             self.known.extend(
                 theirs
@@ -116,7 +116,7 @@ impl Sorter {
     pub(super) fn reason(
         &self,
         zone: &Zone,
-        rules: &Rules,
+        rules: &ZoneConfig,
         name: &Name,
         qtype: Type,
         theirs: &Heard,
@@ -131,7 +131,7 @@ impl Sorter {
             Type::A | Type::AAAA if denied && is_pod_name => {
                 if Heard::ours(
                     zone,
-                    &Rules {
+                    &ZoneConfig {
                         pod_names: PodNames::Off,
                         ..rules.clone()
                     },

@@ -12,7 +12,7 @@ use anyhow::{Result, bail};
 use arc_swap::ArcSwap;
 use nodens_forward::{CachePolicy, Forwarder, Plan, Protocol, RouteSpec, Target, Via};
 use nodens_wire::{Name, Question, Rcode, Type};
-use nodens_zone::{Rules, Zone};
+use nodens_zone::{Zone, ZoneConfig};
 use prometheus_client::registry::Registry;
 use serde::Serialize;
 use tokio::task::JoinSet;
@@ -47,7 +47,7 @@ pub(super) struct Difference {
 
 pub(super) async fn compare(
     zone: &ArcSwap<Zone>,
-    rules: &Rules,
+    rules: &ZoneConfig,
     server: SocketAddr,
     rate: NonZeroU32,
     tcp: bool,
