@@ -1,9 +1,9 @@
 //! The commands.
 
 use clap::{Parser, Subcommand};
+use nodens_config::Flags;
 
 use crate::commands::{compare, explain, flush, probe, tail, teardown, top};
-use crate::settings::Flags;
 
 /// A DNS agent for every Kubernetes node.
 #[derive(Parser)]

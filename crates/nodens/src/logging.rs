@@ -3,6 +3,7 @@
 use std::io::{IsTerminal as _, stderr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
+use nodens_config::{Format, Verbosity};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt as _;
@@ -11,22 +12,6 @@ use tracing_subscriber::{Layer as _, fmt};
 
 /// Whether standard error is a log, rather than a person's terminal.
 static SERVING: AtomicBool = AtomicBool::new(false);
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Format {
-    #[default]
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Verbosity {
-    Error,
-    Warn,
-    #[default]
-    Info,
-    Debug,
-}
 
 pub(crate) fn init((format, verbosity): (Format, Verbosity)) {
     let level = match verbosity {

@@ -1,20 +1,13 @@
 //! The `nodens` binary: the command line, and the wiring of the other crates.
 
-mod admin;
+mod agent;
 mod cli;
 mod commands;
 mod control;
-mod discovery;
-mod domain_check;
-mod explanation;
+mod explain;
 mod logging;
-mod metrics;
-mod observe;
-mod readiness;
-mod serve;
-mod settings;
-mod source;
-mod supervisor;
+mod signals;
+mod zone_source;
 
 use std::io::Write as _;
 use std::process::ExitCode;
@@ -59,7 +52,7 @@ fn main() -> ExitCode {
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(flags) => serve::run(flags).await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(flags) => agent::run(flags).await.map(|()| ExitCode::SUCCESS),
         Command::CheckConfig(flags) => commands::check_config::run(flags),
         Command::Explain(args) => commands::explain::run(args).await,
         Command::Compare(args) => commands::compare::run(args).await,

@@ -3,9 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-
-use crate::settings::{Current, Flags};
-use crate::supervisor::targets;
+use nodens_config::{Current, Flags, targets};
 
 pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
     let resolved = Current::load(flags)?.resolved;

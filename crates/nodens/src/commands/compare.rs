@@ -3,7 +3,7 @@
 mod caddyfile;
 mod corefile;
 mod differences;
-mod survey;
+mod scan;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use arc_swap::ArcSwap;
+use nodens_config::{ClusterFlags, Source, Upstream, read_text};
 use serde::Serialize;
 
 use self::corefile::Translation;
-use self::survey::Comparison;
+use self::scan::Comparison;
 use super::Output;
-use crate::settings::{ClusterFlags, Upstream, read_text};
-use crate::source::Source;
+use crate::zone_source;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -67,10 +67,9 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     if let Some(server) = args.with {
         let zone = Arc::new(ArcSwap::default());
         let server: SocketAddr = server.0;
-        let _live = source.read(&zone).await?;
-        report.comparison = Some(
-            survey::compare(&zone, &resolved.policy.rules, server, args.rate, args.tcp).await?,
-        );
+        let _live = zone_source::read(source, &zone).await?;
+        report.comparison =
+            Some(scan::compare(&zone, &resolved.policy.rules, server, args.rate, args.tcp).await?);
     }
     args.output.print(&report)?;
     let surprises = report
@@ -95,8 +94,7 @@ async fn corefile_text(name: &str, source: &Source) -> Result<String> {
     });
     if could_be_map && !Path::new(name).is_file() {
         let fetched = async {
-            source
-                .api()
+            zone_source::api(source)
                 .await?
                 .config_map(namespace, map, "Corefile")
                 .await

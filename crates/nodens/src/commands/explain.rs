@@ -5,14 +5,16 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result};
 use arc_swap::ArcSwap;
+use nodens_config::ClusterFlags;
 use nodens_forward::Forwarder;
 use nodens_server::{Server, Upstreams};
 use prometheus_client::registry::Registry;
 
 use super::Output;
-use crate::control::{Request, Socket};
-use crate::explanation::{Explanation, Inquiry, Verdict, explain};
-use crate::settings::ClusterFlags;
+use crate::control::client::Socket;
+use crate::control::protocol::Request;
+use crate::explain::{Explanation, Inquiry, Verdict, explain};
+use crate::zone_source;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -69,7 +71,7 @@ async fn here(flags: &ClusterFlags, inquiry: &Inquiry) -> Result<Explanation> {
     let mut registry = Registry::default();
     let fixed = resolved.fixed;
     let zone = Arc::new(ArcSwap::default());
-    let _live = fixed.source.read(&zone).await?;
+    let _live = zone_source::read(&fixed.source, &zone).await?;
     let forwarder = Forwarder::new(
         fixed.cache_size,
         fixed.limits.in_flight.total,

@@ -8,7 +8,8 @@ use nodens_wire::Name;
 use serde::Serialize;
 
 use super::Output;
-use crate::control::{Request, Socket};
+use crate::control::client::Socket;
+use crate::control::protocol::Request;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -4,7 +4,8 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::control::{Request, Socket};
+use crate::control::client::Socket;
+use crate::control::protocol::Request;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {

@@ -7,8 +7,9 @@ use anyhow::{Context as _, Result};
 use tokio::time::Instant;
 
 use super::Output;
-use crate::control::{Replies, Request, Socket};
-use crate::observe::{Event, Filter};
+use crate::control::client::{Replies, Socket};
+use crate::control::protocol::Request;
+use crate::control::query_line::{Event, Filter};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -42,7 +43,7 @@ pub(super) struct Events {
 impl Session {
     pub(super) async fn attach(&self) -> Result<Events> {
         const FOR_EVER: Duration = Duration::from_hours(24 * 365);
-        let stop = Box::pin(crate::serve::stop_signal()?);
+        let stop = Box::pin(crate::signals::stop_signal()?);
         let mut replies = self
             .socket
             .send(&Request::Tail(self.filter.clone()))

@@ -12,7 +12,7 @@ pub(crate) struct Args {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let stop = crate::serve::stop_signal()?;
+    let stop = crate::signals::stop_signal()?;
     match &nodens_node::teardown()?[..] {
         [] => println!("nothing to remove"),
         removed => println!("removed {}", removed.join(", ")),

@@ -13,7 +13,7 @@ use serde::Serialize;
 use self::busiest::{Busiest, Counts, Row};
 use super::Output;
 use super::tail::Session;
-use crate::observe::Event;
+use crate::control::query_line::Event;
 
 const REDRAW: Duration = Duration::from_secs(1);
 /// Where nobody watches a screen, and `--for` is not given.

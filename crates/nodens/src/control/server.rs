@@ -16,10 +16,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::{PATIENCE, Request};
-use crate::explanation::explain;
-use crate::observe::{Filter, Observatory};
-use crate::readiness::Readiness;
+use super::protocol::{PATIENCE, Request};
+use super::query_line::Filter;
+use crate::agent::{Observatory, Readiness};
+use crate::explain::explain;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_TAILS: usize = 8;

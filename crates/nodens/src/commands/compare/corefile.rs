@@ -3,12 +3,12 @@
 use std::fmt;
 use std::net::IpAddr;
 
+use nodens_config::Upstream;
 use nodens_wire::Name;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
 use super::caddyfile::{self, Directive};
-use crate::settings::Upstream;
 
 /// What nodens does anyway, or has no use for.
 const BUILT_IN: [&str; 12] = [

@@ -1,0 +1,270 @@
+//! The settings file. A key that is a flag goes through that flag's own parser.
+
+use std::collections::{BTreeMap, HashSet};
+use std::error::Error as _;
+use std::net::IpAddr;
+use std::path::Path;
+
+use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+use nodens_server::Aliases;
+use nodens_wire::Name;
+
+use crate::settings::{Route, Settings};
+use crate::yaml::{self, Entry, Fault};
+
+const SECTIONS: [&str; 3] = ["routes", "hosts", "aliases"];
+
+#[derive(Default)]
+pub(crate) struct File {
+    /// By the name of the flag.
+    pub settings: BTreeMap<String, ArgMatches>,
+    pub routes: Vec<RouteEntry>,
+    pub hosts: Vec<(Name, IpAddr)>,
+    pub aliases: Aliases,
+}
+
+pub(crate) struct RouteEntry {
+    pub zone: Name,
+    pub line: u64,
+    pub settings: BTreeMap<String, ArgMatches>,
+}
+
+impl File {
+    /// Relative paths in it start at `folder`.
+    pub(crate) fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
+        let mut file = Self::default();
+        let Some(document) = yaml::parse(text)? else {
+            return Ok(file);
+        };
+        let entries = document.entries().ok_or_else(|| {
+            Fault(
+                document.line,
+                "settings are lines of `key: value`".to_owned(),
+            )
+        })?;
+        let mut parser = Parser::new::<Settings>(folder, &SECTIONS);
+        let mut sections = HashSet::new();
+        for entry in entries {
+            let section = spelling(&entry.key);
+            let children = || {
+                entry
+                    .value
+                    .entries()
+                    .ok_or_else(|| entry.fault("this is a mapping, with a name before each colon"))
+            };
+            match section.as_str() {
+                "routes" | "hosts" | "aliases" if !sections.insert(section.clone()) => {
+                    return Err(entry.fault("this stands twice"));
+                }
+                "routes" => file.read_routes(children()?, &mut parser)?,
+                "hosts" => file.read_hosts(children()?)?,
+                "aliases" => file.read_aliases(children()?)?,
+                _ => parser.read(&entry.key, entry, &mut file.settings)?,
+            }
+        }
+        Ok(file)
+    }
+
+    fn read_routes(&mut self, entries: &[Entry], top: &mut Parser<'_>) -> Result<(), Fault> {
+        let mut parser = Parser::new::<Route>(top.folder, &[]);
+        let mut zones = HashSet::new();
+        for entry in entries {
+            let mut route = RouteEntry {
+                zone: plain_name(&entry.key, entry)?,
+                line: entry.line,
+                settings: BTreeMap::new(),
+            };
+            parser.read_route(entry, &mut route.settings)?;
+            if route.settings.is_empty() {
+                return Err(entry.fault("this route sets nothing; give it an upstream"));
+            }
+            if !zones.insert(route.zone.clone()) {
+                return Err(entry.fault("this zone has a route already"));
+            }
+            // The root's route is the top level by another name.
+            if route.zone == Name::ROOT {
+                top.read_route(entry, &mut self.settings)?;
+            } else {
+                self.routes.push(route);
+            }
+        }
+        Ok(())
+    }
+
+    fn read_hosts(&mut self, entries: &[Entry]) -> Result<(), Fault> {
+        for entry in entries {
+            if entry.key.parse::<IpAddr>().is_ok() {
+                return Err(entry.fault("the name comes first, then its addresses"));
+            }
+            let name = plain_name(&entry.key, entry)?;
+            let addresses = entry.texts()?;
+            if addresses.is_empty() {
+                return Err(entry.fault("this host has no address"));
+            }
+            for (line, text) in addresses {
+                let address = text.parse().map_err(|_| {
+                    Fault(
+                        line,
+                        format!("{}: {text:?} is not an IP address", entry.key),
+                    )
+                })?;
+                self.hosts.push((name.clone(), address));
+            }
+        }
+        Ok(())
+    }
+
+    fn read_aliases(&mut self, entries: &[Entry]) -> Result<(), Fault> {
+        let mut seen = HashSet::new();
+        for entry in entries {
+            let [(_, to)] = entry.texts()?[..] else {
+                return Err(entry.fault("an alias stands for one name"));
+            };
+            match (entry.key.strip_prefix("*."), to.strip_prefix("*.")) {
+                _ if to.parse::<IpAddr>().is_ok() => {
+                    return Err(
+                        entry.fault("an alias stands for a name; an address goes under hosts")
+                    );
+                }
+                (None, None) => {
+                    self.aliases
+                        .add_exact(&plain_name(&entry.key, entry)?, plain_name(to, entry)?);
+                }
+                (Some(from), Some(to)) => {
+                    self.aliases
+                        .add_suffix(&plain_name(from, entry)?, plain_name(to, entry)?);
+                }
+                _ => return Err(entry.fault("start both sides with `*.`, or neither")),
+            }
+            if !seen.insert(entry.key.trim_end_matches('.').to_ascii_lowercase()) {
+                return Err(entry.fault("this name has an alias already"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn plain_name(text: &str, entry: &Entry) -> Result<Name, Fault> {
+    if text.contains('*') {
+        return Err(entry.fault("a wildcard cannot stand here; a route covers the names beneath its zone, and an alias may start with `*.`"));
+    }
+    text.parse()
+        .map_err(|error| Fault(entry.line, format!("{error}")))
+}
+
+/// `cluster-domain`, `clusterDomain` and `CLUSTER_DOMAIN` are one key.
+fn spelling(key: &str) -> String {
+    key.replace(['-', '_'], "").to_ascii_lowercase()
+}
+
+fn nearest<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
+    let likeness = |choice: &&str| strsim::jaro_winkler(&spelling(text), &spelling(choice));
+    choices
+        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
+        .unwrap_or_default()
+}
+
+struct Parser<'a> {
+    command: Command,
+    folder: &'a Path,
+    /// Keys that the caller reads itself.
+    others: &'a [&'a str],
+}
+
+impl<'a> Parser<'a> {
+    fn new<T: Args>(folder: &'a Path, others: &'a [&'a str]) -> Self {
+        Self {
+            command: T::augment_args_for_update(Command::new(""))
+                .no_binary_name(true)
+                .disable_help_flag(true),
+            folder,
+            others,
+        }
+    }
+
+    /// A route is its settings, or just its upstreams.
+    fn read_route(
+        &mut self,
+        route: &Entry,
+        into: &mut BTreeMap<String, ArgMatches>,
+    ) -> Result<(), Fault> {
+        match route.value.entries() {
+            Some(settings) => settings
+                .iter()
+                .try_for_each(|setting| self.read(&setting.key, setting, into)),
+            None => self.read("upstream", route, into),
+        }
+    }
+
+    fn read(
+        &mut self,
+        key: &str,
+        entry: &Entry,
+        into: &mut BTreeMap<String, ArgMatches>,
+    ) -> Result<(), Fault> {
+        let flags = || {
+            self.command
+                .get_arguments()
+                .filter_map(|arg| Some((arg.get_long().filter(|&long| long != "config")?, arg)))
+        };
+        let Some((flag, arg)) = flags().find(|(flag, _)| spelling(flag) == spelling(key)) else {
+            let choices = flags()
+                .map(|(flag, _)| flag)
+                .chain(self.others.iter().copied());
+            return Err(entry.fault(format_args!(
+                "there is no such setting here; the nearest is {}",
+                nearest(key, choices)
+            )));
+        };
+        let flag = flag.to_owned();
+        let arg = arg.clone();
+        let texts = entry.texts()?;
+        if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
+            return Err(entry.fault("this takes one value, not a list"));
+        }
+        let is_path = arg
+            .get_value_names()
+            .is_some_and(|names| matches!(names[0].as_str(), "FILE" | "PATH" | "DIR"));
+        let mut words = Vec::new();
+        for (line, text) in texts {
+            let value = if is_path && text != "-" {
+                self.folder.join(text).display().to_string()
+            } else {
+                text.to_owned()
+            };
+            words.push(format!("--{flag}={value}"));
+            (self.command.try_get_matches_from_mut(words.last()))
+                .map_err(|error| Fault(line, format!("{flag}: {}", refusal(&arg, text, &error))))?;
+        }
+        let matches = self
+            .command
+            .try_get_matches_from_mut(&words)
+            .map_err(|error| entry.fault(error.kind()))?;
+        if !words.is_empty() && into.insert(flag, matches).is_some() {
+            return Err(entry.fault("this is set twice"));
+        }
+        Ok(())
+    }
+}
+
+fn refusal(arg: &Arg, text: &str, error: &clap::Error) -> String {
+    let possible = arg.get_possible_values();
+    let choices: Vec<_> = possible
+        .iter()
+        .map(clap::builder::PossibleValue::get_name)
+        .collect();
+    match error.source() {
+        _ if !choices.is_empty() => {
+            format!(
+                "{text:?} is not one of {}; the nearest is {}",
+                choices.join(", "),
+                nearest(text, choices.iter().copied())
+            )
+        }
+        Some(cause) if cause.is::<std::num::ParseIntError>() => {
+            format!("{text:?} is not a whole number above 0")
+        }
+        Some(cause) => cause.to_string(),
+        None => format!("{text:?} is not a value for it"),
+    }
+}

@@ -1,0 +1,150 @@
+//! Reading every input once, and laying them over each other.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+
+use anyhow::{Context as _, Result, anyhow, ensure};
+use clap::{ArgMatches, Args as _, Command, FromArgMatches as _};
+use nodens_server::{Aliases, Hosts};
+use nodens_wire::Name;
+
+use crate::file::File;
+use crate::inputs::Inputs;
+use crate::routes::{self, Pending};
+use crate::settings::{Flags, Settings, Startup};
+use crate::sources::hosts_file;
+use crate::sources::kube_dns::KubeDns;
+use crate::sources::resolv_conf::ResolvConf;
+use crate::values::Destination;
+use crate::yaml::Fault;
+
+pub(crate) struct Loaded {
+    pub settings: Settings,
+    pub routes: Vec<Pending>,
+    pub hosts: Arc<Hosts>,
+    pub aliases: Arc<Aliases>,
+    /// What the file says for settings that are read at start-up only, unless a flag beats it.
+    pub startup: BTreeMap<String, ArgMatches>,
+    pub node_search: Vec<Name>,
+    pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Place {
+    Node,
+    /// This machine's resolv.conf says nothing about a node's.
+    Elsewhere,
+}
+
+fn at(path: &Path) -> impl FnOnce(Fault) -> anyhow::Error {
+    move |Fault(line, cause)| anyhow!("{}, line {line}: {cause}", path.display())
+}
+
+impl Loaded {
+    /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
+    pub(crate) fn read(Flags(flags): &Flags, place: Place, inputs: &mut Inputs) -> Result<Self> {
+        let path = flags
+            .get_one::<PathBuf>("config")
+            .map_or(Path::new(""), PathBuf::as_path);
+        let mut file = File::default();
+        if flags.contains_id("config") {
+            file = File::parse(&inputs.read(path)?, path.parent().unwrap_or(path))
+                .map_err(at(path))?;
+        }
+        file.settings.retain(|flag, _| {
+            let rival = [("from", "kubeconfig"), ("kubeconfig", "from")]
+                .into_iter()
+                .find(|(ours, _)| ours == flag);
+            !flags.contains_id(&flag.replace('-', "_"))
+                && !rival.is_some_and(|(_, rival)| flags.contains_id(rival))
+        });
+        let mut settings = Settings::default();
+        file.settings
+            .values()
+            .chain([flags])
+            .try_for_each(|layer| settings.update_from_arg_matches(layer))?;
+
+        let mut hosts = Hosts::default();
+        for (name, address) in &file.hosts {
+            hosts.add(name, *address);
+        }
+        for path in &settings.answers.hosts_file {
+            hosts_file::read(&inputs.read(path)?, &mut hosts).map_err(at(path))?;
+        }
+        hosts.drop_repeats();
+
+        let folder = settings.answers.kube_dns_config.as_deref();
+        let kube_dns = folder
+            .map(|folder| KubeDns::read(folder, inputs))
+            .transpose()?
+            .unwrap_or_default();
+        let mut root = settings.route.clone();
+        let mut warnings = Vec::new();
+        if root.upstream.is_empty() {
+            root.upstream = kube_dns.upstreams;
+        }
+        let mut conf = ResolvConf::default();
+        if place == Place::Node {
+            let path = settings
+                .answers
+                .resolv_conf
+                .as_deref()
+                .unwrap_or(Path::new("/etc/resolv.conf"));
+            let needed = root.upstream.is_empty();
+            let text = if needed {
+                inputs.read(path).context("there is no --upstream")
+            } else {
+                inputs.read_optional(path)
+            };
+            conf = ResolvConf::parse(&text?);
+            if needed {
+                root.upstream = name_servers(&conf, path, &mut warnings)?;
+            }
+        }
+        let routes = routes::build(
+            root,
+            kube_dns.stub_domains,
+            &file.routes,
+            &path.display().to_string(),
+            inputs,
+        )?;
+
+        let startup = Startup::augment_args(Command::new(""));
+        file.settings.retain(|flag, _| {
+            startup
+                .get_arguments()
+                .any(|arg| arg.get_long() == Some(flag))
+        });
+        Ok(Self {
+            settings,
+            routes,
+            hosts: Arc::new(hosts),
+            aliases: Arc::new(file.aliases),
+            startup: file.settings,
+            node_search: conf.search,
+            warnings,
+        })
+    }
+}
+
+fn name_servers(
+    conf: &ResolvConf,
+    path: &Path,
+    warnings: &mut Vec<String>,
+) -> Result<Vec<Destination>> {
+    let file = path.display();
+    warnings.extend(
+        conf.problems
+            .iter()
+            .map(|problem| format!("{file}, {problem}")),
+    );
+    ensure!(
+        !conf.name_servers.is_empty(),
+        "{}; give --upstream",
+        warnings
+            .last()
+            .unwrap_or(&format!("{file} has no nameserver line"))
+    );
+    Ok(conf.name_servers.clone())
+}

@@ -1,0 +1,188 @@
+//! The settings in force, and following their changes.
+
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+use std::time::Duration;
+
+use anyhow::Result;
+use nodens_zone::Zone;
+use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::discovery::{self, Discovered};
+use crate::inputs::Inputs;
+use crate::load::{Loaded, Place};
+use crate::settings::Startup;
+use crate::{Flags, Resolved};
+
+/// A file must be still for this long, or it may be half written.
+const STILL: Duration = Duration::from_millis(100);
+
+pub struct Current {
+    pub resolved: Resolved,
+    flags: Flags,
+    loaded: Loaded,
+    /// Of the last attempt, good or bad.
+    inputs: Inputs,
+    discovered: Discovered,
+}
+
+#[derive(Default)]
+pub struct ReloadMetrics {
+    succeeded: Counter,
+    failed: Counter,
+    ok: Gauge,
+    restart_needed: Gauge,
+}
+
+impl ReloadMetrics {
+    pub fn new(registry: &mut Registry) -> Self {
+        let metrics = Self::default();
+        metrics.ok.set(1);
+        registry.register(
+            "reload_succeeded",
+            "Changes to the settings that were applied",
+            metrics.succeeded.clone(),
+        );
+        registry.register(
+            "reload_failed",
+            "Changes to the settings that were refused",
+            metrics.failed.clone(),
+        );
+        registry.register(
+            "reload_ok",
+            "Whether the settings in force are those in the files",
+            metrics.ok.clone(),
+        );
+        registry.register(
+            "reload_restart_needed",
+            "Whether a changed setting waits for a restart",
+            metrics.restart_needed.clone(),
+        );
+        metrics
+    }
+}
+
+impl Startup {
+    fn discover(&self, zone: &Zone) -> Discovered {
+        let [cluster_dns, taken] = [&self.cluster_dns_service, &self.take_service].map(|service| {
+            discovery::cluster_ips(zone, service.as_ref().map(|service| &service.0))
+        });
+        Discovered { cluster_dns, taken }
+    }
+}
+
+impl Current {
+    pub fn load(flags: Flags) -> Result<Self> {
+        let mut inputs = Inputs::default();
+        let loaded = Loaded::read(&flags, Place::Node, &mut inputs)?;
+        let discovered = loaded.settings.startup.discover(&Zone::default());
+        Ok(Self {
+            resolved: loaded.resolve(&discovered)?,
+            flags,
+            loaded,
+            inputs,
+            discovered,
+        })
+    }
+
+    /// Follows the addresses of Services. Returns what was in force before, if that has changed.
+    pub fn rediscover(&mut self, zone: &Zone) -> Option<Resolved> {
+        let discovered = self.loaded.settings.startup.discover(zone);
+        if discovered == self.discovered {
+            return None;
+        }
+        self.discovered = discovered;
+        let resolved = self
+            .loaded
+            .resolve(&self.discovered)
+            .inspect_err(|error| tracing::error!("{error:#}"))
+            .ok()?;
+        Some(std::mem::replace(&mut self.resolved, resolved))
+    }
+
+    pub async fn files_have_changed(&self) -> bool {
+        let Some(seen) = self.inputs.changes() else {
+            return false;
+        };
+        tokio::time::sleep(STILL).await;
+        self.inputs.changes() == Some(seen)
+    }
+
+    /// Reads the files again. Returns what was in force before, unless the new settings are bad.
+    pub async fn reload(&mut self, metrics: &ReloadMetrics) -> Option<Resolved> {
+        let outcome = self.read_again(metrics).await;
+        metrics.ok.set(outcome.is_ok().into());
+        match &outcome {
+            Ok(_) => {
+                metrics.succeeded.inc();
+                tracing::info!("the settings are reloaded");
+            }
+            Err(error) => {
+                metrics.failed.inc();
+                tracing::error!(
+                    "the new settings are refused, and the last good ones stay: {error:#}"
+                );
+            }
+        }
+        outcome.ok()
+    }
+
+    async fn read_again(&mut self, metrics: &ReloadMetrics) -> Result<Resolved> {
+        let flags = self.flags.clone();
+        // A large hosts file would hold up every miss.
+        let (loaded, inputs) = tokio::task::spawn_blocking(move || {
+            let mut inputs = Inputs::default();
+            (Loaded::read(&flags, Place::Node, &mut inputs), inputs)
+        })
+        .await?;
+        self.inputs = inputs;
+        let mut new = loaded?;
+        let old = &self.loaded;
+        new.resolve(&self.discovered)?;
+
+        let keys: BTreeSet<_> = new
+            .startup
+            .keys()
+            .chain(old.startup.keys())
+            .cloned()
+            .collect();
+        let waiting: Vec<_> = keys
+            .into_iter()
+            .filter(|key| new.startup.get(key) != old.startup.get(key))
+            .collect();
+        new.settings.startup = old.settings.startup.clone();
+        new.startup = old.startup.clone();
+        let resolved = new.resolve(&self.discovered)?;
+        metrics.restart_needed.set((!waiting.is_empty()).into());
+        if !waiting.is_empty() {
+            tracing::warn!(
+                "a change to {} needs a restart; until then the old value holds",
+                waiting.join(", ")
+            );
+        }
+        self.loaded = new;
+        Ok(std::mem::replace(&mut self.resolved, resolved))
+    }
+
+    /// The addresses of the cluster's DNS that the index shows no pod behind.
+    pub fn unserved_cluster_dns(&self, zone: &Zone) -> Vec<IpAddr> {
+        let service = self
+            .loaded
+            .settings
+            .startup
+            .cluster_dns_service
+            .as_ref()
+            .filter(|_| zone.is_synced());
+        let unserved = |address: &IpAddr| {
+            service.is_some_and(|service| !zone.has_backend(&service.0, *address))
+        };
+        self.discovered
+            .cluster_dns
+            .iter()
+            .copied()
+            .filter(unserved)
+            .collect()
+    }
+}

@@ -1,0 +1,172 @@
+//! The settings file as a tree that knows its lines.
+
+use std::fmt;
+
+use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
+use serde_saphyr::{Spanned, UserMessageFormatter};
+
+/// Something wrong at a line of a file.
+#[derive(Debug)]
+pub(crate) struct Fault(pub u64, pub String);
+
+pub(crate) struct Node {
+    pub line: u64,
+    value: Value,
+}
+
+enum Value {
+    Empty,
+    Text(String),
+    List(Vec<Node>),
+    Map(Vec<Entry>),
+}
+
+pub(crate) struct Entry {
+    pub key: String,
+    pub line: u64,
+    pub value: Node,
+}
+
+impl Entry {
+    pub(crate) fn fault(&self, cause: impl fmt::Display) -> Fault {
+        Fault(self.line, format!("{}: {cause}", self.key.escape_debug()))
+    }
+
+    /// One value or a list of them, each with its line.
+    pub(crate) fn texts(&self) -> Result<Vec<(u64, &str)>, Fault> {
+        let nodes = match &self.value.value {
+            Value::Empty => &[],
+            Value::List(nodes) => nodes.as_slice(),
+            _ => std::slice::from_ref(&self.value),
+        };
+        let text = |node: &'_ Node| matches!(node.value, Value::Text(_));
+        if !nodes.iter().all(text) {
+            return Err(self.fault(
+                "this takes a value or a list of values; quote one that has a colon or a bracket",
+            ));
+        }
+        Ok(nodes
+            .iter()
+            .filter_map(|node| {
+                if let Value::Text(text) = &node.value {
+                    Some((node.line, text.trim()))
+                } else {
+                    None
+                }
+            })
+            .collect())
+    }
+}
+
+impl Node {
+    /// `None` unless it is a mapping, or empty.
+    pub(crate) fn entries(&self) -> Option<&[Entry]> {
+        match &self.value {
+            Value::Empty => Some(&[]),
+            Value::Map(entries) => Some(entries),
+            Value::Text(_) | Value::List(_) => None,
+        }
+    }
+}
+
+/// The one document that is not empty, if there is one.
+pub(crate) fn parse(text: &str) -> Result<Option<Node>, Fault> {
+    if let Some((_, line)) = text.lines().zip(1..).find(|(line, _)| {
+        line.split('#')
+            .next()
+            .is_some_and(|code| code.contains('\u{a0}'))
+    }) {
+        return Err(Fault(
+            line,
+            "this has a no-break space, which YAML does not take for a space".to_owned(),
+        ));
+    }
+    let mut options = serde_saphyr::Options::default();
+    options.strict_booleans = true;
+    options.with_snippet = false;
+    options.leading_zero_numbers_as_strings = true;
+    let documents: Vec<Node> =
+        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
+            Fault(
+                error.location().map_or(1, |at| at.line()),
+                error.render_with_formatter(&UserMessageFormatter),
+            )
+        })?;
+    let mut documents = documents
+        .into_iter()
+        .filter(|document| !matches!(document.value, Value::Empty));
+    match (documents.next(), documents.next()) {
+        (_, Some(second)) => Err(Fault(
+            second.line,
+            "a second document begins; settings are one".to_owned(),
+        )),
+        (first, None) => Ok(first),
+    }
+}
+
+impl<'de> Deserialize<'de> for Node {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        let spanned = Spanned::<Value>::deserialize(deserializer)?;
+        Ok(Self {
+            line: spanned.referenced.line(),
+            value: spanned.value,
+        })
+    }
+}
+
+impl<'de> Deserialize<'de> for Value {
+    fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(Self::Empty)
+    }
+}
+
+/// Every scalar becomes text, as it would be on the command line.
+impl<'de> Visitor<'de> for Value {
+    type Value = Self;
+
+    fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        f.write_str("a setting")
+    }
+
+    fn visit_unit<E>(self) -> Result<Self, E> {
+        Ok(Self::Empty)
+    }
+
+    fn visit_bool<E>(self, value: bool) -> Result<Self, E> {
+        Ok(Self::Text(if value { "on" } else { "off" }.to_owned()))
+    }
+
+    fn visit_i64<E>(self, value: i64) -> Result<Self, E> {
+        Ok(Self::Text(value.to_string()))
+    }
+
+    fn visit_u64<E>(self, value: u64) -> Result<Self, E> {
+        Ok(Self::Text(value.to_string()))
+    }
+
+    fn visit_f64<E>(self, value: f64) -> Result<Self, E> {
+        Ok(Self::Text(value.to_string()))
+    }
+
+    fn visit_str<E>(self, value: &str) -> Result<Self, E> {
+        Ok(Self::Text(value.to_owned()))
+    }
+
+    fn visit_seq<A: SeqAccess<'de>>(self, mut items: A) -> Result<Self, A::Error> {
+        std::iter::from_fn(|| items.next_element().transpose())
+            .collect::<Result<_, _>>()
+            .map(Self::List)
+    }
+
+    fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
+        let mut entries = Vec::new();
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, Node>()? {
+            entries.push(Entry {
+                line: key.referenced.line(),
+                key: key.value.trim().to_owned(),
+                value,
+            });
+        }
+        Ok(Self::Map(entries))
+    }
+}

@@ -1,0 +1,16 @@
+//! `nodens serve`: the daemon. The other commands reach it only through its control socket.
+
+mod admin;
+mod clients;
+mod domain_check;
+mod metrics;
+mod namespace_metrics;
+mod observer;
+mod query_log;
+mod readiness;
+mod run;
+mod supervisor;
+
+pub(crate) use self::observer::Observatory;
+pub(crate) use self::readiness::Readiness;
+pub(crate) use self::run::run;

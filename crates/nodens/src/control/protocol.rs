@@ -1,0 +1,30 @@
+//! What both ends of the private socket agree on.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use serde::{Deserialize, Serialize};
+
+use super::query_line::Filter;
+use crate::explain::Inquiry;
+
+/// An explanation may wait for a dead upstream at each step of a search path.
+pub(super) const PATIENCE: Duration = Duration::from_secs(40);
+
+#[derive(Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum Request {
+    /// The reply is a list of reasons why the agent is not ready.
+    #[serde(rename = "obstacles")]
+    Obstacles,
+    Explain(Inquiry),
+    /// The first reply is empty, and says that it has begun. Then come events.
+    Tail(Filter),
+    /// The reply is how many entries at and beneath this name were dropped.
+    Flush(String),
+}
+
+pub(crate) fn default_socket_path() -> PathBuf {
+    let own = std::env::var_os("XDG_RUNTIME_DIR").filter(|_| !nix::unistd::geteuid().is_root());
+    PathBuf::from(own.unwrap_or_else(|| "/run".into())).join("nodens/control.sock")
+}

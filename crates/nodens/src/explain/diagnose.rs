@@ -1,0 +1,269 @@
+//! From the server's own trace of one question to its explanation.
+
+use nodens_forward::{Freshness, Report, Via};
+use nodens_server::{Source, Trace};
+use nodens_wire::{Answer, Question, Rcode, Section, Type};
+use nodens_zone::{Cause, Lookup, Sourced};
+
+use super::report::{Explanation, Record, Route, Upstream, Verdict};
+
+pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
+    let Trace {
+        zone,
+        policy,
+        hops,
+        reply,
+        forwarded,
+    } = trace;
+    let source = reply.as_ref().map(|&(_, source)| source);
+    let mut sourced = Vec::new();
+    let mut notes = Vec::new();
+    let mut cause = None;
+    for (at, hop) in hops.iter().enumerate() {
+        if hop.shown != hop.name {
+            notes.push(format!(
+                "the settings make {} an alias for {}",
+                hop.shown, hop.name
+            ));
+        }
+        if source == Some(Source::Hosts) && at + 1 == hops.len() {
+            notes.push(format!("{} is a static host in the settings", hop.name));
+            cause = Some(Cause::new(
+                "no-such-type",
+                format!("the static host has no {} record", question.qtype),
+                "add one to hosts, or remove the name there",
+            ));
+        } else {
+            let findings = zone.explain(&policy.rules, &hop.name, question.qtype);
+            // The client sees them under the name that it asked.
+            let renamed = |one: Sourced| Sourced {
+                record: one
+                    .record
+                    .replacen(&hop.name.to_string(), &hop.shown.to_string(), 1),
+                ..one
+            };
+            sourced.extend(findings.records.into_iter().map(renamed));
+            notes.extend(findings.notes);
+            cause = findings.cause;
+        }
+    }
+    let relayed = !matches!(source, Some(Source::Zone | Source::Hosts));
+    if policy.cut_off {
+        notes.push(
+            "this node has lost the API for longer than max-stale, so the cluster's DNS is asked first"
+                .to_owned(),
+        );
+    } else if relayed && zone.is_synced() && matches!(forwarded, Some((Via::ClusterDns, _))) {
+        notes.push("nodens leaves this name to the cluster's DNS".to_owned());
+    }
+    if source == Some(Source::Stale) {
+        notes.push(
+            "this answer has expired, and stands in because no upstream gave a new one".to_owned(),
+        );
+    }
+
+    let verdict = reply
+        .as_ref()
+        .map_or(Verdict::Forwarded, |(answer, _)| verdict(answer, question));
+    let rcode = reply.as_ref().map(|(answer, _)| answer.rcode);
+    let cause = match verdict {
+        Verdict::Resolves => {
+            notes.extend(
+                cause
+                    .filter(|cause| cause.code == "not-synced")
+                    .map(|cause| cause.why),
+            );
+            None
+        }
+        Verdict::Fails if !relayed => Some(looping(trace)),
+        Verdict::Fails if zone.is_synced() => Some(upstream_said(verdict, question.qtype, trace)),
+        Verdict::Forwarded => cause,
+        _ => cause
+            .filter(|_| !(relayed && policy.cut_off))
+            .or_else(|| Some(upstream_said(verdict, question.qtype, trace))),
+    };
+    let cause = cause.map(|cause| {
+        if hops.len() > 1 && verdict == Verdict::Nxdomain {
+            dangling(trace, &cause)
+        } else {
+            cause
+        }
+    });
+
+    let texts: Vec<String> = match reply {
+        Some((answer, _)) => answers(answer, question)
+            .map(|record| record.to_string())
+            .collect(),
+        None => sourced.iter().map(|one| one.record.clone()).collect(),
+    };
+    let mut origins: std::collections::HashMap<_, _> = sourced
+        .into_iter()
+        .map(|one| (one.record.clone(), one))
+        .collect();
+    let record = |text: String| match origins.remove(&text) {
+        Some(Sourced {
+            service,
+            slice,
+            pod,
+            ..
+        }) => Record {
+            text,
+            service,
+            slice,
+            pod,
+        },
+        None => Record {
+            text,
+            ..Record::default()
+        },
+    };
+    let mut records: Vec<_> = texts.into_iter().map(record).collect();
+    // The server varies the order of a set, and a person wants to find one in it.
+    let aliases = records.len().min(hops.len().saturating_sub(1));
+    if !relayed {
+        records[aliases..].sort_by(|a, b| a.text.cmp(&b.text));
+    }
+    Explanation {
+        name: question.name.to_string(),
+        qtype: question.qtype.to_string(),
+        verdict,
+        rcode: rcode.map(|rcode| rcode.to_string()),
+        cause: cause.map(Into::into),
+        records,
+        notes,
+        route: forwarded.as_ref().map(|(_, report)| route(report)),
+        search: Vec::new(),
+    }
+}
+
+fn answers<'a>(
+    answer: &'a Answer,
+    question: &'a Question,
+) -> impl Iterator<Item = nodens_wire::Record<'a>> {
+    answer
+        .records(&question.name)
+        .filter(|(section, _)| *section == Section::Answer)
+        .map(|(_, record)| record)
+}
+
+fn verdict(answer: &Answer, question: &Question) -> Verdict {
+    let wanted =
+        |rtype| rtype == question.qtype || question.qtype == Type::ANY && rtype != Type::CNAME;
+    match answer.rcode {
+        Rcode::NOERROR if answers(answer, question).any(|record| wanted(record.rtype)) => {
+            Verdict::Resolves
+        }
+        Rcode::NOERROR => Verdict::Nodata,
+        Rcode::NXDOMAIN => Verdict::Nxdomain,
+        _ => Verdict::Fails,
+    }
+}
+
+fn looping(trace: &Trace) -> Cause {
+    let names: Vec<_> = trace.hops.iter().map(|hop| hop.shown.to_string()).collect();
+    match (1..names.len()).find(|&at| names[..at].contains(&names[at])) {
+        Some(at) => Cause::new(
+            "external-name-loops",
+            format!("the ExternalNames loop: {}", names[..=at].join(" -> ")),
+            "point one of them at a real name",
+        ),
+        None => Cause::new(
+            "external-name-chain",
+            format!(
+                "more than 8 ExternalNames follow each other: {}",
+                names.join(" -> ")
+            ),
+            "point the first at the last",
+        ),
+    }
+}
+
+fn dangling(trace: &Trace, at_target: &Cause) -> Cause {
+    let target = trace
+        .hops
+        .last()
+        .map(|hop| hop.shown.to_string())
+        .unwrap_or_default();
+    // A CNAME's target is never searched for, which is the usual slip.
+    let searched = format!(
+        "{}{}",
+        target.trim_end_matches("svc."),
+        format_args!("svc.{}", trace.policy.rules.domain)
+    );
+    let exists = searched.parse().is_ok_and(|name| {
+        matches!(
+            trace.zone.lookup(&trace.policy.rules, &name),
+            Lookup::Found(_)
+        )
+    });
+    let fix = if exists {
+        format!("an externalName must be a full name: set it to {searched}")
+    } else {
+        format!("correct the externalName\n{}", at_target.fix)
+    };
+    Cause::new(
+        "external-name-dangles",
+        format!(
+            "the ExternalName dangles: it leads to {target}, and {}",
+            at_target.why
+        ),
+        fix,
+    )
+}
+
+fn upstream_said(verdict: Verdict, qtype: Type, trace: &Trace) -> Cause {
+    let upstreams = trace
+        .forwarded
+        .as_ref()
+        .map_or(&[][..], |(_, report)| &report.upstreams);
+    let elsewhere = "check the spelling, and whether this zone needs a route of its own; `nodens flush NAME` drops a cached denial";
+    let cause = match verdict {
+        Verdict::Nxdomain => Cause::new(
+            "upstream-denies",
+            "the upstream says that the name does not exist",
+            elsewhere,
+        ),
+        Verdict::Nodata => Cause::new(
+            "upstream-denies",
+            format!("the upstream says that the name has no {qtype} record"),
+            elsewhere,
+        ),
+        _ if upstreams.is_empty() => Cause::new(
+            "no-upstream",
+            "its route has no upstream",
+            "set cluster-dns",
+        ),
+        _ if upstreams.iter().all(|upstream| upstream.fault.is_some()) => Cause::new(
+            "upstreams-down",
+            "every upstream of its route is down",
+            "check that this node can reach them, or name others",
+        ),
+        _ => Cause::new(
+            "upstream-fails",
+            "the upstreams fail or refuse this name, or time out on it",
+            "ask one directly with dig, and with +cd to rule out DNSSEC",
+        ),
+    };
+    Cause {
+        near: false,
+        ..cause
+    }
+}
+
+fn route(report: &Report) -> Route {
+    let cache = match report.cached {
+        None => "no entry".to_owned(),
+        Some((rcode, Freshness::Fresh, ttl)) => format!("{rcode}, fresh for {ttl} s more"),
+        Some((rcode, Freshness::Stale, _)) => format!("{rcode}, expired"),
+    };
+    let upstreams = report.upstreams.iter().map(|upstream| Upstream {
+        address: upstream.target.to_string(),
+        fault: upstream.fault.clone(),
+        round_trip_ms: upstream.round_trip.map(|time| time.as_secs_f64() * 1e3),
+    });
+    Route {
+        zone: report.zone.to_string(),
+        cache,
+        upstreams: upstreams.collect(),
+    }
+}

@@ -1,0 +1,74 @@
+//! Filling the zone, from files or from the API.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use nodens_config::Source;
+use nodens_kube::{Api, Live, Slices, WatchOptions, read_files};
+use nodens_zone::{Pods, Zone};
+use prometheus_client::registry::Registry;
+
+pub(crate) async fn api(source: &Source) -> Result<Api> {
+    Ok(Api::new(source.kubeconfig.as_deref(), source.api_server.clone()).await?)
+}
+
+/// For a person who is waiting: returns once `zone` is filled, or at the first failure.
+pub(crate) async fn read(source: &Source, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
+    let options = WatchOptions {
+        slices: Slices::All,
+        pods_on: None,
+        timeout: Duration::from_mins(1),
+        list_spread: Duration::ZERO,
+    };
+    let live = start(
+        source,
+        options,
+        zone,
+        &Arc::default(),
+        &mut Registry::default(),
+    )
+    .await?;
+    while let Some(live) = &live
+        && tokio::time::timeout(Duration::from_millis(100), live.synced())
+            .await
+            .is_err()
+    {
+        if let Some(problem) = live.problems().first() {
+            bail!("{problem}");
+        }
+    }
+    Ok(live)
+}
+
+/// Fills `zone` from files, or starts the watches that keep it filled.
+pub(crate) async fn start(
+    source: &Source,
+    options: WatchOptions,
+    zone: &Arc<ArcSwap<Zone>>,
+    pods: &Arc<ArcSwapOption<Pods>>,
+    registry: &mut Registry,
+) -> Result<Option<Live>> {
+    if !source.from.is_empty() {
+        tracing::info!(from = ?source.from, "reading the cluster from files");
+        zone.store(Arc::new(read_files(&source.from)?));
+        return Ok(None);
+    }
+    let api = api(source).await?;
+    let kinds = match &options.slices {
+        Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
+        Slices::Of(service) => {
+            format!("Services, Namespaces and the EndpointSlices of {service}")
+        }
+        Slices::None => "Services and Namespaces".to_owned(),
+    };
+    tracing::info!(api = %api.url(), "watching {kinds}");
+    Ok(Some(Live::start(
+        api,
+        options,
+        Arc::clone(zone),
+        Arc::clone(pods),
+        registry,
+    )?))
+}
