@@ -15,23 +15,23 @@ use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::discovery::{self, Discovered};
 use crate::load::Loaded;
-use crate::settings::{Settings, Startup};
+use crate::settings::{Settings, StartupSettings};
 use crate::values::{Destination, Switch, Watch};
-use crate::values::{Format, Verbosity};
+use crate::values::{LogFormat, LogLevel};
 
-pub struct Resolved {
-    pub fixed: Fixed,
+pub struct Config {
+    pub startup: StartupConfig,
     pub listen: Vec<SocketAddr>,
-    pub node: Option<NodeConfig>,
-    pub policy: Policy,
-    pub plan: Plan,
+    pub node: Option<Spec>,
+    pub server: Policy,
+    pub forward: Plan,
     pub max_stale: Duration,
     pub warnings: Vec<String>,
 }
 
 /// What holds for the life of the process.
-pub struct Fixed {
-    pub source: Source,
+pub struct StartupConfig {
+    pub source: ZoneSource,
     pub watch: WatchOptions,
     pub check_domain: bool,
     pub metrics_prefix: String,
@@ -42,12 +42,12 @@ pub struct Fixed {
     pub limits: Limits,
     pub query_log: bool,
     pub namespace_metrics: bool,
-    pub log: (Format, Verbosity),
+    pub log: (LogFormat, LogLevel),
 }
 
 /// Where the cluster's objects come from.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Source {
+pub struct ZoneSource {
     /// The API is used if there are none.
     pub from: Vec<PathBuf>,
     pub kubeconfig: Option<PathBuf>,
@@ -59,7 +59,7 @@ fn is_on(switch: Option<Switch>) -> bool {
 }
 
 impl Loaded {
-    pub(crate) fn resolve(&self, discovered: &Discovered) -> Result<Resolved> {
+    pub(crate) fn build(&self, discovered: &Discovered) -> Result<Config> {
         let Settings {
             answers, startup, ..
         } = &self.settings;
@@ -109,13 +109,13 @@ impl Loaded {
                     .to_owned(),
             );
         }
-        let plan = Plan {
+        let forward = Plan {
             routes: self
                 .routes
                 .iter()
                 .map(|route| route.settle(&cluster_dns))
                 .collect(),
-            cluster_dns: stand_in(&rules, &cluster_dns),
+            cluster_dns: cluster_dns_route(&rules, &cluster_dns),
             own: listen.clone(),
         };
         let mut allow: Vec<_> = answers.allow.iter().map(|network| network.0).collect();
@@ -129,7 +129,7 @@ impl Loaded {
         }
         let aliases = Arc::clone(&self.aliases);
         let hosts = Arc::clone(&self.hosts);
-        let policy = Policy {
+        let server = Policy {
             rules,
             aliases,
             hosts,
@@ -142,12 +142,12 @@ impl Loaded {
         let max_stale = answers
             .max_stale
             .map_or(Duration::from_mins(5), |span| span.0);
-        Ok(Resolved {
-            fixed: startup.fixed()?,
+        Ok(Config {
+            startup: startup.startup()?,
             listen,
             node,
-            policy,
-            plan,
+            server,
+            forward,
             max_stale,
             warnings,
         })
@@ -155,7 +155,7 @@ impl Loaded {
 }
 
 /// The cluster's DNS, as it stands in for the zone: its answers are kept no longer than those would be.
-fn stand_in(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec {
+fn cluster_dns_route(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
     let upstreams = addresses
         .iter()
         .map(|&address| Target {
@@ -208,7 +208,7 @@ impl Settings {
     }
 }
 
-impl Startup {
+impl StartupSettings {
     fn listen(
         &self,
         cluster_dns: &[SocketAddr],
@@ -225,7 +225,7 @@ impl Startup {
             let mut known = cluster_dns
                 .iter()
                 .map(SocketAddr::ip)
-                .chain(discovery::from_environment("kubernetes"));
+                .chain(discovery::service_address_from_env("kubernetes"));
             wanted.push((LOCAL_V4, 53).into());
             wanted.extend(
                 known
@@ -291,14 +291,14 @@ impl Startup {
         })
     }
 
-    fn fixed(&self) -> Result<Fixed> {
+    fn startup(&self) -> Result<StartupConfig> {
         ensure!(
             self.from.is_empty() || self.kubeconfig.is_none(),
             "from and kubeconfig are two sources; keep one"
         );
         let or = |count: Option<NonZeroUsize>, default| count.map_or(default, NonZeroUsize::get);
-        Ok(Fixed {
-            source: Source {
+        Ok(StartupConfig {
+            source: ZoneSource {
                 from: self.from.clone(),
                 kubeconfig: self.kubeconfig.clone(),
                 api_server: self.api_server.clone(),

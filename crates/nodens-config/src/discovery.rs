@@ -19,13 +19,15 @@ pub(crate) fn cluster_ips(zone: &Zone, service: Option<&Id>) -> Vec<IpAddr> {
     };
     let known = zone.cluster_ips(service);
     if known.is_empty() {
-        from_environment(service.name()).into_iter().collect()
+        service_address_from_env(service.name())
+            .into_iter()
+            .collect()
     } else {
         known.to_vec()
     }
 }
 
-pub fn from_environment(service: &str) -> Option<IpAddr> {
+pub fn service_address_from_env(service: &str) -> Option<IpAddr> {
     std::env::var(format!(
         "{}_SERVICE_HOST",
         service.to_ascii_uppercase().replace('-', "_")

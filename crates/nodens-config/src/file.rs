@@ -9,40 +9,40 @@ use clap::{Arg, ArgAction, ArgMatches, Args, Command};
 use nodens_server::Aliases;
 use nodens_wire::Name;
 
-use crate::settings::{Route, Settings};
-use crate::yaml::{self, Entry, Fault};
+use crate::settings::{RouteSettings, Settings};
+use crate::yaml::{self, LineError, YamlEntry};
 
 const SECTIONS: [&str; 3] = ["routes", "hosts", "aliases"];
 
 #[derive(Default)]
-pub(crate) struct File {
+pub(crate) struct SettingsFile {
     /// By the name of the flag.
     pub settings: BTreeMap<String, ArgMatches>,
-    pub routes: Vec<RouteEntry>,
+    pub routes: Vec<FileRoute>,
     pub hosts: Vec<(Name, IpAddr)>,
     pub aliases: Aliases,
 }
 
-pub(crate) struct RouteEntry {
+pub(crate) struct FileRoute {
     pub zone: Name,
     pub line: u64,
     pub settings: BTreeMap<String, ArgMatches>,
 }
 
-impl File {
+impl SettingsFile {
     /// Relative paths in it start at `folder`.
-    pub(crate) fn parse(text: &str, folder: &Path) -> Result<Self, Fault> {
+    pub(crate) fn parse(text: &str, folder: &Path) -> Result<Self, LineError> {
         let mut file = Self::default();
         let Some(document) = yaml::parse(text)? else {
             return Ok(file);
         };
         let entries = document.entries().ok_or_else(|| {
-            Fault(
+            LineError(
                 document.line,
                 "settings are lines of `key: value`".to_owned(),
             )
         })?;
-        let mut parser = Parser::new::<Settings>(folder, &SECTIONS);
+        let mut parser = KeyParser::new::<Settings>(folder, &SECTIONS);
         let mut sections = HashSet::new();
         for entry in entries {
             let section = spelling(&entry.key);
@@ -65,11 +65,15 @@ impl File {
         Ok(file)
     }
 
-    fn read_routes(&mut self, entries: &[Entry], top: &mut Parser<'_>) -> Result<(), Fault> {
-        let mut parser = Parser::new::<Route>(top.folder, &[]);
+    fn read_routes(
+        &mut self,
+        entries: &[YamlEntry],
+        top: &mut KeyParser<'_>,
+    ) -> Result<(), LineError> {
+        let mut parser = KeyParser::new::<RouteSettings>(top.folder, &[]);
         let mut zones = HashSet::new();
         for entry in entries {
-            let mut route = RouteEntry {
+            let mut route = FileRoute {
                 zone: plain_name(&entry.key, entry)?,
                 line: entry.line,
                 settings: BTreeMap::new(),
@@ -91,7 +95,7 @@ impl File {
         Ok(())
     }
 
-    fn read_hosts(&mut self, entries: &[Entry]) -> Result<(), Fault> {
+    fn read_hosts(&mut self, entries: &[YamlEntry]) -> Result<(), LineError> {
         for entry in entries {
             if entry.key.parse::<IpAddr>().is_ok() {
                 return Err(entry.fault("the name comes first, then its addresses"));
@@ -103,7 +107,7 @@ impl File {
             }
             for (line, text) in addresses {
                 let address = text.parse().map_err(|_| {
-                    Fault(
+                    LineError(
                         line,
                         format!("{}: {text:?} is not an IP address", entry.key),
                     )
@@ -114,7 +118,7 @@ impl File {
         Ok(())
     }
 
-    fn read_aliases(&mut self, entries: &[Entry]) -> Result<(), Fault> {
+    fn read_aliases(&mut self, entries: &[YamlEntry]) -> Result<(), LineError> {
         let mut seen = HashSet::new();
         for entry in entries {
             let [(_, to)] = entry.texts()?[..] else {
@@ -144,12 +148,12 @@ impl File {
     }
 }
 
-fn plain_name(text: &str, entry: &Entry) -> Result<Name, Fault> {
+fn plain_name(text: &str, entry: &YamlEntry) -> Result<Name, LineError> {
     if text.contains('*') {
         return Err(entry.fault("a wildcard cannot stand here; a route covers the names beneath its zone, and an alias may start with `*.`"));
     }
     text.parse()
-        .map_err(|error| Fault(entry.line, format!("{error}")))
+        .map_err(|error| LineError(entry.line, format!("{error}")))
 }
 
 /// `cluster-domain`, `clusterDomain` and `CLUSTER_DOMAIN` are one key.
@@ -164,14 +168,14 @@ fn nearest<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
         .unwrap_or_default()
 }
 
-struct Parser<'a> {
+struct KeyParser<'a> {
     command: Command,
     folder: &'a Path,
     /// Keys that the caller reads itself.
     others: &'a [&'a str],
 }
 
-impl<'a> Parser<'a> {
+impl<'a> KeyParser<'a> {
     fn new<T: Args>(folder: &'a Path, others: &'a [&'a str]) -> Self {
         Self {
             command: T::augment_args_for_update(Command::new(""))
@@ -185,9 +189,9 @@ impl<'a> Parser<'a> {
     /// A route is its settings, or just its upstreams.
     fn read_route(
         &mut self,
-        route: &Entry,
+        route: &YamlEntry,
         into: &mut BTreeMap<String, ArgMatches>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), LineError> {
         match route.value.entries() {
             Some(settings) => settings
                 .iter()
@@ -199,9 +203,9 @@ impl<'a> Parser<'a> {
     fn read(
         &mut self,
         key: &str,
-        entry: &Entry,
+        entry: &YamlEntry,
         into: &mut BTreeMap<String, ArgMatches>,
-    ) -> Result<(), Fault> {
+    ) -> Result<(), LineError> {
         let flags = || {
             self.command
                 .get_arguments()
@@ -233,8 +237,9 @@ impl<'a> Parser<'a> {
                 text.to_owned()
             };
             words.push(format!("--{flag}={value}"));
-            (self.command.try_get_matches_from_mut(words.last()))
-                .map_err(|error| Fault(line, format!("{flag}: {}", refusal(&arg, text, &error))))?;
+            (self.command.try_get_matches_from_mut(words.last())).map_err(|error| {
+                LineError(line, format!("{flag}: {}", refusal(&arg, text, &error)))
+            })?;
         }
         let matches = self
             .command

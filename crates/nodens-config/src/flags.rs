@@ -3,10 +3,10 @@
 use anyhow::Result;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
-use crate::Resolved;
+use crate::Config;
 use crate::discovery::Discovered;
 use crate::inputs::Inputs;
-use crate::load::{Loaded, Place};
+use crate::load::{Loaded, Machine};
 use crate::settings::{Flags, Settings};
 
 const FLAGS: [&str; 8] = [
@@ -37,10 +37,10 @@ impl ClusterFlags {
         self.0.iter().any(|word| word == "--upstream")
     }
 
-    pub fn resolve(&self) -> Result<Resolved> {
+    pub fn build(&self) -> Result<Config> {
         let flags = Flags(serve().try_get_matches_from(&self.0)?);
-        Loaded::read(&flags, Place::Elsewhere, &mut Inputs::default())?
-            .resolve(&Discovered::default())
+        Loaded::read(&flags, Machine::Elsewhere, &mut Inputs::default())?
+            .build(&Discovered::default())
     }
 }
 

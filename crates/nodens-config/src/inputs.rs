@@ -13,10 +13,10 @@ const MAX_BYTES: u64 = 32 << 20;
 
 /// A file's identity and last change, through any symlinks: a ConfigMap is updated by swapping one.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) struct Stamp(Option<(u64, u64, i64, i64)>);
+pub(crate) struct Fingerprint(Option<(u64, u64, i64, i64)>);
 
-fn stamp(path: &Path) -> Stamp {
-    Stamp(
+fn fingerprint(path: &Path) -> Fingerprint {
+    Fingerprint(
         fs::metadata(path)
             .ok()
             .map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec())),
@@ -25,11 +25,11 @@ fn stamp(path: &Path) -> Stamp {
 
 /// The files that were read or looked for, as they were just before.
 #[derive(Default)]
-pub(crate) struct Inputs(Vec<(PathBuf, Stamp)>);
+pub(crate) struct Inputs(Vec<(PathBuf, Fingerprint)>);
 
 impl Inputs {
     pub(crate) fn read(&mut self, path: &Path) -> Result<String> {
-        self.0.push((path.to_owned(), stamp(path)));
+        self.0.push((path.to_owned(), fingerprint(path)));
         read_text(path).with_context(|| format!("cannot read {}", path.display()))
     }
 
@@ -43,8 +43,8 @@ impl Inputs {
     }
 
     /// How they are now, if that differs.
-    pub(crate) fn changes(&self) -> Option<Vec<Stamp>> {
-        let now: Vec<_> = self.0.iter().map(|(path, _)| stamp(path)).collect();
+    pub(crate) fn changes(&self) -> Option<Vec<Fingerprint>> {
+        let now: Vec<_> = self.0.iter().map(|(path, _)| fingerprint(path)).collect();
         (!now.iter().eq(self.0.iter().map(|(_, before)| before))).then_some(now)
     }
 }

@@ -16,11 +16,11 @@ mod sources;
 mod values;
 mod yaml;
 
-pub use build::{Fixed, Resolved, Source};
-pub use discovery::from_environment;
+pub use build::{Config, StartupConfig, ZoneSource};
+pub use discovery::service_address_from_env;
 pub use flags::ClusterFlags;
 pub use inputs::read_text;
-pub use reload::{Current, ReloadMetrics};
-pub use routes::targets;
+pub use reload::{ConfigWatcher, ReloadMetrics};
+pub use routes::upstream_list;
 pub use settings::Flags;
-pub use values::{Format, Upstream, Verbosity};
+pub use values::{LogFormat, LogLevel, ServerAddress};

@@ -9,19 +9,19 @@ use clap::{ArgMatches, Args as _, Command, FromArgMatches as _};
 use nodens_server::{Aliases, Hosts};
 use nodens_wire::Name;
 
-use crate::file::File;
+use crate::file::SettingsFile;
 use crate::inputs::Inputs;
-use crate::routes::{self, Pending};
-use crate::settings::{Flags, Settings, Startup};
+use crate::routes::{self, PendingRoute};
+use crate::settings::{Flags, Settings, StartupSettings};
 use crate::sources::hosts_file;
 use crate::sources::kube_dns::KubeDns;
 use crate::sources::resolv_conf::ResolvConf;
 use crate::values::Destination;
-use crate::yaml::Fault;
+use crate::yaml::LineError;
 
 pub(crate) struct Loaded {
     pub settings: Settings,
-    pub routes: Vec<Pending>,
+    pub routes: Vec<PendingRoute>,
     pub hosts: Arc<Hosts>,
     pub aliases: Arc<Aliases>,
     /// What the file says for settings that are read at start-up only, unless a flag beats it.
@@ -31,25 +31,29 @@ pub(crate) struct Loaded {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Place {
+pub(crate) enum Machine {
     Node,
     /// This machine's resolv.conf says nothing about a node's.
     Elsewhere,
 }
 
-fn at(path: &Path) -> impl FnOnce(Fault) -> anyhow::Error {
-    move |Fault(line, cause)| anyhow!("{}, line {line}: {cause}", path.display())
+fn at(path: &Path) -> impl FnOnce(LineError) -> anyhow::Error {
+    move |LineError(line, cause)| anyhow!("{}, line {line}: {cause}", path.display())
 }
 
 impl Loaded {
     /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
-    pub(crate) fn read(Flags(flags): &Flags, place: Place, inputs: &mut Inputs) -> Result<Self> {
+    pub(crate) fn read(
+        Flags(flags): &Flags,
+        machine: Machine,
+        inputs: &mut Inputs,
+    ) -> Result<Self> {
         let path = flags
             .get_one::<PathBuf>("config")
             .map_or(Path::new(""), PathBuf::as_path);
-        let mut file = File::default();
+        let mut file = SettingsFile::default();
         if flags.contains_id("config") {
-            file = File::parse(&inputs.read(path)?, path.parent().unwrap_or(path))
+            file = SettingsFile::parse(&inputs.read(path)?, path.parent().unwrap_or(path))
                 .map_err(at(path))?;
         }
         file.settings.retain(|flag, _| {
@@ -85,7 +89,7 @@ impl Loaded {
             root.upstream = kube_dns.upstreams;
         }
         let mut conf = ResolvConf::default();
-        if place == Place::Node {
+        if machine == Machine::Node {
             let path = settings
                 .answers
                 .resolv_conf
@@ -110,7 +114,7 @@ impl Loaded {
             inputs,
         )?;
 
-        let startup = Startup::augment_args(Command::new(""));
+        let startup = StartupSettings::augment_args(Command::new(""));
         file.settings.retain(|flag, _| {
             startup
                 .get_arguments()

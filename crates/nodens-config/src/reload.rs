@@ -12,15 +12,15 @@ use prometheus_client::registry::Registry;
 
 use crate::discovery::{self, Discovered};
 use crate::inputs::Inputs;
-use crate::load::{Loaded, Place};
-use crate::settings::Startup;
-use crate::{Flags, Resolved};
+use crate::load::{Loaded, Machine};
+use crate::settings::StartupSettings;
+use crate::{Config, Flags};
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
 
-pub struct Current {
-    pub resolved: Resolved,
+pub struct ConfigWatcher {
+    pub config: Config,
     flags: Flags,
     loaded: Loaded,
     /// Of the last attempt, good or bad.
@@ -64,7 +64,7 @@ impl ReloadMetrics {
     }
 }
 
-impl Startup {
+impl StartupSettings {
     fn discover(&self, zone: &Zone) -> Discovered {
         let [cluster_dns, taken] = [&self.cluster_dns_service, &self.take_service].map(|service| {
             discovery::cluster_ips(zone, service.as_ref().map(|service| &service.0))
@@ -73,13 +73,13 @@ impl Startup {
     }
 }
 
-impl Current {
+impl ConfigWatcher {
     pub fn load(flags: Flags) -> Result<Self> {
         let mut inputs = Inputs::default();
-        let loaded = Loaded::read(&flags, Place::Node, &mut inputs)?;
+        let loaded = Loaded::read(&flags, Machine::Node, &mut inputs)?;
         let discovered = loaded.settings.startup.discover(&Zone::default());
         Ok(Self {
-            resolved: loaded.resolve(&discovered)?,
+            config: loaded.build(&discovered)?,
             flags,
             loaded,
             inputs,
@@ -88,18 +88,18 @@ impl Current {
     }
 
     /// Follows the addresses of Services. Returns what was in force before, if that has changed.
-    pub fn rediscover(&mut self, zone: &Zone) -> Option<Resolved> {
+    pub fn rediscover(&mut self, zone: &Zone) -> Option<Config> {
         let discovered = self.loaded.settings.startup.discover(zone);
         if discovered == self.discovered {
             return None;
         }
         self.discovered = discovered;
-        let resolved = self
+        let config = self
             .loaded
-            .resolve(&self.discovered)
+            .build(&self.discovered)
             .inspect_err(|error| tracing::error!("{error:#}"))
             .ok()?;
-        Some(std::mem::replace(&mut self.resolved, resolved))
+        Some(std::mem::replace(&mut self.config, config))
     }
 
     pub async fn files_have_changed(&self) -> bool {
@@ -111,7 +111,7 @@ impl Current {
     }
 
     /// Reads the files again. Returns what was in force before, unless the new settings are bad.
-    pub async fn reload(&mut self, metrics: &ReloadMetrics) -> Option<Resolved> {
+    pub async fn reload(&mut self, metrics: &ReloadMetrics) -> Option<Config> {
         let outcome = self.read_again(metrics).await;
         metrics.ok.set(outcome.is_ok().into());
         match &outcome {
@@ -129,18 +129,18 @@ impl Current {
         outcome.ok()
     }
 
-    async fn read_again(&mut self, metrics: &ReloadMetrics) -> Result<Resolved> {
+    async fn read_again(&mut self, metrics: &ReloadMetrics) -> Result<Config> {
         let flags = self.flags.clone();
         // A large hosts file would hold up every miss.
         let (loaded, inputs) = tokio::task::spawn_blocking(move || {
             let mut inputs = Inputs::default();
-            (Loaded::read(&flags, Place::Node, &mut inputs), inputs)
+            (Loaded::read(&flags, Machine::Node, &mut inputs), inputs)
         })
         .await?;
         self.inputs = inputs;
         let mut new = loaded?;
         let old = &self.loaded;
-        new.resolve(&self.discovered)?;
+        new.build(&self.discovered)?;
 
         let keys: BTreeSet<_> = new
             .startup
@@ -154,7 +154,7 @@ impl Current {
             .collect();
         new.settings.startup = old.settings.startup.clone();
         new.startup = old.startup.clone();
-        let resolved = new.resolve(&self.discovered)?;
+        let config = new.build(&self.discovered)?;
         metrics.restart_needed.set((!waiting.is_empty()).into());
         if !waiting.is_empty() {
             tracing::warn!(
@@ -163,7 +163,7 @@ impl Current {
             );
         }
         self.loaded = new;
-        Ok(std::mem::replace(&mut self.resolved, resolved))
+        Ok(std::mem::replace(&mut self.config, config))
     }
 
     /// The addresses of the cluster's DNS that the index shows no pod behind.

@@ -9,23 +9,23 @@ use clap::FromArgMatches as _;
 use nodens_forward::{CachePolicy, RouteSpec, Target, Tls};
 use nodens_wire::Name;
 
-use crate::file::RouteEntry;
+use crate::file::FileRoute;
 use crate::inputs::Inputs;
-use crate::settings::Route;
-use crate::values::{Destination, Protocol, Seconds};
+use crate::settings::RouteSettings;
+use crate::values::{Destination, ProtocolName, Seconds};
 
 /// How long NodeLocal DNSCache keeps a stub domain's answers.
 const STUB_TTL: u32 = 30;
 
 /// A route whose upstreams may include the cluster's DNS, wherever that turns out to be.
 #[derive(Clone)]
-pub(crate) struct Pending {
+pub(crate) struct PendingRoute {
     pub spec: RouteSpec,
     pub destinations: Vec<Destination>,
     protocol: nodens_forward::Protocol,
 }
 
-impl Pending {
+impl PendingRoute {
     pub(crate) fn settle(&self, cluster_dns: &[SocketAddr]) -> RouteSpec {
         let over_tls = matches!(self.protocol, nodens_forward::Protocol::Tls(_));
         let addresses = self
@@ -51,44 +51,44 @@ impl Pending {
 
 /// A route starts from the settings of the nearest one above it. `root` has its upstreams.
 pub(crate) fn build(
-    root: Route,
+    root: RouteSettings,
     stub_domains: Vec<(Name, Vec<Destination>)>,
-    entries: &[RouteEntry],
+    entries: &[FileRoute],
     file: &str,
     inputs: &mut Inputs,
-) -> Result<Vec<Pending>> {
-    enum Source<'a> {
+) -> Result<Vec<PendingRoute>> {
+    enum Origin<'a> {
         Stub(Vec<Destination>),
-        File(&'a RouteEntry),
+        File(&'a FileRoute),
     }
     let stubs = stub_domains
         .into_iter()
-        .map(|(zone, upstream)| (zone, Source::Stub(upstream)));
-    let mut sources: Vec<_> = stubs
+        .map(|(zone, upstream)| (zone, Origin::Stub(upstream)));
+    let mut origins: Vec<_> = stubs
         .chain(
             entries
                 .iter()
-                .map(|entry| (entry.zone.clone(), Source::File(entry))),
+                .map(|entry| (entry.zone.clone(), Origin::File(entry))),
         )
         .collect();
-    sources.sort_by_key(|(zone, _)| zone.labels().count());
+    origins.sort_by_key(|(zone, _)| zone.labels().count());
 
     let mut routes = vec![root.pending(Name::ROOT, inputs)?];
     let mut settled = HashMap::from([(Name::ROOT, root)]);
-    for (zone, source) in sources.into_iter().filter(|(zone, _)| *zone != Name::ROOT) {
+    for (zone, origin) in origins.into_iter().filter(|(zone, _)| *zone != Name::ROOT) {
         let mut route = zone
             .suffixes()
             .find_map(|above| settled.get(above))
             .cloned()
             .unwrap_or_default();
         // How to speak to upstreams goes with the upstreams.
-        if !matches!(source, Source::File(entry) if !entry.settings.contains_key("upstream")) {
+        if !matches!(origin, Origin::File(entry) if !entry.settings.contains_key("upstream")) {
             route.protocol = None;
             route.tls_server_name = None;
             route.tls_ca = None;
         }
-        let place = match source {
-            Source::Stub(upstream) => {
+        let location = match origin {
+            Origin::Stub(upstream) => {
                 route.max_ttl = Some(Seconds(
                     route.max_ttl.map_or(STUB_TTL, |cap| cap.0.min(STUB_TTL)),
                 ));
@@ -96,7 +96,7 @@ pub(crate) fn build(
                 route.min_ttl = route.min_ttl.map(|floor| Seconds(floor.0.min(STUB_TTL)));
                 "stubDomains".to_owned()
             }
-            Source::File(entry) => {
+            Origin::File(entry) => {
                 entry
                     .settings
                     .values()
@@ -106,7 +106,7 @@ pub(crate) fn build(
         };
         let pending = route
             .pending(zone.clone(), inputs)
-            .with_context(|| format!("{place}: the route for {zone}"))?;
+            .with_context(|| format!("{location}: the route for {zone}"))?;
         if settled.insert(zone.clone(), route).is_some() {
             routes.retain(|earlier| earlier.spec.zone != zone);
         }
@@ -116,7 +116,7 @@ pub(crate) fn build(
 }
 
 /// A route's upstreams, for a person to read.
-pub fn targets(targets: &[Target]) -> String {
+pub fn upstream_list(targets: &[Target]) -> String {
     targets
         .iter()
         .map(ToString::to_string)
@@ -124,8 +124,8 @@ pub fn targets(targets: &[Target]) -> String {
         .join(", ")
 }
 
-impl Route {
-    fn pending(&self, zone: Name, inputs: &mut Inputs) -> Result<Pending> {
+impl RouteSettings {
+    fn pending(&self, zone: Name, inputs: &mut Inputs) -> Result<PendingRoute> {
         let default = RouteSpec::new(zone, Vec::new());
         let seconds = |set: Option<Seconds>, default| set.map_or(default, |seconds| seconds.0);
         let max_ttl = seconds(self.max_ttl, default.cache.max_ttl);
@@ -165,7 +165,7 @@ impl Route {
             timeout,
             ..default
         };
-        Ok(Pending {
+        Ok(PendingRoute {
             spec,
             destinations: self.upstream.clone(),
             protocol: self.transport(inputs)?,
@@ -173,12 +173,12 @@ impl Route {
     }
 
     fn transport(&self, inputs: &mut Inputs) -> Result<nodens_forward::Protocol> {
-        if self.protocol != Some(Protocol::Tls) {
+        if self.protocol != Some(ProtocolName::Tls) {
             ensure!(
                 self.tls_server_name.is_none() && self.tls_ca.is_none(),
                 "tls-server-name and tls-ca need protocol tls"
             );
-            return Ok(if self.protocol == Some(Protocol::Tcp) {
+            return Ok(if self.protocol == Some(ProtocolName::Tcp) {
                 nodens_forward::Protocol::Tcp
             } else {
                 nodens_forward::Protocol::Udp

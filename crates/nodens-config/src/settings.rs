@@ -6,10 +6,10 @@ use std::path::PathBuf;
 use clap::{ArgMatches, Args, Command, FromArgMatches};
 
 use crate::values::{
-    Admin, Destination, Domain, Listen, Network, NodeName, Order, PodNames, Prefix, Protocol,
-    Seconds, ServiceName, Size, Span, Switch, Upstream, Watch,
+    AdminAddress, ClusterDomain, Destination, ListenAddress, MetricsPrefix, Network, NodeName,
+    Order, PodNames, ProtocolName, Seconds, ServerAddress, ServiceName, Size, Span, Switch, Watch,
 };
-use crate::values::{Format, Verbosity};
+use crate::values::{LogFormat, LogLevel};
 
 /// The command line, kept as it was given so that it can be laid over each new version of the file.
 #[derive(Clone)]
@@ -21,16 +21,16 @@ pub(crate) struct Settings {
     #[arg(long, value_name = "FILE")]
     pub config: Option<PathBuf>,
     #[command(flatten)]
-    pub answers: Answers,
+    pub answers: AnswerSettings,
     #[command(flatten)]
-    pub route: Route,
+    pub route: RouteSettings,
     #[command(flatten)]
-    pub startup: Startup,
+    pub startup: StartupSettings,
 }
 
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Answers")]
-pub(crate) struct Answers {
+pub(crate) struct AnswerSettings {
     /// The TTL of cluster names, hosts and their denials [default: 5]
     #[arg(long, value_name = "TIME")]
     pub ttl: Option<Seconds>,
@@ -42,7 +42,7 @@ pub(crate) struct Answers {
     pub pod_records: Option<Switch>,
     /// The cluster's own DNS, asked about what nodens cannot know. Repeatable
     #[arg(long, value_name = "IP[:PORT]")]
-    pub cluster_dns: Vec<Upstream>,
+    pub cluster_dns: Vec<ServerAddress>,
     /// Ask the cluster's DNS about cluster names that do not exist here [default: off]
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on")]
     pub fallthrough: Option<Switch>,
@@ -69,7 +69,7 @@ pub(crate) struct Answers {
 /// For the root, and in the file for each route.
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Forwarding (a route in the file can set each of these)")]
-pub(crate) struct Route {
+pub(crate) struct RouteSettings {
     /// A resolver, or the word cluster-dns. Repeatable [default: those of --resolv-conf]
     #[arg(long, value_name = "IP[:PORT]", value_delimiter = ',')]
     pub upstream: Vec<Destination>,
@@ -78,7 +78,7 @@ pub(crate) struct Route {
     pub order: Option<Order>,
     /// [default: udp]
     #[arg(long, ignore_case = true)]
-    pub protocol: Option<Protocol>,
+    pub protocol: Option<ProtocolName>,
     /// The name in the upstreams' certificates
     #[arg(long, value_name = "NAME")]
     pub tls_server_name: Option<String>,
@@ -113,7 +113,7 @@ pub(crate) struct Route {
 
 #[derive(Clone, Debug, Default, Args)]
 #[command(next_help_heading = "Read at start-up only")]
-pub(crate) struct Startup {
+pub(crate) struct StartupSettings {
     /// Read Services, EndpointSlices and Namespaces from a file, a folder or `-`, in place of the API. Repeatable
     #[arg(long, value_name = "PATH", conflicts_with = "kubeconfig")]
     pub from: Vec<PathBuf>,
@@ -137,7 +137,7 @@ pub(crate) struct Startup {
     pub watch_pods: Option<NodeName>,
     /// [default: cluster.local]
     #[arg(long, value_name = "NAME")]
-    pub cluster_domain: Option<Domain>,
+    pub cluster_domain: Option<ClusterDomain>,
     /// A Service whose cluster IPs are the --cluster-dns
     #[arg(long, value_name = "NAMESPACE/NAME")]
     pub cluster_dns_service: Option<ServiceName>,
@@ -149,7 +149,7 @@ pub(crate) struct Startup {
     pub cache_size: Option<Size>,
     /// Where to serve UDP and TCP. Repeatable [default: 127.0.0.1:1053; with --node-setup, the link-local addresses]
     #[arg(long, value_name = "IP:PORT", value_delimiter = ',')]
-    pub listen: Vec<Listen>,
+    pub listen: Vec<ListenAddress>,
     /// UDP threads for each address [default: 1]
     #[arg(long, value_name = "N")]
     pub workers: Option<NonZeroUsize>,
@@ -176,10 +176,10 @@ pub(crate) struct Startup {
     pub conntrack: Option<Switch>,
     /// Where to serve /metrics, /livez and /readyz [default: 127.0.0.1:9253]
     #[arg(long, value_name = "IP:PORT")]
-    pub admin: Option<Admin>,
+    pub admin: Option<AdminAddress>,
     /// What metric names start with [default: nodens]
     #[arg(long, value_name = "WORD")]
-    pub metrics_prefix: Option<Prefix>,
+    pub metrics_prefix: Option<MetricsPrefix>,
     /// The private socket, for probes and the other commands [default: /run/nodens/control.sock]
     #[arg(long, value_name = "PATH", env = "NODENS_SOCKET")]
     pub socket: Option<PathBuf>,
@@ -191,10 +191,10 @@ pub(crate) struct Startup {
     pub query_log: Option<Switch>,
     /// [default: text]
     #[arg(long, value_name = "FORMAT", ignore_case = true)]
-    pub log_format: Option<Format>,
+    pub log_format: Option<LogFormat>,
     /// [default: info]
     #[arg(long, value_name = "LEVEL", ignore_case = true)]
-    pub log_level: Option<Verbosity>,
+    pub log_level: Option<LogLevel>,
 }
 
 impl FromArgMatches for Flags {

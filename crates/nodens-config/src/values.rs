@@ -34,9 +34,9 @@ fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Admin(pub SocketAddr);
+pub(crate) struct AdminAddress(pub SocketAddr);
 
-impl FromStr for Admin {
+impl FromStr for AdminAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -45,9 +45,9 @@ impl FromStr for Admin {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Listen(pub SocketAddr);
+pub(crate) struct ListenAddress(pub SocketAddr);
 
-impl FromStr for Listen {
+impl FromStr for ListenAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -56,9 +56,9 @@ impl FromStr for Listen {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Upstream(pub SocketAddr);
+pub struct ServerAddress(pub SocketAddr);
 
-impl FromStr for Upstream {
+impl FromStr for ServerAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -85,7 +85,7 @@ pub(crate) enum Destination {
 impl Destination {
     pub(crate) fn address(text: &str) -> Result<Self, String> {
         Ok(Self::Address {
-            plain: text.parse::<Upstream>()?.0,
+            plain: text.parse::<ServerAddress>()?.0,
             tls: socket_address(text, 853)?,
         })
     }
@@ -124,9 +124,9 @@ impl FromStr for Network {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Domain(pub Name);
+pub(crate) struct ClusterDomain(pub Name);
 
-impl FromStr for Domain {
+impl FromStr for ClusterDomain {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -182,9 +182,9 @@ impl FromStr for NodeName {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub(crate) struct Prefix(pub String);
+pub(crate) struct MetricsPrefix(pub String);
 
-impl FromStr for Prefix {
+impl FromStr for MetricsPrefix {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -326,21 +326,21 @@ impl From<Order> for nodens_forward::Order {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Protocol {
+pub(crate) enum ProtocolName {
     Udp,
     Tcp,
     Tls,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Format {
+pub enum LogFormat {
     #[default]
     Text,
     Json,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
-pub enum Verbosity {
+pub enum LogLevel {
     Error,
     Warn,
     #[default]
@@ -363,9 +363,9 @@ mod tests {
             ("[2001:db8::1]:54", "[2001:db8::1]:54"),
             ("fe80::1%lo", "[fe80::1%1]:53"),
         ] {
-            assert_eq!(text.parse::<Listen>().unwrap().0.to_string(), want);
+            assert_eq!(text.parse::<ListenAddress>().unwrap().0.to_string(), want);
         }
-        assert!("dns.example".parse::<Listen>().is_err());
+        assert!("dns.example".parse::<ListenAddress>().is_err());
     }
 
     #[test]

@@ -7,39 +7,39 @@ use serde_saphyr::{Spanned, UserMessageFormatter};
 
 /// Something wrong at a line of a file.
 #[derive(Debug)]
-pub(crate) struct Fault(pub u64, pub String);
+pub(crate) struct LineError(pub u64, pub String);
 
-pub(crate) struct Node {
+pub(crate) struct YamlNode {
     pub line: u64,
-    value: Value,
+    value: Content,
 }
 
-enum Value {
+enum Content {
     Empty,
     Text(String),
-    List(Vec<Node>),
-    Map(Vec<Entry>),
+    List(Vec<YamlNode>),
+    Map(Vec<YamlEntry>),
 }
 
-pub(crate) struct Entry {
+pub(crate) struct YamlEntry {
     pub key: String,
     pub line: u64,
-    pub value: Node,
+    pub value: YamlNode,
 }
 
-impl Entry {
-    pub(crate) fn fault(&self, cause: impl fmt::Display) -> Fault {
-        Fault(self.line, format!("{}: {cause}", self.key.escape_debug()))
+impl YamlEntry {
+    pub(crate) fn fault(&self, cause: impl fmt::Display) -> LineError {
+        LineError(self.line, format!("{}: {cause}", self.key.escape_debug()))
     }
 
     /// One value or a list of them, each with its line.
-    pub(crate) fn texts(&self) -> Result<Vec<(u64, &str)>, Fault> {
+    pub(crate) fn texts(&self) -> Result<Vec<(u64, &str)>, LineError> {
         let nodes = match &self.value.value {
-            Value::Empty => &[],
-            Value::List(nodes) => nodes.as_slice(),
+            Content::Empty => &[],
+            Content::List(nodes) => nodes.as_slice(),
             _ => std::slice::from_ref(&self.value),
         };
-        let text = |node: &'_ Node| matches!(node.value, Value::Text(_));
+        let text = |node: &'_ YamlNode| matches!(node.value, Content::Text(_));
         if !nodes.iter().all(text) {
             return Err(self.fault(
                 "this takes a value or a list of values; quote one that has a colon or a bracket",
@@ -48,7 +48,7 @@ impl Entry {
         Ok(nodes
             .iter()
             .filter_map(|node| {
-                if let Value::Text(text) = &node.value {
+                if let Content::Text(text) = &node.value {
                     Some((node.line, text.trim()))
                 } else {
                     None
@@ -58,25 +58,25 @@ impl Entry {
     }
 }
 
-impl Node {
+impl YamlNode {
     /// `None` unless it is a mapping, or empty.
-    pub(crate) fn entries(&self) -> Option<&[Entry]> {
+    pub(crate) fn entries(&self) -> Option<&[YamlEntry]> {
         match &self.value {
-            Value::Empty => Some(&[]),
-            Value::Map(entries) => Some(entries),
-            Value::Text(_) | Value::List(_) => None,
+            Content::Empty => Some(&[]),
+            Content::Map(entries) => Some(entries),
+            Content::Text(_) | Content::List(_) => None,
         }
     }
 }
 
 /// The one document that is not empty, if there is one.
-pub(crate) fn parse(text: &str) -> Result<Option<Node>, Fault> {
+pub(crate) fn parse(text: &str) -> Result<Option<YamlNode>, LineError> {
     if let Some((_, line)) = text.lines().zip(1..).find(|(line, _)| {
         line.split('#')
             .next()
             .is_some_and(|code| code.contains('\u{a0}'))
     }) {
-        return Err(Fault(
+        return Err(LineError(
             line,
             "this has a no-break space, which YAML does not take for a space".to_owned(),
         ));
@@ -85,18 +85,18 @@ pub(crate) fn parse(text: &str) -> Result<Option<Node>, Fault> {
     options.strict_booleans = true;
     options.with_snippet = false;
     options.leading_zero_numbers_as_strings = true;
-    let documents: Vec<Node> =
-        serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-            Fault(
+    let documents: Vec<YamlNode> = serde_saphyr::from_multiple_with_options(text, options)
+        .map_err(|error| {
+            LineError(
                 error.location().map_or(1, |at| at.line()),
                 error.render_with_formatter(&UserMessageFormatter),
             )
         })?;
     let mut documents = documents
         .into_iter()
-        .filter(|document| !matches!(document.value, Value::Empty));
+        .filter(|document| !matches!(document.value, Content::Empty));
     match (documents.next(), documents.next()) {
-        (_, Some(second)) => Err(Fault(
+        (_, Some(second)) => Err(LineError(
             second.line,
             "a second document begins; settings are one".to_owned(),
         )),
@@ -104,9 +104,9 @@ pub(crate) fn parse(text: &str) -> Result<Option<Node>, Fault> {
     }
 }
 
-impl<'de> Deserialize<'de> for Node {
+impl<'de> Deserialize<'de> for YamlNode {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let spanned = Spanned::<Value>::deserialize(deserializer)?;
+        let spanned = Spanned::<Content>::deserialize(deserializer)?;
         Ok(Self {
             line: spanned.referenced.line(),
             value: spanned.value,
@@ -114,14 +114,14 @@ impl<'de> Deserialize<'de> for Node {
     }
 }
 
-impl<'de> Deserialize<'de> for Value {
+impl<'de> Deserialize<'de> for Content {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Self::Empty)
     }
 }
 
 /// Every scalar becomes text, as it would be on the command line.
-impl<'de> Visitor<'de> for Value {
+impl<'de> Visitor<'de> for Content {
     type Value = Self;
 
     fn expecting(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
@@ -160,8 +160,8 @@ impl<'de> Visitor<'de> for Value {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
         let mut entries = Vec::new();
-        while let Some((key, value)) = map.next_entry::<Spanned<String>, Node>()? {
-            entries.push(Entry {
+        while let Some((key, value)) = map.next_entry::<Spanned<String>, YamlNode>()? {
+            entries.push(YamlEntry {
                 line: key.referenced.line(),
                 key: key.value.trim().to_owned(),
                 value,

@@ -11,6 +11,6 @@ mod readiness;
 mod run;
 mod supervisor;
 
-pub(crate) use self::observer::Observatory;
+pub(crate) use self::observer::QueryObserver;
 pub(crate) use self::readiness::Readiness;
 pub(crate) use self::run::run;

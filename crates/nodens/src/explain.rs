@@ -6,5 +6,5 @@ mod print;
 mod report;
 mod search;
 
-pub(crate) use self::report::{Explanation, Inquiry, Verdict};
+pub(crate) use self::report::{CauseCode, ExplainRequest, Explanation, Verdict};
 pub(crate) use self::search::explain;

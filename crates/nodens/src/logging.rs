@@ -3,7 +3,7 @@
 use std::io::{IsTerminal as _, stderr};
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
-use nodens_config::{Format, Verbosity};
+use nodens_config::{LogFormat, LogLevel};
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
 use tracing_subscriber::layer::SubscriberExt as _;
@@ -13,12 +13,12 @@ use tracing_subscriber::{Layer as _, fmt};
 /// Whether standard error is a log, rather than a person's terminal.
 static SERVING: AtomicBool = AtomicBool::new(false);
 
-pub(crate) fn init((format, verbosity): (Format, Verbosity)) {
+pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) {
     let level = match verbosity {
-        Verbosity::Error => Level::ERROR,
-        Verbosity::Warn => Level::WARN,
-        Verbosity::Info => Level::INFO,
-        Verbosity::Debug => Level::DEBUG,
+        LogLevel::Error => Level::ERROR,
+        LogLevel::Warn => Level::WARN,
+        LogLevel::Info => Level::INFO,
+        LogLevel::Debug => Level::DEBUG,
     };
     SERVING.store(true, Relaxed);
     // A log that nobody reads any more must not stop the answers.
@@ -27,8 +27,8 @@ pub(crate) fn init((format, verbosity): (Format, Verbosity)) {
         .with_target(false)
         .log_internal_errors(false);
     let lines = match format {
-        Format::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
-        Format::Json => lines.json().flatten_event(true).boxed(),
+        LogFormat::Text => lines.with_ansi(stderr().is_terminal()).boxed(),
+        LogFormat::Json => lines.json().flatten_event(true).boxed(),
     };
     // Only our own crates: kube would repeat each failed request, with no limit.
     tracing_subscriber::registry()

@@ -5,17 +5,17 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_config::Source;
+use nodens_config::ZoneSource;
 use nodens_kube::{Api, Live, Slices, WatchOptions, read_files};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
-pub(crate) async fn api(source: &Source) -> Result<Api> {
+pub(crate) async fn api(source: &ZoneSource) -> Result<Api> {
     Ok(Api::new(source.kubeconfig.as_deref(), source.api_server.clone()).await?)
 }
 
 /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
-pub(crate) async fn read(source: &Source, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
+pub(crate) async fn read(source: &ZoneSource, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
     let options = WatchOptions {
         slices: Slices::All,
         pods_on: None,
@@ -44,7 +44,7 @@ pub(crate) async fn read(source: &Source, zone: &Arc<ArcSwap<Zone>>) -> Result<O
 
 /// Fills `zone` from files, or starts the watches that keep it filled.
 pub(crate) async fn start(
-    source: &Source,
+    source: &ZoneSource,
     options: WatchOptions,
     zone: &Arc<ArcSwap<Zone>>,
     pods: &Arc<ArcSwapOption<Pods>>,

@@ -4,9 +4,9 @@ use std::net::IpAddr;
 
 use nodens_server::Hosts;
 
-use crate::yaml::Fault;
+use crate::yaml::LineError;
 
-pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), Fault> {
+pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), LineError> {
     // Old Macs end a line with CR alone.
     for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
         let mut words = line
@@ -23,7 +23,7 @@ pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), Fault> {
             continue;
         };
         let fault = |cause: &str| {
-            Fault(
+            LineError(
                 number,
                 format!(
                     "{first:?} {cause}; a line is an address and its names, with spaces between"
@@ -36,7 +36,7 @@ pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), Fault> {
         }
         for word in words {
             if word.contains('*') {
-                return Err(Fault(
+                return Err(LineError(
                     number,
                     format!("{word:?} is a wildcard, which a hosts file cannot have"),
                 ));
@@ -44,7 +44,7 @@ pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), Fault> {
             hosts.add(
                 &word
                     .parse()
-                    .map_err(|error| Fault(number, format!("{error}")))?,
+                    .map_err(|error| LineError(number, format!("{error}")))?,
                 address,
             );
         }

@@ -24,7 +24,7 @@ use super::readiness::Readiness;
 /// Past it, a new connection is closed. The port is open to the node's network.
 const MAX_CONNECTIONS: usize = 64;
 /// For a whole exchange. There is one to a connection, so none lingers on an agent that is stopping.
-const PATIENCE: Duration = Duration::from_secs(5);
+const TIMEOUT: Duration = Duration::from_secs(5);
 
 /// The admin address, which an old and a new agent share as they share the DNS addresses.
 pub(crate) struct AdminPort {
@@ -99,7 +99,7 @@ impl Admin {
                     .keep_alive(false)
                     .max_buf_size(16 << 10);
                 connections.spawn(tokio::time::timeout(
-                    PATIENCE,
+                    TIMEOUT,
                     http.serve_connection(TokioIo::new(stream), service),
                 ));
             }
@@ -115,9 +115,12 @@ impl Admin {
                 (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned())
             }
             "/livez" => (StatusCode::OK, "ok\n".to_owned()),
-            "/readyz" => match &self.readiness.obstacles()[..] {
+            "/readyz" => match &self.readiness.not_ready_reasons()[..] {
                 [] => (StatusCode::OK, "ok\n".to_owned()),
-                obstacles => (StatusCode::SERVICE_UNAVAILABLE, obstacles.join("\n") + "\n"),
+                not_ready_reasons => (
+                    StatusCode::SERVICE_UNAVAILABLE,
+                    not_ready_reasons.join("\n") + "\n",
+                ),
             },
             "/metrics" => {
                 content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";

@@ -3,12 +3,12 @@
 
 use std::sync::Arc;
 
-use nodens_config::from_environment;
+use nodens_config::service_address_from_env;
 use nodens_forward::{Forwarder, Via};
 use nodens_wire::{Name, Question, Rcode, Type};
 
 #[derive(Clone, Default)]
-pub(crate) enum Domain {
+pub(crate) enum DomainCheck {
     /// A cluster DNS that is down proves nothing, and must not keep this agent from taking its place.
     #[default]
     Unchecked,
@@ -17,7 +17,7 @@ pub(crate) enum Domain {
 }
 
 /// `None` if the cluster's DNS gave no evidence either way.
-pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<Domain> {
+pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<DomainCheck> {
     let front = ["kubernetes", "default", "svc"].map(str::as_bytes);
     let name = domain.child(front)?;
     let ask = async |name, qtype| {
@@ -27,7 +27,7 @@ pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<D
     };
     // The API server's own PTR names the real domain.
     let real = async {
-        let reverse = Name::reverse(from_environment("kubernetes")?);
+        let reverse = Name::reverse(service_address_from_env("kubernetes")?);
         let served = ask(reverse.clone(), Type::PTR).await;
         let (_, record) = served
             .records(&reverse)
@@ -38,12 +38,12 @@ pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<D
     };
     let (forward, real) = tokio::join!(ask(name.clone(), Type::A), real);
     let remedy = match (forward.answer().rcode, real) {
-        (Rcode::NOERROR, _) => return Some(Domain::Agreed),
+        (Rcode::NOERROR, _) => return Some(DomainCheck::Agreed),
         (_, Some(real)) => real.to_string(),
         (Rcode::NXDOMAIN | Rcode::REFUSED, None) => "the kubelet's clusterDomain".to_owned(),
         _ => return None,
     };
-    Some(Domain::Denied(format!(
+    Some(DomainCheck::Denied(format!(
         "the cluster's DNS does not know {name}, so the cluster domain is wrong; set cluster-domain to {remedy}"
     )))
 }

@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use super::Observatory;
+use super::QueryObserver;
 use super::clients::NODE;
 
 /// Further ones count as `(other)`.
@@ -23,7 +23,7 @@ fn labels(namespace: &str, rcode: &str) -> [(&'static str, String); 2] {
     ]
 }
 
-pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Registry) {
+pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Registry) {
     let responses = Family::<_, Counter>::default();
     let missed = Counter::<u64>::default();
     registry.register(
@@ -36,15 +36,15 @@ pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Regis
         "Queries that came too fast to be counted by namespace",
         missed.clone(),
     );
-    let mut observer = observatory.attach();
+    let mut feed = observer.attach();
     let mut counted = HashSet::<String>::new();
     tokio::spawn(async move {
         let mut sweep = tokio::time::interval(SWEEP);
         loop {
             let seen = tokio::select! {
-                seen = observer.reader.next() => seen,
+                seen = feed.reader.next() => seen,
                 _ = sweep.tick() => {
-                    let zone = observer.from.zone.load();
+                    let zone = feed.from.zone.load();
                     for gone in counted.extract_if(|namespace| zone.is_synced() && !zone.has_namespace(namespace.as_bytes())) {
                         for rcode in Rcode::NAMES {
                             responses.remove(&labels(&gone, rcode));
@@ -56,10 +56,10 @@ pub(crate) fn count_by_namespace(observatory: &Observatory, registry: &mut Regis
             let Ok(seen) = seen.map_err(|count| missed.inc_by(count)) else {
                 continue;
             };
-            let pod = observer.clients.name(
+            let pod = feed.clients.name(
                 seen.client,
-                &observer.from.zone.load(),
-                observer.from.pods.load().as_deref(),
+                &feed.from.zone.load(),
+                feed.from.pods.load().as_deref(),
             );
             let namespace = match pod.as_deref().map(|pod| pod.split_once('/')) {
                 None => "(unknown)",

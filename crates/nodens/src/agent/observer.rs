@@ -8,25 +8,25 @@ use nodens_wire::{Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 
 use super::clients::Clients;
-use crate::control::query_line::{Event, Filter, Line};
+use crate::control::query_line::{QueryFilter, QueryLine, TailEvent};
 
 /// What an observer needs. Making one attaches nothing.
 #[derive(Clone)]
-pub(crate) struct Observatory {
+pub(crate) struct QueryObserver {
     pub server: Arc<Server>,
     pub zone: Arc<ArcSwap<Zone>>,
     pub pods: Arc<ArcSwapOption<Pods>>,
 }
 
-pub(crate) struct Observer {
-    pub(super) from: Observatory,
+pub(crate) struct QueryFeed {
+    pub(super) from: QueryObserver,
     pub(super) reader: Reader,
     pub(super) clients: Clients,
 }
 
-impl Observatory {
-    pub(crate) fn attach(&self) -> Observer {
-        Observer {
+impl QueryObserver {
+    pub(crate) fn attach(&self) -> QueryFeed {
+        QueryFeed {
             from: self.clone(),
             reader: self.server.queries(),
             clients: Clients::default(),
@@ -34,22 +34,22 @@ impl Observatory {
     }
 }
 
-impl Observer {
-    pub(crate) async fn next(&mut self, filter: &Filter) -> Event {
+impl QueryFeed {
+    pub(crate) async fn next(&mut self, filter: &QueryFilter) -> TailEvent {
         loop {
             match self.reader.next().await {
-                Err(missed) => return Event::Missed(missed),
+                Err(missed) => return TailEvent::Missed(missed),
                 Ok(seen) => {
                     let line = self.describe(&seen);
                     if filter.passes(&line) {
-                        return Event::Query(line);
+                        return TailEvent::Query(line);
                     }
                 }
             }
         }
     }
 
-    fn describe(&mut self, seen: &Seen) -> Line {
+    fn describe(&mut self, seen: &Seen) -> QueryLine {
         let zone = self.from.zone.load();
         let policy = self.from.server.policy();
         let under_node_suffix = policy.node_search.iter().any(|suffix| {
@@ -66,7 +66,7 @@ impl Observer {
             Source::Upstream => "upstream",
             Source::Shortcut => "shortcut",
         };
-        Line {
+        QueryLine {
             time: humantime::format_rfc3339_millis(seen.time).to_string(),
             client: seen.client,
             pod: self

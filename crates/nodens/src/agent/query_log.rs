@@ -1,17 +1,17 @@
 //! `--query-log`.
 
-use super::observer::Observatory;
-use crate::control::query_line::{Event, Filter, Line};
+use super::observer::QueryObserver;
+use crate::control::query_line::{QueryFilter, QueryLine, TailEvent};
 
 /// Writes every query to the log, from a thread that may wait for it.
-pub(super) fn log_queries(observatory: &Observatory) -> std::io::Result<()> {
-    let mut observer = observatory.attach();
+pub(super) fn log_queries(observer: &QueryObserver) -> std::io::Result<()> {
+    let mut feed = observer.attach();
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let log = async move {
         loop {
-            match observer.next(&Filter::default()).await {
-                Event::Missed(missed) => tracing::warn!(missed, "the query log cannot keep up"),
-                Event::Query(Line {
+            match feed.next(&QueryFilter::default()).await {
+                TailEvent::Missed(missed) => tracing::warn!(missed, "the query log cannot keep up"),
+                TailEvent::Query(QueryLine {
                     client,
                     pod,
                     name,

@@ -38,13 +38,13 @@ impl Readiness {
     }
 
     /// Empty when ready. Losing the API later does not count: the last snapshot serves.
-    pub(crate) fn obstacles(&self) -> Vec<String> {
-        let mut obstacles = Vec::new();
+    pub(crate) fn not_ready_reasons(&self) -> Vec<String> {
+        let mut not_ready_reasons = Vec::new();
         if !self.zone.load().is_synced() {
-            obstacles.push("the first full list from the API has not arrived".to_owned());
-            obstacles.extend(self.live.iter().flat_map(Reflector::problems));
+            not_ready_reasons.push("the first full list from the API has not arrived".to_owned());
+            not_ready_reasons.extend(self.live.iter().flat_map(Live::problems));
         }
-        obstacles.extend(self.problems.load().iter().cloned());
-        obstacles
+        not_ready_reasons.extend(self.problems.load().iter().cloned());
+        not_ready_reasons
     }
 }

@@ -7,7 +7,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Context as _, Result, bail};
 use arc_swap::ArcSwap;
-use nodens_config::{Current, ReloadMetrics, Resolved, targets};
+use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
 use nodens_forward::Forwarder;
 use nodens_node::{Node, Role, Spec, Status};
 use nodens_server::{Listeners, Policy, Server, is_shared};
@@ -15,14 +15,14 @@ use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::admin::AdminPort;
-use super::domain_check::{self, Domain};
+use super::domain_check::{self, DomainCheck};
 use super::readiness::Readiness;
 
 const TICK: Duration = Duration::from_secs(1);
 const NODE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Supervisor {
-    pub settings: Current,
+    pub settings: ConfigWatcher,
     pub reloads: ReloadMetrics,
     pub zone: Arc<ArcSwap<Zone>>,
     pub forwarder: Arc<Forwarder>,
@@ -37,7 +37,7 @@ pub(crate) struct Supervisor {
 #[derive(Default)]
 pub(crate) struct Progress {
     synced: bool,
-    domain: Domain,
+    domain: DomainCheck,
     cut_off: bool,
     bound: Vec<SocketAddr>,
     /// What the node was last brought to, when, and how that went.
@@ -71,7 +71,7 @@ impl Supervisor {
         if let Some(before) = self.settings.rediscover(&self.zone.load()) {
             self.apply_settings(Some(&before));
         }
-        self.judge_snapshot();
+        self.update_staleness();
 
         // An agent that cannot serve well must take no queries from one that can, nor from the
         // cluster's DNS. Where there is neither, any answers are better than none.
@@ -121,26 +121,26 @@ impl Supervisor {
         Ok(())
     }
 
-    fn apply_settings(&self, before: Option<&Resolved>) {
-        let now = &self.settings.resolved;
+    fn apply_settings(&self, before: Option<&Config>) {
+        let now = &self.settings.config;
         announce(now, before);
-        self.forwarder.configure(now.plan.clone());
+        self.forwarder.configure(now.forward.clone());
         self.apply_policy();
     }
 
     fn apply_policy(&self) {
         self.server.set_policy(Policy {
             cut_off: self.progress.cut_off,
-            ..self.settings.resolved.policy.clone()
+            ..self.settings.config.server.clone()
         });
     }
 
     /// Decides whether the snapshot is too old to come first.
-    fn judge_snapshot(&mut self) {
-        let Resolved {
-            plan, max_stale, ..
-        } = &self.settings.resolved;
-        let has_choice = self.progress.synced && !plan.cluster_dns.upstreams.is_empty();
+    fn update_staleness(&mut self) {
+        let Config {
+            forward, max_stale, ..
+        } = &self.settings.config;
+        let has_choice = self.progress.synced && !forward.cluster_dns.upstreams.is_empty();
         let cut_off = has_choice
             && self
                 .readiness
@@ -160,7 +160,7 @@ impl Supervisor {
 
     fn has_older_agent(&self) -> Result<bool> {
         let mut shared = false;
-        for &address in &self.settings.resolved.listen {
+        for &address in &self.settings.config.listen {
             shared |= match is_shared(address) {
                 // The address may be yet to come, and `listen` reports the rest.
                 Err(_) if self.node.is_some() => false,
@@ -171,17 +171,17 @@ impl Supervisor {
     }
 
     async fn check_domain(&mut self) -> Option<String> {
-        let resolved = &self.settings.resolved;
-        let due = resolved.fixed.check_domain
+        let config = &self.settings.config;
+        let due = config.startup.check_domain
             && self.progress.synced
-            && !matches!(self.progress.domain, Domain::Agreed);
+            && !matches!(self.progress.domain, DomainCheck::Agreed);
         if due
             && let Some(found) =
-                domain_check::check(&self.forwarder, &resolved.policy.rules.domain).await
+                domain_check::check(&self.forwarder, &config.server.rules.domain).await
         {
             self.progress.domain = found;
         }
-        if let Domain::Denied(objection) = &self.progress.domain {
+        if let DomainCheck::Denied(objection) = &self.progress.domain {
             Some(objection.clone())
         } else {
             None
@@ -189,7 +189,7 @@ impl Supervisor {
     }
 
     async fn set_up_node(&mut self, role: Role) -> Result<Status> {
-        let Some(spec) = self.settings.resolved.node.clone() else {
+        let Some(spec) = self.settings.config.node.clone() else {
             return Ok(Status::default());
         };
         let goal = (spec, role);
@@ -235,16 +235,16 @@ impl Supervisor {
 
     /// Binds what is not bound yet, and returns what could not be.
     async fn listen(&mut self) -> Result<Vec<String>> {
-        let resolved = &self.settings.resolved;
+        let config = &self.settings.config;
         let before = self.progress.bound.len();
         let mut problems = Vec::new();
-        for &address in &resolved.listen {
+        for &address in &config.listen {
             if self.progress.bound.contains(&address) {
                 continue;
             }
             match self
                 .listeners
-                .bind(address, resolved.fixed.workers)
+                .bind(address, config.startup.workers)
                 .with_context(|| format!("cannot listen on {address}"))
             {
                 Ok(actual) => {
@@ -257,7 +257,7 @@ impl Supervisor {
         }
         if self.progress.bound.len() > before {
             self.admin.open()?;
-            if let Some(spec) = resolved.node.clone() {
+            if let Some(spec) = config.node.clone() {
                 self.with_node(move |node| node.welcome(&spec)).await?;
             }
         }
@@ -266,7 +266,7 @@ impl Supervisor {
 }
 
 /// Logs what is new.
-fn announce(now: &Resolved, before: Option<&Resolved>) {
+fn announce(now: &Config, before: Option<&Config>) {
     for warning in now
         .warnings
         .iter()
@@ -275,19 +275,19 @@ fn announce(now: &Resolved, before: Option<&Resolved>) {
         tracing::warn!("{warning}");
     }
     for route in now
-        .plan
+        .forward
         .routes
         .iter()
-        .filter(|route| before.is_none_or(|before| !before.plan.routes.contains(route)))
+        .filter(|route| before.is_none_or(|before| !before.forward.routes.contains(route)))
     {
-        tracing::info!(zone = %route.zone, to = targets(&route.upstreams), "forwarding");
+        tracing::info!(zone = %route.zone, to = upstream_list(&route.upstreams), "forwarding");
     }
-    let cluster_dns = &now.plan.cluster_dns.upstreams;
+    let cluster_dns = &now.forward.cluster_dns.upstreams;
     if !cluster_dns.is_empty()
-        && before.is_none_or(|before| before.plan.cluster_dns.upstreams != *cluster_dns)
+        && before.is_none_or(|before| before.forward.cluster_dns.upstreams != *cluster_dns)
     {
         tracing::info!(
-            to = targets(cluster_dns),
+            to = upstream_list(cluster_dns),
             "asking the cluster's DNS about what nodens cannot know"
         );
     }

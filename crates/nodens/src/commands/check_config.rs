@@ -3,34 +3,34 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nodens_config::{Current, Flags, targets};
+use nodens_config::{ConfigWatcher, Flags, upstream_list};
 
 pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
-    let resolved = Current::load(flags)?.resolved;
-    if !resolved.fixed.source.from.is_empty() {
+    let config = ConfigWatcher::load(flags)?.config;
+    if !config.startup.source.from.is_empty() {
         crate::logging::init_warnings();
-        nodens_kube::read_files(&resolved.fixed.source.from)?;
+        nodens_kube::read_files(&config.startup.source.from)?;
     }
     println!("The settings are valid.");
-    for warning in &resolved.warnings {
+    for warning in &config.warnings {
         println!("warning: {warning}");
     }
-    let listen: Vec<_> = resolved.listen.iter().map(ToString::to_string).collect();
+    let listen: Vec<_> = config.listen.iter().map(ToString::to_string).collect();
     println!(
         "serve {} on {}",
-        resolved.policy.rules.domain,
+        config.server.rules.domain,
         listen.join(", ")
     );
     println!(
         "answer {} aliases and {} hosts",
-        resolved.policy.aliases.count(),
-        resolved.policy.hosts.count()
+        config.server.aliases.count(),
+        config.server.hosts.count()
     );
-    for route in &resolved.plan.routes {
+    for route in &config.forward.routes {
         let upstreams = if route.upstreams.is_empty() {
             "the cluster's DNS".to_owned()
         } else {
-            targets(&route.upstreams)
+            upstream_list(&route.upstreams)
         };
         println!(
             "forward {} to {upstreams}, and cache for up to {}s",

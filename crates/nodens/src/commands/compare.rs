@@ -14,7 +14,7 @@ use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
 use arc_swap::ArcSwap;
-use nodens_config::{ClusterFlags, Source, Upstream, read_text};
+use nodens_config::{ClusterFlags, ServerAddress, ZoneSource, read_text};
 use serde::Serialize;
 
 use self::corefile::Translation;
@@ -26,7 +26,7 @@ use crate::zone_source;
 pub(crate) struct Args {
     /// The cluster's present DNS
     #[arg(long, value_name = "IP[:PORT]", required_unless_present = "corefile")]
-    with: Option<Upstream>,
+    with: Option<ServerAddress>,
     /// Also translate this Corefile: a file, a ConfigMap's manifest, or a ConfigMap in the cluster, such as coredns or kube-system/node-local-dns
     #[arg(long, value_name = "FILE|CONFIGMAP")]
     corefile: Option<String>,
@@ -51,8 +51,8 @@ struct Report {
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     crate::logging::init_warnings();
-    let resolved = args.cluster.resolve()?;
-    let source = &resolved.fixed.source;
+    let config = args.cluster.build()?;
+    let source = &config.startup.source;
     let mut report = Report {
         comparison: None,
         corefile: None,
@@ -69,7 +69,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         let server: SocketAddr = server.0;
         let _live = zone_source::read(source, &zone).await?;
         report.comparison =
-            Some(scan::compare(&zone, &resolved.policy.rules, server, args.rate, args.tcp).await?);
+            Some(scan::compare(&zone, &config.server.rules, server, args.rate, args.tcp).await?);
     }
     args.output.print(&report)?;
     let surprises = report
@@ -81,7 +81,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(surprises)))
 }
 
-async fn corefile_text(name: &str, source: &Source) -> Result<String> {
+async fn corefile_text(name: &str, source: &ZoneSource) -> Result<String> {
     let (namespace, map) = name
         .trim_start_matches("configmap/")
         .split_once('/')

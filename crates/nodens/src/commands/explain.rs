@@ -11,9 +11,9 @@ use nodens_server::{Server, Upstreams};
 use prometheus_client::registry::Registry;
 
 use super::Output;
-use crate::control::client::Socket;
+use crate::control::client::ControlSocket;
 use crate::control::protocol::Request;
-use crate::explain::{Explanation, Inquiry, Verdict, explain};
+use crate::explain::{CauseCode, ExplainRequest, Explanation, Verdict, explain};
 use crate::zone_source;
 
 #[derive(clap::Args)]
@@ -29,22 +29,22 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    socket: Socket,
+    socket: ControlSocket,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let inquiry = Inquiry {
+    let request = ExplainRequest {
         name: args.name,
         qtype: args.qtype,
         namespace: args.namespace,
     };
     let explanation: Explanation = if args.cluster.is_empty() && args.socket.is_wanted() {
-        args.socket.ask(&Request::Explain(inquiry)).await?
+        args.socket.ask(&Request::Explain(request)).await?
     } else {
         let without_agent = args.cluster.is_empty();
-        let outcome = here(&args.cluster, &inquiry).await;
+        let outcome = here(&args.cluster, &request).await;
         if without_agent {
             outcome.context("no agent is running here, so the API was tried")?
         } else {
@@ -55,7 +55,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let unknown = explanation
         .cause
         .as_ref()
-        .is_some_and(|cause| cause.code == "not-synced");
+        .is_some_and(|cause| cause.code == CauseCode::NotSynced);
     Ok(ExitCode::from(match explanation.verdict {
         _ if unknown => 2,
         Verdict::Resolves | Verdict::Forwarded => 0,
@@ -65,31 +65,31 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 
 /// With a server of its own that listens nowhere. This machine's resolvers say nothing about a
 /// node's, so they are not asked.
-async fn here(flags: &ClusterFlags, inquiry: &Inquiry) -> Result<Explanation> {
+async fn here(flags: &ClusterFlags, request: &ExplainRequest) -> Result<Explanation> {
     crate::logging::init_warnings();
-    let resolved = flags.resolve()?;
+    let config = flags.build()?;
     let mut registry = Registry::default();
-    let fixed = resolved.fixed;
+    let startup = config.startup;
     let zone = Arc::new(ArcSwap::default());
-    let _live = zone_source::read(&fixed.source, &zone).await?;
+    let _live = zone_source::read(&startup.source, &zone).await?;
     let forwarder = Forwarder::new(
-        fixed.cache_size,
-        fixed.limits.in_flight.total,
+        startup.cache_size,
+        startup.limits.in_flight.total,
         &mut registry,
     );
-    forwarder.configure(resolved.plan);
+    forwarder.configure(config.forward);
     let server = Server::new(
         Arc::clone(&zone),
         Arc::default(),
-        resolved.policy,
+        config.server,
         forwarder,
-        fixed.limits,
+        startup.limits,
         &mut registry,
     );
     explain(
         &server,
         &zone.load_full(),
-        inquiry,
+        request,
         if flags.names_upstream() {
             Upstreams::Ask
         } else {

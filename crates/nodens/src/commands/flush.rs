@@ -8,7 +8,7 @@ use nodens_wire::Name;
 use serde::Serialize;
 
 use super::Output;
-use crate::control::client::Socket;
+use crate::control::client::ControlSocket;
 use crate::control::protocol::Request;
 
 #[derive(clap::Args)]
@@ -18,7 +18,7 @@ pub(crate) struct Args {
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
-    socket: Socket,
+    socket: ControlSocket,
 }
 
 #[derive(Serialize)]

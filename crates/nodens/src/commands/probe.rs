@@ -4,7 +4,7 @@ use std::process::ExitCode;
 
 use anyhow::Result;
 
-use crate::control::client::Socket;
+use crate::control::client::ControlSocket;
 use crate::control::protocol::Request;
 
 #[derive(clap::Args)]
@@ -12,7 +12,7 @@ pub(crate) struct Args {
     #[arg(default_value = "ready")]
     check: Check,
     #[command(flatten)]
-    socket: Socket,
+    socket: ControlSocket,
 }
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
@@ -24,11 +24,11 @@ enum Check {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let obstacles: Vec<String> = args.socket.ask(&Request::Obstacles).await?;
-    if args.check == Check::Live || obstacles.is_empty() {
+    let not_ready_reasons: Vec<String> = args.socket.ask(&Request::NotReadyReasons).await?;
+    if args.check == Check::Live || not_ready_reasons.is_empty() {
         println!("ok");
         return Ok(ExitCode::SUCCESS);
     }
-    println!("not ready: {}", obstacles.join("; "));
+    println!("not ready: {}", not_ready_reasons.join("; "));
     Ok(ExitCode::FAILURE)
 }

@@ -7,9 +7,9 @@ use anyhow::{Context as _, Result};
 use tokio::time::Instant;
 
 use super::Output;
-use crate::control::client::{Replies, Socket};
+use crate::control::client::{ControlSocket, Replies};
 use crate::control::protocol::Request;
-use crate::control::query_line::{Event, Filter};
+use crate::control::query_line::{QueryFilter, TailEvent};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -26,12 +26,12 @@ pub(crate) struct Args {
 #[derive(clap::Args)]
 pub(super) struct Session {
     #[command(flatten)]
-    filter: Filter,
+    filter: QueryFilter,
     /// Stop after this long, such as 30s
     #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub length: Option<Duration>,
     #[command(flatten)]
-    socket: Socket,
+    socket: ControlSocket,
 }
 
 pub(super) struct Events {
@@ -60,7 +60,7 @@ impl Session {
 
 impl Events {
     /// `None` when the time is up, or at Ctrl-C.
-    pub(super) async fn next(&mut self) -> Result<Option<Event>> {
+    pub(super) async fn next(&mut self) -> Result<Option<TailEvent>> {
         tokio::select! {
             event = self.replies.next() => event?.context("the agent has stopped").map(Some),
             () = tokio::time::sleep_until(self.ends) => Ok(None),
@@ -75,10 +75,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     while Some(shown) != args.count {
         match events.next().await? {
             None => return Ok(ExitCode::from(u8::from(args.count.is_some()))),
-            Some(Event::Missed(count)) => {
+            Some(TailEvent::Missed(count)) => {
                 eprintln!("({count} queries came too fast to be shown; a filter helps)");
             }
-            Some(Event::Query(line)) => {
+            Some(TailEvent::Query(line)) => {
                 args.output.print(&line)?;
                 shown += 1;
             }

@@ -13,7 +13,7 @@ use serde::Serialize;
 use self::busiest::{Busiest, Counts, Row};
 use super::Output;
 use super::tail::Session;
-use crate::control::query_line::Event;
+use crate::control::query_line::TailEvent;
 
 const REDRAW: Duration = Duration::from_secs(1);
 /// Where nobody watches a screen, and `--for` is not given.
@@ -31,7 +31,7 @@ pub(crate) struct Args {
 }
 
 #[derive(Default)]
-struct Tally {
+struct QueryStats {
     total: Counts,
     missed: u64,
     pods: Busiest,
@@ -52,12 +52,12 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let on_screen = !args.output.is_json() && std::io::stdout().is_terminal();
     args.session.length = args.session.length.or((!on_screen).then_some(SAMPLE));
     let mut events = args.session.attach().await?;
-    let mut tally = Tally::default();
+    let mut stats = QueryStats::default();
     let start = Instant::now();
-    let show = |tally: &Tally| {
-        let Tally { total, missed, .. } = *tally;
-        let pods = tally.pods.first(args.rows);
-        let names = tally.names.first(args.rows);
+    let show = |stats: &QueryStats| {
+        let QueryStats { total, missed, .. } = *stats;
+        let pods = stats.pods.first(args.rows);
+        let names = stats.names.first(args.rows);
         if on_screen {
             print!("\x1b[H\x1b[2J");
         }
@@ -72,16 +72,16 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
         tokio::select! {
-            _ = redraw.tick(), if on_screen => show(&tally)?,
+            _ = redraw.tick(), if on_screen => show(&stats)?,
             event = events.next() => match event? {
-                None => return Ok(show(&tally).map(|()| ExitCode::SUCCESS)?),
-                Some(Event::Missed(count)) => tally.missed += count,
-                Some(Event::Query(line)) => {
+                None => return Ok(show(&stats).map(|()| ExitCode::SUCCESS)?),
+                Some(TailEvent::Missed(count)) => stats.missed += count,
+                Some(TailEvent::Query(line)) => {
                     let failing = line.rcode != "NOERROR" && !line.search_miss;
                     let counts = Counts { queries: 1, failing: failing.into(), search_misses: line.search_miss.into() };
-                    tally.total += counts;
-                    tally.pods.add(line.who(), counts);
-                    tally.names.add(line.name, counts);
+                    stats.total += counts;
+                    stats.pods.add(line.who(), counts);
+                    stats.names.add(line.name, counts);
                 }
             },
         }

@@ -7,10 +7,10 @@ use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use super::protocol::{PATIENCE, Request, default_socket_path};
+use super::protocol::{Request, TIMEOUT, default_socket_path};
 
 #[derive(clap::Args)]
-pub(crate) struct Socket {
+pub(crate) struct ControlSocket {
     /// The running agent's private socket [default: /run/nodens/control.sock; without root, in the user's runtime folder]
     #[arg(long, value_name = "PATH", env = "NODENS_SOCKET")]
     socket: Option<PathBuf>,
@@ -18,7 +18,7 @@ pub(crate) struct Socket {
 
 pub(crate) struct Replies(Lines<BufReader<UnixStream>>);
 
-impl Socket {
+impl ControlSocket {
     /// Whether one was named, or an agent listens at the usual place.
     pub(crate) fn is_wanted(&self) -> bool {
         self.socket.is_some() || std::os::unix::net::UnixStream::connect(self.path()).is_ok()
@@ -48,7 +48,7 @@ impl Socket {
                 .await?
                 .context("the agent gave no reply")
         };
-        tokio::time::timeout(PATIENCE, exchange)
+        tokio::time::timeout(TIMEOUT, exchange)
             .await
             .context("the agent does not reply")?
     }

@@ -5,21 +5,21 @@ use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
 
-use super::query_line::Filter;
-use crate::explain::Inquiry;
+use super::query_line::QueryFilter;
+use crate::explain::ExplainRequest;
 
 /// An explanation may wait for a dead upstream at each step of a search path.
-pub(super) const PATIENCE: Duration = Duration::from_secs(40);
+pub(super) const TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum Request {
     /// The reply is a list of reasons why the agent is not ready.
     #[serde(rename = "obstacles")]
-    Obstacles,
-    Explain(Inquiry),
+    NotReadyReasons,
+    Explain(ExplainRequest),
     /// The first reply is empty, and says that it has begun. Then come events.
-    Tail(Filter),
+    Tail(QueryFilter),
     /// The reply is how many entries at and beneath this name were dropped.
     Flush(String),
 }

@@ -10,14 +10,14 @@ use serde::{Deserialize, Serialize};
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(crate) enum Event {
-    Query(Line),
+pub(crate) enum TailEvent {
+    Query(QueryLine),
     /// The reader was too slow for this many.
     Missed(u64),
 }
 
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Line {
+pub(crate) struct QueryLine {
     pub time: String,
     pub client: IpAddr,
     pub pod: Option<String>,
@@ -32,7 +32,7 @@ pub(crate) struct Line {
     pub search_miss: bool,
 }
 
-impl Line {
+impl QueryLine {
     pub(crate) fn who(&self) -> String {
         self.pod.clone().unwrap_or_else(|| self.client.to_string())
     }
@@ -42,7 +42,7 @@ impl Line {
     }
 }
 
-impl fmt::Display for Line {
+impl fmt::Display for QueryLine {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let Self {
             name,
@@ -63,7 +63,7 @@ impl fmt::Display for Line {
 }
 
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
-pub(crate) struct Filter {
+pub(crate) struct QueryFilter {
     /// Only from pods whose name starts with this, or from this address
     #[arg(long, value_name = "NAME", value_parser = lower_case())]
     pod: Option<String>,
@@ -85,8 +85,8 @@ fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {
     clap::builder::NonEmptyStringValueParser::new().map(|text| text.to_ascii_lowercase())
 }
 
-impl Filter {
-    pub(crate) fn passes(&self, line: &Line) -> bool {
+impl QueryFilter {
+    pub(crate) fn passes(&self, line: &QueryLine) -> bool {
         let (namespace, pod) = line.namespace_and_pod().unwrap_or_default();
         let is_client = |wanted: &String| {
             pod.starts_with(wanted)

@@ -16,19 +16,19 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::protocol::{PATIENCE, Request};
-use super::query_line::Filter;
-use crate::agent::{Observatory, Readiness};
+use super::protocol::{Request, TIMEOUT};
+use super::query_line::QueryFilter;
+use crate::agent::{QueryObserver, Readiness};
 use crate::explain::explain;
 
 const MAX_CONNECTIONS: usize = 64;
 const MAX_TAILS: usize = 8;
 const MAX_REQUEST: u64 = 16 << 10;
 
-pub(crate) struct Control {
+pub(crate) struct ControlServer {
     readiness: Arc<Readiness>,
     forwarder: Arc<Forwarder>,
-    observatory: Observatory,
+    observer: QueryObserver,
     tails: Semaphore,
 }
 
@@ -48,16 +48,16 @@ pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
     Ok(listener)
 }
 
-impl Control {
+impl ControlServer {
     pub(crate) fn new(
         readiness: Arc<Readiness>,
         forwarder: Arc<Forwarder>,
-        observatory: Observatory,
+        observer: QueryObserver,
     ) -> Self {
         Self {
             readiness,
             forwarder,
-            observatory,
+            observer,
             tails: Semaphore::new(MAX_TAILS),
         }
     }
@@ -79,16 +79,18 @@ impl Control {
     async fn converse(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let mut line = String::new();
         tokio::time::timeout(
-            PATIENCE,
+            TIMEOUT,
             BufReader::new((&mut stream).take(MAX_REQUEST)).read_line(&mut line),
         )
         .await??;
         match serde_json::from_str(&line) {
-            Ok(Request::Obstacles) => reply(&mut stream, Ok(self.readiness.obstacles())).await,
-            Ok(Request::Explain(inquiry)) => {
-                let Observatory { server, zone, .. } = &self.observatory;
+            Ok(Request::NotReadyReasons) => {
+                reply(&mut stream, Ok(self.readiness.not_ready_reasons())).await
+            }
+            Ok(Request::Explain(request)) => {
+                let QueryObserver { server, zone, .. } = &self.observer;
                 let explanation =
-                    explain(server, &zone.load_full(), &inquiry, Upstreams::Ask).await;
+                    explain(server, &zone.load_full(), &request, Upstreams::Ask).await;
                 reply(
                     &mut stream,
                     explanation.map_err(|error| format!("{error:#}")),
@@ -116,7 +118,7 @@ impl Control {
         }
     }
 
-    async fn tail(&self, mut stream: UnixStream, filter: &Filter) -> io::Result<()> {
+    async fn tail(&self, mut stream: UnixStream, filter: &QueryFilter) -> io::Result<()> {
         // Probes come through this socket too, and must always find room.
         let Ok(_seat) = self.tails.try_acquire() else {
             return reply::<()>(
@@ -125,11 +127,11 @@ impl Control {
             )
             .await;
         };
-        let mut observer = self.observatory.attach();
+        let mut feed = self.observer.attach();
         reply(&mut stream, Ok(())).await?;
         loop {
             tokio::select! {
-                event = observer.next(filter) => reply(&mut stream, Ok(event)).await?,
+                event = feed.next(filter) => reply(&mut stream, Ok(event)).await?,
                 // It has nothing more to say, so this is its leaving.
                 _ = stream.read_u8() => return Ok(()),
             }

@@ -5,9 +5,9 @@ use nodens_server::{Source, Trace};
 use nodens_wire::{Answer, Question, Rcode, Section, Type};
 use nodens_zone::{Cause, Lookup, Sourced};
 
-use super::report::{Explanation, Record, Route, Upstream, Verdict};
+use super::report::{CauseCode, Explanation, Record, RouteReport, UpstreamReport, Verdict};
 
-pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
+pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     let Trace {
         zone,
         policy,
@@ -70,7 +70,7 @@ pub(super) fn judge(question: &Question, trace: &Trace) -> Explanation {
         Verdict::Resolves => {
             notes.extend(
                 cause
-                    .filter(|cause| cause.code == "not-synced")
+                    .filter(|cause| CauseCode::from(cause.code) == CauseCode::NotSynced)
                     .map(|cause| cause.why),
             );
             None
@@ -250,18 +250,18 @@ fn upstream_said(verdict: Verdict, qtype: Type, trace: &Trace) -> Cause {
     }
 }
 
-fn route(report: &Report) -> Route {
+fn route(report: &Report) -> RouteReport {
     let cache = match report.cached {
         None => "no entry".to_owned(),
         Some((rcode, Freshness::Fresh, ttl)) => format!("{rcode}, fresh for {ttl} s more"),
         Some((rcode, Freshness::Stale, _)) => format!("{rcode}, expired"),
     };
-    let upstreams = report.upstreams.iter().map(|upstream| Upstream {
+    let upstreams = report.upstreams.iter().map(|upstream| UpstreamReport {
         address: upstream.target.to_string(),
         fault: upstream.fault.clone(),
         round_trip_ms: upstream.round_trip.map(|time| time.as_secs_f64() * 1e3),
     });
-    Route {
+    RouteReport {
         zone: report.zone.to_string(),
         cache,
         upstreams: upstreams.collect(),

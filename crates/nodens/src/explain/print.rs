@@ -2,7 +2,7 @@
 
 use std::fmt::{self, Display, Formatter};
 
-use super::report::{Explanation, Record, Upstream, Verdict};
+use super::report::{Explanation, Record, UpstreamReport, Verdict};
 
 /// JSON has them all.
 const MAX_RECORDS: usize = 30;
@@ -119,7 +119,7 @@ impl Display for Record {
     }
 }
 
-impl Display for Upstream {
+impl Display for UpstreamReport {
     fn fmt(&self, f: &mut Formatter<'_>) -> fmt::Result {
         match (&self.fault, self.round_trip_ms) {
             (Some(fault), _) => write!(f, "{} is down: {fault}", self.address),

@@ -1,9 +1,10 @@
 //! What `nodens explain` finds, as it travels over the private socket and into JSON.
 
+use serde::de::value::{Error, StrDeserializer};
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Inquiry {
+pub(crate) struct ExplainRequest {
     /// A name, a short name or an address.
     pub name: String,
     pub qtype: Option<String>,
@@ -32,18 +33,36 @@ pub(crate) struct Explanation {
     pub cause: Option<Cause>,
     pub records: Vec<Record>,
     pub notes: Vec<String>,
-    pub route: Option<Route>,
-    pub search: Vec<Step>,
+    pub route: Option<RouteReport>,
+    pub search: Vec<SearchStep>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Cause {
-    pub code: String,
+    pub code: CauseCode,
     pub why: String,
     pub fix: String,
     /// Whether the name looks meant for the cluster.
     #[serde(skip)]
     pub near: bool,
+}
+
+/// A cause's name for programs. Those that decide something here have a variant.
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(crate) enum CauseCode {
+    NotSynced,
+    NoSuchService,
+    NoSuchNamespace,
+    #[serde(untagged)]
+    Other(String),
+}
+
+impl From<&str> for CauseCode {
+    fn from(code: &str) -> Self {
+        let known = Self::deserialize(StrDeserializer::<Error>::new(code));
+        known.unwrap_or_else(|_| Self::Other(code.to_owned()))
+    }
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]
@@ -56,14 +75,14 @@ pub(crate) struct Record {
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Route {
+pub(crate) struct RouteReport {
     pub zone: String,
     pub cache: String,
-    pub upstreams: Vec<Upstream>,
+    pub upstreams: Vec<UpstreamReport>,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Upstream {
+pub(crate) struct UpstreamReport {
     pub address: String,
     pub fault: Option<String>,
     pub round_trip_ms: Option<f64>,
@@ -71,7 +90,7 @@ pub(crate) struct Upstream {
 
 /// One name on a search path.
 #[derive(Clone, Serialize, Deserialize)]
-pub(crate) struct Step {
+pub(crate) struct SearchStep {
     pub name: String,
     pub verdict: Verdict,
     pub why: Option<String>,
@@ -87,7 +106,7 @@ impl From<nodens_zone::Cause> for Cause {
         }: nodens_zone::Cause,
     ) -> Self {
         Self {
-            code: code.to_owned(),
+            code: code.into(),
             why,
             fix,
             near,

@@ -7,8 +7,8 @@ use nodens_server::{Server, Upstreams};
 use nodens_wire::{Name, Question, Type};
 use nodens_zone::Zone;
 
-use super::diagnose::judge;
-use super::report::{Explanation, Inquiry, Step, Verdict};
+use super::diagnose::diagnose;
+use super::report::{CauseCode, ExplainRequest, Explanation, SearchStep, Verdict};
 
 /// The kubelet's default.
 const NDOTS: usize = 5;
@@ -16,13 +16,13 @@ const NDOTS: usize = 5;
 pub(crate) async fn explain(
     server: &Server,
     zone: &Zone,
-    inquiry: &Inquiry,
+    request: &ExplainRequest,
     upstreams: Upstreams,
 ) -> Result<Explanation> {
-    let typed = inquiry.name.trim();
+    let typed = request.name.trim();
     let address = typed.parse::<IpAddr>().ok();
     let name = address.map_or_else(|| typed.parse(), |address| Ok(Name::reverse(address)))?;
-    let qtype = match &inquiry.qtype {
+    let qtype = match &request.qtype {
         Some(text) => text.parse().map_err(|cause: String| anyhow!(cause))?,
         None if name.reversed_address().is_some() => Type::PTR,
         None if typed.starts_with('_')
@@ -34,7 +34,7 @@ pub(crate) async fn explain(
     };
     let ask = async |name: Name| {
         let question = Question::new(name, qtype);
-        judge(&question, &server.trace(&question, upstreams).await)
+        diagnose(&question, &server.trace(&question, upstreams).await)
     };
 
     let policy = server.policy();
@@ -44,7 +44,7 @@ pub(crate) async fn explain(
                 || matches!(last, b"svc" | b"pod")
                 || zone.has_namespace(last)
         });
-    let namespace = inquiry
+    let namespace = request
         .namespace
         .as_deref()
         .or(is_short.then_some("default"));
@@ -89,7 +89,11 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
     let weight = |step: &&Explanation| match &step.cause {
         None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 4,
         Some(cause)
-            if cause.near && !matches!(&*cause.code, "no-such-service" | "no-such-namespace") =>
+            if cause.near
+                && !matches!(
+                    cause.code,
+                    CauseCode::NoSuchService | CauseCode::NoSuchNamespace
+                ) =>
         {
             3
         }
@@ -97,7 +101,7 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
         _ => u8::from(step.name == typed.to_string()),
     };
     let mut chosen = tried.iter().rev().max_by_key(weight)?.clone();
-    let step = |one: &Explanation| Step {
+    let step = |one: &Explanation| SearchStep {
         name: one.name.clone(),
         verdict: one.verdict,
         why: one.cause.as_ref().map(|cause| cause.why.clone()),

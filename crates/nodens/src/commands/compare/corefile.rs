@@ -3,7 +3,7 @@
 use std::fmt;
 use std::net::IpAddr;
 
-use nodens_config::Upstream;
+use nodens_config::ServerAddress;
 use nodens_wire::Name;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
@@ -203,7 +203,10 @@ impl Translation {
         let upstream =
             |to: &&str| match to.trim_start_matches("dns://").trim_start_matches("tls://") {
                 "__PILLAR__CLUSTER__DNS__" => Some("cluster-dns".to_owned()),
-                address => address.parse::<Upstream>().ok().map(|_| address.to_owned()),
+                address => address
+                    .parse::<ServerAddress>()
+                    .ok()
+                    .map(|_| address.to_owned()),
             };
         // The node's resolvers are the default, which a route has unless it names others.
         if !matches!(to, ["/etc/resolv.conf" | "__PILLAR__UPSTREAM__SERVERS__"]) {
@@ -227,7 +230,7 @@ impl Translation {
                 "tls-server-name",
                 to[0]
                     .trim_start_matches("tls://")
-                    .parse::<Upstream>()
+                    .parse::<ServerAddress>()
                     .ok()?
                     .0
                     .ip()

@@ -14,7 +14,7 @@ const MAY_BE_CUT: usize = 500;
 
 /// An answer without what may differ freely: order, TTLs, letter case, SRV priority and weight.
 #[derive(PartialEq, Eq)]
-pub(super) struct Heard {
+pub(super) struct NormalizedAnswer {
     rcode: Rcode,
     data: BTreeSet<String>,
 }
@@ -28,7 +28,7 @@ fn data(record: Record<'_>) -> String {
     }
 }
 
-impl Heard {
+impl NormalizedAnswer {
     pub(super) fn theirs(answer: &Answer, question: &Question) -> Self {
         let answers = answer
             .records(&question.name)
@@ -42,22 +42,24 @@ impl Heard {
         }
     }
 
-    pub(super) fn ours(zone: &Zone, rules: &ZoneConfig, name: &Name, qtype: Type) -> Self {
-        let mut heard = Self {
+    pub(super) fn ours(zone: &Zone, rules: &Rules, name: &Name, qtype: Type) -> Self {
+        let mut answer = Self {
             rcode: Rcode::NOERROR,
             data: BTreeSet::new(),
         };
         match zone.lookup(rules, name) {
             Lookup::Found(node) => {
                 node.records(name, qtype, 0, |record| {
-                    heard.data.insert(data(record));
+                    answer.data.insert(data(record));
                     Ok(())
                 });
             }
-            Lookup::Alias(target) => heard.data = [target.to_string()].into(),
-            Lookup::NoSuchName | Lookup::NotOurs | Lookup::Unknown => heard.rcode = Rcode::NXDOMAIN,
+            Lookup::Alias(target) => answer.data = [target.to_string()].into(),
+            Lookup::NoSuchName | Lookup::NotOurs | Lookup::Unknown => {
+                answer.rcode = Rcode::NXDOMAIN
+            }
         }
-        heard
+        answer
     }
 
     /// What SRV or PTR data lead to: the port, if there is one, and each address of the target.
@@ -73,7 +75,7 @@ impl Heard {
     }
 }
 
-impl fmt::Display for Heard {
+impl fmt::Display for NormalizedAnswer {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match self.rcode {
             Rcode::NOERROR if self.data.is_empty() => f.write_str("NODATA"),
@@ -91,7 +93,7 @@ impl fmt::Display for Heard {
 }
 
 #[derive(Default)]
-pub(super) struct Sorter {
+pub(super) struct Classifier {
     /// Each address that the other server gave for an endpoint's label, with the Service's name.
     known: HashSet<(Box<[u8]>, IpAddr)>,
 }
@@ -100,8 +102,14 @@ fn parent(name: &Name) -> Box<[u8]> {
     name.suffixes().nth(1).unwrap_or_default().into()
 }
 
-impl Sorter {
-    pub(super) fn learn(&mut self, zone: &Zone, rules: &ZoneConfig, name: &Name, theirs: &Heard) {
+impl Classifier {
+    pub(super) fn learn(
+        &mut self,
+        zone: &Zone,
+        rules: &Rules,
+        name: &Name,
+        theirs: &NormalizedAnswer,
+    ) {
         if matches!(zone.lookup(rules, name), Lookup::Found(_)) {
             self.known.extend(
                 theirs
@@ -119,17 +127,17 @@ impl Sorter {
         rules: &ZoneConfig,
         name: &Name,
         qtype: Type,
-        theirs: &Heard,
+        theirs: &NormalizedAnswer,
     ) -> Option<&'static str> {
-        let ours = Heard::ours(zone, rules, name, qtype);
+        let ours = NormalizedAnswer::ours(zone, rules, name, qtype);
         let denied = theirs.data.is_empty() && !theirs.rcode.is_failure();
         let is_pod_name =
             matches!(zone.lookup(rules, name), Lookup::Found(node) if node.is_pod_name());
-        let [our_ends, their_ends] = [&ours, theirs].map(|heard| heard.destinations(zone, rules));
+        let [our_ends, their_ends] = [&ours, theirs].map(|answer| answer.destinations(zone, rules));
         let is_window = |theirs: usize, within: bool| theirs >= MAY_BE_CUT && within;
         match qtype {
             Type::A | Type::AAAA if denied && is_pod_name => {
-                if Heard::ours(
+                if NormalizedAnswer::ours(
                     zone,
                     &ZoneConfig {
                         pod_names: PodNames::Off,

@@ -18,7 +18,7 @@ use serde::Serialize;
 use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
-use super::differences::{Heard, Sorter};
+use super::differences::{Classifier, NormalizedAnswer};
 
 const MAX_IN_FLIGHT: usize = 32;
 /// Examples of each kind in the text. JSON has them all.
@@ -81,7 +81,7 @@ pub(super) async fn compare(
         by_design: Vec::new(),
         unexpected: Vec::new(),
     };
-    let mut sorter = Sorter::default();
+    let mut classifier = Classifier::default();
     // A cluster moves while it is asked about, so what looks wrong is asked once more.
     for last in [false, true] {
         let mut differing = Vec::new();
@@ -90,8 +90,8 @@ pub(super) async fn compare(
             std::mem::take(&mut questions),
             rate,
             |name, qtype, theirs| {
-                sorter.learn(&zone.load(), rules, &name, &theirs);
-                if Heard::ours(&zone.load(), rules, &name, qtype) == theirs {
+                classifier.learn(&zone.load(), rules, &name, &theirs);
+                if NormalizedAnswer::ours(&zone.load(), rules, &name, qtype) == theirs {
                     comparison.same += 1;
                 } else {
                     differing.push((name, qtype, theirs));
@@ -112,8 +112,8 @@ pub(super) async fn compare(
         });
         let zone = zone.load_full();
         for (name, qtype, theirs) in differing {
-            let ours = Heard::ours(&zone, rules, &name, qtype);
-            let reason = sorter.reason(&zone, rules, &name, qtype, &theirs);
+            let ours = NormalizedAnswer::ours(&zone, rules, &name, qtype);
+            let reason = classifier.reason(&zone, rules, &name, qtype, &theirs);
             let difference = Difference {
                 name: name.to_string(),
                 qtype: qtype.to_string(),
@@ -135,7 +135,7 @@ async fn ask_all(
     forwarder: &Arc<Forwarder>,
     questions: Vec<(Name, Type)>,
     rate: NonZeroU32,
-    mut heard: impl FnMut(Name, Type, Heard),
+    mut on_answer: impl FnMut(Name, Type, NormalizedAnswer),
 ) -> Result<()> {
     let mut pace =
         tokio::time::interval((Duration::from_secs(1) / rate.get()).max(Duration::from_micros(1)));
@@ -164,8 +164,8 @@ async fn ask_all(
                 if let Some(upstream) = report.and_then(|mut report| report.upstreams.pop()) && let Some(fault) = upstream.fault {
                     bail!("{} does not answer: {fault}", upstream.target);
                 }
-                let theirs = Heard::theirs(served.answer(), &question);
-                heard(question.name, question.qtype, theirs);
+                let theirs = NormalizedAnswer::theirs(served.answer(), &question);
+                on_answer(question.name, question.qtype, theirs);
                 done += 1;
                 progress(done, total, rate, &mut shown);
             }
