@@ -2,6 +2,7 @@
 
 mod admin;
 mod clients;
+mod control_server;
 mod domain_check;
 mod metrics;
 mod namespace_metrics;
@@ -11,6 +12,4 @@ mod readiness;
 mod run;
 mod supervisor;
 
-pub(crate) use self::observer::QueryObserver;
-pub(crate) use self::readiness::Readiness;
 pub(crate) use self::run::run;

@@ -6,4 +6,3 @@
 pub(crate) mod client;
 pub(crate) mod protocol;
 pub(crate) mod query_line;
-pub(crate) mod server;

@@ -8,7 +8,7 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use super::QueryObserver;
+use super::observer::QueryObserver;
 use super::clients::NODE;
 
 /// Further ones count as `(other)`.

@@ -14,6 +14,7 @@ use nodens_zone::Zone;
 use prometheus_client::registry::Registry;
 
 use super::admin::AdminPort;
+use super::control_server::{self, ControlServer};
 use super::metrics;
 use super::namespace_metrics::count_by_namespace;
 use super::observer::QueryObserver;
@@ -21,7 +22,6 @@ use super::query_log::log_queries;
 use super::readiness::Readiness;
 use super::supervisor::{Progress, Supervisor};
 use crate::control::protocol::default_socket_path;
-use crate::control::server::{self as control, ControlServer};
 use crate::signals::stop_signal;
 use crate::{logging, zone_source};
 
@@ -73,7 +73,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     }
 
     let control = ControlServer::new(Arc::clone(&readiness), Arc::clone(&forwarder), observer);
-    match control::listen(&socket)
+    match control_server::listen(&socket)
         .with_context(|| format!("cannot make the private socket {}", socket.display()))
     {
         Ok(listener) => {

@@ -9,7 +9,7 @@ use super::query_line::QueryFilter;
 use crate::explain::ExplainRequest;
 
 /// An explanation may wait for a dead upstream at each step of a search path.
-pub(super) const TIMEOUT: Duration = Duration::from_secs(40);
+pub(crate) const TIMEOUT: Duration = Duration::from_secs(40);
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]

@@ -16,9 +16,10 @@ use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
 use tokio::task::JoinSet;
 
-use super::protocol::{Request, TIMEOUT};
-use super::query_line::QueryFilter;
-use crate::agent::{QueryObserver, Readiness};
+use super::observer::QueryObserver;
+use super::readiness::Readiness;
+use crate::control::protocol::{Request, TIMEOUT};
+use crate::control::query_line::QueryFilter;
 use crate::explain::explain;
 
 const MAX_CONNECTIONS: usize = 64;
