@@ -22,7 +22,7 @@ use crate::values::{LogFormat, LogLevel};
 pub struct Config {
     pub startup: StartupConfig,
     pub listen: Vec<SocketAddr>,
-    pub node: Option<Spec>,
+    pub node: Option<NodeConfig>,
     pub server: Policy,
     pub forward: Plan,
     pub max_stale: Duration,
@@ -155,7 +155,7 @@ impl Loaded {
 }
 
 /// The cluster's DNS, as it stands in for the zone: its answers are kept no longer than those would be.
-fn cluster_dns_route(rules: &Rules, addresses: &[SocketAddr]) -> RouteSpec {
+fn cluster_dns_route(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec {
     let upstreams = addresses
         .iter()
         .map(|&address| Target {

@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_config::ZoneSource;
-use nodens_kube::{Api, Live, Slices, WatchOptions, read_files};
+use nodens_kube::{Api, Reflector, Slices, WatchOptions, read_files};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
@@ -15,14 +15,17 @@ pub(crate) async fn api(source: &ZoneSource) -> Result<Api> {
 }
 
 /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
-pub(crate) async fn read(source: &ZoneSource, zone: &Arc<ArcSwap<Zone>>) -> Result<Option<Live>> {
+pub(crate) async fn read(
+    source: &ZoneSource,
+    zone: &Arc<ArcSwap<Zone>>,
+) -> Result<Option<Reflector>> {
     let options = WatchOptions {
         slices: Slices::All,
         pods_on: None,
         timeout: Duration::from_mins(1),
         list_spread: Duration::ZERO,
     };
-    let live = start(
+    let reflector = start(
         source,
         options,
         zone,
@@ -30,16 +33,16 @@ pub(crate) async fn read(source: &ZoneSource, zone: &Arc<ArcSwap<Zone>>) -> Resu
         &mut Registry::default(),
     )
     .await?;
-    while let Some(live) = &live
-        && tokio::time::timeout(Duration::from_millis(100), live.synced())
+    while let Some(reflector) = &reflector
+        && tokio::time::timeout(Duration::from_millis(100), reflector.synced())
             .await
             .is_err()
     {
-        if let Some(problem) = live.problems().first() {
+        if let Some(problem) = reflector.problems().first() {
             bail!("{problem}");
         }
     }
-    Ok(live)
+    Ok(reflector)
 }
 
 /// Fills `zone` from files, or starts the watches that keep it filled.
@@ -49,7 +52,7 @@ pub(crate) async fn start(
     zone: &Arc<ArcSwap<Zone>>,
     pods: &Arc<ArcSwapOption<Pods>>,
     registry: &mut Registry,
-) -> Result<Option<Live>> {
+) -> Result<Option<Reflector>> {
     if !source.from.is_empty() {
         tracing::info!(from = ?source.from, "reading the cluster from files");
         zone.store(Arc::new(read_files(&source.from)?));
@@ -64,7 +67,7 @@ pub(crate) async fn start(
         Slices::None => "Services and Namespaces".to_owned(),
     };
     tracing::info!(api = %api.url(), "watching {kinds}");
-    Ok(Some(Live::start(
+    Ok(Some(Reflector::start(
         api,
         options,
         Arc::clone(zone),

@@ -8,8 +8,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use super::observer::QueryObserver;
 use super::clients::NODE;
+use super::observer::QueryObserver;
 
 /// Further ones count as `(other)`.
 const MAX_NAMESPACES: usize = 200;

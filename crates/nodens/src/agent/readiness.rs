@@ -9,16 +9,16 @@ use nodens_zone::Zone;
 
 pub(crate) struct Readiness {
     zone: Arc<ArcSwap<Zone>>,
-    live: Option<Reflector>,
+    reflector: Option<Reflector>,
     /// What the supervisor has found.
     problems: ArcSwap<Vec<String>>,
 }
 
 impl Readiness {
-    pub(crate) fn new(zone: Arc<ArcSwap<Zone>>, live: Option<Reflector>) -> Arc<Self> {
+    pub(crate) fn new(zone: Arc<ArcSwap<Zone>>, reflector: Option<Reflector>) -> Arc<Self> {
         Arc::new(Self {
             zone,
-            live,
+            reflector,
             problems: ArcSwap::from_pointee(vec!["starting".to_owned()]),
         })
     }
@@ -28,13 +28,13 @@ impl Readiness {
     }
 
     pub(crate) async fn synced(&self) {
-        if let Some(live) = &self.live {
-            live.synced().await;
+        if let Some(reflector) = &self.reflector {
+            reflector.synced().await;
         }
     }
 
     pub(crate) fn outage(&self) -> Option<Duration> {
-        self.live.as_ref()?.outage()
+        self.reflector.as_ref()?.outage()
     }
 
     /// Empty when ready. Losing the API later does not count: the last snapshot serves.
@@ -42,7 +42,7 @@ impl Readiness {
         let mut not_ready_reasons = Vec::new();
         if !self.zone.load().is_synced() {
             not_ready_reasons.push("the first full list from the API has not arrived".to_owned());
-            not_ready_reasons.extend(self.live.iter().flat_map(Live::problems));
+            not_ready_reasons.extend(self.reflector.iter().flat_map(Reflector::problems));
         }
         not_ready_reasons.extend(self.problems.load().iter().cloned());
         not_ready_reasons

@@ -47,8 +47,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if socket.exists() {
         watch.list_spread = Duration::ZERO;
     }
-    let live = zone_source::start(&startup.source, watch, &zone, &pods, ours).await?;
-    let readiness = Readiness::new(Arc::clone(&zone), live);
+    let reflector = zone_source::start(&startup.source, watch, &zone, &pods, ours).await?;
+    let readiness = Readiness::new(Arc::clone(&zone), reflector);
     let forwarder = Forwarder::new(startup.cache_size, startup.limits.in_flight.total, ours);
     let server = Server::new(
         Arc::clone(&zone),

@@ -9,7 +9,7 @@ use anyhow::{Context as _, Result, bail};
 use arc_swap::ArcSwap;
 use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
 use nodens_forward::Forwarder;
-use nodens_node::{Node, Role, Spec, Status};
+use nodens_node::{Node, NodeConfig, Role, Status};
 use nodens_server::{Listeners, Policy, Server, is_shared};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};

@@ -71,7 +71,7 @@ async fn here(flags: &ClusterFlags, request: &ExplainRequest) -> Result<Explanat
     let mut registry = Registry::default();
     let startup = config.startup;
     let zone = Arc::new(ArcSwap::default());
-    let _live = zone_source::read(&startup.source, &zone).await?;
+    let _reflector = zone_source::read(&startup.source, &zone).await?;
     let forwarder = Forwarder::new(
         startup.cache_size,
         startup.limits.in_flight.total,

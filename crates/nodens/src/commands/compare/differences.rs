@@ -42,7 +42,7 @@ impl NormalizedAnswer {
         }
     }
 
-    pub(super) fn ours(zone: &Zone, rules: &Rules, name: &Name, qtype: Type) -> Self {
+    pub(super) fn ours(zone: &Zone, rules: &ZoneConfig, name: &Name, qtype: Type) -> Self {
         let mut answer = Self {
             rcode: Rcode::NOERROR,
             data: BTreeSet::new(),
@@ -106,7 +106,7 @@ impl Classifier {
     pub(super) fn learn(
         &mut self,
         zone: &Zone,
-        rules: &Rules,
+        rules: &ZoneConfig,
         name: &Name,
         theirs: &NormalizedAnswer,
     ) {
