@@ -81,7 +81,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
         Err(error) if startup.socket.is_some() => return Err(error),
         Err(error) => {
-            tracing::warn!("{error:#}; commands that talk to this agent need --socket PATH")
+            tracing::warn!("{error:#}; commands that talk to this agent need --socket PATH");
         }
     }
 

@@ -67,7 +67,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     if let Some(server) = args.with {
         let zone = Arc::new(ArcSwap::default());
         let server: SocketAddr = server.0;
-        let _live = zone_source::read(source, &zone).await?;
+        let _reflector = zone_source::read(source, &zone).await?;
         report.comparison =
             Some(scan::compare(&zone, &config.server.rules, server, args.rate, args.tcp).await?);
     }

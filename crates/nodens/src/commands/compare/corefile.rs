@@ -242,7 +242,7 @@ impl Translation {
             match (key.as_str(), &values[..]) {
                 ("force_tcp", []) if !over_tls => self.set_routes(zones, "protocol", "tcp"),
                 ("tls_servername", [name]) if over_tls => {
-                    self.set_routes(zones, "tls-server-name", *name)
+                    self.set_routes(zones, "tls-server-name", *name);
                 }
                 ("tls", [ca]) if over_tls => self.set_routes(zones, "tls-ca", *ca),
                 ("policy", ["sequential"]) => self.set_routes(zones, "order", "sequential"),
@@ -281,7 +281,7 @@ impl Translation {
                     }
                 }
                 ("denial", [_, max, ..]) => {
-                    self.set_routes(zones, "max-negative-ttl", format!("{max}s"))
+                    self.set_routes(zones, "max-negative-ttl", format!("{max}s"));
                 }
                 ("servfail", [time]) => self.set_routes(zones, "failure-ttl", *time),
                 ("serve_stale", [time, ..]) => self.set_routes(zones, "serve-stale", *time),

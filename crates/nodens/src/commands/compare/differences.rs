@@ -56,7 +56,7 @@ impl NormalizedAnswer {
             }
             Lookup::Alias(target) => answer.data = [target.to_string()].into(),
             Lookup::NoSuchName | Lookup::NotOurs | Lookup::Unknown => {
-                answer.rcode = Rcode::NXDOMAIN
+                answer.rcode = Rcode::NXDOMAIN;
             }
         }
         answer
