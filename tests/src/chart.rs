@@ -28,6 +28,7 @@ pub(crate) fn rendered(arguments: &str, kind: &str) -> Value {
 }
 
 #[test]
+#[ignore = "needs Helm; scripts/test runs it"]
 fn the_plain_manifest_is_what_the_chart_renders_at_this_version() {
     let plain = std::fs::read_to_string(repo("manifests/nodens.yaml")).unwrap();
     assert_eq!(
@@ -42,6 +43,7 @@ fn the_plain_manifest_is_what_the_chart_renders_at_this_version() {
 }
 
 #[test]
+#[ignore = "needs Helm; scripts/test runs it"]
 fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
     let settings = r#"--set-json settings={"ttl":9,"cacheSize":33554432,"hosts-file":"extra","routes":{"corp.example":["192.0.2.53"]}}"#;
     let arguments = format!("{settings} --set files.extra=#");
@@ -87,6 +89,7 @@ fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
 }
 
 #[test]
+#[ignore = "needs Helm; scripts/test runs it"]
 fn the_default_resources_are_those_of_the_sizing_table() {
     let requests = &rendered("", "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["resources"]
         ["requests"];
@@ -102,6 +105,7 @@ fn the_default_resources_are_those_of_the_sizing_table() {
 }
 
 #[test]
+#[ignore = "needs Helm; scripts/test runs it"]
 fn the_agent_may_only_list_and_watch() {
     let role = rendered("", "ClusterRole");
     assert!(
@@ -114,6 +118,7 @@ fn the_agent_may_only_list_and_watch() {
 }
 
 #[test]
+#[ignore = "needs Helm; scripts/test runs it"]
 fn a_mistyped_or_contradictory_value_is_refused() {
     for (arguments, why) in [
         ("--set takeClusterIp=true", "takeClusterIp"),
@@ -131,6 +136,7 @@ fn a_mistyped_or_contradictory_value_is_refused() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
 fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports() {
     let plane = ControlPlane::start();
     for file in std::fs::read_dir(repo("manifests/values")).unwrap() {
@@ -166,6 +172,7 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
 }
 
 #[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
 fn the_agents_queue_apart_from_the_scheduler() {
     let plane = ControlPlane::start();
     plane.apply(&render(""));
@@ -201,6 +208,7 @@ fn the_agents_queue_apart_from_the_scheduler() {
 }
 
 #[test]
+#[ignore = "needs promtool and Helm; scripts/test runs it"]
 fn promtool_checks_and_unit_tests_the_alerts_and_each_links_to_its_paragraph() {
     run(
         Command::new("promtool")

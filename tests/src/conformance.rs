@@ -87,6 +87,7 @@ fn from_files() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn from_the_api_by_events_by_a_list_and_through_kubectl() {
     let plane = ControlPlane::start();
     let upstream = upstream();

@@ -1,7 +1,10 @@
-//! The built binary, seen from outside. `scripts/test` installs what these tests need.
+//! The built binary, seen from outside.
 //!
-//! A test named `report_N_...` guards against a fault that people met in another DNS server; its
-//! comment names the public thread.
+//! A test that needs more than Rust is marked as ignored, with what it needs. `scripts/test`
+//! installs that, and runs them all.
+//!
+//! A comment such as `coredns/coredns#1416` names the public thread in which people met the fault
+//! that the test guards against.
 #![cfg(test)]
 
 mod agent;

@@ -4,6 +4,7 @@ mod agent;
 mod client;
 mod control_plane;
 mod load;
+mod metrics;
 mod mock;
 mod namespace;
 mod objects;
@@ -16,6 +17,8 @@ use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
+
+use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
 
 pub(crate) use self::agent::{Agent, Launch, http, nodens};
 pub(crate) use self::client::{Client, Tcp, query, summary};
@@ -56,6 +59,17 @@ fn kubeconfig_for(server: SocketAddr) -> String {
     format!(
         "current-context: c\ncontexts: [{{name: c, context: {{cluster: c}}}}]\nclusters: [{{name: c, cluster: {{server: \"http://{server}\"}}}}]\n"
     )
+}
+
+/// Runs the same cases each time, unless `PROPTEST_RNG_SEED` or `PROPTEST_CASES` asks for others.
+pub(crate) fn property_runner(cases: u32, seed: u64) -> TestRunner {
+    // The `proptest!` macro reads the environment in the same way.
+    TestRunner::new(contextualize_config(Config {
+        cases,
+        rng_seed: RngSeed::Fixed(seed),
+        failure_persistence: None,
+        ..Config::default()
+    }))
 }
 
 /// Polls until `done`, and returns whether that happened in time.

@@ -21,7 +21,7 @@ fn metrics_have_the_names_and_labels_of_coredns() {
         agent.ask(question);
     }
     eventually("all are counted", || {
-        agent.metric("nodens_dns_requests_total") == 4
+        agent.find_metric("nodens_dns_requests_total") == Some(4)
     });
     let server = format!("server=\"dns://{}\"", agent.address);
     let to = format!("to=\"{}\"", upstream.address);

@@ -48,7 +48,8 @@ fn switchable(ttl: u32) -> (Mock, Arc<AtomicU8>) {
 
 /// coredns/coredns#1416
 #[test]
-fn report_14_a_cached_answer_is_fitted_to_each_client() {
+#[ignore = "needs nsd and ldns; scripts/test runs it"]
+fn a_cached_answer_is_fitted_to_each_client() {
     let nsd = Server::nsd();
     let agent = forwarding_to(&[], &format!("--upstream {}", nsd.address));
     assert_eq!(agent.tcp(&query("wide.signed.test. A")).answers.len(), 200);
@@ -61,6 +62,7 @@ fn report_14_a_cached_answer_is_fitted_to_each_client() {
 }
 
 #[test]
+#[ignore = "needs nsd and ldns; scripts/test runs it"]
 fn signatures_and_proofs_come_through_untouched_and_only_to_those_who_ask() {
     let nsd = Server::nsd();
     let agent = forwarding_to(&[], &format!("--upstream {}", nsd.address));
@@ -86,7 +88,7 @@ fn signatures_and_proofs_come_through_untouched_and_only_to_those_who_ask() {
 
 /// coredns/coredns#6186
 #[test]
-fn report_16_what_was_fetched_with_cd_is_not_given_without() {
+fn what_was_fetched_with_cd_is_not_given_without() {
     let upstream = Mock::new(|request| {
         let unchecked = answer(request, [address_record(request, 60, [192, 0, 2, 1])]);
         Some(if request.message.metadata.checking_disabled {
@@ -106,7 +108,7 @@ fn report_16_what_was_fetched_with_cd_is_not_given_without() {
 
 /// coredns/coredns#6642
 #[test]
-fn report_17_ad_follows_the_client_and_do_queries_hit_the_cache() {
+fn ad_follows_the_client_and_do_queries_hit_the_cache() {
     let upstream = Mock::new(|request| {
         let dnssec_ok = request
             .message
@@ -145,7 +147,7 @@ fn report_17_ad_follows_the_client_and_do_queries_hit_the_cache() {
 
 /// coredns/coredns#7956
 #[test]
-fn report_18_a_failure_never_hides_a_good_answer() {
+fn a_failure_never_hides_a_good_answer() {
     let (upstream, state) = switchable(1);
     let agent = forwarding_to(&[&upstream], "");
     let ask = || {

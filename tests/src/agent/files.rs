@@ -229,6 +229,7 @@ fn a_dump_past_the_yaml_librarys_own_budget_is_read() {
 }
 
 #[test]
+#[ignore = "needs dig; scripts/test runs it"]
 fn the_bundled_example_gives_what_the_readme_says() {
     let agent = Launch::new()
         .flag("--from", repo("manifests/examples/cluster.yaml"))

@@ -58,7 +58,7 @@ fn what_may_not_be_kept_is_asked_each_time() {
 
 /// hickory-dns/hickory-dns#1891
 #[test]
-fn report_15_a_denial_keeps_its_code_and_soa_and_is_cached_for_the_minimum() {
+fn a_denial_keeps_its_code_and_soa_and_is_cached_for_the_minimum() {
     let upstream = Mock::new(|request| Some(deny(request, ResponseCode::NXDomain)));
     let agent = forwarding_to(&[&upstream], "");
     for _ in 0..2 {

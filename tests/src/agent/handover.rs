@@ -11,7 +11,7 @@ const CART: (&str, &str) = ("cart.shop.svc A", "A 10.96.0.5");
 
 /// kubernetes/dns#732
 #[test]
-fn report_25_handovers_lose_nothing_on_udp_tcp_or_the_admin_port() {
+fn handovers_lose_nothing_on_udp_tcp_or_the_admin_port() {
     let address = loopback(1053);
     let start = || {
         Launch::at(address)

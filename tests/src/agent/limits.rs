@@ -27,8 +27,9 @@ fn a_client_that_floods_misses_and_connections_leaves_room_for_another() {
             .unwrap();
     }
     eventually("the excess is turned away", || {
-        let rejects = |name| agent.metric(&format!("nodens_{name}_rejects_total limit=\"client\""));
-        (rejects("forward_max_concurrent"), rejects("tcp_connection")) == (40, 15)
+        let rejects =
+            |name| agent.find_metric(&format!("nodens_{name}_rejects_total limit=\"client\""));
+        (rejects("forward_max_concurrent"), rejects("tcp_connection")) == (Some(40), Some(15))
     });
     assert_eq!(
         [

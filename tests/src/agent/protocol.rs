@@ -6,12 +6,11 @@ use std::sync::{Arc, Barrier};
 
 use hickory_proto::op::{Edns, Message, OpCode, ResponseCode};
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
 
 use crate::conformance;
 use crate::support::{
-    Agent, Client, Launch, Mock, address_record, answer, eventually, headless, loopback, query,
-    slice, summary,
+    Agent, Client, Launch, Mock, address_record, answer, eventually, headless, loopback,
+    property_runner, query, slice, summary,
 };
 
 const WEB: &str = "web.shop.svc A";
@@ -214,14 +213,8 @@ fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
             packet
         });
     let packets = prop_oneof![9 => damaged, 1 => prop::collection::vec(any::<u8>(), 0..600)];
-    let config = ProptestConfig {
-        cases: 5000,
-        rng_seed: RngSeed::Fixed(4),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
     let connection = std::cell::RefCell::new(agent.connect().unwrap());
-    let outcome = TestRunner::new(config).run(&packets, |packet| {
+    let outcome = property_runner(5000, 4).run(&packets, |packet| {
         let mut connection = connection.borrow_mut();
         connection.send(&packet).unwrap();
         // Were there a reply to these, it would be taken for the next one's, whose id differs.

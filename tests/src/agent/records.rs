@@ -33,7 +33,7 @@ fn farm(size: usize) -> Vec<String> {
 
 /// coredns/coredns#5733
 #[test]
-fn report_1_an_external_name_captures_nothing_beneath_it() {
+fn an_external_name_captures_nothing_beneath_it() {
     let (agent, _) = serving(&[alias("test", "edge.vendor.example")]);
     agent.expect(&[
         ("api.test.shop.svc A", "NXDOMAIN"),
@@ -43,7 +43,7 @@ fn report_1_an_external_name_captures_nothing_beneath_it() {
 
 /// coredns/coredns#5736
 #[test]
-fn report_2_existence_does_not_depend_on_the_type() {
+fn existence_does_not_depend_on_the_type() {
     let (agent, _) = serving(&[cluster_ip("cart", "10.96.0.5")]);
     for qtype in ["TXT", "MX", "SOA", "NS", "CNAME", "PTR", "HTTPS"] {
         agent.expect(&[
@@ -55,7 +55,7 @@ fn report_2_existence_does_not_depend_on_the_type() {
 
 /// coredns/coredns#846
 #[test]
-fn report_3_a_namespace_is_nodata() {
+fn a_namespace_is_nodata() {
     let (agent, _) = serving(&[cluster_ip("cart", "10.96.0.5")]);
     agent.expect(&[
         ("shop.svc A", "NODATA"),
@@ -67,7 +67,7 @@ fn report_3_a_namespace_is_nodata() {
 
 /// coredns/coredns#2324
 #[test]
-fn report_4_an_address_as_external_name_is_nxdomain() {
+fn an_address_as_external_name_is_nxdomain() {
     let (agent, upstream) = serving(&[alias("legacy", "192.0.2.7")]);
     assert_eq!(
         (agent.ask("legacy.shop.svc A").as_str(), upstream.count()),
@@ -77,14 +77,14 @@ fn report_4_an_address_as_external_name_is_nxdomain() {
 
 /// kubernetes/kubernetes#78384
 #[test]
-fn report_5_an_external_name_may_end_in_a_dot() {
+fn an_external_name_may_end_in_a_dot() {
     let (agent, _) = serving(&[alias("pay", "gw.vendor.example.")]);
     assert_eq!(agent.ask("pay.shop.svc CNAME"), "CNAME gw.vendor.example.");
 }
 
 /// coredns/coredns#2038
 #[test]
-fn report_6_aliases_inside_the_cluster_need_no_upstream() {
+fn aliases_inside_the_cluster_need_no_upstream() {
     let (agent, upstream) = serving(&[
         alias("db", "pg.data.svc.cluster.local"),
         cluster_ip("pg", "10.96.0.40").replace("shop", "data"),
@@ -119,7 +119,7 @@ fn a_chain_may_have_eight_aliases() {
 
 /// coredns/coredns#7430
 #[test]
-fn report_8_an_ipv6_label_never_ends_in_a_dash() {
+fn an_ipv6_label_never_ends_in_a_dash() {
     let (agent, _) = serving(&[headless("ring"), slice("ring", 1, ["fd00:7::"])]);
     agent.expect(&[
         (
@@ -132,7 +132,7 @@ fn report_8_an_ipv6_label_never_ends_in_a_dash() {
 
 /// coredns/coredns#3930
 #[test]
-fn report_9_a_large_set_has_equal_weights_and_fits_its_transport() {
+fn a_large_set_has_equal_weights_and_fits_its_transport() {
     let (agent, _) = serving(&farm(150));
     for question in ["farm.shop.svc A", "farm.shop.svc SRV"] {
         let mut message = query(question);
@@ -159,8 +159,9 @@ fn report_9_a_large_set_has_equal_weights_and_fits_its_transport() {
     assert_eq!(reply.additionals.len(), 150);
 }
 
+/// coredns/coredns#3930
 #[test]
-fn report_9_a_set_too_big_for_tcp_gives_a_different_window_each_time() {
+fn a_set_too_big_for_tcp_gives_a_different_window_each_time() {
     let (agent, _) = serving(&farm(5000));
     for (question, at_least) in [("farm.shop.svc A", 4000), ("farm.shop.svc SRV", 1000)] {
         let replies = [(); 3].map(|()| agent.tcp(&query(question)));
@@ -175,7 +176,7 @@ fn report_9_a_set_too_big_for_tcp_gives_a_different_window_each_time() {
 
 /// kubernetes/kubernetes#127716
 #[test]
-fn report_10_a_pod_behind_two_services_has_one_steady_ptr() {
+fn a_pod_behind_two_services_has_one_steady_ptr() {
     let (agent, _) = serving(&[
         cluster_ip("front", "10.96.0.6"),
         slice("front", 1, ["10.244.1.5"]),
@@ -229,7 +230,7 @@ fn no_tenant_displaces_another_ptr_and_a_cluster_ip_beats_all() {
 
 /// coredns/coredns#2857
 #[test]
-fn report_12_a_cluster_answer_has_aa_rd_and_ra() {
+fn a_cluster_answer_has_aa_rd_and_ra() {
     let (agent, _) = serving(&[cluster_ip("cart", "10.96.0.5")]);
     for desired in [true, false] {
         let mut message = query("cart.shop.svc A");

@@ -6,7 +6,7 @@ use crate::support::{Launch, Mock, address_record, alias, answer, cluster_ip, de
 
 /// kubernetes/dns#243
 #[test]
-fn report_7_an_external_name_follows_stub_domains() {
+fn an_external_name_follows_stub_domains() {
     let stub = Mock::constant(1);
     let default = Mock::new(|request| Some(deny(request, ResponseCode::NXDomain)));
     let launch = Launch::new()

@@ -273,7 +273,7 @@ fn a_hundred_reloads_lose_no_query() {
         .config(&config(0))
         .start();
     let loads = [
-        Load::start(*agent, WWW, "A 192.0.2."),
+        Load::accepting(*agent, WWW, &["A 192.0.2.1", "A 192.0.2.2"]),
         Load::start(*agent, "cart.shop.svc A", "A 10.96.0.5"),
     ];
     for n in 1..=100 {
@@ -285,7 +285,7 @@ fn a_hundred_reloads_lose_no_query() {
         .unwrap();
         agent.signal(Signal::SIGHUP);
         eventually("it has reloaded", || {
-            agent.ask(WWW).ends_with(if n % 2 == 0 { '2' } else { '1' })
+            agent.ask(WWW) == format!("A 192.0.2.{}", 2 - n % 2)
         });
     }
     assert_eq!(loads.map(Load::lost), [0, 0]);

@@ -27,7 +27,7 @@ fn is_up(agent: &Agent, upstream: &Mock) -> bool {
 
 /// coredns/coredns#5998
 #[test]
-fn report_13_an_upstream_may_send_more_than_it_was_offered() {
+fn an_upstream_may_send_more_than_it_was_offered() {
     let upstream = Mock::new(|request| {
         let count = request.name().split('.').next().unwrap().parse().unwrap();
         Some(answer(
@@ -162,7 +162,7 @@ fn the_other_orders_prefer_the_fastest_or_share_the_work() {
 
 /// coredns/coredns#6803
 #[test]
-fn report_19_connections_are_reused_replaced_with_age_and_may_be_closed() {
+fn connections_are_reused_replaced_with_age_and_may_be_closed() {
     let upstream = Mock::constant(1);
     let connections = || {
         upstream
@@ -189,6 +189,7 @@ fn report_19_connections_are_reused_replaced_with_age_and_may_be_closed() {
 }
 
 #[test]
+#[ignore = "needs unbound and openssl; scripts/test runs it"]
 fn tls_is_verified_and_pipelined() {
     let unbound = Server::unbound();
     let over_tls = |name: &str, ca: &str| {
@@ -225,7 +226,7 @@ fn tls_is_verified_and_pipelined() {
 
 /// coredns/coredns#1986
 #[test]
-fn report_20_a_loop_is_found_named_and_cut() {
+fn a_loop_is_found_named_and_cut() {
     let direct = Launch::new();
     let conf = format!("nameserver {}\n", direct.address);
     let direct = direct.file("conf", conf).flags("--resolv-conf conf");

@@ -18,7 +18,7 @@ fn watching(flags: &str) -> (ControlPlane, Proxy, Agent) {
         .flags(flags)
         .start();
     eventually("all three are watched", || {
-        agent.metric("nodens_kubernetes_rest_client_requests_total verb=\"watch\"") >= 3
+        agent.find_metric("nodens_kubernetes_rest_client_requests_total verb=\"watch\"") >= Some(3)
     });
     (plane, proxy, agent)
 }
@@ -44,6 +44,7 @@ fn lists(agent: &Agent) -> u64 {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn a_cut_watch_resumes_without_a_relist() {
     let (plane, proxy, agent) = watching("");
     proxy.set(Fault::Cut);
@@ -66,7 +67,8 @@ fn a_cut_watch_resumes_without_a_relist() {
 
 /// coredns/coredns#3879
 #[test]
-fn report_21_a_relist_after_410_finds_the_deletion() {
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn a_relist_after_410_finds_the_deletion() {
     let (plane, proxy, agent) = watching("");
     proxy.set(Fault::Cut);
     change_behind_its_back(&plane, &agent);
@@ -81,14 +83,15 @@ fn report_21_a_relist_after_410_finds_the_deletion() {
 
 /// lf-edge/eve#6113
 #[test]
-fn report_21_silence_ends_in_a_reconnect_and_shows_in_a_metric() {
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn silence_ends_in_a_reconnect_and_shows_in_a_metric() {
     let (plane, proxy, agent) = watching("--watch-timeout 2s");
     proxy.set(Fault::Silent);
     change_behind_its_back(&plane, &agent);
     eventually("silence is noticed", || {
-        agent.metric(
+        agent.find_metric(
             "nodens_kubernetes_watch_failures_total reason=\"silent\" resource=\"services\"",
-        ) > 0
+        ) > Some(0)
     });
     assert!(agent.metric("nodens_kubernetes_watch_age_seconds resource=\"services\"") >= 2);
     proxy.set(Fault::None);
@@ -96,20 +99,22 @@ fn report_21_silence_ends_in_a_reconnect_and_shows_in_a_metric() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn retry_after_is_honoured() {
     let (_plane, proxy, agent) = watching("");
     proxy.set(Fault::Watches("429 Too Many Requests\r\nRetry-After: 4"));
     let throttled = || {
-        agent.metric(
+        agent.find_metric(
             "nodens_kubernetes_watch_failures_total reason=\"throttled\" resource=\"services\"",
         )
     };
     let start = std::time::Instant::now();
-    eventually("it has tried twice", || throttled() >= 2);
+    eventually("it has tried twice", || throttled() >= Some(2));
     assert!(start.elapsed().as_secs() >= 4);
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn a_server_restored_from_a_backup_is_listed_again() {
     let (plane, proxy, agent) = watching("");
     // The agent's version must be well past where the new store starts.
@@ -130,6 +135,7 @@ fn a_server_restored_from_a_backup_is_listed_again() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
     let plane = ControlPlane::start();
     plane.apply(&cluster_ip("old", "10.96.0.5"));
@@ -158,6 +164,7 @@ fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_it_fails() {
     let cluster_dns = Mock::new(|request| {
         Some(match request.name().split('.').next().unwrap() {
@@ -199,6 +206,7 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
     let plane = ControlPlane::start();
     let proxy = Proxy::new(&plane);
@@ -231,6 +239,7 @@ fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn an_agent_that_is_restarted_in_its_pod_does_not_wait() {
     let plane = ControlPlane::start();
     let launch = Launch::new();

@@ -13,6 +13,7 @@ fn launch(plane: &ControlPlane, cluster_dns: std::net::SocketAddr) -> Launch {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn every_answer_is_right_with_the_clusters_dns_and_none_is_wrong_without() {
     let plane = ControlPlane::start();
     let upstream = upstream();
@@ -46,6 +47,7 @@ fn every_answer_is_right_with_the_clusters_dns_and_none_is_wrong_without() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn only_what_needs_endpoints_leaves_the_node() {
     let plane = ControlPlane::start();
     plane.apply(
@@ -97,6 +99,7 @@ fn only_what_needs_endpoints_leaves_the_node() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn the_slices_of_the_dns_service_alone_are_watched() {
     let plane = ControlPlane::start();
     plane.apply(

@@ -4,7 +4,8 @@ use crate::support::{ControlPlane, Launch, assert_has, cluster_ip, eventually, h
 
 /// kubernetes/kubernetes#92559
 #[test]
-fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn a_slices_creation_change_and_deletion_show_in_the_next_answers() {
     let plane = ControlPlane::start();
     plane.apply(&headless("kv"));
     let agent = Launch::new()
@@ -46,6 +47,7 @@ fn report_11_a_slices_creation_change_and_deletion_show_in_the_next_answers() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn a_refused_list_names_the_permission_and_recovers_when_it_is_granted() {
     let plane = ControlPlane::start();
     let grant = |resources| {
@@ -84,6 +86,7 @@ fn a_refused_list_names_the_permission_and_recovers_when_it_is_granted() {
 }
 
 #[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn an_object_that_cannot_be_read_is_counted_logged_once_and_skipped() {
     let plane = ControlPlane::start();
     // The API allows a label of any length here; DNS does not.

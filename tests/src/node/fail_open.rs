@@ -16,7 +16,7 @@ use crate::support::{
 /// kubernetes/dns#438
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
-fn report_23_a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
+fn a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
     let node = Node::enter();
     let mut agent = launch().start();
     node.expect(FROM_AGENT);
@@ -24,7 +24,7 @@ fn report_23_a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
 
     let load = node
         .pod
-        .run(|| Load::start(Client::routed(LOCAL[0]), CART, "A 10.96.0.5"));
+        .run(|| Load::accepting(Client::routed(LOCAL[0]), CART, &[FROM_AGENT, FROM_BACKUP]));
     agent.signal(Signal::SIGKILL);
     agent.wait();
     node.expect(FROM_BACKUP);
@@ -53,9 +53,10 @@ fn report_23_a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
     );
 }
 
+/// kubernetes/dns#732
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
-fn report_25_a_handover_keeps_the_addresses_and_rules() {
+fn a_handover_keeps_the_addresses_and_rules() {
     let node = Node::enter();
     let mut old = launch().start();
     let rules = sh("nft --handle list ruleset");

@@ -66,13 +66,14 @@ fn a_firewall_that_cannot_be_opened_gets_its_rule_named() {
 /// kubernetes/dns#292, kubernetes/dns#643
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
-fn report_24_a_failing_load_is_retried_and_repairs_leave_one_copy_of_each_rule() {
+fn a_failing_load_is_retried_and_repairs_leave_one_copy_of_each_rule() {
     let node = Node::enter();
     sh("iptables-nft -A INPUT -p icmp -j ACCEPT");
     let locked = r#"[[ ! -e locked ]] || { echo "the lock is busy" >&2; exit 4; }; exec nft "$@""#;
     let agent = launch().file("locked", "").wrapping("nft", locked).spawn();
     eventually("it has tried twice", || {
-        agent.http("/livez").0 == 200 && agent.metric("nodens_nodecache_setup_errors_total") >= 3
+        agent.http("/livez").0 == 200
+            && agent.find_metric("nodens_nodecache_setup_errors_total") >= Some(3)
     });
     node.expect(FROM_AGENT);
     assert_eq!(

@@ -14,6 +14,7 @@ use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
+use super::metrics::sum_of_series;
 use super::{Client, Process, eventually, kubeconfig_for, loopback, output, run, text};
 
 /// `$NODENS`, or else a debug build.
@@ -207,33 +208,22 @@ impl Agent {
         )
     }
 
-    /// The sum of the series that match: a name, then any number of `label="value"`, between spaces.
+    /// The sum of the series that match: a name, then any number of `label="value"`, between
+    /// spaces. At least one must match, so that a misspelt or missing metric cannot pass for 0.
     #[track_caller]
-    #[expect(
-        clippy::cast_possible_truncation,
-        clippy::cast_sign_loss,
-        reason = "tests compare whole numbers"
-    )]
     pub(crate) fn metric(&self, selector: &str) -> u64 {
-        let (status, body) = self.http("/metrics");
+        let Some(sum) = self.find_metric(selector) else {
+            panic!("no series matches {selector}");
+        };
+        sum
+    }
+
+    /// Like [`Self::metric`], for a series that appears only with its first event.
+    #[track_caller]
+    pub(crate) fn find_metric(&self, selector: &str) -> Option<u64> {
+        let (status, exposition) = self.http("/metrics");
         assert_eq!(status, 200);
-        let mut parts = selector.split(' ');
-        let name = parts.next().unwrap();
-        let family = format!(
-            "# TYPE {} ",
-            name.trim_end_matches("_total").trim_end_matches("_count")
-        );
-        assert!(
-            body.contains(&family) || name.contains("kubernetes") || name.contains("proxy"),
-            "there is no {name}"
-        );
-        let series = body
-            .lines()
-            .filter(|line| line.split(['{', ' ']).next() == Some(name));
-        let matching = series.filter(|line| parts.clone().all(|label| line.contains(label)));
-        matching
-            .map(|line| line.rsplit(' ').next().unwrap().parse::<f64>().unwrap())
-            .sum::<f64>() as u64
+        sum_of_series(&exposition, selector)
     }
 
     /// Writes a file in the agent's folder, and waits until the agent has taken or refused it.

@@ -20,14 +20,19 @@ pub(crate) struct Load {
 }
 
 impl Load {
-    /// 1,000 queries a second, from the caller's network namespace. An answer is right if it starts
-    /// with `want`.
+    /// 1,000 queries a second, from the caller's network namespace. An answer is right if its
+    /// [`summary`] is `want`.
     pub(crate) fn start(client: Client, question: &str, want: &str) -> Self {
+        Self::accepting(client, question, &[want])
+    }
+
+    /// Like [`Self::start`], where any one of several answers is right.
+    pub(crate) fn accepting(client: Client, question: &str, right: &[&str]) -> Self {
         let sockets: Vec<_> = (0..SOCKETS).map(|_| client.socket()).collect();
         let stop = Arc::new(AtomicBool::new(false));
         let sent = Arc::new(AtomicUsize::new(0));
         let mut packet = query(question).to_vec().unwrap();
-        let want = want.to_owned();
+        let right: Vec<_> = right.iter().map(ToString::to_string).collect();
         let stopped = Arc::clone(&stop);
         let count = Arc::clone(&sent);
         let thread = spawn(move || {
@@ -38,7 +43,7 @@ impl Load {
                 sockets[at].set_nonblocking(true).unwrap();
                 while let Ok(len) = sockets[at].recv(&mut buffer) {
                     let reply = Message::from_vec(&buffer[..len]).unwrap();
-                    if summary(&reply).starts_with(&want) {
+                    if right.contains(&summary(&reply)) {
                         waiting.remove(&(at, reply.metadata.id));
                     }
                 }

@@ -7,6 +7,7 @@ use crate::conformance;
 use crate::support::{Client, ControlPlane, Server, assert_has, loopback};
 
 #[test]
+#[ignore = "needs Kubernetes and CoreDNS; scripts/test runs it"]
 fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
     let plane = ControlPlane::start();
     plane.apply(&conformance::cluster());

@@ -1,12 +1,13 @@
 //! `nodens explain`.
 
 use proptest::prelude::*;
-use proptest::test_runner::{RngSeed, TestRunner};
 use serde_json::Value;
 
 use super::tool;
 use crate::conformance;
-use crate::support::{Launch, Mock, alias, assert_has, headless, query, repo, slice};
+use crate::support::{
+    Launch, Mock, alias, assert_has, headless, property_runner, query, repo, slice,
+};
 
 #[test]
 fn each_cause_has_its_message() {
@@ -166,13 +167,7 @@ fn explain_and_the_server_agree() {
         prop::sample::select(names),
         pick(&["A", "AAAA", "SRV", "TXT"]),
     );
-    let config = ProptestConfig {
-        cases: 200,
-        rng_seed: RngSeed::Fixed(5),
-        failure_persistence: None,
-        ..ProptestConfig::default()
-    };
-    let outcome = TestRunner::new(config).run(&questions, |(front, name, qtype)| {
+    let outcome = property_runner(200, 5).run(&questions, |(front, name, qtype)| {
         let question = format!("{front}{name}.cluster.local. {qtype}");
         let (status, json) = tool(
             &format!("explain {question} --from tests/conformance/cluster.yaml -o json"),

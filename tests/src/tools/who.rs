@@ -4,7 +4,8 @@ use crate::support::{ControlPlane, Launch, Mock, assert_has, eventually, loopbac
 
 /// coredns/coredns#2842
 #[test]
-fn report_22_with_the_api_a_finished_pod_does_not_mislead_and_the_shortcut_is_not_shared() {
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn with_the_api_a_finished_pod_does_not_mislead_and_the_shortcut_is_not_shared() {
     let plane = ControlPlane::start();
     let upstream = Mock::constant(1);
     let source = loopback(0).ip();
