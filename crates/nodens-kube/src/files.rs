@@ -13,7 +13,7 @@ use std::path::{Path, PathBuf};
 use encoding_rs_io::DecodeReaderBytesBuilder;
 use nodens_zone::{Index, Object, Zone};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
-use walkdir::WalkDir;
+use walkdir::{DirEntry, WalkDir};
 
 use self::document::Document;
 
@@ -31,11 +31,26 @@ pub struct BadFile {
 }
 
 /// A [`BadFile`] that does not know its file yet.
-struct Problem(Option<u64>, String);
+struct Problem {
+    line: Option<u64>,
+    cause: String,
+}
+
+impl Problem {
+    fn too_large() -> Self {
+        Self {
+            line: None,
+            cause: "it is over the limit of 256 MiB for YAML or 4 GiB for JSON".to_owned(),
+        }
+    }
+}
 
 impl From<io::Error> for Problem {
     fn from(error: io::Error) -> Self {
-        Self(None, error.to_string())
+        Self {
+            line: None,
+            cause: error.to_string(),
+        }
     }
 }
 
@@ -49,7 +64,7 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
             } else {
                 file.display().to_string()
             };
-            let found = read(&file).map_err(|Problem(line, cause)| BadFile {
+            let found = read(&file).map_err(|Problem { line, cause }| BadFile {
                 file: name.clone(),
                 line,
                 cause,
@@ -57,10 +72,8 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
             for object in found {
                 let kind = object.kind();
                 let id = object.id().clone();
-                if objects
-                    .insert((kind, id.clone()), object.clone())
-                    .is_some_and(|earlier| earlier != object)
-                {
+                let earlier = objects.insert((kind, id.clone()), object.clone());
+                if earlier.is_some_and(|earlier| earlier != object) {
                     tracing::warn!(
                         file = name,
                         "{kind} {id} is defined twice, differently; the later one counts"
@@ -108,9 +121,8 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>, BadFile> {
         .sort_by_file_name()
         .into_iter();
     let mut files = Vec::new();
-    for entry in walk.filter_entry(|entry| {
-        entry.depth() == 0 || !entry.file_name().as_encoded_bytes().starts_with(b".")
-    }) {
+    let is_hidden = |entry: &DirEntry| entry.file_name().as_encoded_bytes().starts_with(b".");
+    for entry in walk.filter_entry(|entry| entry.depth() == 0 || !is_hidden(entry)) {
         let entry = entry.map_err(|error| bad(error.to_string()))?;
         if entry.file_type().is_file() && has_extension(entry.path(), &["yaml", "yml", "json"]) {
             files.push(entry.into_path());
@@ -132,71 +144,76 @@ fn open(path: &Path) -> io::Result<(impl Read, u64)> {
         let size = file.metadata()?.len();
         (Box::new(file), size)
     };
-    Ok((
-        DecodeReaderBytesBuilder::new()
-            .strip_bom(true)
-            .build(source),
-        size,
-    ))
+    let text = DecodeReaderBytesBuilder::new()
+        .strip_bom(true)
+        .build(source);
+    Ok((text, size))
+}
+
+/// YAML can start with a brace too, but then has no quote behind it.
+fn looks_like_json(start: &[u8]) -> bool {
+    let mut marks = start
+        .iter()
+        .filter(|byte| !byte.is_ascii_whitespace())
+        .skip_while(|&&byte| byte == b'[');
+    marks.next() == Some(&b'{') && marks.next() == Some(&b'"')
 }
 
 fn read(path: &Path) -> Result<Vec<Object>, Problem> {
     let (mut source, size) = open(path)?;
     let mut start = Vec::new();
     source.by_ref().take(1024).read_to_end(&mut start)?;
-    // YAML can start with a brace too, but then has no quote behind it.
-    let mut marks = start
-        .iter()
-        .filter(|byte| !byte.is_ascii_whitespace())
-        .skip_while(|&&byte| byte == b'[');
-    let is_json = (marks.next(), marks.next()) == (Some(&b'{'), Some(&b'"'))
-        && !has_extension(path, &["yaml", "yml"]);
+    let is_json = looks_like_json(&start) && !has_extension(path, &["yaml", "yml"]);
 
     let limit = if is_json { MAX_JSON } else { MAX_YAML };
-    let too_large = || {
-        Problem(
-            None,
-            "it is over the limit of 256 MiB for YAML or 4 GiB for JSON".to_owned(),
-        )
-    };
     if size > limit {
-        return Err(too_large());
+        return Err(Problem::too_large());
     }
+    // A pipe's size shows only as it is read.
     let mut source = start.chain(source).take(limit + 1);
     let mut text = String::new();
     let documents = if is_json {
-        let documents =
-            serde_json::Deserializer::from_reader(BufReader::new(&mut source)).into_iter();
-        documents
-            .collect::<Result<Vec<Document>, _>>()
-            .map_err(|error| Problem(Some(error.line() as u64), error.to_string()))
+        let documents = json(&mut source);
+        if source.limit() == 0 {
+            return Err(Problem::too_large());
+        }
+        documents?
     } else {
         source.read_to_string(&mut text)?;
         if source.limit() == 0 {
-            Ok(Vec::new())
-        } else {
-            yaml(&text)
+            return Err(Problem::too_large());
         }
+        yaml(&text)?
     };
-    if source.limit() == 0 {
-        return Err(too_large());
-    }
 
     let mut objects = Vec::new();
-    for (number, document) in documents?
-        .into_iter()
-        .filter_map(|document| document.0)
-        .enumerate()
-    {
-        objects.append(&mut document.map_err(|fault| {
-            // JSON is YAML too, and a file can be read again to find the line.
-            if is_json && (1..MAX_YAML).contains(&size) {
-                let _ = open(path).and_then(|(mut again, _)| again.read_to_string(&mut text));
+    let not_empty = documents.into_iter().filter_map(|document| document.0);
+    for (number, document) in not_empty.enumerate() {
+        match document {
+            Ok(mut found) => objects.append(&mut found),
+            Err(fault) => {
+                // JSON is YAML too, and a file can be read again to find the line.
+                if is_json && (1..MAX_YAML).contains(&size) {
+                    let _ = open(path).and_then(|(mut again, _)| again.read_to_string(&mut text));
+                }
+                return Err(Problem {
+                    line: locate::line(&text, number, &fault),
+                    cause: fault.to_string(),
+                });
             }
-            Problem(locate::line(&text, number, &fault), fault.to_string())
-        })?);
+        }
     }
     Ok(objects)
+}
+
+fn json(source: impl Read) -> Result<Vec<Document>, Problem> {
+    let documents = serde_json::Deserializer::from_reader(BufReader::new(source)).into_iter();
+    documents
+        .collect::<Result<_, _>>()
+        .map_err(|error| Problem {
+            line: Some(error.line() as u64),
+            cause: error.to_string(),
+        })
 }
 
 fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
@@ -222,24 +239,19 @@ fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
         *limit += 2 * text.len();
     }
     budget.enforce_alias_anchor_ratio = false;
-    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| {
-        let hints = [
-            (
-                "{{",
-                "; a Helm template must go through `helm template` first",
-            ),
-            (
-                "\u{a0}",
-                "; it has a no-break space, which YAML does not take for a space",
-            ),
-        ];
-        let hint = hints
-            .into_iter()
-            .find(|(sign, _)| text.contains(sign))
-            .map_or("", |(_, hint)| hint);
-        Problem(
-            error.location().map(|at| at.line()),
-            error.render_with_formatter(&UserMessageFormatter) + hint,
-        )
+    serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Problem {
+        line: error.location().map(|at| at.line()),
+        cause: error.render_with_formatter(&UserMessageFormatter) + yaml_hint(text),
     })
+}
+
+/// The likely reason why `text` is not YAML.
+fn yaml_hint(text: &str) -> &'static str {
+    if text.contains("{{") {
+        "; a Helm template must go through `helm template` first"
+    } else if text.contains('\u{a0}') {
+        "; it has a no-break space, which YAML does not take for a space"
+    } else {
+        ""
+    }
 }

@@ -1,11 +1,14 @@
 //! Where the zone comes from: [`Reflector`] follows an API server, and [`read_files`] reads manifests.
 //!
 //! The API is read in protobuf, into structs that have only the fields DNS needs. Files are read
-//! into k8s-openapi's types and from there into those same structs, so one piece of code (`convert`)
-//! decides what an object means.
+//! into k8s-openapi's types and from there into those same structs, so one piece of code for each
+//! of the `kinds` decides what an object means.
 
-mod convert;
 mod files;
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
+mod kinds;
 mod proto;
 mod watch;
 

@@ -1,5 +1,6 @@
 //! The API's protobuf messages, cut down to what is read. The field numbers are those of
-//! Kubernetes' `generated.proto` files; prost steps over all others.
+//! Kubernetes' `generated.proto` files; prost steps over all others. Each kind's own messages
+//! are in that kind's module.
 
 use bytes::Bytes;
 use prost::Message;
@@ -34,30 +35,6 @@ pub(crate) struct Label {
     pub value: String,
 }
 
-#[derive(Message)]
-pub(crate) struct Service {
-    #[prost(message, required, tag = 1)]
-    pub metadata: ObjectMeta,
-    #[prost(message, required, tag = 2)]
-    pub spec: ServiceSpec,
-}
-
-#[derive(Message)]
-pub(crate) struct ServiceSpec {
-    #[prost(message, repeated, tag = 1)]
-    pub ports: Vec<Port>,
-    #[prost(string, tag = 3)]
-    pub cluster_ip: String,
-    #[prost(string, tag = 4)]
-    pub r#type: String,
-    #[prost(string, tag = 10)]
-    pub external_name: String,
-    #[prost(bool, tag = 13)]
-    pub publish_not_ready_addresses: bool,
-    #[prost(string, repeated, tag = 18)]
-    pub cluster_ips: Vec<String>,
-}
-
 /// `ServicePort` and `EndpointPort` agree on these three.
 #[derive(Message)]
 pub(crate) struct Port {
@@ -67,91 +44,6 @@ pub(crate) struct Port {
     pub protocol: String,
     #[prost(int32, optional, tag = 3)]
     pub number: Option<i32>,
-}
-
-#[derive(Message)]
-pub(crate) struct EndpointSlice {
-    #[prost(message, required, tag = 1)]
-    pub metadata: ObjectMeta,
-    #[prost(message, repeated, tag = 2)]
-    pub endpoints: Vec<Endpoint>,
-    #[prost(message, repeated, tag = 3)]
-    pub ports: Vec<Port>,
-    #[prost(string, tag = 4)]
-    pub address_type: String,
-}
-
-/// Its texts are views of the input. As `String`s they would be most of an event's allocations.
-#[derive(Message)]
-pub(crate) struct Endpoint {
-    #[prost(bytes = "bytes", repeated, tag = 1)]
-    pub addresses: Vec<Bytes>,
-    #[prost(message, required, tag = 2)]
-    pub conditions: Conditions,
-    #[prost(bytes = "bytes", tag = 3)]
-    pub hostname: Bytes,
-    #[prost(message, required, tag = 4)]
-    pub target_ref: Reference,
-}
-
-#[derive(Message)]
-pub(crate) struct Conditions {
-    /// Absent means ready.
-    #[prost(bool, optional, tag = 1)]
-    pub ready: Option<bool>,
-}
-
-#[derive(Message)]
-pub(crate) struct Reference {
-    #[prost(bytes = "bytes", tag = 1)]
-    pub kind: Bytes,
-    #[prost(bytes = "bytes", tag = 2)]
-    pub namespace: Bytes,
-    #[prost(bytes = "bytes", tag = 3)]
-    pub name: Bytes,
-}
-
-#[derive(Message)]
-pub(crate) struct Pod {
-    #[prost(message, required, tag = 1)]
-    pub metadata: ObjectMeta,
-    #[prost(message, required, tag = 2)]
-    pub spec: PodSpec,
-    #[prost(message, required, tag = 3)]
-    pub status: PodStatus,
-}
-
-#[derive(Message)]
-pub(crate) struct PodSpec {
-    #[prost(string, tag = 6)]
-    pub dns_policy: String,
-    #[prost(bool, tag = 11)]
-    pub host_network: bool,
-    #[prost(message, required, tag = 26)]
-    pub dns_config: PodDnsConfig,
-}
-
-#[derive(Message)]
-pub(crate) struct PodDnsConfig {
-    #[prost(string, repeated, tag = 2)]
-    pub searches: Vec<String>,
-    /// An option has the same two fields as a label.
-    #[prost(message, repeated, tag = 3)]
-    pub options: Vec<Label>,
-}
-
-#[derive(Message)]
-pub(crate) struct PodStatus {
-    #[prost(string, tag = 1)]
-    pub phase: String,
-    #[prost(message, repeated, tag = 12)]
-    pub pod_ips: Vec<PodIp>,
-}
-
-#[derive(Message)]
-pub(crate) struct PodIp {
-    #[prost(string, tag = 1)]
-    pub ip: String,
 }
 
 #[derive(Message)]

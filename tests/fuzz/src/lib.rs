@@ -1,25 +1,12 @@
 //! What must hold for any input. `scripts/fuzz` searches for one that breaks it, starting from
 //! `inputs/`; a find goes into that folder, where the test below replays it.
 
-// Compiled in from their source, so that fuzzing adds nothing to a crate's exports.
-#[path = "../../../crates/nodens-kube/src/convert.rs"]
-mod convert;
-#[path = "../../../crates/nodens-kube/src/watch/frames.rs"]
-mod frames;
-#[path = "../../../crates/nodens-kube/src/proto.rs"]
-#[allow(
-    dead_code,
-    reason = "only the framing and the conversions are used here"
-)]
-mod proto;
-
-use bytes::{Bytes, BytesMut};
 use hickory_proto::op::Message;
+use nodens_kube::fuzzing;
 use nodens_wire::{
     Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport, Type,
 };
-use nodens_zone::Index;
-use prost::Message as _;
+use nodens_zone::{Index, Kind};
 
 /// Whatever is asked, hickory-proto reads the reply, and it is no larger than UDP allows.
 pub fn query(input: &[u8]) {
@@ -97,38 +84,17 @@ pub fn frames(input: &[u8]) {
     let Some((&[chunk], stream)) = input.split_first_chunk() else {
         return;
     };
-    let list = |chunk: usize| {
-        let mut reader = frames::ListReader::default();
-        let mut buffer = BytesMut::new();
-        let mut items = Vec::new();
-        for part in stream.chunks(chunk) {
-            buffer.extend_from_slice(part);
-            while let Some(item) = reader.next(&mut buffer).ok()? {
-                items.push(item);
-            }
-        }
-        Some((items, reader.finish().ok()?))
-    };
-    let whole = list(usize::MAX);
-    assert_eq!(whole, list(usize::from(chunk) + 1));
+    let whole = fuzzing::list(stream, usize::MAX);
+    assert_eq!(whole, fuzzing::list(stream, usize::from(chunk) + 1));
 
-    let mut buffer = BytesMut::from(stream);
-    let events =
-        std::iter::from_fn(|| frames::next_event(&mut buffer).ok()?).map(|(_, object)| object);
-    let objects = whole
-        .into_iter()
-        .flat_map(|(items, _)| items)
-        .chain(events)
-        .flat_map(|bytes: Bytes| {
-            let service = proto::Service::decode(bytes.clone())
-                .ok()
-                .and_then(|service| convert::service(&service).ok());
-            service.into_iter().chain(
-                proto::EndpointSlice::decode(bytes)
-                    .ok()
-                    .and_then(|slice| convert::slice(&slice).ok()),
-            )
-        });
+    let mut items = fuzzing::watched(stream);
+    items.extend(whole.into_iter().flat_map(|list| list.items));
+    let mut objects = Vec::new();
+    for item in items {
+        for kind in Kind::ALL {
+            objects.extend(fuzzing::decode(kind, item.clone()));
+        }
+    }
     Index::build(objects, 0);
 }
 

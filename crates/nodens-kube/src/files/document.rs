@@ -17,9 +17,9 @@ struct Items {
     objects: Vec<Object>,
     namespaces: HashSet<String>,
     fault: Option<Fault>,
-    /// Items without a kind, read as each of [`Kind::ALL`]: in a `ServiceList` with sorted keys, the
+    /// Items without a kind, read as each kind in turn: in a `ServiceList` with sorted keys, the
     /// kind comes after them.
-    undecided: Vec<[Result<Object, Fault>; 3]>,
+    undecided: Vec<(Kind, Result<Object, Fault>)>,
     /// The first of those.
     kindless: Option<Fault>,
 }
@@ -36,13 +36,12 @@ impl Items {
         }
         if let Some(items) = manifest.tree.value["items"].as_array() {
             for (number, value) in items.iter().cloned().enumerate() {
-                self.add(
-                    Tree {
-                        value,
-                        conflict: None,
-                    },
-                    &[at, &["items".to_owned(), number.to_string()]].concat(),
-                );
+                let item = Tree {
+                    value,
+                    conflict: None,
+                };
+                let path = [at, &["items".to_owned(), number.to_string()]].concat();
+                self.add(item, &path);
             }
         }
         match manifest.kind() {
@@ -51,8 +50,8 @@ impl Items {
             Ok(None) if manifest.lacks_kind() => {
                 self.kindless
                     .get_or_insert_with(|| manifest.fault(&[], "it has no kind"));
-                self.undecided
-                    .push(Kind::ALL.map(|kind| manifest.read(kind)));
+                let readings = Kind::ALL.map(|kind| (kind, manifest.read(kind)));
+                self.undecided.extend(readings);
             }
             Ok(None) => {}
         }
@@ -68,7 +67,9 @@ impl Items {
                 }
                 self.objects.push(object);
             }
-            Err(fault) => drop(self.fault.get_or_insert(fault)),
+            Err(fault) => {
+                self.fault.get_or_insert(fault);
+            }
         }
     }
 
@@ -77,21 +78,20 @@ impl Items {
         match list.map(str::to_ascii_lowercase).as_deref() {
             None | Some("list") => self.fault = self.fault.or(self.kindless.take()),
             Some(list) => {
-                let at = Kind::ALL
-                    .iter()
-                    .position(|kind| list.eq_ignore_ascii_case(&format!("{kind}List")));
-                for readings in std::mem::take(&mut self.undecided) {
-                    at.and_then(|at| readings.into_iter().nth(at))
-                        .into_iter()
-                        .for_each(|outcome| self.take(outcome));
+                let is_of = |kind: &Kind| list.eq_ignore_ascii_case(&format!("{kind}List"));
+                let listed = Kind::ALL.into_iter().find(is_of);
+                for (kind, reading) in std::mem::take(&mut self.undecided) {
+                    if Some(kind) == listed {
+                        self.take(reading);
+                    }
                 }
             }
         }
-        self.objects.extend(
-            self.namespaces
-                .iter()
-                .filter_map(|name| Object::namespace(name).ok()),
-        );
+        let namespaces = self
+            .namespaces
+            .iter()
+            .filter_map(|name| Object::namespace(name).ok());
+        self.objects.extend(namespaces);
         Document(Some(self.fault.map_or(Ok(self.objects), Err)))
     }
 
@@ -102,13 +102,9 @@ impl Items {
     ) -> Result<(), A::Error> {
         let mut number = 0_usize;
         while let Some(tree) = items.next_element()? {
-            self.add(
-                tree,
-                &key.map(str::to_owned)
-                    .into_iter()
-                    .chain([number.to_string()])
-                    .collect::<Vec<_>>(),
-            );
+            let mut path = Vec::from_iter(key.map(str::to_owned));
+            path.push(number.to_string());
+            self.add(tree, &path);
             number += 1;
         }
         Ok(())

@@ -39,23 +39,18 @@ pub(super) fn line(text: &str, document: usize, fault: &Fault) -> Option<u64> {
         if let (Some(Level::Mapping(key @ None)), Some(scalar)) = (levels.last_mut(), &scalar) {
             *key = Some(scalar.clone());
         }
-        if documents == document
-            && levels
-                .iter()
-                .zip(&fault.path)
-                .all(|(level, step)| level.is_at(step))
-        {
+        let mut steps = levels.iter().zip(&fault.path);
+        if documents == document && steps.all(|(level, step)| level.is_at(step)) {
             let line = Some(span.start.line() as u64);
-            if !is_key
-                && scalar.is_some()
-                && scalar == fault.value
-                && levels.len() > fault.path.len()
-            {
+            let is_beneath_path = levels.len() > fault.path.len();
+            let is_the_value = !is_key && scalar.is_some() && scalar == fault.value;
+            if is_beneath_path && is_the_value {
                 return line;
             }
             // Of a key that stands twice, the second.
             let is_item = !matches!(levels.last(), Some(Level::Mapping(_)));
-            if levels.len() == fault.path.len() && (is_key || is_item) || best.is_none() {
+            let is_at_path = levels.len() == fault.path.len() && (is_key || is_item);
+            if is_at_path || best.is_none() {
                 best = line;
             }
         }

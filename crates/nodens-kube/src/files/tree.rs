@@ -2,18 +2,29 @@
 
 use std::fmt;
 
+use nodens_zone::Kind;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value};
 
-use crate::convert::SERVICE_LABEL;
+use crate::kinds::Schema;
 
-/// Every key that is read, at any depth. Other letter case means the same.
-#[rustfmt::skip]
-const KEYS: [&str; 24] = [
-    "apiVersion", "kind", "items", "metadata", "name", "namespace", "labels", SERVICE_LABEL, "spec", "type",
-    "clusterIP", "clusterIPs", "externalName", "publishNotReadyAddresses", "ports", "port", "protocol",
-    "addressType", "endpoints", "addresses", "hostname", "conditions", "ready", "targetRef",
+/// The keys that are read whatever the kind.
+const COMMON_KEYS: &[&str] = &[
+    "apiVersion",
+    "kind",
+    "items",
+    "metadata",
+    "name",
+    "namespace",
 ];
+
+/// Every key that is read, at any depth. An object's kind may come after its other keys.
+fn known_keys() -> impl Iterator<Item = &'static str> {
+    let of_kinds = Kind::ALL
+        .into_iter()
+        .flat_map(|kind| Schema::of(kind).manifest_keys);
+    COMMON_KEYS.iter().chain(of_kinds).copied()
+}
 
 /// A key of a mapping, in its proper spelling if it is one that is read.
 #[derive(Clone, Copy)]
@@ -22,9 +33,11 @@ pub(super) struct Key(pub Option<&'static str>);
 impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Tree { value, .. } = Tree::deserialize(deserializer)?;
-        Ok(Self(value.as_str().and_then(|text| {
-            KEYS.into_iter().find(|key| key.eq_ignore_ascii_case(text))
-        })))
+        let text = value.as_str().unwrap_or_default();
+        // Other letter case means the same.
+        Ok(Self(
+            known_keys().find(|key| key.eq_ignore_ascii_case(text)),
+        ))
     }
 }
 
@@ -73,11 +86,10 @@ impl Tree {
 
     fn adopt(&mut self, step: &impl ToString, child: Self) -> Value {
         // One nearer the top says more, such as that a `---` is missing.
-        if let Some(mut path) = child.conflict.filter(|path| {
-            self.conflict
-                .as_ref()
-                .is_none_or(|held| path.len() + 1 < held.len())
-        }) {
+        let held_depth = self.conflict.as_ref().map_or(usize::MAX, Vec::len);
+        if let Some(mut path) = child.conflict
+            && path.len() + 1 < held_depth
+        {
             path.insert(0, step.to_string());
             self.conflict = Some(path);
         }

@@ -5,12 +5,18 @@
 
 use bytes::{Buf as _, Bytes, BytesMut};
 use prost::Message as _;
+use prost::encoding::{WireType, decode_varint};
 
 use crate::proto::{ListMeta, Unknown, WatchEvent};
 
-const MAGIC: &[u8] = b"k8s\0";
+pub(crate) const MAGIC: &[u8] = b"k8s\0";
 /// Ten times what etcd stores by default.
 const MAX_OBJECT: u64 = 16 << 20;
+
+// Field numbers.
+const ENVELOPE_CONTENT: u64 = 2;
+const LIST_METADATA: u64 = 1;
+const LIST_ITEM: u64 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BadFrame {
@@ -63,7 +69,7 @@ impl ListReader {
                     let Some(Field { number, head, len }) = Field::peek(input)? else {
                         return Ok(None);
                     };
-                    if (self.section, number) == (Section::Envelope, 2) {
+                    if self.section == Section::Envelope && number == ENVELOPE_CONTENT {
                         input.advance(head);
                         self.section = Section::List { left: len };
                         continue;
@@ -76,8 +82,10 @@ impl ListReader {
                             .checked_sub(head as u64 + len)
                             .ok_or(BadFrame::NotProtobuf)?;
                         match number {
-                            1 => self.version = ListMeta::decode(body)?.resource_version,
-                            2 => return Ok(Some(body)),
+                            LIST_METADATA => {
+                                self.version = ListMeta::decode(body)?.resource_version;
+                            }
+                            LIST_ITEM => return Ok(Some(body)),
                             _ => {}
                         }
                     }
@@ -99,6 +107,7 @@ impl ListReader {
 /// The start of a length-delimited field, the only kind that envelopes and lists have.
 struct Field {
     number: u64,
+    /// The bytes that its key and its length take.
     head: usize,
     len: u64,
 }
@@ -110,9 +119,10 @@ impl Field {
             return Ok(None);
         }
         let mut rest = input;
-        let key = prost::encoding::decode_varint(&mut rest)?;
-        let len = prost::encoding::decode_varint(&mut rest)?;
-        if key & 7 != 2 {
+        let key = decode_varint(&mut rest)?;
+        let len = decode_varint(&mut rest)?;
+        // A key is the field's number, and then three bits for its type.
+        if key & 0b111 != WireType::LengthDelimited as u64 {
             return Err(BadFrame::NotProtobuf);
         }
         Ok(Some(Self {
@@ -135,8 +145,24 @@ fn take(input: &mut BytesMut, head: usize, len: u64) -> Result<Option<Bytes>, Ba
     }))
 }
 
-/// Takes the next event off the front of `input`, once all of it is there: its type and its object.
-pub(crate) fn next_event(input: &mut BytesMut) -> Result<Option<(String, Bytes)>, BadFrame> {
+/// One event of a watch.
+pub(crate) struct Frame {
+    pub event_type: EventType,
+    pub object: Bytes,
+}
+
+pub(crate) enum EventType {
+    /// Added or modified.
+    Put,
+    Deleted,
+    /// Its object has only a resourceVersion.
+    Bookmark,
+    /// Its object is a `Status`.
+    Error,
+}
+
+/// Takes the next event off the front of `input`, once all of it is there.
+pub(crate) fn next_event(input: &mut BytesMut) -> Result<Option<Frame>, BadFrame> {
     let Some(&prefix) = input.first_chunk() else {
         return Ok(None);
     };
@@ -147,7 +173,14 @@ pub(crate) fn next_event(input: &mut BytesMut) -> Result<Option<(String, Bytes)>
         return Ok(None);
     };
     let event = WatchEvent::decode(frame)?;
-    Ok(Some((event.r#type, unwrap(event.object.raw)?)))
+    let event_type = match event.r#type.as_str() {
+        "ADDED" | "MODIFIED" => EventType::Put,
+        "BOOKMARK" => EventType::Bookmark,
+        "ERROR" => EventType::Error,
+        _ => EventType::Deleted,
+    };
+    let object = unwrap(event.object.raw)?;
+    Ok(Some(Frame { event_type, object }))
 }
 
 /// The object in an envelope.

@@ -2,7 +2,6 @@
 //! a query.
 
 use std::cell::RefCell;
-use std::collections::HashMap;
 use std::io;
 use std::rc::Rc;
 use std::sync::Arc;
@@ -18,7 +17,7 @@ use super::client::Api;
 use super::health::{Health, Metrics};
 use super::pods::PodWriter;
 use super::resource::Resource;
-use super::watcher::{Event, Watcher};
+use super::watcher::{Connect, Event, Watcher};
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatchOptions {
@@ -39,11 +38,23 @@ pub enum Slices {
     None,
 }
 
+impl Slices {
+    /// What is watched of `kind`, if anything.
+    fn resource(&self, kind: Kind) -> Option<Resource<Object>> {
+        match (kind, self) {
+            (Kind::EndpointSlice, Self::Of(service)) => Some(Resource::slices_of(service)),
+            (Kind::EndpointSlice, Self::None) => None,
+            _ => Some(Resource::of(kind)),
+        }
+    }
+}
+
+/// The running watches.
 pub struct Reflector {
     watches: Vec<Arc<Health>>,
     synced: watch::Receiver<bool>,
     /// When the first lists begin.
-    turn: Instant,
+    first_list: Instant,
 }
 
 impl Reflector {
@@ -56,31 +67,53 @@ impl Reflector {
         registry: &mut Registry,
     ) -> io::Result<Self> {
         let metrics = Metrics::new(registry);
-        let (index, slices) = match &options.slices {
-            Slices::All => (Index::default(), Some(Resource::of(Kind::EndpointSlice))),
-            Slices::Of(service) => (Index::services_only(), Some(Resource::slices_of(service))),
-            Slices::None => {
-                let mut index = Index::services_only();
-                index.apply(Change::ListEnd(Kind::EndpointSlice));
-                (index, None)
-            }
+        let mut index = match options.slices {
+            Slices::All => Index::default(),
+            Slices::Of(_) | Slices::None => Index::services_only(),
         };
-        let resources: Vec<_> = ([Kind::Namespace, Kind::Service]
-            .map(|kind| (kind, Resource::of(kind)))
-            .into_iter())
-        .chain(slices.map(|slices| (Kind::EndpointSlice, slices)))
-        .map(|(kind, resource)| (kind, metrics.health(resource.plural), resource))
-        .collect();
-        let watches = resources
-            .iter()
-            .map(|(_, health, _)| Arc::clone(health))
-            .collect();
-        // An install starts every node's agent at once, and the API server would have to send all their lists together.
+        let mut watches = Vec::new();
+        for kind in Kind::ALL {
+            match options.slices.resource(kind) {
+                Some(resource) => {
+                    let health = metrics.health(resource.collection.plural);
+                    watches.push(ZoneWatch {
+                        kind,
+                        resource,
+                        health,
+                    });
+                }
+                // The index waits for a list of every kind.
+                None => index.apply(Change::ListEnd(kind)),
+            }
+        }
+        // An install starts every node's agent at once, and the API server would have to send all
+        // their lists together.
         let wait = options.list_spread.mul_f64(fastrand::f64());
         if !wait.is_zero() {
             tracing::info!("{}", waiting(wait));
         }
         let (announce, synced) = watch::channel(false);
+        let reflector = Self {
+            watches: watches
+                .iter()
+                .map(|watch| Arc::clone(&watch.health))
+                .collect(),
+            synced,
+            first_list: Instant::now() + wait,
+        };
+        let thread = WatchThread {
+            api,
+            options,
+            metrics,
+            watches,
+            zone: ZoneWriter {
+                index,
+                zone,
+                retired: Vec::new(),
+                announce,
+            },
+            pods: PodWriter::new(pods),
+        };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
             .build()?;
@@ -88,45 +121,9 @@ impl Reflector {
             .name("watch".to_owned())
             .spawn(move || {
                 std::thread::sleep(wait);
-                let writer = Rc::new(RefCell::new(Writer {
-                    index,
-                    zone,
-                    retired: Vec::new(),
-                    announce,
-                }));
-                let tasks = LocalSet::new();
-                for (kind, health, resource) in resources {
-                    let writer = Rc::clone(&writer);
-                    let sink = move |event| writer.borrow_mut().apply(kind, event);
-                    tasks.spawn_local(
-                        Watcher::new(&api, resource, options.timeout, health, sink).run(),
-                    );
-                }
-                if let Some(node) = &options.pods_on {
-                    let mut writer = PodWriter {
-                        published: pods,
-                        held: HashMap::new(),
-                    };
-                    let resource = Resource::pods_on(node);
-                    let sink = move |event| writer.apply(event);
-                    tasks.spawn_local(
-                        Watcher::new(
-                            &api,
-                            resource,
-                            options.timeout,
-                            metrics.health("pods"),
-                            sink,
-                        )
-                        .run(),
-                    );
-                }
-                runtime.block_on(tasks);
+                runtime.block_on(thread.into_tasks());
             })?;
-        Ok(Self {
-            watches,
-            synced,
-            turn: Instant::now() + wait,
-        })
+        Ok(reflector)
     }
 
     /// Waits for the first snapshot.
@@ -137,23 +134,18 @@ impl Reflector {
 
     /// The longest that a watch which is not running has heard nothing.
     pub fn outage(&self) -> Option<Duration> {
-        self.watches
-            .iter()
-            .filter_map(|watch| Some(watch.problem()?.1))
-            .max()
+        let problems = self.watches.iter().filter_map(|watch| watch.problem());
+        problems.map(|problem| problem.since_contact).max()
     }
 
     /// Why some watches are not running.
     pub fn problems(&self) -> Vec<String> {
-        let wait = self
-            .turn
-            .checked_duration_since(Instant::now())
-            .map(waiting);
-        self.watches
-            .iter()
-            .filter_map(|watch| Some(watch.problem()?.0))
-            .chain(wait)
-            .collect()
+        let problems = self.watches.iter().filter_map(|watch| watch.problem());
+        let mut texts: Vec<_> = problems.map(|problem| problem.text).collect();
+        if let Some(left) = self.first_list.checked_duration_since(Instant::now()) {
+            texts.push(waiting(left));
+        }
+        texts
     }
 }
 
@@ -164,7 +156,57 @@ fn waiting(left: Duration) -> String {
     )
 }
 
-struct Writer {
+/// A watch that the zone depends on.
+struct ZoneWatch {
+    kind: Kind,
+    resource: Resource<Object>,
+    health: Arc<Health>,
+}
+
+/// All that the thread owns.
+struct WatchThread {
+    api: Api,
+    options: WatchOptions,
+    metrics: Metrics,
+    watches: Vec<ZoneWatch>,
+    zone: ZoneWriter,
+    pods: PodWriter,
+}
+
+impl WatchThread {
+    /// One task for each watch. They share the zone's writer, and need no lock for it.
+    fn into_tasks(self) -> LocalSet {
+        let connect = || -> Connect {
+            let api = self.api.clone();
+            Box::new(move || api.client())
+        };
+        let tasks = LocalSet::new();
+        let zone = Rc::new(RefCell::new(self.zone));
+        for ZoneWatch {
+            kind,
+            resource,
+            health,
+        } in self.watches
+        {
+            let zone = Rc::clone(&zone);
+            let sink = move |event| zone.borrow_mut().apply(kind, event);
+            let watcher = Watcher::new(connect(), resource, health, sink);
+            tasks.spawn_local(watcher.run(self.options.timeout));
+        }
+        if let Some(node) = &self.options.pods_on {
+            let resource = Resource::pods_on(node);
+            let health = self.metrics.health(resource.collection.plural);
+            let mut pods = self.pods;
+            let sink = move |event| pods.apply(event);
+            let watcher = Watcher::new(connect(), resource, health, sink);
+            tasks.spawn_local(watcher.run(self.options.timeout));
+        }
+        tasks
+    }
+}
+
+/// Applies events to the index, and publishes a snapshot after each batch.
+struct ZoneWriter {
     index: Index,
     zone: Arc<ArcSwap<Zone>>,
     /// Snapshots that a reader may still hold. They are kept so that no reader has to free one.
@@ -172,16 +214,17 @@ struct Writer {
     announce: watch::Sender<bool>,
 }
 
-impl Writer {
+impl ZoneWriter {
     fn apply(&mut self, kind: Kind, event: Event<Object>) {
-        self.index.apply(match event {
+        let change = match event {
             Event::ListStart => Change::ListStart(kind),
             Event::Listed(object) => Change::Listed(object),
             Event::ListEnd => Change::ListEnd(kind),
             Event::Put(object) => Change::Put(object),
             Event::Remove(id) => Change::Remove(kind, id),
             Event::Flush | Event::Disconnected => return self.publish(),
-        });
+        };
+        self.index.apply(change);
     }
 
     fn publish(&mut self) {

@@ -1,79 +1,128 @@
-//! The kinds that are watched: where each is, and how to read one.
+//! What one watcher follows, and the URLs that ask for it.
 
-use bytes::Bytes;
-use nodens_zone::{BadObject, Id, Kind, Object};
-use prost::{DecodeError, Message};
+use std::time::Duration;
 
-use crate::convert;
-use crate::proto::{AnyObject, EndpointSlice, ObjectMeta, Service};
+use nodens_zone::{Id, Kind, Object};
 
-/// An object's metadata, and what it means or why it means nothing.
-pub(crate) type Decoded<T> = (ObjectMeta, Result<T, BadObject>);
+use super::state::{Freshness, Request};
+use crate::kinds::{Collection, Decode, SERVICE_LABEL, Schema};
 
 pub(crate) struct Resource<T> {
-    pub plural: &'static str,
-    /// Empty for the core group.
-    pub group: &'static str,
+    pub collection: Collection,
     /// Unless it is watched in all of them.
     pub namespace: Option<String>,
-    /// Part of a query string, with its final `&`.
-    pub selector: String,
-    pub decode: fn(Bytes) -> Result<Decoded<T>, DecodeError>,
-}
-
-impl<T> Resource<T> {
-    pub(crate) fn path(&self, namespace: Option<&str>) -> String {
-        let namespace = self
-            .namespace
-            .as_deref()
-            .or(namespace)
-            .filter(|_| self.plural != "namespaces");
-        let scope = namespace
-            .map(|name| format!("namespaces/{name}/"))
-            .unwrap_or_default();
-        match self.group {
-            "" => format!("/api/v1/{scope}{}", self.plural),
-            group => format!("/apis/{group}/v1/{scope}{}", self.plural),
-        }
-    }
+    /// A parameter of the query string.
+    pub selector: Option<String>,
+    pub decode: Decode<T>,
 }
 
 impl Resource<Object> {
-    pub(crate) fn slices_of(service: &Id) -> Self {
+    pub(crate) fn of(kind: Kind) -> Self {
+        let schema = Schema::of(kind);
         Self {
-            namespace: Some(service.namespace().to_owned()),
-            selector: format!(
-                "labelSelector=kubernetes.io%2Fservice-name%3D{}&",
-                service.name()
-            ),
-            ..Self::of(Kind::EndpointSlice)
+            collection: schema.collection,
+            namespace: None,
+            selector: None,
+            decode: schema.from_protobuf,
         }
     }
 
-    pub(crate) fn of(kind: Kind) -> Self {
-        let resource = |plural, group, decode| Self {
-            plural,
-            group,
-            namespace: None,
-            selector: String::new(),
-            decode,
-        };
-        match kind {
-            Kind::Namespace => resource("namespaces", "", |bytes| {
-                let metadata = AnyObject::decode(bytes)?.metadata;
-                let object = Object::namespace(&metadata.name);
-                Ok((metadata, object))
-            }),
-            Kind::Service => resource("services", "", |bytes| {
-                let service = Service::decode(bytes)?;
-                let object = convert::service(&service);
-                Ok((service.metadata, object))
-            }),
-            Kind::EndpointSlice => resource("endpointslices", "discovery.k8s.io", |bytes| {
-                let slice = EndpointSlice::decode(bytes)?;
-                let object = convert::slice(&slice);
-                Ok((slice.metadata, object))
-            }),
+    pub(crate) fn slices_of(service: &Id) -> Self {
+        let label = SERVICE_LABEL.replace('/', "%2F");
+        Self {
+            namespace: Some(service.namespace().to_owned()),
+            selector: Some(format!("labelSelector={label}%3D{}", service.name())),
+            ..Self::of(Kind::EndpointSlice)
         }
+    }
+}
+
+impl<T> Resource<T> {
+    /// The path and query of `request`. `version` is the last that was seen.
+    pub(crate) fn url(&self, request: Request, version: &str) -> String {
+        let not_older = || format!("resourceVersion={version}&resourceVersionMatch=NotOlderThan");
+        match request {
+            Request::List(Freshness::Any) => self.selected("resourceVersion=0"),
+            Request::List(Freshness::NotOlder) => self.selected(&not_older()),
+            Request::List(Freshness::Latest) => self.selected(""),
+            Request::CheckVersion => {
+                // In a namespace, it is no full list to the chart's FlowSchemas, and does not queue
+                // behind those. No object is named `-`, so the list is empty.
+                let path = self.path(self.namespace.as_deref().or(Some("default")));
+                format!("{path}?fieldSelector=metadata.name%3D-&{}", not_older())
+            }
+            Request::Watch { term } => self.selected(&watch_query(version, term)),
+        }
+    }
+
+    fn selected(&self, query: &str) -> String {
+        let path = self.path(self.namespace.as_deref());
+        match &self.selector {
+            Some(selector) => format!("{path}?{selector}&{query}"),
+            None => format!("{path}?{query}"),
+        }
+    }
+
+    fn path(&self, namespace: Option<&str>) -> String {
+        let Collection {
+            group,
+            plural,
+            namespaced,
+        } = self.collection;
+        let root = match group {
+            "" => "/api/v1".to_owned(),
+            group => format!("/apis/{group}/v1"),
+        };
+        match namespace {
+            Some(namespace) if namespaced => format!("{root}/namespaces/{namespace}/{plural}"),
+            _ => format!("{root}/{plural}"),
+        }
+    }
+}
+
+fn watch_query(version: &str, term: Duration) -> String {
+    let seconds = term.as_secs();
+    format!(
+        "watch=true&allowWatchBookmarks=true&resourceVersion={version}&timeoutSeconds={seconds}"
+    )
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_check_goes_to_one_namespace_where_the_kind_has_any() {
+        let cases = [
+            (Resource::of(Kind::Namespace), "/api/v1/namespaces"),
+            (
+                Resource::of(Kind::Service),
+                "/api/v1/namespaces/default/services",
+            ),
+            (
+                Resource::slices_of(&Id::new("kube-system", "dns")),
+                "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices",
+            ),
+        ];
+        let query =
+            "fieldSelector=metadata.name%3D-&resourceVersion=7&resourceVersionMatch=NotOlderThan";
+        for (resource, path) in cases {
+            assert_eq!(
+                resource.url(Request::CheckVersion, "7"),
+                format!("{path}?{query}")
+            );
+        }
+    }
+
+    #[test]
+    fn one_services_slices_are_selected_by_their_label() {
+        let slices = Resource::slices_of(&Id::new("kube-system", "dns"));
+        let term = Duration::from_secs(50);
+        assert_eq!(
+            slices.url(Request::Watch { term }, "7"),
+            "/apis/discovery.k8s.io/v1/namespaces/kube-system/endpointslices\
+             ?labelSelector=kubernetes.io%2Fservice-name%3Ddns\
+             &watch=true&allowWatchBookmarks=true&resourceVersion=7&timeoutSeconds=50"
+        );
     }
 }

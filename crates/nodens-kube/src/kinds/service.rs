@@ -1,0 +1,146 @@
+//! Services.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use k8s_openapi::api::core::v1 as core;
+use nodens_zone::{BadObject, Object, Port, ServiceKind, parse_address};
+use prost::{DecodeError, Message};
+use serde_json::Value;
+
+use super::{BadManifest, Collection, Decoded, Schema, manifest_metadata, manifest_port, typed};
+use crate::proto::{self, ObjectMeta};
+
+pub(super) const SCHEMA: Schema = Schema {
+    collection: Collection {
+        group: "",
+        plural: "services",
+        namespaced: true,
+    },
+    from_protobuf,
+    manifest_keys: &[
+        "spec",
+        "type",
+        "clusterIP",
+        "clusterIPs",
+        "externalName",
+        "publishNotReadyAddresses",
+        "ports",
+        "port",
+        "protocol",
+    ],
+    from_manifest,
+};
+
+/// The types that have a cluster IP, unless they are headless.
+const TYPES_WITH_ADDRESSES: [&str; 4] = ["", "ClusterIP", "NodePort", "LoadBalancer"];
+
+#[derive(Message)]
+struct Service {
+    #[prost(message, required, tag = 1)]
+    metadata: ObjectMeta,
+    #[prost(message, required, tag = 2)]
+    spec: ServiceSpec,
+}
+
+#[derive(Message)]
+struct ServiceSpec {
+    #[prost(message, repeated, tag = 1)]
+    ports: Vec<proto::Port>,
+    #[prost(string, tag = 3)]
+    cluster_ip: String,
+    #[prost(string, tag = 4)]
+    r#type: String,
+    #[prost(string, tag = 10)]
+    external_name: String,
+    #[prost(bool, tag = 13)]
+    publish_not_ready_addresses: bool,
+    #[prost(string, repeated, tag = 18)]
+    cluster_ips: Vec<String>,
+}
+
+fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
+    let service = Service::decode(bytes)?;
+    let object = convert(&service);
+    Ok(Decoded {
+        metadata: service.metadata,
+        object,
+    })
+}
+
+fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
+    let manifest: core::Service = typed(manifest)?;
+    let spec = manifest.spec.unwrap_or_default();
+    let ports = spec.ports.into_iter().flatten();
+    let ports = ports.map(|port| manifest_port(port.name, port.protocol, Some(port.port)));
+    let service = Service {
+        metadata: manifest_metadata(manifest.metadata),
+        spec: ServiceSpec {
+            ports: ports.collect(),
+            cluster_ip: spec.cluster_ip.unwrap_or_default(),
+            cluster_ips: spec.cluster_ips.unwrap_or_default(),
+            r#type: spec.type_.unwrap_or_default(),
+            external_name: spec.external_name.unwrap_or_default(),
+            publish_not_ready_addresses: spec.publish_not_ready_addresses.unwrap_or_default(),
+        },
+    };
+    Ok(convert(&service)?)
+}
+
+fn convert(Service { metadata, spec }: &Service) -> Result<Object, BadObject> {
+    let kind = service_kind(spec)?;
+    let ports = spec
+        .ports
+        .iter()
+        .map(|port| Port::new(&port.name, &port.protocol, port.number.unwrap_or(0)))
+        .collect::<Result<_, _>>()?;
+    let service = nodens_zone::Service::new(
+        &metadata.namespace,
+        &metadata.name,
+        kind,
+        ports,
+        spec.publish_not_ready_addresses,
+    )?;
+    Ok(Object::Service(Arc::new(service)))
+}
+
+fn service_kind(spec: &ServiceSpec) -> Result<ServiceKind, BadObject> {
+    let addresses = cluster_ips(spec)?;
+    let has_type = |name: &str| spec.r#type.eq_ignore_ascii_case(name);
+    if has_type("ExternalName") {
+        let target = spec.external_name.parse()?;
+        return Ok(ServiceKind::ExternalName(Box::new(target)));
+    }
+    if !TYPES_WITH_ADDRESSES.into_iter().any(has_type) {
+        let expected = "ClusterIP, NodePort, LoadBalancer or ExternalName";
+        return Err(BadObject::value("type", &spec.r#type, expected));
+    }
+    if addresses
+        .iter()
+        .any(|text| text.eq_ignore_ascii_case("None"))
+    {
+        return Ok(ServiceKind::Headless);
+    }
+    let parse = |text: &String| {
+        parse_address(text).ok_or_else(|| BadObject::value("clusterIP", text, "an address or None"))
+    };
+    let addresses = addresses.iter().map(parse).collect::<Result<_, _>>()?;
+    Ok(ServiceKind::ClusterIp(addresses))
+}
+
+/// `clusterIP` and `clusterIPs` as one list. A manifest may give either alone.
+fn cluster_ips(spec: &ServiceSpec) -> Result<&[String], BadObject> {
+    let primary = &spec.cluster_ip;
+    if primary.is_empty() {
+        return Ok(&spec.cluster_ips);
+    }
+    match spec.cluster_ips.first() {
+        None => Ok(std::slice::from_ref(primary)),
+        Some(first) if first.eq_ignore_ascii_case(primary) => Ok(&spec.cluster_ips),
+        Some(_) => Err(BadObject::value(
+            "clusterIP",
+            primary,
+            "the first of clusterIPs",
+        )),
+    }
+}
