@@ -4,4 +4,5 @@ pub(crate) mod config;
 pub(crate) mod dashed;
 pub(crate) mod endpoints;
 pub(crate) mod lookup;
+pub(crate) mod record_type;
 pub(crate) mod records;

@@ -12,7 +12,6 @@ use std::fmt;
 
 use nodens_wire::{Name, Record, Type};
 
-pub(crate) use self::endpoints::goes_by;
 use crate::answer::records::{NameKind, Origin};
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Zone, ZoneConfig};
@@ -81,12 +80,14 @@ impl Zone {
         match self.lookup(config, name) {
             Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
             Lookup::Unknown if name.reversed_address().is_none() => {
-                findings.cause = Some(needs_endpoints())
+                findings.cause = Some(needs_endpoints());
             }
             Lookup::Unknown | Lookup::NotOurs => {}
             Lookup::NoSuchName => findings.cause = Some(self.why_no_name(config, name)),
             Lookup::Alias(target) => {
-                let service = self.parts(config, name).map(|(all, _)| all.service);
+                let service = self
+                    .split_at_service(config, name)
+                    .map(|(all, _)| all.service);
                 let _ = add(
                     Type::CNAME,
                     target.as_bytes(),
@@ -102,7 +103,7 @@ impl Zone {
                 }
                 match node.kind {
                     NameKind::Label(all, label) => {
-                        findings.notes.extend(endpoints::outranked(all, label))
+                        findings.notes.extend(endpoints::outranked(all, label));
                     }
                     NameKind::Service(all) if all.service.is_headless() => {
                         findings.notes.extend(endpoints::left_out(all));

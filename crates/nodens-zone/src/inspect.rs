@@ -6,13 +6,25 @@ use std::net::IpAddr;
 
 use nodens_wire::{Name, Type};
 
-use crate::answer::endpoints::{Endpoints, Label};
-use crate::explain::goes_by;
+use crate::answer::dashed;
+use crate::answer::endpoints::Endpoints;
+use crate::answer::record_type::RecordType;
+use crate::model::label::Label;
+use crate::model::slice::Endpoint;
 use crate::{Lookup, Slice, Zone, ZoneConfig};
 
 impl Zone {
-    pub fn has_namespace(&self, name: &[u8]) -> bool {
-        self.namespaces.contains_key(name)
+    /// The Service that `name` is or lies beneath, and the labels in front of it.
+    pub(crate) fn split_at_service<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        name: &'a Name,
+    ) -> Option<(Endpoints<'a>, Vec<&'a [u8]>)> {
+        let labels: Vec<_> = name.below(&config.domain)?.collect();
+        let [front @ .., service, namespace, b"svc"] = &labels[..] else {
+            return None;
+        };
+        Some((self.endpoints(config, namespace, service)?, front.to_vec()))
     }
 
     /// Every name that the cluster's objects give, with the types that matter there, in a fixed order.
@@ -37,8 +49,10 @@ impl Zone {
                 add(Some(name), Type::CNAME);
                 continue;
             }
-            for qtype in [Type::A, Type::AAAA, Type::SRV] {
-                add(Some(name.clone()), qtype);
+            for rtype in RecordType::ALL {
+                if rtype.is_at_services() {
+                    add(Some(name.clone()), rtype.on_wire());
+                }
             }
             let ports = all
                 .service
@@ -86,15 +100,15 @@ impl Zone {
 
     /// The addresses that another server could mean by `name`: any label of any endpoint will do.
     pub fn addresses_behind(&self, config: &ZoneConfig, name: &Name) -> Vec<IpAddr> {
-        let Some((all, front)) = self.parts(config, name) else {
+        let Some((all, front)) = self.split_at_service(config, name) else {
             return Vec::new();
         };
         if front.is_empty() {
             return all.service.cluster_ips().to_vec();
         }
         let label = String::from_utf8_lossy(&front.join(&b'.')).into_owned();
-        if let Some(address) = crate::answer::dashed::parse(label.as_bytes())
-            .filter(|&address| all.at(address).next().is_some())
+        if let Some(address) =
+            dashed::parse(label.as_bytes()).filter(|&address| all.at(address).next().is_some())
         {
             return vec![address];
         }
@@ -104,20 +118,18 @@ impl Zone {
             .filter(|&endpoint| all.service.serves(endpoint));
         served
             .filter(|&endpoint| goes_by(endpoint, &label))
-            .filter_map(crate::model::slice::Endpoint::address)
+            .filter_map(Endpoint::address)
             .collect()
     }
 
     /// The namespace and name of the pod that slices give this address, unless they disagree. A ready
     /// endpoint beats one that is not, which may be a pod that has gone.
     pub fn pod_at(&self, address: IpAddr) -> Option<(&str, &str)> {
-        let any_ready = self
-            .endpoints_at(address)
-            .any(crate::model::slice::Endpoint::is_ready);
+        let any_ready = self.endpoints_at(address).any(Endpoint::is_ready);
         let mut pods = self
             .endpoints_at(address)
             .filter(|endpoint| endpoint.is_ready() == any_ready)
-            .filter_map(crate::model::slice::Endpoint::pod);
+            .filter_map(Endpoint::pod);
         pods.next()
             .filter(|&first| pods.all(|other| other == first))
     }
@@ -129,7 +141,17 @@ impl Zone {
         };
         match labels.collect::<Vec<_>>()[..] {
             [_, namespace, b"svc" | b"pod"] => !self.has_namespace(namespace),
-            _ => self.parts(config, name).is_none(),
+            _ => self.split_at_service(config, name).is_none(),
         }
     }
+}
+
+/// Whether the endpoint would answer to `label`, were rank, readiness and settings no matter.
+pub(crate) fn goes_by(endpoint: Endpoint<'_>, label: &str) -> bool {
+    endpoint.hostname() == Some(label)
+        || endpoint.pod_label() == Some(label)
+        || endpoint.pod().is_some_and(|(_, pod)| pod == label)
+        || endpoint
+            .address()
+            .is_some_and(|address| dashed::parse(label.as_bytes()) == Some(address))
 }

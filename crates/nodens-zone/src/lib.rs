@@ -2,14 +2,18 @@
 //!
 //! A source turns API objects into [`Object`]s and sends [`Change`]s to the one [`Index`]. The
 //! index hands out immutable [`Zone`] snapshots that share structure, so a change costs about its
-//! own size. [`Zone::lookup`] finds a name under some [`ZoneConfig`], and [`ZoneNode::records`] encodes its
-//! records on demand, without allocating. `docs/records.md` says what the answers are.
+//! own size. [`Zone::lookup`] finds a name under some [`ZoneConfig`], and
+//! [`ZoneNode::records`] encodes its records on demand, without allocating. `docs/records.md` says
+//! what the answers are.
+//!
+//! Each folder uses only those before it: `model`, `index`, `answer`, `inspect`, `explain`.
 
 mod answer;
 mod explain;
 mod index;
 mod inspect;
 mod model;
+mod variants;
 
 pub use answer::config::{PodNames, PodRecords, ZoneConfig};
 pub use answer::lookup::Lookup;
@@ -17,8 +21,10 @@ pub use answer::records::ZoneNode;
 pub use explain::{Cause, Findings, Sourced};
 pub use index::snapshot::{Size, Zone};
 pub use index::writer::{Change, Index};
-pub use model::object::{BadObject, Id, Kind, Object, Port, Service, ServiceKind, parse_address};
+pub use model::fields::{BadObject, Id, Port, parse_address};
+pub use model::object::{Kind, Object};
 pub use model::pod::{Pod, Pods, Search};
+pub use model::service::{Service, ServiceKind};
 pub use model::slice::{AddressType, EndpointSpec, Slice};
 
 #[doc(hidden)]

@@ -8,6 +8,7 @@ use nodens_wire::Name;
 
 use crate::answer::dashed::{self, Dashed};
 use crate::index::snapshot::{Group, SliceNumber};
+use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{AddressType, PodNames, Service, Slice, Zone, ZoneConfig};
 
@@ -16,32 +17,6 @@ use crate::{AddressType, PodNames, Service, Slice, Zone, ZoneConfig};
 const MAX_DUPLICATES: usize = 256;
 /// Twice the records that the largest reply holds.
 pub(crate) const MAX_VISITED: usize = 8192;
-
-/// The ways to claim a label. An earlier one takes it from a later one.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Rank {
-    Hostname,
-    PodName,
-    Address,
-}
-
-/// A label, and by what right an endpoint has it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
-pub(crate) enum Label<'a> {
-    Hostname(&'a [u8]),
-    PodName(&'a [u8]),
-    Address(IpAddr),
-}
-
-impl Label<'_> {
-    pub(crate) fn rank(self) -> Rank {
-        match self {
-            Self::Hostname(_) => Rank::Hostname,
-            Self::PodName(_) => Rank::PodName,
-            Self::Address(_) => Rank::Address,
-        }
-    }
-}
 
 /// A Service with its slices, in one snapshot and under one configuration.
 #[derive(Clone, Copy)]
@@ -110,7 +85,7 @@ impl<'a> Endpoints<'a> {
                 break;
             };
             skip = left;
-            first = first + 1;
+            first += 1;
         }
         let endpoints = slices.cycle().skip(first).flat_map(Slice::endpoints);
         endpoints

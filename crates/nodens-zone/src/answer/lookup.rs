@@ -13,6 +13,7 @@ pub enum Lookup<'a> {
     /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would
     /// deny every name below it (RFC 8020).
     Found(ZoneNode<'a>),
+    /// The name has a CNAME with this target.
     Alias(&'a Name),
     NoSuchName,
     /// The name may be the cluster's, but this snapshot cannot tell.

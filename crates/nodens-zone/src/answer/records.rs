@@ -5,7 +5,9 @@ use std::net::IpAddr;
 
 use nodens_wire::{Full, Name, Record, Type};
 
-use crate::answer::endpoints::{Endpoints, Label, MAX_VISITED};
+use crate::answer::endpoints::{Endpoints, MAX_VISITED};
+use crate::answer::record_type::RecordType;
+use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{AddressType, Port, Service, Zone, ZoneConfig};
 
@@ -158,57 +160,62 @@ impl<'a> ZoneNode<'a> {
 
     #[inline]
     pub(crate) fn each(self, qtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> bool {
-        // For ANY, one set stands for all (RFC 8482, 4.1).
-        let any = [
-            Type::A,
-            Type::AAAA,
-            Type::SRV,
-            Type::PTR,
-            Type::TXT,
-            Type::SOA,
-        ];
-        let types = if qtype == Type::ANY {
-            &any[..]
-        } else {
-            &[qtype]
-        };
-        types.iter().any(|&rtype| {
+        for rtype in RecordType::ALL {
+            if qtype != rtype.on_wire() && qtype != Type::ANY {
+                continue;
+            }
             let mut found = false;
             // A full reply only ends the walk.
             let _ = self.walk(rtype, rotation, |rtype, rdata: &[u8], origin| {
                 found = true;
                 sink(rtype, rdata, origin)
             });
-            found
-        })
+            // For ANY, one set stands for all (RFC 8482, 4.1).
+            if found || qtype != Type::ANY {
+                return found;
+            }
+        }
+        false
     }
 
     #[inline]
-    fn walk(self, rtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
+    fn walk(self, wanted: RecordType, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
         let Self { zone, config, kind } = self;
+        let rtype = wanted.on_wire();
         let plain = Origin::default();
-        match (kind, rtype) {
-            (_, Type::A | Type::AAAA) => {
+        match wanted {
+            RecordType::A | RecordType::Aaaa => {
                 self.addresses(rtype, rotation, |address, origin| match (address, rtype) {
                     (IpAddr::V4(address), Type::A) => sink(rtype, &address.octets(), origin),
                     (IpAddr::V6(address), Type::AAAA) => sink(rtype, &address.octets(), origin),
                     _ => Ok(()),
                 })
             }
-            (_, Type::SRV) => self.services(rotation, sink),
-            (NameKind::Apex, Type::SOA) => zone.soa(config, |soa| sink(rtype, soa.rdata, plain)),
-            (NameKind::Apex, Type::NS) => config
-                .domain
-                .child(NAME_SERVER)
-                .map_or(Ok(()), |name| sink(rtype, name.as_bytes(), plain)),
-            (NameKind::Version, Type::TXT) => sink(rtype, DNS_VERSION, plain),
-            (NameKind::ReverseOfService(all), Type::PTR) => all.name(None).map_or(Ok(()), |name| {
-                sink(rtype, name.as_bytes(), Origin::new(all, None))
-            }),
-            (NameKind::ReverseOfEndpoints(address), Type::PTR) => zone
-                .pointers(config, address)
-                .try_for_each(|(name, origin)| sink(rtype, name.as_bytes(), origin)),
-            _ => Ok(()),
+            RecordType::Srv => self.services(rotation, sink),
+            RecordType::Ptr => match kind {
+                NameKind::ReverseOfService(all) => all.name(None).map_or(Ok(()), |name| {
+                    sink(rtype, name.as_bytes(), Origin::new(all, None))
+                }),
+                NameKind::ReverseOfEndpoints(address) => zone
+                    .pointers(config, address)
+                    .try_for_each(|(name, origin)| sink(rtype, name.as_bytes(), origin)),
+                _ => Ok(()),
+            },
+            RecordType::Txt => match kind {
+                NameKind::Version => sink(rtype, DNS_VERSION, plain),
+                _ => Ok(()),
+            },
+            RecordType::Soa => match kind {
+                NameKind::Apex => zone.soa(config, |soa| sink(rtype, soa.rdata, plain)),
+                _ => Ok(()),
+            },
+            RecordType::Ns => match kind {
+                NameKind::Apex => config
+                    .domain
+                    .child(NAME_SERVER)
+                    .map_or(Ok(()), |name| sink(rtype, name.as_bytes(), plain)),
+                _ => Ok(()),
+            },
         }
     }
 

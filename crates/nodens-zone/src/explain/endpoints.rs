@@ -2,7 +2,9 @@
 
 use super::{Cause, is_near, list};
 use crate::answer::dashed::{self, Dashed};
-use crate::answer::endpoints::{Endpoints, Label, Rank};
+use crate::answer::endpoints::Endpoints;
+use crate::inspect::goes_by;
+use crate::model::label::{Label, Rank};
 use crate::model::slice::Endpoint;
 use crate::{PodNames, Slice};
 
@@ -12,16 +14,6 @@ fn every(all: Endpoints<'_>) -> impl Iterator<Item = Endpoint<'_>> + Clone {
 
 fn unserved(all: Endpoints<'_>) -> impl Iterator<Item = Endpoint<'_>> + Clone {
     every(all).filter(move |&endpoint| !all.service.serves(endpoint))
-}
-
-/// Whether the endpoint would answer to `label`, were rank, readiness and settings no matter.
-pub(crate) fn goes_by(endpoint: Endpoint<'_>, label: &str) -> bool {
-    endpoint.hostname() == Some(label)
-        || endpoint.pod_label() == Some(label)
-        || endpoint.pod().is_some_and(|(_, pod)| pod == label)
-        || endpoint
-            .address()
-            .is_some_and(|address| dashed::parse(label.as_bytes()) == Some(address))
 }
 
 /// The slices in the Service's namespace that name no Service.

@@ -5,23 +5,11 @@ use nodens_wire::{Name, Type};
 use super::{Cause, endpoints, is_near, list, ports, text};
 use crate::answer::endpoints::Endpoints;
 use crate::answer::lookup::is_address;
+use crate::answer::record_type::RecordType;
 use crate::answer::records::NameKind;
 use crate::{Id, PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
 
 impl Zone {
-    /// The Service that `name` is or lies beneath, and the labels in front of it.
-    pub(crate) fn parts<'a>(
-        &'a self,
-        config: &'a ZoneConfig,
-        name: &'a Name,
-    ) -> Option<(Endpoints<'a>, Vec<&'a [u8]>)> {
-        let labels: Vec<_> = name.below(&config.domain)?.collect();
-        let [front @ .., service, namespace, b"svc"] = &labels[..] else {
-            return None;
-        };
-        Some((self.endpoints(config, namespace, service)?, front.to_vec()))
-    }
-
     fn service_ids(&self) -> impl Iterator<Item = &Id> {
         self.groups
             .iter()
@@ -30,7 +18,7 @@ impl Zone {
     }
 
     pub(super) fn why_no_name(&self, config: &ZoneConfig, name: &Name) -> Cause {
-        if let Some((all, front)) = self.parts(config, name) {
+        if let Some((all, front)) = self.split_at_service(config, name) {
             return under_service(all, &front);
         }
         let labels: Vec<_> = name
@@ -227,17 +215,9 @@ fn under_service(all: Endpoints<'_>, front: &[&[u8]]) -> Cause {
 }
 
 pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type) -> Cause {
-    let types = [
-        Type::A,
-        Type::AAAA,
-        Type::SRV,
-        Type::PTR,
-        Type::TXT,
-        Type::SOA,
-        Type::NS,
-    ];
-    let held: Vec<_> = types
+    let held: Vec<_> = RecordType::ALL
         .into_iter()
+        .map(RecordType::on_wire)
         .filter(|&rtype| node.each(rtype, 0, |_, _: &[u8], _| Err(nodens_wire::Full)))
         .collect();
     let (asked, other, other_type) = if qtype == Type::A {

@@ -8,10 +8,10 @@ use foldhash::fast::RandomState;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
-use crate::answer::endpoints::Rank;
 use crate::index::multimap::MultiMap;
+use crate::model::label::Rank;
 use crate::model::slice::Endpoint;
-use crate::{AddressType, Id, Service, ServiceKind, Slice};
+use crate::{AddressType, Id, Kind, Service, ServiceKind, Slice};
 
 type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;
 
@@ -42,6 +42,16 @@ pub struct Size {
     pub services: usize,
     pub slices: usize,
     pub endpoints: usize,
+}
+
+impl Size {
+    pub fn of(self, kind: Kind) -> usize {
+        match kind {
+            Kind::Namespace => self.namespaces,
+            Kind::Service => self.services,
+            Kind::EndpointSlice => self.slices,
+        }
+    }
 }
 
 /// A Service can be seen before its Namespace, and a name with names beneath it must exist.
@@ -93,6 +103,10 @@ impl Zone {
             slices: self.slices.len(),
             ..self.size
         }
+    }
+
+    pub fn has_namespace(&self, name: &[u8]) -> bool {
+        self.namespaces.contains_key(name)
     }
 
     pub fn cluster_ips(&self, service: &Id) -> &[IpAddr] {
@@ -224,7 +238,7 @@ impl Zone {
         let new_owner = new.and_then(|new| new.owner.as_ref());
         if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
             self.edit_group(owner, |group| {
-                group.slices.retain(|(held, _)| *held != number)
+                group.slices.retain(|(held, _)| *held != number);
             });
         }
         if let (Some(owner), Some(new)) = (new_owner, new) {
@@ -240,8 +254,8 @@ impl Zone {
         }
         self.size.endpoints += new.map_or(0, |new| new.len());
         self.size.endpoints -= old.map_or(0, |old| old.len());
-        let [old_service, new_service] =
-            [old_owner, new_owner].map(|owner| self.service(owner?).cloned());
+        let old_service = old_owner.and_then(|owner| self.service(owner).cloned());
+        let new_service = new_owner.and_then(|owner| self.service(owner).cloned());
         self.reindex_endpoints(
             number,
             old.map(|old| (old, old_service.as_ref())),

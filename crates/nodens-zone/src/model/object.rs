@@ -1,24 +1,21 @@
-//! What DNS needs of Namespaces and Services. Slices have a module of their own.
+//! The kinds of object that the zone is made of.
 
-use std::borrow::Borrow;
 use std::fmt;
-use std::hash::{Hash, Hasher};
-use std::net::IpAddr;
 use std::sync::Arc;
 
-use nodens_wire::{BadName, Name};
+use super::fields::{BadObject, Id, label};
+use super::service::Service;
+use super::slice::Slice;
+use crate::variants::enum_with_all;
 
-use crate::Slice;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-pub enum Kind {
-    Namespace,
-    Service,
-    EndpointSlice,
-}
-
-impl Kind {
-    pub const ALL: [Self; 3] = [Self::Namespace, Self::Service, Self::EndpointSlice];
+enum_with_all! {
+    /// What is watched. Every match on it is exhaustive, so the compiler leads the way to add one.
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    pub enum Kind {
+        Namespace,
+        Service,
+        EndpointSlice,
+    }
 }
 
 impl fmt::Display for Kind {
@@ -52,210 +49,6 @@ impl Object {
             Self::Namespace(id) => id,
             Self::Service(service) => &service.id,
             Self::Slice(slice) => &slice.id,
-        }
-    }
-}
-
-/// Why an object cannot be served.
-#[derive(Debug, PartialEq, Eq, thiserror::Error)]
-pub enum BadObject {
-    #[error("{field} {text:?} is not a DNS label of 1 to 63 letters, digits and dashes")]
-    Label { field: &'static str, text: String },
-    #[error("{field} {text:?} is not {expected}")]
-    Value {
-        field: &'static str,
-        text: String,
-        expected: &'static str,
-    },
-    #[error(transparent)]
-    Name(#[from] BadName),
-}
-
-impl BadObject {
-    /// The value at fault.
-    pub fn text(&self) -> &str {
-        match self {
-            Self::Label { text, .. }
-            | Self::Value { text, .. }
-            | Self::Name(BadName { text, .. }) => text,
-        }
-    }
-
-    pub fn value(field: &'static str, text: impl fmt::Display, expected: &'static str) -> Self {
-        Self::Value {
-            field,
-            text: text.to_string(),
-            expected,
-        }
-    }
-}
-
-pub(crate) fn label<'a>(field: &'static str, text: &'a str) -> Result<&'a str, BadObject> {
-    if (1..=63).contains(&text.len())
-        && text
-            .bytes()
-            .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-    {
-        Ok(text)
-    } else {
-        Err(BadObject::Label {
-            field,
-            text: text.to_owned(),
-        })
-    }
-}
-
-/// Reads an address as the API does: old objects may have leading zeros, which mean nothing.
-pub fn parse_address(text: &str) -> Option<IpAddr> {
-    text.parse()
-        .ok()
-        .map(|address: IpAddr| address.to_canonical())
-        .or_else(|| {
-            let octets: Vec<u8> = text
-                .split('.')
-                .map(|octet| octet.parse().ok())
-                .collect::<Option<_>>()?;
-            <[u8; 4]>::try_from(octets).ok().map(IpAddr::from)
-        })
-}
-
-/// `namespace/name` in lower case, or the name alone for a Namespace.
-#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
-pub struct Id(Arc<str>);
-
-impl Id {
-    pub fn new(namespace: &str, name: &str) -> Self {
-        let mut text = if namespace.is_empty() {
-            name.to_owned()
-        } else {
-            [namespace, name].join("/")
-        };
-        text.make_ascii_lowercase();
-        Self(text.into())
-    }
-
-    pub fn namespace(&self) -> &str {
-        self.0
-            .split_once('/')
-            .map_or("", |(namespace, _)| namespace)
-    }
-
-    pub fn name(&self) -> &str {
-        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
-    }
-}
-
-impl fmt::Display for Id {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.escape_debug().fmt(f)
-    }
-}
-
-/// Lookups come as bytes off the wire.
-impl Borrow<[u8]> for Id {
-    fn borrow(&self) -> &[u8] {
-        self.0.as_bytes()
-    }
-}
-
-impl Hash for Id {
-    fn hash<H: Hasher>(&self, state: &mut H) {
-        self.0.as_bytes().hash(state);
-    }
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Port {
-    /// Empty for an unnamed port.
-    pub(crate) name: Box<str>,
-    pub(crate) protocol: Protocol,
-    pub(crate) number: u16,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Protocol {
-    Tcp,
-    Udp,
-    Sctp,
-}
-
-impl Protocol {
-    pub(crate) fn as_str(self) -> &'static str {
-        match self {
-            Self::Tcp => "tcp",
-            Self::Udp => "udp",
-            Self::Sctp => "sctp",
-        }
-    }
-}
-
-impl Port {
-    /// An empty `protocol` is TCP.
-    pub fn new(name: &str, protocol: &str, number: i32) -> Result<Self, BadObject> {
-        let known = [Protocol::Tcp, Protocol::Udp, Protocol::Sctp]
-            .into_iter()
-            .find(|known| protocol.is_empty() || protocol.eq_ignore_ascii_case(known.as_str()));
-        let name = if name.is_empty() {
-            name
-        } else {
-            label("port name", name)?
-        };
-        Ok(Self {
-            name: name.to_ascii_lowercase().into(),
-            protocol: known
-                .ok_or_else(|| BadObject::value("protocol", protocol, "TCP, UDP or SCTP"))?,
-            number: (u16::try_from(number).ok().filter(|&number| number != 0))
-                .ok_or_else(|| BadObject::value("port", number, "between 1 and 65535"))?,
-        })
-    }
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub struct Service {
-    pub(crate) id: Id,
-    pub(crate) kind: ServiceKind,
-    pub(crate) ports: Box<[Port]>,
-    pub(crate) publish_not_ready: bool,
-}
-
-#[derive(Debug, PartialEq, Eq)]
-pub enum ServiceKind {
-    /// Empty in a manifest that the API has not seen yet.
-    ClusterIp(Box<[IpAddr]>),
-    Headless,
-    ExternalName(Box<Name>),
-}
-
-impl Service {
-    pub fn new(
-        namespace: &str,
-        name: &str,
-        kind: ServiceKind,
-        ports: Vec<Port>,
-        publish_not_ready: bool,
-    ) -> Result<Self, BadObject> {
-        let id = Id::new(label("namespace", namespace)?, label("name", name)?);
-        Ok(Self {
-            id,
-            kind,
-            ports: ports.into(),
-            publish_not_ready,
-        })
-    }
-
-    /// Whether it should have a cluster IP and has none yet.
-    pub fn is_pending(&self) -> bool {
-        matches!(&self.kind, ServiceKind::ClusterIp(addresses) if addresses.is_empty())
-    }
-
-    pub(crate) fn is_headless(&self) -> bool {
-        self.kind == ServiceKind::Headless
-    }
-
-    pub(crate) fn cluster_ips(&self) -> &[IpAddr] {
-        match &self.kind {
-            ServiceKind::ClusterIp(addresses) => addresses,
-            ServiceKind::Headless | ServiceKind::ExternalName(_) => &[],
         }
     }
 }

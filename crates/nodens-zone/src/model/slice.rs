@@ -4,7 +4,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use nodens_wire::Name;
 
-use crate::model::object::label;
+use crate::model::fields::label;
 use crate::{BadObject, Id, Port, parse_address};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -7,7 +7,7 @@ use std::time::UNIX_EPOCH;
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
-use nodens_zone::Zone;
+use nodens_zone::{Kind, Zone};
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
@@ -124,17 +124,13 @@ impl Collector for Agent {
             None,
             MetricType::Gauge,
         )?;
-        [
-            ("namespace", size.namespaces),
-            ("service", size.services),
-            ("endpointslice", size.slices),
-            ("endpoint", size.endpoints),
-        ]
-        .into_iter()
-        .try_for_each(|(kind, count)| {
+        for kind in Kind::ALL {
             objects
-                .encode_family(&[("kind", kind)])?
-                .encode_gauge(&(count as u64))
-        })
+                .encode_family(&[("kind", kind.to_string().to_lowercase())])?
+                .encode_gauge(&(size.of(kind) as u64))?;
+        }
+        objects
+            .encode_family(&[("kind", "endpoint")])?
+            .encode_gauge(&(size.endpoints as u64))
     }
 }
