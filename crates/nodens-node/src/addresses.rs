@@ -3,17 +3,24 @@
 use std::io;
 use std::net::IpAddr;
 
-use nix::libc::{self, IFA_CACHEINFO, IFA_LOCAL, RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR};
+use nix::libc::{
+    self, IFA_CACHEINFO, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL, RTM_DELADDR,
+    RTM_GETADDR, RTM_NEWADDR,
+};
 use nix::sys::socket::SockProtocol::NetlinkRoute;
 
 use crate::Error;
-use crate::sys::netlink::{ACK, CREATE_NEW, DUMP, attribute, find, request};
+use crate::sys::netlink::{
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, attribute, find, request,
+};
 
+/// The index of `lo`, in every network namespace.
 const LOOPBACK: u32 = 1;
-const IFA_FLAGS: u16 = 8;
+// From linux/if_addr.h.
 const IFA_RT_PRIORITY: u16 = 9;
-const NODAD: u32 = 0x02;
-const NOPREFIXROUTE: u32 = 0x200;
+const IFADDRMSG_LEN: usize = 8;
+/// Where an `ifaddrmsg` has the index of the link, its last field.
+const IFA_INDEX_OFFSET: usize = 4;
 /// The metric that marks an address as ours, for teardown. IPv6 addresses have no labels.
 const MARK: u32 = 0x6e64;
 
@@ -31,9 +38,10 @@ pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
     reason = "address families are small"
 )]
 fn message(address: IpAddr) -> Vec<u8> {
+    // The family, the length of the prefix, flags and the scope.
     let head = match address {
         IpAddr::V4(_) => [libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_HOST],
-        IpAddr::V6(_) => [libc::AF_INET6 as u8, 128, 0, 0],
+        IpAddr::V6(_) => [libc::AF_INET6 as u8, 128, 0, libc::RT_SCOPE_UNIVERSE],
     };
     [
         &head[..],
@@ -45,10 +53,12 @@ fn message(address: IpAddr) -> Vec<u8> {
 
 /// The addresses on `lo`, and whether each is ours.
 pub(crate) fn list() -> Result<Vec<(IpAddr, bool)>, Error> {
-    let replies = request(NetlinkRoute, RTM_GETADDR, DUMP, &[0; 8])
+    let replies = request(NetlinkRoute, RTM_GETADDR, NLM_F_DUMP, &[0; IFADDRMSG_LEN])
         .map_err(Error::system("list the addresses"))?;
     let parse = |reply: &Vec<u8>| {
-        let attributes = reply.get(4..)?.strip_prefix(&LOOPBACK.to_ne_bytes())?;
+        let attributes = reply
+            .get(IFA_INDEX_OFFSET..)?
+            .strip_prefix(&LOOPBACK.to_ne_bytes())?;
         let bytes = find(attributes, libc::IFA_ADDRESS)?;
         let address = <[u8; 4]>::try_from(bytes)
             .map(IpAddr::from)
@@ -65,13 +75,22 @@ pub(crate) fn add(address: IpAddr) -> Result<(), Error> {
     let mut body = message(address);
     body.extend(attribute(IFA_RT_PRIORITY, &MARK.to_ne_bytes()));
     if address.is_ipv6() {
-        body.extend(attribute(IFA_FLAGS, &(NODAD | NOPREFIXROUTE).to_ne_bytes()));
+        body.extend(attribute(
+            IFA_FLAGS,
+            &(IFA_F_NODAD | IFA_F_NOPREFIXROUTE).to_ne_bytes(),
+        ));
+        // An `ifa_cacheinfo`: never preferred, valid for ever, and two times that the kernel sets.
         body.extend(attribute(
             IFA_CACHEINFO,
             [0, u32::MAX, 0, 0].map(u32::to_ne_bytes).as_flattened(),
         ));
     }
-    match request(NetlinkRoute, RTM_NEWADDR, ACK | CREATE_NEW, &body) {
+    match request(
+        NetlinkRoute,
+        RTM_NEWADDR,
+        NLM_F_ACK | NLM_F_CREATE | NLM_F_EXCL,
+        &body,
+    ) {
         Err(error) if error.kind() != io::ErrorKind::AlreadyExists => {
             Err(Error::system(format!("add {address} to lo"))(error))
         }
@@ -80,7 +99,7 @@ pub(crate) fn add(address: IpAddr) -> Result<(), Error> {
 }
 
 pub(crate) fn remove(address: IpAddr) -> Result<(), Error> {
-    match request(NetlinkRoute, RTM_DELADDR, ACK, &message(address)) {
+    match request(NetlinkRoute, RTM_DELADDR, NLM_F_ACK, &message(address)) {
         Err(error) if error.kind() != io::ErrorKind::AddrNotAvailable => {
             Err(Error::system(format!("remove {address} from lo"))(error))
         }

@@ -6,6 +6,7 @@
 use std::net::SocketAddr;
 
 use crate::Error;
+use crate::sys::command;
 use crate::sys::nftables::{self, Chain, Family, Hook, MARKER, Rule};
 
 /// For each address and chain: UDP and TCP, queries and replies.
@@ -71,7 +72,7 @@ impl Chain {
             } else {
                 "ip6tables-nft-restore"
             };
-            nftables::run(
+            command::run(
                 program,
                 &["--noflush"],
                 &format!("*filter\n{commands}\nCOMMIT\n"),

@@ -49,18 +49,16 @@ pub struct Node {
 
 impl Node {
     pub fn new(registry: &mut Registry) -> Self {
-        let (owned, displaced, reported, ok, fail_open, errors, loads, leftovers) =
-            Default::default();
         let node = Self {
             socket: SocketMatch::Present,
-            owned,
-            displaced,
-            reported,
-            ok,
-            fail_open,
-            errors,
-            loads,
-            leftovers,
+            owned: None,
+            displaced: None,
+            reported: Status::default(),
+            ok: Gauge::default(),
+            fail_open: ByLabel::default(),
+            errors: ByLabel::default(),
+            loads: Counter::default(),
+            leftovers: Gauge::default(),
         };
         registry.register(
             "node_setup_ok",
@@ -224,7 +222,7 @@ impl Node {
             .into_iter()
             .filter(|&(ipv4, _)| config.local(ipv4).is_some())
         {
-            let obstacle = match config.backup(ipv4) {
+            let why_not = match config.backup(ipv4) {
                 _ if self.socket == SocketMatch::Absent => Some(
                     "nftables has no socket match here (Linux 5.10, CONFIG_NFT_SOCKET)".to_owned(),
                 ),
@@ -238,13 +236,13 @@ impl Node {
                     .find(|shared| shared.is_ipv4() == ipv4 && untracked.contains(&shared)))
                 .map(|shared| format!("NOTRACK rules keep kube-proxy from {shared}")),
             };
-            works |= obstacle.is_none();
+            works |= why_not.is_none();
             self.fail_open
                 .get_or_create(&[("family", family)])
-                .set(obstacle.is_none().into());
+                .set(why_not.is_none().into());
             status
                 .warnings
-                .extend(obstacle.map(|why| format!("no fail-open for {family}: {why}")));
+                .extend(why_not.map(|why| format!("no fail-open for {family}: {why}")));
         }
         status.fails_open &= works;
     }

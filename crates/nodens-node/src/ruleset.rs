@@ -3,8 +3,9 @@
 //! The kernel decides for each packet and kube-proxy knows the DNS pods, so the table needs no
 //! upkeep, and holds however long the agent is dead.
 
-use std::hash::{DefaultHasher, Hash as _, Hasher as _};
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+
+use siphasher::sip::SipHasher13;
 
 use crate::sys::nftables::MARKER;
 
@@ -113,6 +114,9 @@ struct Words {
     ip: &'static str,
     n: u8,
 }
+
+/// UTF-8 never has this byte.
+const END_OF_TEXT: u8 = 0xff;
 
 const SYN: &str = "tcp flags & (syn | ack) == syn";
 
@@ -281,13 +285,31 @@ impl Ruleset {
     }
 
     pub(crate) fn fingerprint(&self) -> Fingerprint {
-        let mut hasher = DefaultHasher::new();
-        (HOOKS, &self.declarations, &self.rules).hash(&mut hasher);
         Fingerprint {
-            digest: hasher.finish(),
+            digest: self.digest(),
             rules: self.rules.len() + 1,
             fails_open: !self.diverting.is_empty(),
         }
+    }
+
+    /// It must be the same in every release for the same rules. An agent that finds another digest
+    /// loads the table again, which empties its sets and so cuts the TCP connections in `diverted`.
+    fn digest(&self) -> u64 {
+        let mut bytes = Vec::new();
+        let mut add_list = |len: usize, texts: Vec<&str>| {
+            bytes.extend((len as u64).to_le_bytes());
+            for text in texts {
+                bytes.extend(text.as_bytes());
+                bytes.push(END_OF_TEXT);
+            }
+        };
+        let hooks = HOOKS.iter().flat_map(|&(chain, hook)| [chain, hook]);
+        add_list(HOOKS.len(), hooks.collect());
+        let declarations = self.declarations.iter().map(String::as_str);
+        add_list(self.declarations.len(), declarations.collect());
+        let rules = self.rules.iter().flat_map(|(chain, rule)| [chain, rule]);
+        add_list(self.rules.len(), rules.map(String::as_str).collect());
+        SipHasher13::new().hash(&bytes)
     }
 
     /// Replaces the table in one transaction.
@@ -337,5 +359,23 @@ impl Ruleset {
             .collect::<Vec<_>>()
             .join("\n")
             + "\n"
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The comment is from a table that 0.2.0 loaded. It may change only when the rules do.
+    #[test]
+    fn a_table_that_0_2_0_loaded_needs_no_new_load() {
+        let config = NodeConfig {
+            listen: vec![(LOCAL_V4, 53).into()],
+            cluster_dns: vec![Ipv4Addr::new(10, 96, 0, 53).into()],
+            track_udp: false,
+        };
+        let ruleset = Ruleset::new(&config, SocketMatch::Present);
+        let loaded = Fingerprint::parse("320f8bbd50b19c11:20:fails-open");
+        assert_eq!(loaded, Some(ruleset.fingerprint()));
     }
 }

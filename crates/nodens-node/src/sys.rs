@@ -1,4 +1,5 @@
 //! How the kernel is reached.
 
+pub(crate) mod command;
 pub(crate) mod netlink;
 pub(crate) mod nftables;

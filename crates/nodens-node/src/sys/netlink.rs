@@ -5,16 +5,27 @@ use std::io::{self, Read as _, Write as _};
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
-pub(crate) const ACK: u16 = 0x4;
-pub(crate) const DUMP: u16 = 0x300;
-pub(crate) const CREATE_NEW: u16 = 0x600;
-const REQUEST: u16 = 0x1;
-const DUMP_INTERRUPTED: u16 = 0x10;
-const ERROR: u16 = 2;
-const DONE: u16 = 3;
-const HEADER: usize = 16;
+// From linux/netlink.h, at the width that they have in a message.
+const NLM_F_REQUEST: u16 = 0x1;
+pub(crate) const NLM_F_ACK: u16 = 0x4;
+const NLM_F_DUMP_INTR: u16 = 0x10;
+pub(crate) const NLM_F_DUMP: u16 = 0x300;
+pub(crate) const NLM_F_EXCL: u16 = 0x200;
+pub(crate) const NLM_F_CREATE: u16 = 0x400;
+const NLMSG_ERROR: u16 = 2;
+const NLMSG_DONE: u16 = 3;
+const NLMSG_HDRLEN: usize = 16;
+const NLMSG_ALIGNTO: usize = 4;
+const NLA_HDRLEN: usize = 4;
+const NLA_ALIGNTO: usize = 4;
+const NLA_TYPE_MASK: u16 = 0x3fff;
 
-/// The body of each reply. `flags` must have [`ACK`] or [`DUMP`], so that the replies have an end.
+/// The kernel puts no more than this in one read of a dump.
+const READ_SIZE: usize = 32 << 10;
+const DUMP_ATTEMPTS: usize = 10;
+
+/// The body of each reply. `flags` must have [`NLM_F_ACK`] or [`NLM_F_DUMP`], so that the replies
+/// have an end.
 pub(crate) fn request(
     protocol: SockProtocol,
     kind: u16,
@@ -27,17 +38,18 @@ pub(crate) fn request(
         SockFlag::SOCK_CLOEXEC,
         protocol,
     )?);
-    let len = u32::try_from(HEADER + body.len()).map_err(io::Error::other)?;
+    let len = u32::try_from(NLMSG_HDRLEN + body.len()).map_err(io::Error::other)?;
     let message = [
         &len.to_ne_bytes()[..],
         &kind.to_ne_bytes(),
-        &(REQUEST | flags).to_ne_bytes(),
+        &(NLM_F_REQUEST | flags).to_ne_bytes(),
+        // The sequence number and the port, which a socket for one request does not need.
         &[0; 8],
         body,
     ]
     .concat();
     // A dump that a change interrupts may miss entries, which would look like damage.
-    for _ in 0..10 {
+    for _ in 0..DUMP_ATTEMPTS {
         socket.write_all(&message)?;
         if let Some(replies) = read_replies(&mut socket)? {
             return Ok(replies);
@@ -47,7 +59,7 @@ pub(crate) fn request(
 }
 
 fn read_replies(socket: &mut File) -> io::Result<Option<Vec<Vec<u8>>>> {
-    let mut buffer = vec![0; 32 << 10];
+    let mut buffer = vec![0; READ_SIZE];
     let mut replies = Vec::new();
     let mut whole = true;
     loop {
@@ -55,9 +67,11 @@ fn read_replies(socket: &mut File) -> io::Result<Option<Vec<Vec<u8>>>> {
         let mut rest = &buffer[..len];
         while let Some(&[l0, l1, l2, l3, k0, k1, f0, f1]) = rest.first_chunk() {
             let len = u32::from_ne_bytes([l0, l1, l2, l3]) as usize;
-            let body = rest.get(HEADER..len).ok_or(io::ErrorKind::InvalidData)?;
-            whole &= u16::from_ne_bytes([f0, f1]) & DUMP_INTERRUPTED == 0;
-            if matches!(u16::from_ne_bytes([k0, k1]), ERROR | DONE) {
+            let body = rest
+                .get(NLMSG_HDRLEN..len)
+                .ok_or(io::ErrorKind::InvalidData)?;
+            whole &= u16::from_ne_bytes([f0, f1]) & NLM_F_DUMP_INTR == 0;
+            if matches!(u16::from_ne_bytes([k0, k1]), NLMSG_ERROR | NLMSG_DONE) {
                 return match body
                     .first_chunk()
                     .map_or(0, |&code| i32::from_ne_bytes(code))
@@ -67,15 +81,17 @@ fn read_replies(socket: &mut File) -> io::Result<Option<Vec<Vec<u8>>>> {
                 };
             }
             replies.push(body.to_vec());
-            rest = rest.get(len.next_multiple_of(4)..).unwrap_or_default();
+            rest = rest
+                .get(len.next_multiple_of(NLMSG_ALIGNTO)..)
+                .unwrap_or_default();
         }
     }
 }
 
 pub(crate) fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
-    let len = u16::try_from(4 + value.len()).expect("attributes are short");
+    let len = u16::try_from(NLA_HDRLEN + value.len()).expect("attributes are short");
     let mut bytes = [&len.to_ne_bytes()[..], &kind.to_ne_bytes(), value].concat();
-    bytes.resize(bytes.len().next_multiple_of(4), 0);
+    bytes.resize(bytes.len().next_multiple_of(NLA_ALIGNTO), 0);
     bytes
 }
 
@@ -84,11 +100,10 @@ pub(crate) fn find(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
     loop {
         let &[l0, l1, k0, k1] = attributes.first_chunk()?;
         let len = usize::from(u16::from_ne_bytes([l0, l1]));
-        let value = attributes.get(4..len)?;
-        // The top two bits are flags.
-        if u16::from_ne_bytes([k0, k1]) & 0x3fff == kind {
+        let value = attributes.get(NLA_HDRLEN..len)?;
+        if u16::from_ne_bytes([k0, k1]) & NLA_TYPE_MASK == kind {
             return Some(value);
         }
-        attributes = attributes.get(len.next_multiple_of(4)..)?;
+        attributes = attributes.get(len.next_multiple_of(NLA_ALIGNTO)..)?;
     }
 }

@@ -1,20 +1,38 @@
 //! Reading nftables through netlink, and changing it through its programs.
 
 use std::fmt;
-use std::io::{self, Write as _};
-use std::process::{Command, Stdio};
+use std::io;
 
 use nix::sys::socket::SockProtocol::NetlinkNetFilter;
 
 use crate::Error;
-use crate::sys::netlink::{ACK, DUMP, attribute, find, request};
+use crate::sys::command;
+use crate::sys::netlink::{NLM_F_ACK, NLM_F_DUMP, attribute, find, request};
 
-const GET_TABLE: u16 = 10 << 8 | 1;
-const GET_CHAIN: u16 = 10 << 8 | 4;
-const GET_RULE: u16 = 10 << 8 | 7;
+// From linux/netfilter/nfnetlink.h, linux/netfilter/nf_tables.h and linux/netfilter.h.
+const NFNL_SUBSYS_NFTABLES: u16 = 10;
+const NFT_MSG_GETTABLE: u16 = 1;
+const NFT_MSG_GETCHAIN: u16 = 4;
+const NFT_MSG_GETRULE: u16 = 7;
+const NFTA_TABLE_NAME: u16 = 1;
+const NFTA_CHAIN_TABLE: u16 = 1;
+const NFTA_CHAIN_NAME: u16 = 3;
+const NFTA_CHAIN_HOOK: u16 = 4;
+const NFTA_CHAIN_POLICY: u16 = 5;
+const NFTA_HOOK_HOOKNUM: u16 = 1;
+const NFTA_RULE_TABLE: u16 = 1;
+const NFTA_RULE_CHAIN: u16 = 2;
+const NFTA_RULE_HANDLE: u16 = 3;
+const NF_INET_LOCAL_IN: u32 = 1;
+const NF_INET_LOCAL_OUT: u32 = 3;
+const NF_DROP: u32 = 0;
+/// An `nfgenmsg` begins each body: the family, and three bytes that are zero in a request.
+const NFGENMSG_LEN: usize = 4;
+
 /// Starts the comment of every rule that must be found again.
 pub(crate) const MARKER: &str = "nodens:";
 
+/// With the numbers of `NFPROTO_INET`, `NFPROTO_IPV4` and `NFPROTO_IPV6`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Family {
     Inet = 1,
@@ -56,7 +74,9 @@ pub(crate) struct Rule(Vec<u8>);
 
 impl Rule {
     pub(crate) fn handle(&self) -> Option<u64> {
-        Some(u64::from_be_bytes(find(&self.0, 3)?.try_into().ok()?))
+        Some(u64::from_be_bytes(
+            find(&self.0, NFTA_RULE_HANDLE)?.try_into().ok()?,
+        ))
     }
 
     pub(crate) fn mentions(&self, bytes: &[u8]) -> bool {
@@ -80,7 +100,7 @@ impl Rule {
 
 /// The attributes of each reply. What does not exist gives none.
 fn get(
-    kind: u16,
+    message: u16,
     flags: u16,
     family: Family,
     names: &[(u16, &str)],
@@ -91,10 +111,11 @@ fn get(
             .iter()
             .flat_map(|(kind, name)| attribute(*kind, format!("{name}\0").as_bytes())),
     );
+    let kind = NFNL_SUBSYS_NFTABLES << 8 | message;
     match request(NetlinkNetFilter, kind, flags, &body) {
         Ok(replies) => Ok(replies
             .iter()
-            .filter_map(|reply| Some(reply.get(4..)?.to_vec()))
+            .filter_map(|reply| Some(reply.get(NFGENMSG_LEN..)?.to_vec()))
             .collect()),
         Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(Vec::new()),
         Err(error) => Err(Error::system("read the nftables rules")(error)),
@@ -102,14 +123,20 @@ fn get(
 }
 
 pub(crate) fn has_table(family: Family, table: &str) -> Result<bool, Error> {
-    Ok(!get(GET_TABLE, ACK, family, &[(1, table)])?.is_empty())
+    Ok(!get(
+        NFT_MSG_GETTABLE,
+        NLM_F_ACK,
+        family,
+        &[(NFTA_TABLE_NAME, table)],
+    )?
+    .is_empty())
 }
 
 pub(crate) fn rules(family: Family, table: &str, chain: Option<&str>) -> Result<Vec<Rule>, Error> {
-    let names: Vec<_> = std::iter::once((1, table))
-        .chain(chain.map(|chain| (2, chain)))
+    let names: Vec<_> = std::iter::once((NFTA_RULE_TABLE, table))
+        .chain(chain.map(|chain| (NFTA_RULE_CHAIN, chain)))
         .collect();
-    Ok(get(GET_RULE, DUMP, family, &names)?
+    Ok(get(NFT_MSG_GETRULE, NLM_F_DUMP, family, &names)?
         .into_iter()
         .map(Rule)
         .collect())
@@ -118,16 +145,21 @@ pub(crate) fn rules(family: Family, table: &str, chain: Option<&str>) -> Result<
 /// The chains of the `inet` family, and the usual ones of the other two, where kube-proxy keeps too
 /// many to list every few seconds.
 pub(crate) fn host_chains() -> Result<Vec<Chain>, Error> {
-    let mut chains: Vec<_> = get(GET_CHAIN, DUMP, Family::Inet, &[])?
+    let mut chains: Vec<_> = get(NFT_MSG_GETCHAIN, NLM_F_DUMP, Family::Inet, &[])?
         .iter()
         .filter_map(|reply| chain(Family::Inet, reply))
         .collect();
     for family in [Family::Ip, Family::Ip6] {
         for name in ["INPUT", "OUTPUT", "input", "output"] {
             chains.extend(
-                get(GET_CHAIN, ACK, family, &[(1, "filter"), (3, name)])?
-                    .iter()
-                    .filter_map(|reply| chain(family, reply)),
+                get(
+                    NFT_MSG_GETCHAIN,
+                    NLM_F_ACK,
+                    family,
+                    &[(NFTA_CHAIN_TABLE, "filter"), (NFTA_CHAIN_NAME, name)],
+                )?
+                .iter()
+                .filter_map(|reply| chain(family, reply)),
             );
         }
     }
@@ -144,52 +176,25 @@ fn chain(family: Family, attributes: &[u8]) -> Option<Chain> {
             .all(|byte| byte.is_ascii_alphanumeric() || b"_-.".contains(&byte))
             .then(|| name.to_owned())
     };
-    let hook = match find(find(attributes, 4)?, 1)? {
-        [0, 0, 0, 1] => Hook::Input,
-        [0, 0, 0, 3] => Hook::Output,
+    let hook = match find_number(find(attributes, NFTA_CHAIN_HOOK)?, NFTA_HOOK_HOOKNUM)? {
+        NF_INET_LOCAL_IN => Hook::Input,
+        NF_INET_LOCAL_OUT => Hook::Output,
         _ => return None,
     };
     Some(Chain {
         family,
-        table: name(1)?,
-        name: name(3)?,
+        table: name(NFTA_CHAIN_TABLE)?,
+        name: name(NFTA_CHAIN_NAME)?,
         hook,
-        drops: find(attributes, 5) == Some(&[0; 4]),
+        drops: find_number(attributes, NFTA_CHAIN_POLICY) == Some(NF_DROP),
     })
+}
+
+fn find_number(attributes: &[u8], kind: u16) -> Option<u32> {
+    Some(u32::from_be_bytes(find(attributes, kind)?.try_into().ok()?))
 }
 
 /// Runs `script` as one transaction.
 pub(crate) fn nft(script: &str) -> Result<(), Error> {
-    run("nft", &["-f", "/dev/stdin"], script)
-}
-
-pub(crate) fn run(program: &'static str, arguments: &[&str], input: &str) -> Result<(), Error> {
-    let attempt = || {
-        let mut child = Command::new(program)
-            .args(arguments)
-            .stdin(Stdio::piped())
-            .stdout(Stdio::null())
-            .stderr(Stdio::piped())
-            .spawn()?;
-        // If it ends without reading, its own words say more than the broken pipe.
-        let _ = child
-            .stdin
-            .take()
-            .map(|mut stdin| stdin.write_all(input.as_bytes()));
-        child.wait_with_output()
-    };
-    let output = attempt().map_err(Error::system(format!("run {program}")))?;
-    let stderr = String::from_utf8_lossy(&output.stderr);
-    let words = stderr
-        .split_whitespace()
-        .filter(|word| !word.starts_with('^'))
-        .take(60);
-    if output.status.success() {
-        Ok(())
-    } else {
-        Err(Error::Program {
-            program,
-            stderr: words.collect::<Vec<_>>().join(" "),
-        })
-    }
+    command::run("nft", &["-f", "/dev/stdin"], script)
 }
