@@ -75,16 +75,18 @@ fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
         .collect();
     assert!(flags.len() > 20);
     for flag in flags {
-        let rendering = output(
-            &mut helm(&format!(
-                "--set settings.{flag}=1 --show-only templates/settings.yaml"
-            )),
-            "",
-        );
-        assert!(
-            !text(&rendering.stdout).contains(&format!("{flag}:")),
-            "{flag} would wait for a restart"
-        );
+        let rendering = output(&mut helm(&format!("--set settings.{flag}=marked")), "");
+        if rendering.status.success() {
+            let manifests = text(&rendering.stdout);
+            assert_has(&manifests, &[&format!("- --{flag}\n        - marked\n")]);
+            assert!(
+                !manifests.contains(&format!("{flag}: marked")),
+                "{flag} would wait for a restart"
+            );
+        } else {
+            let refusal = format!("settings.{flag} belongs to the chart");
+            assert_has(&text(&rendering.stderr), &[&refusal]);
+        }
     }
 }
 
@@ -108,13 +110,14 @@ fn the_default_resources_are_those_of_the_sizing_table() {
 #[ignore = "needs Helm; scripts/test runs it"]
 fn the_agent_may_only_list_and_watch() {
     let role = rendered("", "ClusterRole");
-    assert!(
-        role["rules"]
-            .as_array()
-            .unwrap()
-            .iter()
-            .all(|rule| rule["verbs"] == serde_json::json!(["list", "watch"]))
-    );
+    let mut resources = Vec::new();
+    for rule in role["rules"].as_array().unwrap() {
+        assert_eq!(rule["verbs"], serde_json::json!(["list", "watch"]));
+        let names = rule["resources"].as_array().unwrap();
+        resources.extend(names.iter().map(|name| name.as_str().unwrap()));
+    }
+    resources.sort_unstable();
+    assert_eq!(resources, ["endpointslices", "namespaces", "services"]);
 }
 
 #[test]
@@ -138,7 +141,7 @@ fn a_mistyped_or_contradictory_value_is_refused() {
 #[test]
 #[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
 fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     for file in std::fs::read_dir(repo("manifests/values")).unwrap() {
         let arguments = format!("-f values/{}", file.unwrap().file_name().display());
         plane.kubectl(
@@ -174,21 +177,18 @@ fn a_real_api_server_takes_every_values_file_and_helm_copies_the_dns_pods_ports(
 #[test]
 #[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
 fn the_agents_queue_apart_from_the_scheduler() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     plane.apply(&render(""));
     let uid =
         |object: &str| plane.kubectl(&format!("get {object} -o jsonpath={{.metadata.uid}}"), "");
     let level = uid("prioritylevelconfiguration/nodens");
     // The response's headers name the schema and the level.
     let headers = |user: &str, path: &str| {
-        text(
-            &output(
-                &mut plane.command(&format!("get -v8 --as {user} --raw {path}")),
-                "",
-            )
-            .stderr,
-        )
+        let mut get = plane.command(&format!("get -v8 --as {user} --raw {path}"));
+        text(&output(&mut get, "").stderr)
     };
+    // A refusal by RBAC has these headers too, but a request that never arrived has none.
+    let schedulers_level = uid("prioritylevelconfiguration/workload-high");
     for (path, schema) in [
         (
             "/apis/discovery.k8s.io/v1/endpointslices",
@@ -202,7 +202,10 @@ fn the_agents_queue_apart_from_the_scheduler() {
             let headers = headers("system:serviceaccount:kube-system:nodens", path);
             wanted.iter().all(|uid| headers.contains(uid))
         });
-        assert!(!headers("system:kube-scheduler", path).contains(&level));
+        assert_has(
+            &headers("system:kube-scheduler", path),
+            &[&schedulers_level],
+        );
     }
     assert!(!render("--kube-version 1.28.0").contains("FlowSchema"));
 }
@@ -235,7 +238,9 @@ fn promtool_checks_and_unit_tests_the_alerts_and_each_links_to_its_paragraph() {
         .unwrap()
         .to_lowercase()
         .replace(' ', "-");
-    for rule in spec["groups"][0]["rules"].as_array().unwrap() {
+    let rules = spec["groups"][0]["rules"].as_array().unwrap();
+    assert_eq!(rules.len(), 7);
+    for rule in rules {
         assert_has(rule["expr"].as_str().unwrap(), &["coredns_"]);
         let (_, anchor) = rule["annotations"]["runbook_url"]
             .as_str()

@@ -36,6 +36,16 @@ pub(crate) fn cases() -> Vec<Value> {
     groups.into_values().flatten().collect()
 }
 
+/// The right answer to a case, as [`summary`] writes it.
+pub(crate) fn wanted(case: &Value) -> String {
+    let Some(records) = case["want"].as_array() else {
+        return case["want"].as_str().unwrap().to_owned();
+    };
+    let mut records: Vec<_> = records.iter().map(|one| one.as_str().unwrap()).collect();
+    records.sort_unstable();
+    records.join(", ")
+}
+
 pub(crate) fn cluster() -> String {
     std::fs::read_to_string(repo("tests/conformance/cluster.yaml")).unwrap()
 }
@@ -46,21 +56,16 @@ pub(crate) fn check(agent: &Agent, upstream: &Mock) {
     assert_eq!(cases.len(), 103);
     for case in cases {
         let question = case["ask"].as_str().unwrap();
-        let want = case["want"]
-            .as_array()
-            .cloned()
-            .unwrap_or_else(|| vec![case["want"].clone()]);
-        let mut want: Vec<_> = want.iter().map(|record| record.as_str().unwrap()).collect();
-        want.sort_unstable();
+        let want = wanted(&case);
         let mut message = query(question);
         message.set_edns(Edns::new().set_max_payload(1232).clone());
         for reply in [agent.udp(&message), agent.tcp(&message)] {
-            assert_eq!(summary(&reply), want.join(", "), "{question}");
+            assert_eq!(summary(&reply), want, "{question}");
             if message.queries[0]
                 .name
                 .to_ascii()
                 .ends_with("cluster.local.")
-                && want != ["SERVFAIL"]
+                && want != "SERVFAIL"
             {
                 assert!(reply.metadata.authoritative, "{question}");
             }
@@ -89,7 +94,7 @@ fn from_files() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn from_the_api_by_events_by_a_list_and_through_kubectl() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     let upstream = upstream();
     let live = || {
         Launch::new()

@@ -3,6 +3,7 @@
 mod agent;
 mod client;
 mod control_plane;
+mod lab;
 mod load;
 mod metrics;
 mod mock;
@@ -22,7 +23,8 @@ use proptest::test_runner::{Config, RngSeed, TestRunner, contextualize_config};
 
 pub(crate) use self::agent::{Agent, Launch, http, nodens};
 pub(crate) use self::client::{Client, Tcp, query, summary};
-pub(crate) use self::control_plane::ControlPlane;
+pub(crate) use self::control_plane::{ControlPlane, Shared};
+pub(crate) use self::lab::Lab;
 pub(crate) use self::load::Load;
 pub(crate) use self::mock::{Mock, address_record, answer, deny};
 pub(crate) use self::namespace::{Namespace, sh};

@@ -3,14 +3,14 @@
 use hickory_proto::op::ResponseCode;
 
 use crate::support::{
-    Agent, ControlPlane, Fault, Launch, Mock, Proxy, address_record, answer, assert_has,
+    Agent, ControlPlane, Fault, Launch, Mock, Proxy, Shared, address_record, answer, assert_has,
     cluster_ip, deny, eventually, headless, query, slice,
 };
 
 const OLD: (&str, &str) = ("old.shop.svc A", "A 10.96.0.5");
 
-fn watching(flags: &str) -> (ControlPlane, Proxy, Agent) {
-    let plane = ControlPlane::start();
+fn watching(flags: &str) -> (Shared, Proxy, Agent) {
+    let plane = ControlPlane::shared();
     plane.apply(&cluster_ip("old", "10.96.0.5"));
     let proxy = Proxy::new(&plane);
     let agent = Launch::new()
@@ -137,7 +137,7 @@ fn a_server_restored_from_a_backup_is_listed_again() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn before_the_first_list_the_clusters_dns_is_asked_and_never_hides_the_zone() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     plane.apply(&cluster_ip("old", "10.96.0.5"));
     let proxy = Proxy::new(&plane);
     let cluster_dns = Mock::constant(7);
@@ -208,7 +208,7 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     let proxy = Proxy::new(&plane);
     let cluster_dns = Mock::constant(7);
     let launch = |spread: &str| {
@@ -241,7 +241,7 @@ fn the_first_list_waits_for_its_turn_while_the_clusters_dns_answers() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn an_agent_that_is_restarted_in_its_pod_does_not_wait() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     let launch = Launch::new();
     drop(std::os::unix::net::UnixListener::bind(launch.dir.path().join("socket")).unwrap());
     let agent = launch

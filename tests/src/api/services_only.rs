@@ -15,7 +15,7 @@ fn launch(plane: &ControlPlane, cluster_dns: std::net::SocketAddr) -> Launch {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn every_answer_is_right_with_the_clusters_dns_and_none_is_wrong_without() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     let upstream = upstream();
     plane.apply(&cluster());
     let cluster_dns = Launch::new()
@@ -49,7 +49,7 @@ fn every_answer_is_right_with_the_clusters_dns_and_none_is_wrong_without() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn only_what_needs_endpoints_leaves_the_node() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     plane.apply(
         &[
             cluster_ip("cart", "10.96.0.5"),
@@ -75,12 +75,9 @@ fn only_what_needs_endpoints_leaves_the_node() {
         ("a.b.db.shop.svc A", "NXDOMAIN"),
         ("www.example.com.shop.svc A", "NXDOMAIN"),
     ]);
-    assert!(
-        !agent
-            .command("explain cart.shop.svc.cluster.local.")
-            .1
-            .contains("endpoint")
-    );
+    let (status, said) = agent.command("explain cart.shop.svc.cluster.local.");
+    assert_has(&said, &["IN A 10.96.0.5"]);
+    assert!(status == 0 && !said.contains("endpoint"), "{said}");
     assert_eq!(cluster_dns.count(), 0);
 
     let needy = [
@@ -101,7 +98,7 @@ fn only_what_needs_endpoints_leaves_the_node() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn the_slices_of_the_dns_service_alone_are_watched() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     plane.apply(
         &[
             headless("dns"),
@@ -127,14 +124,12 @@ fn the_slices_of_the_dns_service_alone_are_watched() {
         .concat(),
     );
     eventually("it has the new slice", || endpoints() == 3);
-    let mut requests = proxy
-        .requests()
-        .into_iter()
-        .filter(|line| line.contains("endpointslices"));
-    assert!(
-        requests
-            .all(|line| line.contains("/namespaces/shop/") && line.contains("service-name%3Ddns"))
-    );
+    let mut requests = proxy.requests();
+    requests.retain(|line| line.contains("endpointslices"));
+    assert!(requests.len() >= 2, "a list and a watch: {requests:?}");
+    for line in requests {
+        assert_has(&line, &["/namespaces/shop/", "service-name%3Ddns"]);
+    }
 }
 
 #[test]

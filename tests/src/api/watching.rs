@@ -6,7 +6,7 @@ use crate::support::{ControlPlane, Launch, assert_has, cluster_ip, eventually, h
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn a_slices_creation_change_and_deletion_show_in_the_next_answers() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     plane.apply(&headless("kv"));
     let agent = Launch::new()
         .flag("--kubeconfig", plane.kubeconfig())
@@ -49,7 +49,7 @@ fn a_slices_creation_change_and_deletion_show_in_the_next_answers() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn a_refused_list_names_the_permission_and_recovers_when_it_is_granted() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     let grant = |resources| {
         plane.kubectl(
             &format!("create clusterrole {resources} --verb list,watch --resource {resources}"),
@@ -88,7 +88,7 @@ fn a_refused_list_names_the_permission_and_recovers_when_it_is_granted() {
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn an_object_that_cannot_be_read_is_counted_logged_once_and_skipped() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     // The API allows a label of any length here; DNS does not.
     let unreadable = |n| crate::support::alias("long", &format!("{}.example", "x".repeat(n)));
     plane.apply(&[unreadable(64), cluster_ip("cart", "10.96.0.5")].concat());

@@ -22,10 +22,9 @@ pub(crate) fn nodens() -> Command {
     static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
         std::env::var_os("NODENS").map_or_else(
             || {
-                run(
-                    Command::new(env!("CARGO")).args(["build", "--workspace"]),
-                    "",
-                );
+                // With the tests' features, so that no dependency is compiled a second time.
+                let build = ["build", "--workspace", "--bin", "nodens", "--tests"];
+                run(Command::new(env!("CARGO")).args(build), "");
                 std::env::current_exe()
                     .unwrap()
                     .ancestors()
@@ -278,8 +277,12 @@ impl Deref for Agent {
 
 impl Drop for Agent {
     fn drop(&mut self) {
+        let log = self.log();
         if std::thread::panicking() {
-            eprintln!("--- the agent's log ---\n{}", self.log());
+            eprintln!("--- the agent's log ---\n{log}");
+        } else {
+            // A debug build outlives the panic of a task, which would end a release build.
+            assert!(!log.contains("panicked at"), "the agent panicked:\n{log}");
         }
     }
 }

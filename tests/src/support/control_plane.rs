@@ -1,37 +1,53 @@
 //! A real etcd and kube-apiserver.
 
+use std::ops::Deref;
 use std::path::PathBuf;
 use std::process::Command;
-use std::sync::{Mutex, MutexGuard, PoisonError};
+use std::sync::{Mutex, PoisonError};
 
-use tempfile::TempDir;
-
-use super::{output, repo, run};
+use super::{Lab, run};
 
 /// Starting an API server takes two cores for some seconds, so they start one by one.
 static STARTING: Mutex<()> = Mutex::new(());
 
+/// Those that an earlier test has handed on.
+static IDLE: Mutex<Vec<ControlPlane>> = Mutex::new(Vec::new());
+
 pub(crate) struct ControlPlane {
-    pub dir: TempDir,
+    pub dir: Lab,
 }
 
 impl ControlPlane {
-    /// With the namespace `shop`.
+    /// A new one with the namespace `shop`, for a test that breaks it or needs a store with no past.
     pub(crate) fn start() -> Self {
-        let plane = Self {
-            dir: TempDir::new().unwrap(),
-        };
-        let turn: MutexGuard<'_, ()> = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-        run(&mut plane.script("up"), "");
+        let _turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        Self::up().with_shop()
+    }
+
+    /// One that holds what a new one does, and is this test's alone until it is dropped. A server
+    /// is started only if no earlier test has handed one on.
+    pub(crate) fn shared() -> Shared {
+        let turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+        let idle = IDLE.lock().unwrap().pop();
+        let plane = idle.unwrap_or_else(Self::up);
         drop(turn);
-        plane.kubectl("create namespace shop", "");
-        plane
+        run(&mut plane.script("reset"), "");
+        Shared(Some(plane.with_shop()))
+    }
+
+    fn up() -> Self {
+        let dir = Lab::new("control-plane.sh");
+        run(&mut dir.script("up"), "");
+        Self { dir }
+    }
+
+    fn with_shop(self) -> Self {
+        self.kubectl("create namespace shop", "");
+        self
     }
 
     pub(crate) fn script(&self, verb: &str) -> Command {
-        let mut command = Command::new(repo("tests/lab/control-plane.sh"));
-        command.arg(verb).arg(self.dir.path());
-        command
+        self.dir.script(verb)
     }
 
     pub(crate) fn kubeconfig(&self) -> PathBuf {
@@ -66,8 +82,21 @@ impl ControlPlane {
     }
 }
 
-impl Drop for ControlPlane {
+pub(crate) struct Shared(Option<ControlPlane>);
+
+impl Deref for Shared {
+    type Target = ControlPlane;
+
+    fn deref(&self) -> &ControlPlane {
+        self.0.as_ref().unwrap()
+    }
+}
+
+impl Drop for Shared {
     fn drop(&mut self) {
-        output(&mut self.script("down"), "");
+        // The server may be why the test failed.
+        if !std::thread::panicking() {
+            IDLE.lock().unwrap().extend(self.0.take());
+        }
     }
 }

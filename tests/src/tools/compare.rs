@@ -9,7 +9,7 @@ use crate::support::{Client, ControlPlane, Server, assert_has, loopback};
 #[test]
 #[ignore = "needs Kubernetes and CoreDNS; scripts/test runs it"]
 fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     plane.apply(&conformance::cluster());
     let kubeconfig = plane.kubeconfig().display().to_string();
     // The static host takes the name over, so its A and its SRV both differ.

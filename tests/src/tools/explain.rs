@@ -6,7 +6,7 @@ use serde_json::Value;
 use super::tool;
 use crate::conformance;
 use crate::support::{
-    Launch, Mock, alias, assert_has, headless, property_runner, query, repo, slice,
+    Launch, Mock, alias, assert_has, headless, property_runner, query, repo, slice, summary,
 };
 
 #[test]
@@ -144,8 +144,52 @@ fn the_running_agent_tells_of_routes_its_cache_and_not_being_synced() {
     assert_has(&explain(), &["no entry"]);
 }
 
+/// What `explain -o json` printed, as [`summary`] writes a reply.
+fn explained(json: &str) -> String {
+    let said: Value = serde_json::from_str(json).unwrap();
+    let mut parts = Vec::new();
+    for record in said["records"].as_array().unwrap() {
+        let words: Vec<_> = record["record"].as_str().unwrap().split(' ').collect();
+        let part = match words[..] {
+            [_, _, "IN", "SRV", _, _, port, target] => format!("SRV {port} {target}"),
+            [_, _, "IN", "TXT", text] => format!("TXT \"{}\"", text.trim_matches('"')),
+            _ => words[3..].join(" "),
+        };
+        parts.push(part.replace(".cluster.local.", ""));
+    }
+    parts.sort();
+    match said["rcode"].as_str().unwrap() {
+        "NOERROR" if parts.is_empty() => parts.push("NODATA".to_owned()),
+        "NOERROR" => {}
+        rcode => parts.insert(0, rcode.to_owned()),
+    }
+    parts.join(", ")
+}
+
+/// `explain` and the server share `respond`, so each is held to the written cases.
 #[test]
-fn explain_and_the_server_agree() {
+fn explain_and_the_server_agree_with_the_conformance_cases() {
+    let upstream = conformance::upstream();
+    let launch = Launch::new().objects(&conformance::cluster());
+    let agent = launch.upstream(upstream.address).start();
+    for case in conformance::cases() {
+        let message = query(case["ask"].as_str().unwrap());
+        let asked = &message.queries[0];
+        let question = format!("{} {}", asked.name.to_ascii(), asked.query_type);
+        let want = conformance::wanted(&case);
+        let (status, json) = agent.command(&format!("explain {question} -o json"));
+        assert_eq!(explained(&json), want, "{question}");
+        assert_eq!(summary(&agent.tcp(&message)), want, "{question}");
+        // An alias alone does not count as an answer.
+        let resolves = want
+            .split(", ")
+            .any(|record| record.starts_with(&format!("{} ", asked.query_type)));
+        assert_eq!(status, i32::from(!resolves), "{question}");
+    }
+}
+
+#[test]
+fn explain_from_files_gives_the_records_that_a_running_agent_sends() {
     let agent = Launch::new().objects(&conformance::cluster()).start();
     let asks = conformance::cases().into_iter().map(|case| {
         case["ask"]

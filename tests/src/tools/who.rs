@@ -6,7 +6,7 @@ use crate::support::{ControlPlane, Launch, Mock, assert_has, eventually, loopbac
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn with_the_api_a_finished_pod_does_not_mislead_and_the_shortcut_is_not_shared() {
-    let plane = ControlPlane::start();
+    let plane = ControlPlane::shared();
     let upstream = Mock::constant(1);
     let source = loopback(0).ip();
     plane.kubectl("create namespace jobs", "");
