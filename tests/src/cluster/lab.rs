@@ -2,32 +2,29 @@
 
 use std::fs::{self, File};
 use std::process::Command;
+use std::sync::{Mutex, PoisonError};
 
 use nix::sys::socket::{setsockopt, sockopt};
 use rustix::process::{Pid, PidfdFlags, PidfdGetfdFlags, pidfd_getfd, pidfd_open};
-use tempfile::TempDir;
 
-use crate::support::{Namespace, eventually, nodens, output, repo, run, sh, text};
+use crate::support::{Lab, Namespace, eventually, nodens, output, repo, run, sh, text};
 
 pub(super) struct Cluster {
     node: Node,
+    proxy_mode: &'static str,
+    /// [`Self::traces`] before any agent ran.
+    pub first_traces: String,
     /// The network of the pod `client`, which has glibc's `getent`.
     pub pod: Namespace,
 }
 
 struct Node {
-    dir: TempDir,
+    dir: Lab,
 }
 
 impl Node {
-    fn script(&self, verb: &str) -> Command {
-        let mut command = Command::new(repo("tests/lab/cluster.sh"));
-        command.current_dir(repo("")).arg(verb).arg(self.dir.path());
-        command
-    }
-
     fn shell(&self, script: &str) -> Command {
-        let mut command = self.script("exec");
+        let mut command = self.dir.script("exec");
         command
             .env("HOME", self.dir.path())
             .args(["bash", "-euo", "pipefail", "-c", script]);
@@ -72,15 +69,25 @@ impl Drop for Node {
             let report = "kubectl get pods -A --request-timeout 5s; tail -n 40 /var/log/pods/*nodens*/*/*.log";
             eprintln!("{}", text(&output(&mut self.shell(report), "").stdout));
         }
-        output(&mut self.script("down"), "");
     }
 }
 
 impl Cluster {
+    /// Runs `test` with the cluster to itself. It gets the one that the last test left, unless that
+    /// test failed or had another mode of kube-proxy.
+    pub(super) fn with(proxy_mode: &'static str, test: impl FnOnce(&Self)) {
+        static KEPT: Mutex<Option<Cluster>> = Mutex::new(None);
+        let mut kept = KEPT.lock().unwrap_or_else(PoisonError::into_inner);
+        let fitting = kept.take().filter(|left| left.proxy_mode == proxy_mode);
+        let cluster = fitting.unwrap_or_else(|| Self::up(proxy_mode));
+        test(&cluster);
+        *kept = Some(cluster);
+    }
+
     /// With the image loaded, CoreDNS running, and a client pod.
-    pub(super) fn up(proxy_mode: &str) -> Self {
+    fn up(proxy_mode: &'static str) -> Self {
         let node = Node {
-            dir: TempDir::new().unwrap(),
+            dir: Lab::new("cluster.sh"),
         };
         let dir = node.dir.path().display();
         run(
@@ -89,7 +96,7 @@ impl Cluster {
                 .env("NODENS", nodens().get_program()),
             "",
         );
-        run(node.script("up").env("PROXY_MODE", proxy_mode), "");
+        run(node.dir.script("up").env("PROXY_MODE", proxy_mode), "");
         let setup = format!(
             "ctr --namespace k8s.io images import {dir}/nodens.tar
              cc -o {dir}/resolve-glibc tests/lab/resolve.c; musl-gcc -static -o {dir}/resolve-musl tests/lab/resolve.c
@@ -101,9 +108,11 @@ impl Cluster {
         );
         run(&mut node.shell(&setup), "");
         node.enlarge_the_buffer_of_coredns();
-        let cluster = Self {
+        let mut cluster = Self {
             pod: node.network("-xf 'sleep 987654321'"),
             node,
+            proxy_mode,
+            first_traces: String::new(),
         };
         // kube-proxy writes each family's rules by itself.
         for address in ["10.96.0.10", "fd00:10:96::a"] {
@@ -114,7 +123,15 @@ impl Cluster {
                 cluster.pod.run(|| sh(&dig)) == "10.96.0.1\n"
             });
         }
+        cluster.first_traces = cluster.traces();
         cluster
+    }
+
+    /// What an agent could leave behind on the node.
+    pub(super) fn traces(&self) -> String {
+        self.sh(
+            "ip -oneline address show lo; nft list tables; nft list ruleset | sed -n /nodens:/p",
+        )
     }
 
     pub(super) fn dir(&self) -> &std::path::Path {
@@ -142,6 +159,11 @@ impl Cluster {
         self.sh("kubectl -n kube-system rollout status daemonset/nodens --timeout 120s");
         let pods = "kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens -o name";
         eventually("one pod is left", || self.sh(pods).lines().count() == 1);
+    }
+
+    /// Makes the kubelet look at the agent's pod now, not at its next turn.
+    pub(super) fn touch_the_pod(&self) {
+        self.sh("kubectl -n kube-system annotate --overwrite pods -l app.kubernetes.io/name=nodens touched=$RANDOM");
     }
 
     /// On the node, which sees only this cluster's processes.

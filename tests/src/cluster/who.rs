@@ -1,7 +1,7 @@
 //! Who asked, and the search shortcut, with real pods and real C libraries.
 
+use super::iptables::install;
 use super::lab::Cluster;
-use crate::chart::render;
 use crate::support::{assert_has, eventually};
 
 /// Runs `lookup` in the client pod while `tool` is attached to the agent, and gives what both print.
@@ -17,13 +17,12 @@ fn observed(cluster: &Cluster, tool: &str, lookup: &str) -> (String, String) {
 
 pub(super) fn names_the_pod_and_shortens_its_search(cluster: &Cluster) {
     for (shortcut, queries) in [(false, 8), (true, 2)] {
+        // The label makes a change of the setting a rollout.
         let values = format!(
-            "--set listSpread=0,watchPods=true,settings.hosts.outside=192.0.2.9 --set podLabels.shortcut=is-{shortcut}"
+            "--set watchPods=true,settings.hosts.outside=192.0.2.9 \
+             --set settings.search-shortcut={shortcut},podLabels.shortcut=is-{shortcut}"
         );
-        cluster.apply(&render(&format!(
-            "{values} --set settings.search-shortcut={shortcut}"
-        )));
-        cluster.await_rollout();
+        install(cluster, &values);
         let watching = "curl -fsS --noproxy '*' 10.0.0.2:9253/metrics";
         eventually("it has the pods", || {
             cluster
