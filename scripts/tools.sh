@@ -31,19 +31,21 @@ promtool_program() {
     apt-get download -qq prometheus && dpkg-deb --extract prometheus_*.deb . && rm prometheus_*.deb usr/bin/prometheus)
 }
 
+# Kubernetes and its neighbours, from conda-forge. Rattler, a library from PyPI, installs them.
 conda_packages() {
-  local conda pins="kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3
-    kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4 prometheus=2.34.0"
-  [[ $(cat "$tools/conda/pins" 2>/dev/null) != "$pins" ]] || return 0
-  conda=$(command -v micromamba mamba conda | head -n 1)
-  [[ -n $conda ]] || return 1
-  rm -rf "$tools/conda"
-  # shellcheck disable=SC2086 # one word for each pin
-  "$conda" create --quiet --yes --prefix "$tools/conda" --override-channels --channel conda-forge $pins &&
-    echo "$pins" >"$tools/conda/pins"
+  local pins=(kubernetes-server=1.34.3 kubernetes-node=1.34.3 kubernetes-client=1.34.3
+    kubernetes-helm=4.2.0 etcd=3.4.16 coredns=1.8.4 prometheus=2.34.0)
+  [[ $(xargs 2>/dev/null <"$tools/conda/pins") != "${pins[*]}" ]] || return 0
+  python_packages py-rattler==0.28.0 &&
+    rm -rf "$tools/conda" &&
+    "$tools/python/bin/python" "$(dirname "${BASH_SOURCE[0]}")/conda-install.py" "$tools/conda" "${pins[@]}" &&
+    echo "${pins[*]}" >"$tools/conda/pins"
 }
 
 python_packages() {
-  [[ -x $tools/python/bin/pip ]] || python3 -m venv "$tools/python"
+  if [[ ! -x $tools/python/bin/pip ]]; then
+    python3 -c 'import ensurepip' 2>/dev/null || debian_packages python3-venv
+    python3 -m venv "$tools/python" || return
+  fi
   "$tools/python/bin/pip" install --quiet "$@"
 }
