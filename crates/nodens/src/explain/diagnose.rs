@@ -90,8 +90,30 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         }
     });
 
-    let texts: Vec<String> = match reply {
-        Some((answer, _)) => answers(answer, question)
+    let answer = reply.as_ref().map(|(answer, _)| answer);
+    let mut records = records(question, answer, sourced);
+    // The server varies the order of a set, and a person wants to find one in it.
+    let cnames = records.len().min(hops.len().saturating_sub(1));
+    if !relayed {
+        records[cnames..].sort_by(|a, b| a.text.cmp(&b.text));
+    }
+    Explanation {
+        name: question.name.to_string(),
+        qtype: question.qtype.to_string(),
+        verdict,
+        rcode: rcode.map(|rcode| rcode.to_string()),
+        cause: cause.map(Into::into),
+        records,
+        notes,
+        route: forwarded.as_ref().map(|(_, report)| route(report)),
+        search: Vec::new(),
+    }
+}
+
+/// The answer's records, each with the objects behind it. Without an answer, those of the zone.
+fn records(question: &Question, answer: Option<&Answer>, sourced: Vec<Sourced>) -> Vec<Record> {
+    let texts: Vec<String> = match answer {
+        Some(answer) => answers(answer, question)
             .map(|record| record.to_string())
             .collect(),
         None => sourced.iter().map(|one| one.record.clone()).collect(),
@@ -117,23 +139,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
             ..Record::default()
         },
     };
-    let mut records: Vec<_> = texts.into_iter().map(record).collect();
-    // The server varies the order of a set, and a person wants to find one in it.
-    let aliases = records.len().min(hops.len().saturating_sub(1));
-    if !relayed {
-        records[aliases..].sort_by(|a, b| a.text.cmp(&b.text));
-    }
-    Explanation {
-        name: question.name.to_string(),
-        qtype: question.qtype.to_string(),
-        verdict,
-        rcode: rcode.map(|rcode| rcode.to_string()),
-        cause: cause.map(Into::into),
-        records,
-        notes,
-        route: forwarded.as_ref().map(|(_, report)| route(report)),
-        search: Vec::new(),
-    }
+    texts.into_iter().map(record).collect()
 }
 
 fn answers<'a>(
