@@ -4,6 +4,7 @@ mod admin;
 mod clients;
 mod control_server;
 mod domain_check;
+mod lifecycle;
 mod metrics;
 mod namespace_metrics;
 mod observer;

@@ -27,7 +27,7 @@ fn main() -> ExitCode {
     } else {
         1
     };
-    // One thread, however many cores the node has. The server and the forwarder rely on that.
+    // One thread, however many cores the node has.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
         .build();

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 use std::time::Duration;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nodens_config::{ConfigWatcher, Flags, ReloadMetrics};
@@ -12,20 +12,26 @@ use nodens_node::Node;
 use nodens_server::{Listeners, Server};
 use nodens_zone::Zone;
 use prometheus_client::registry::Registry;
+use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::admin::AdminPort;
 use super::control_server::{self, ControlServer};
+use super::lifecycle::Lifecycle;
 use super::metrics;
 use super::namespace_metrics::count_by_namespace;
 use super::observer::QueryObserver;
 use super::query_log::log_queries;
 use super::readiness::Readiness;
-use super::supervisor::{Progress, Supervisor};
+use super::supervisor::Supervisor;
 use crate::control::protocol::default_socket_path;
 use crate::signals::stop_signal;
 use crate::{logging, zone_source};
 
 pub(crate) async fn run(flags: Flags) -> Result<()> {
+    ensure!(
+        Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread,
+        "the server and the forwarder need a runtime with one thread"
+    );
     let settings = ConfigWatcher::load(flags)?;
     let startup = &settings.config.startup;
     let policy = &settings.config.server;
@@ -88,7 +94,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut supervisor = Supervisor {
         admin: AdminPort::new(startup.admin, registry, Arc::clone(&readiness)),
         listeners: Listeners::new(Arc::clone(&server))?,
-        progress: Progress::default(),
+        lifecycle: Lifecycle::default(),
+        bound: Vec::new(),
+        cut_off: false,
         settings,
         reloads,
         zone,

@@ -1,5 +1,4 @@
-//! The running agent's slow loop: it follows the settings, keeps the node set up, and decides when
-//! to listen.
+//! The running agent's slow loop: it follows the settings, and does what the lifecycle decides.
 
 use std::net::SocketAddr;
 use std::sync::Arc;
@@ -15,11 +14,11 @@ use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::admin::AdminPort;
-use super::domain_check::{self, DomainCheck};
+use super::domain_check;
+use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
 use super::readiness::Readiness;
 
 const TICK: Duration = Duration::from_secs(1);
-const NODE_INTERVAL: Duration = Duration::from_secs(3);
 
 pub(crate) struct Supervisor {
     pub settings: ConfigWatcher,
@@ -31,18 +30,10 @@ pub(crate) struct Supervisor {
     pub listeners: Listeners,
     pub admin: AdminPort,
     pub node: Option<Node>,
-    pub progress: Progress,
-}
-
-#[derive(Default)]
-pub(crate) struct Progress {
-    synced: bool,
-    domain: DomainCheck,
-    cut_off: bool,
-    bound: Vec<SocketAddr>,
-    /// What the node was last brought to, when, and how that went.
-    node: Option<((NodeConfig, Role), Instant, Status)>,
-    reported: Vec<String>,
+    pub lifecycle: Lifecycle,
+    pub bound: Vec<SocketAddr>,
+    /// As the server was last told.
+    pub cut_off: bool,
 }
 
 impl Supervisor {
@@ -54,7 +45,7 @@ impl Supervisor {
             self.step().await?;
             let told = tokio::select! {
                 () = tokio::time::sleep(TICK) => false,
-                () = self.readiness.synced(), if !self.progress.synced => false,
+                () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
                 _ = hangup.recv() => true,
             };
             if (told || self.settings.files_have_changed().await)
@@ -66,50 +57,56 @@ impl Supervisor {
     }
 
     async fn step(&mut self) -> Result<()> {
-        let newly_synced = !self.progress.synced && self.zone.load().is_synced();
-        self.progress.synced |= newly_synced;
+        // First, so that an agent which counts as synced also knows the Services' addresses.
+        let synced = self.lifecycle.is_synced() || self.zone.load().is_synced();
         if let Some(before) = self.settings.rediscover(&self.zone.load()) {
             self.apply_settings(Some(&before));
         }
-        self.update_staleness();
+        let facts = Facts {
+            synced,
+            check_domain: self.settings.config.startup.check_domain,
+            node: self.settings.config.node.clone(),
+        };
+        self.update_staleness(&facts);
 
-        // An agent that cannot serve well must take no queries from one that can, nor from the
-        // cluster's DNS. Where there is neither, any answers are better than none.
-        let older_agent = self.progress.bound.is_empty() && self.has_older_agent()?;
-        let mut problems = Vec::new();
-        // The check of the domain can take seconds, and a node with no DNS must not wait for it.
-        if self.progress.bound.is_empty()
-            && !(self.set_up_node(Role::Standby).await?.fails_open || older_agent)
-        {
-            self.listen().await?;
+        let mut event = LifecycleEvent::Tick(facts);
+        loop {
+            event = match self.lifecycle.next(event, Instant::now()) {
+                Task::LookForOlderAgent => LifecycleEvent::OlderAgent(self.has_older_agent()?),
+                Task::SetUpNode(config, role) => {
+                    LifecycleEvent::NodeSetUp(role, self.set_up_node(config, role).await?)
+                }
+                Task::Listen => {
+                    let problems = self.listen().await?;
+                    LifecycleEvent::Listened {
+                        listening: !self.bound.is_empty(),
+                        problems,
+                    }
+                }
+                Task::OpenAdminIfFree => {
+                    self.admin.open_if_free()?;
+                    LifecycleEvent::AdminTried
+                }
+                Task::CheckDomain => {
+                    let domain = &self.settings.config.server.rules.domain;
+                    LifecycleEvent::DomainChecked(
+                        domain_check::check(&self.forwarder, domain).await,
+                    )
+                }
+                Task::Report(report) => {
+                    self.report(report);
+                    return Ok(());
+                }
+            };
         }
-        self.admin.open_if_free()?;
-        let objection = self.check_domain().await;
-        let fit = self.progress.synced && objection.is_none();
-        let node = self
-            .set_up_node(if fit { Role::Owner } else { Role::Standby })
-            .await?;
-        if fit && node.errors.is_empty() || !(older_agent || node.fails_open) {
-            problems = self.listen().await?;
-        }
+    }
 
-        problems.extend(objection);
-        for problem in problems
-            .iter()
-            .filter(|problem| !self.progress.reported.contains(problem))
-        {
+    fn report(&self, report: RoundReport) {
+        for problem in report.new_problems {
             tracing::error!("{problem}");
         }
-        self.progress.reported.clone_from(&problems);
-        problems.extend(node.errors);
-        if self.progress.bound.is_empty() {
-            problems.push("not listening".to_owned());
-        } else if !self.progress.synced {
-            // The zone can sync before the next step has checked the rest.
-            problems.push("not checked against the cluster yet".to_owned());
-        }
-        self.readiness.set(problems);
-        if newly_synced {
+        self.readiness.set(report.not_ready_reasons);
+        if report.newly_synced {
             let size = self.zone.load().size();
             tracing::info!(
                 services = size.services,
@@ -118,7 +115,6 @@ impl Supervisor {
                 "synced"
             );
         }
-        Ok(())
     }
 
     fn apply_settings(&self, before: Option<&Config>) {
@@ -130,23 +126,17 @@ impl Supervisor {
 
     fn apply_policy(&self) {
         self.server.set_policy(Policy {
-            cut_off: self.progress.cut_off,
+            cut_off: self.cut_off,
             ..self.settings.config.server.clone()
         });
     }
 
-    /// Decides whether the snapshot is too old to come first.
-    fn update_staleness(&mut self) {
-        let Config {
-            forward, max_stale, ..
-        } = &self.settings.config;
-        let has_choice = self.progress.synced && !forward.cluster_dns.upstreams.is_empty();
-        let cut_off = has_choice
-            && self
-                .readiness
-                .outage()
-                .is_some_and(|outage| outage >= *max_stale);
-        if cut_off != std::mem::replace(&mut self.progress.cut_off, cut_off) {
+    fn update_staleness(&mut self, facts: &Facts) {
+        let config = &self.settings.config;
+        let has_cluster_dns = !config.forward.cluster_dns.upstreams.is_empty();
+        let outage = self.readiness.outage();
+        let cut_off = lifecycle::is_cut_off(facts, has_cluster_dns, outage, config.max_stale);
+        if cut_off != std::mem::replace(&mut self.cut_off, cut_off) {
             if cut_off {
                 tracing::warn!(
                     "no contact with the API for max-stale; the cluster's DNS is now asked first"
@@ -170,39 +160,8 @@ impl Supervisor {
         Ok(shared)
     }
 
-    async fn check_domain(&mut self) -> Option<String> {
-        let config = &self.settings.config;
-        let due = config.startup.check_domain
-            && self.progress.synced
-            && !matches!(self.progress.domain, DomainCheck::Agreed);
-        if due
-            && let Some(found) =
-                domain_check::check(&self.forwarder, &config.server.rules.domain).await
-        {
-            self.progress.domain = found;
-        }
-        if let DomainCheck::Denied(objection) = &self.progress.domain {
-            Some(objection.clone())
-        } else {
-            None
-        }
-    }
-
-    async fn set_up_node(&mut self, role: Role) -> Result<Status> {
-        let Some(spec) = self.settings.config.node.clone() else {
-            return Ok(Status::default());
-        };
-        let goal = (spec, role);
-        if let Some((_, _, status)) = self
-            .progress
-            .node
-            .as_ref()
-            .filter(|(done, at, _)| *done == goal && at.elapsed() < NODE_INTERVAL)
-        {
-            return Ok(status.clone());
-        }
-        if let Some(taken) = goal
-            .0
+    async fn set_up_node(&mut self, config: NodeConfig, role: Role) -> Result<Status> {
+        if let Some(taken) = config
             .shared()
             .next()
             .filter(|_| nix::net::if_::if_nametoindex("kube-ipvs0").is_ok())
@@ -213,13 +172,9 @@ impl Supervisor {
                 taken.ip()
             );
         }
-        let spec = goal.0.clone();
         let unserved = self.settings.unserved_cluster_dns(&self.zone.load());
-        let status = self
-            .with_node(move |node| node.reconcile(&spec, &unserved, role))
-            .await?;
-        self.progress.node = Some((goal, Instant::now(), status.clone()));
-        Ok(status)
+        self.with_node(move |node| node.reconcile(&config, &unserved, role))
+            .await
     }
 
     /// Off the runtime's thread, since it may run programs.
@@ -236,10 +191,10 @@ impl Supervisor {
     /// Binds what is not bound yet, and returns what could not be.
     async fn listen(&mut self) -> Result<Vec<String>> {
         let config = &self.settings.config;
-        let before = self.progress.bound.len();
+        let before = self.bound.len();
         let mut problems = Vec::new();
         for &address in &config.listen {
-            if self.progress.bound.contains(&address) {
+            if self.bound.contains(&address) {
                 continue;
             }
             match self
@@ -249,16 +204,16 @@ impl Supervisor {
             {
                 Ok(actual) => {
                     tracing::info!(address = %actual, "serving DNS on UDP and TCP");
-                    self.progress.bound.push(address);
+                    self.bound.push(address);
                 }
                 Err(error) if self.node.is_some() => problems.push(format!("{error:#}")),
                 Err(error) => return Err(error),
             }
         }
-        if self.progress.bound.len() > before {
+        if self.bound.len() > before {
             self.admin.open()?;
-            if let Some(spec) = config.node.clone() {
-                self.with_node(move |node| node.welcome(&spec)).await?;
+            if let Some(config) = config.node.clone() {
+                self.with_node(move |node| node.welcome(&config)).await?;
             }
         }
         Ok(problems)
