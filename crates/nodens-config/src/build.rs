@@ -1,6 +1,6 @@
-//! From what was set to what each crate needs: the defaults, and the checks across settings.
+//! From what was set to what each crate needs, with the checks across settings.
 
-use std::net::{Ipv4Addr, SocketAddr};
+use std::net::SocketAddr;
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -14,10 +14,11 @@ use nodens_server::{Limit, Limits, Policy};
 use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::discovery::{self, Discovered};
-use crate::load::Loaded;
-use crate::settings::{Settings, StartupSettings};
-use crate::values::{Destination, Switch, Watch};
-use crate::values::{LogFormat, LogLevel};
+use crate::flags::ClusterFlags;
+use crate::inputs::Inputs;
+use crate::load::{Loaded, Machine};
+use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
+use crate::values::{Destination, LogFormat, LogLevel, Watch};
 
 pub struct Config {
     pub startup: StartupConfig,
@@ -54,8 +55,11 @@ pub struct ZoneSource {
     pub api_server: Option<http::Uri>,
 }
 
-fn is_on(switch: Option<Switch>) -> bool {
-    switch == Some(Switch(true))
+impl ClusterFlags {
+    pub fn build(&self) -> Result<Config> {
+        Loaded::read(self, Machine::Elsewhere, &mut Inputs::default())?
+            .build(&Discovered::default())
+    }
 }
 
 impl Loaded {
@@ -73,7 +77,7 @@ impl Loaded {
             .map(|upstream| upstream.0)
             .chain(found)
             .collect();
-        let needs_cluster_dns = is_on(answers.fallthrough)
+        let needs_cluster_dns = answers.fallthrough.0
             || self
                 .routes
                 .iter()
@@ -84,14 +88,14 @@ impl Loaded {
             "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
         );
         ensure!(
-            has_cluster_dns || startup.watch != Some(Watch::Services),
+            has_cluster_dns || startup.watch != Watch::Services,
             "watch: services leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
         let listen = startup.listen(&cluster_dns, discovered)?;
-        let node = is_on(startup.node_setup).then(|| NodeConfig {
+        let node = startup.node_setup.0.then(|| NodeConfig {
             listen: listen.clone(),
             cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
-            track_udp: is_on(startup.conntrack),
+            track_udp: startup.conntrack.0,
         });
 
         let rules = self.settings.rules(&listen);
@@ -102,7 +106,7 @@ impl Loaded {
             .filter(|zone| zone.below(&rules.domain).is_some());
         let hidden = hidden.map(|zone| format!("the route for {zone} is never used, since nodens answers the cluster domain itself; see fallthrough"));
         let mut warnings: Vec<_> = self.warnings.iter().cloned().chain(hidden).collect();
-        let search_shortcut = is_on(answers.search_shortcut);
+        let search_shortcut = answers.search_shortcut.0;
         if search_shortcut && startup.watch_pods.is_none() {
             warnings.push(
                 "search-shortcut does nothing without watch-pods (watchPods in the chart)"
@@ -133,22 +137,19 @@ impl Loaded {
             rules,
             aliases,
             hosts,
-            fallthrough: is_on(answers.fallthrough),
+            fallthrough: answers.fallthrough.0,
             cut_off: false,
             search_shortcut,
             node_search: self.node_search.clone(),
             allow,
         };
-        let max_stale = answers
-            .max_stale
-            .map_or(Duration::from_mins(5), |span| span.0);
         Ok(Config {
             startup: startup.startup()?,
             listen,
             node,
             server,
             forward,
-            max_stale,
+            max_stale: answers.max_stale.0,
             warnings,
         })
     }
@@ -182,7 +183,6 @@ fn cluster_dns_route(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec 
 
 impl Settings {
     fn rules(&self, listen: &[SocketAddr]) -> ZoneConfig {
-        let default = ZoneConfig::default();
         let mut name_servers: Vec<_> = listen
             .iter()
             .map(SocketAddr::ip)
@@ -191,17 +191,13 @@ impl Settings {
         name_servers.sort_unstable();
         name_servers.dedup();
         ZoneConfig {
-            domain: self
-                .startup
-                .cluster_domain
-                .clone()
-                .map_or(default.domain, |domain| domain.0),
-            ttl: self.answers.ttl.map_or(default.ttl, |ttl| ttl.0),
-            pod_names: self.answers.pod_names.map_or(default.pod_names, Into::into),
-            pod_records: if self.answers.pod_records == Some(Switch(false)) {
-                PodRecords::Off
-            } else {
+            domain: self.startup.cluster_domain.0.clone(),
+            ttl: self.answers.ttl.0,
+            pod_names: self.answers.pod_names.into(),
+            pod_records: if self.answers.pod_records.0 {
                 PodRecords::On
+            } else {
+                PodRecords::Off
             },
             name_servers,
         }
@@ -214,7 +210,7 @@ impl StartupSettings {
         cluster_dns: &[SocketAddr],
         discovered: &Discovered,
     ) -> Result<Vec<SocketAddr>> {
-        let node_setup = is_on(self.node_setup);
+        let node_setup = self.node_setup.0;
         ensure!(
             node_setup || self.take_service.is_none(),
             "take-service needs node-setup"
@@ -233,7 +229,7 @@ impl StartupSettings {
                     .then_some(SocketAddr::from((LOCAL_V6, 53))),
             );
         } else if wanted.is_empty() {
-            wanted.push((Ipv4Addr::LOCALHOST, 1053).into());
+            wanted.push(DEFAULT_LISTEN);
         }
         let mut listen = Vec::new();
         for address in wanted
@@ -260,7 +256,7 @@ impl StartupSettings {
     }
 
     fn watch(&self) -> Result<WatchOptions> {
-        let slices = match self.watch.unwrap_or(Watch::All) {
+        let slices = match self.watch {
             Watch::All => Slices::All,
             // Failing open needs to know whether that Service has a pod.
             Watch::Services => self
@@ -276,9 +272,7 @@ impl StartupSettings {
             self.from.is_empty() || self.watch_pods.is_none(),
             "watch-pods needs the API, not files"
         );
-        let timeout = self
-            .watch_timeout
-            .map_or(Duration::from_mins(1), |span| span.0);
+        let timeout = self.watch_timeout.0;
         ensure!(
             timeout >= Duration::from_secs(1),
             "watch-timeout must be at least 1s"
@@ -287,7 +281,7 @@ impl StartupSettings {
             slices,
             pods_on: self.watch_pods.clone().map(|node| node.0),
             timeout,
-            list_spread: self.list_spread.map_or(Duration::ZERO, |span| span.0),
+            list_spread: self.list_spread.0,
         })
     }
 
@@ -296,7 +290,6 @@ impl StartupSettings {
             self.from.is_empty() || self.kubeconfig.is_none(),
             "from and kubeconfig are two sources; keep one"
         );
-        let or = |count: Option<NonZeroUsize>, default| count.map_or(default, NonZeroUsize::get);
         Ok(StartupConfig {
             source: ZoneSource {
                 from: self.from.clone(),
@@ -305,35 +298,53 @@ impl StartupSettings {
             },
             watch: self.watch()?,
             check_domain: (self.check_cluster_domain).map_or(
-                is_on(self.node_setup) || self.cluster_dns_service.is_some(),
+                self.node_setup.0 || self.cluster_dns_service.is_some(),
                 |check| check.0,
             ),
-            metrics_prefix: self
-                .metrics_prefix
-                .clone()
-                .map_or_else(|| "nodens".to_owned(), |prefix| prefix.0),
+            metrics_prefix: self.metrics_prefix.0.clone(),
             socket: self.socket.clone(),
-            query_log: is_on(self.query_log),
-            namespace_metrics: is_on(self.namespace_metrics),
-            log: (
-                self.log_format.unwrap_or_default(),
-                self.log_level.unwrap_or_default(),
-            ),
-            workers: self.workers.unwrap_or(NonZeroUsize::MIN),
-            admin: self
-                .admin
-                .map_or((Ipv4Addr::LOCALHOST, 9253).into(), |admin| admin.0),
-            cache_size: self.cache_size.map_or(8 << 20, |size| size.0),
+            query_log: self.query_log.0,
+            namespace_metrics: self.namespace_metrics.0,
+            log: (self.log_format, self.log_level),
+            workers: self.workers,
+            admin: self.admin.0,
+            cache_size: self.cache_size.0,
             limits: Limits {
                 in_flight: Limit {
-                    total: or(self.max_in_flight, 4096),
-                    per_client: or(self.max_in_flight_per_client, 1024),
+                    total: self.max_in_flight.get(),
+                    per_client: self.max_in_flight_per_client.get(),
                 },
                 tcp_connections: Limit {
-                    total: or(self.max_tcp_connections, 2048),
-                    per_client: or(self.max_tcp_connections_per_client, 512),
+                    total: self.max_tcp_connections.get(),
+                    per_client: self.max_tcp_connections_per_client.get(),
                 },
             },
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use clap::FromArgMatches as _;
+    use nodens_wire::Name;
+
+    use super::*;
+    use crate::settings::flags_of;
+
+    /// Those crates have defaults for their own tests, and for the route to the cluster's DNS.
+    #[test]
+    fn the_zones_and_the_forwarders_own_defaults_are_those_of_the_settings() {
+        let nothing = flags_of::<ClusterFlags>().get_matches_from([""; 0]);
+        let flags = ClusterFlags::from_arg_matches(&nothing).unwrap();
+        let config = flags.build().unwrap();
+        let zone = ZoneConfig {
+            name_servers: vec![DEFAULT_LISTEN.ip()],
+            ..ZoneConfig::default()
+        };
+        assert_eq!(config.server.rules, zone);
+        assert_eq!(
+            config.forward.routes,
+            [RouteSpec::new(Name::ROOT, Vec::new())]
+        );
     }
 }

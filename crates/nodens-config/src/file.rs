@@ -1,23 +1,25 @@
 //! The settings file. A key that is a flag goes through that flag's own parser.
 
+use std::any::TypeId;
 use std::collections::{BTreeMap, HashSet};
 use std::error::Error as _;
 use std::net::IpAddr;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
-use clap::{Arg, ArgAction, ArgMatches, Args, Command};
+use clap::{Arg, ArgAction, Args, Command};
 use nodens_server::Aliases;
 use nodens_wire::Name;
 
-use crate::settings::{RouteSettings, Settings};
+use crate::layer::Layer;
+use crate::settings::{RouteSettings, Settings, flags_of};
 use crate::yaml::{self, LineError, YamlEntry};
 
-const SECTIONS: [&str; 3] = ["routes", "hosts", "aliases"];
+pub(crate) const SECTIONS: [&str; 3] = ["routes", "hosts", "aliases"];
 
 #[derive(Default)]
 pub(crate) struct SettingsFile {
     /// By the name of the flag.
-    pub settings: BTreeMap<String, ArgMatches>,
+    pub settings: BTreeMap<String, Layer>,
     pub routes: Vec<FileRoute>,
     pub hosts: Vec<(Name, IpAddr)>,
     pub aliases: Aliases,
@@ -26,7 +28,7 @@ pub(crate) struct SettingsFile {
 pub(crate) struct FileRoute {
     pub zone: Name,
     pub line: u64,
-    pub settings: BTreeMap<String, ArgMatches>,
+    pub settings: BTreeMap<String, Layer>,
 }
 
 impl SettingsFile {
@@ -178,9 +180,7 @@ struct KeyParser<'a> {
 impl<'a> KeyParser<'a> {
     fn new<T: Args>(folder: &'a Path, others: &'a [&'a str]) -> Self {
         Self {
-            command: T::augment_args_for_update(Command::new(""))
-                .no_binary_name(true)
-                .disable_help_flag(true),
+            command: flags_of::<T>(),
             folder,
             others,
         }
@@ -190,7 +190,7 @@ impl<'a> KeyParser<'a> {
     fn read_route(
         &mut self,
         route: &YamlEntry,
-        into: &mut BTreeMap<String, ArgMatches>,
+        into: &mut BTreeMap<String, Layer>,
     ) -> Result<(), LineError> {
         match route.value.entries() {
             Some(settings) => settings
@@ -204,7 +204,7 @@ impl<'a> KeyParser<'a> {
         &mut self,
         key: &str,
         entry: &YamlEntry,
-        into: &mut BTreeMap<String, ArgMatches>,
+        into: &mut BTreeMap<String, Layer>,
     ) -> Result<(), LineError> {
         let flags = || {
             self.command
@@ -226,9 +226,7 @@ impl<'a> KeyParser<'a> {
         if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
             return Err(entry.fault("this takes one value, not a list"));
         }
-        let is_path = arg
-            .get_value_names()
-            .is_some_and(|names| matches!(names[0].as_str(), "FILE" | "PATH" | "DIR"));
+        let is_path = arg.get_value_parser().type_id() == TypeId::of::<PathBuf>();
         let mut words = Vec::new();
         for (line, text) in texts {
             let value = if is_path && text != "-" {
@@ -245,7 +243,7 @@ impl<'a> KeyParser<'a> {
             .command
             .try_get_matches_from_mut(&words)
             .map_err(|error| entry.fault(error.kind()))?;
-        if !words.is_empty() && into.insert(flag, matches).is_some() {
+        if !words.is_empty() && into.insert(flag, Layer::new(&matches)).is_some() {
             return Err(entry.fault("this is set twice"));
         }
         Ok(())

@@ -1,15 +1,55 @@
-//! The few settings that say what a cluster's names are, for the commands that read one themselves.
+//! The command line, kept apart so that it can be laid over each new version of the file.
 
-use anyhow::Result;
-use clap::{ArgMatches, Args, Command, FromArgMatches};
+use clap::{ArgMatches, Args, Command, Error, FromArgMatches};
 
-use crate::Config;
-use crate::discovery::Discovered;
-use crate::inputs::Inputs;
-use crate::load::{Loaded, Machine};
-use crate::settings::{Flags, Settings};
+use crate::layer::Layer;
+use crate::settings::{Settings, flags_of};
 
-const FLAGS: [&str; 8] = [
+pub(crate) trait CommandLine {
+    fn given(&self) -> &Layer;
+    fn lay_over(&self, settings: &mut Settings) -> Result<(), Error>;
+}
+
+/// Every setting, for `serve` and `check-config`.
+#[derive(Clone)]
+pub struct Flags(Layer);
+
+impl CommandLine for Flags {
+    fn given(&self) -> &Layer {
+        &self.0
+    }
+
+    fn lay_over(&self, settings: &mut Settings) -> Result<(), Error> {
+        self.0.lay_over(settings)
+    }
+}
+
+impl FromArgMatches for Flags {
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        Ok(Self(Layer::new(matches)))
+    }
+
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        self.0 = Layer::new(matches);
+        Ok(())
+    }
+}
+
+impl Args for Flags {
+    fn augment_args(command: Command) -> Command {
+        Settings::augment_args(command)
+    }
+
+    fn augment_args_for_update(command: Command) -> Command {
+        Settings::augment_args_for_update(command)
+    }
+}
+
+/// The few settings that say what a cluster's names are, for the commands that read one themselves.
+#[derive(Clone)]
+pub struct ClusterFlags(Layer);
+
+const CLUSTER_FIELDS: [&str; 8] = [
     "from",
     "kubeconfig",
     "config",
@@ -20,60 +60,61 @@ const FLAGS: [&str; 8] = [
     "upstream",
 ];
 
-/// The same flags as `serve` has, as the words that they were given in.
-#[derive(Clone)]
-pub struct ClusterFlags(Vec<std::ffi::OsString>);
-
-fn serve() -> Command {
-    Settings::augment_args(Command::new("")).no_binary_name(true)
-}
-
 impl ClusterFlags {
     pub fn is_empty(&self) -> bool {
-        self.0.is_empty()
+        !CLUSTER_FIELDS.iter().any(|field| self.0.sets(field))
     }
 
     pub fn names_upstream(&self) -> bool {
-        self.0.iter().any(|word| word == "--upstream")
+        self.0.sets("upstream")
+    }
+}
+
+impl CommandLine for ClusterFlags {
+    fn given(&self) -> &Layer {
+        &self.0
     }
 
-    pub fn build(&self) -> Result<Config> {
-        let flags = Flags(serve().try_get_matches_from(&self.0)?);
-        Loaded::read(&flags, Machine::Elsewhere, &mut Inputs::default())?
-            .build(&Discovered::default())
+    fn lay_over(&self, settings: &mut Settings) -> Result<(), Error> {
+        fn set<T>(setting: &mut T, given: Option<T>) {
+            if let Some(value) = given {
+                *setting = value;
+            }
+        }
+        let Settings {
+            config,
+            answers,
+            route,
+            startup,
+        } = settings;
+        let flags = &self.0;
+        set(&mut startup.from, flags.get_list("from"));
+        set(&mut startup.kubeconfig, flags.get("kubeconfig").map(Some));
+        set(config, flags.get("config").map(Some));
+        set(&mut startup.cluster_domain, flags.get("cluster_domain"));
+        set(&mut answers.pod_names, flags.get("pod_names"));
+        set(&mut answers.pod_records, flags.get("pod_records"));
+        set(&mut answers.ttl, flags.get("ttl"));
+        set(&mut route.upstream, flags.get_list("upstream"));
+        Ok(())
     }
 }
 
 impl FromArgMatches for ClusterFlags {
-    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, clap::Error> {
-        let given = FLAGS.into_iter().flat_map(|id| {
-            matches
-                .get_raw(id)
-                .into_iter()
-                .flatten()
-                .map(move |value| (id, value))
-        });
-        Ok(Self(
-            given
-                .flat_map(|(id, value)| {
-                    [
-                        format!("--{}", id.replace('_', "-")).into(),
-                        value.to_owned(),
-                    ]
-                })
-                .collect(),
-        ))
+    fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
+        Ok(Self(Layer::new(matches)))
     }
 
-    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), clap::Error> {
-        Self::from_arg_matches(matches).map(|flags| *self = flags)
+    fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
+        self.0 = Layer::new(matches);
+        Ok(())
     }
 }
 
 impl Args for ClusterFlags {
     fn augment_args(command: Command) -> Command {
-        let serve = serve();
-        let ours = FLAGS
+        let serve = flags_of::<Settings>();
+        let ours = CLUSTER_FIELDS
             .into_iter()
             .filter_map(|id| serve.get_arguments().find(|arg| arg.get_id() == id));
         command
@@ -85,5 +126,39 @@ impl Args for ClusterFlags {
 
     fn augment_args_for_update(command: Command) -> Command {
         Self::augment_args(command)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::settings::defaults;
+
+    fn laid_over_defaults<T: Args + FromArgMatches + CommandLine>(words: &[&str]) -> String {
+        let matches = flags_of::<T>().try_get_matches_from(words).unwrap();
+        let flags = T::from_arg_matches(&matches).unwrap();
+        let mut settings: Settings = defaults().unwrap();
+        flags.lay_over(&mut settings).unwrap();
+        format!("{settings:?}")
+    }
+
+    #[test]
+    fn each_cluster_flag_means_what_it_does_for_serve() {
+        let words = [
+            "--from=a.yaml",
+            "--kubeconfig=b",
+            "--config=c.yaml",
+            "--cluster-domain=k8s.example",
+            "--pod-names=off",
+            "--pod-records=off",
+            "--ttl=9",
+            "--upstream=127.0.0.1,127.0.0.2",
+        ];
+        assert_eq!(words.len(), CLUSTER_FIELDS.len());
+        for word in words {
+            let for_tools = laid_over_defaults::<ClusterFlags>(&[word]);
+            assert_eq!(for_tools, laid_over_defaults::<Flags>(&[word]));
+            assert_ne!(for_tools, laid_over_defaults::<Flags>(&[]));
+        }
     }
 }

@@ -1,14 +1,18 @@
 //! What `nodens serve` is told, from flags, a settings file, and the files that those name.
 //!
-//! `settings` declares every setting once, for the command line and the file alike. `load` reads all
-//! inputs, `build` turns them into each crate's own settings, and `reload` follows their changes.
+//! `settings` declares every setting once. `flags` and `file` read what was set, each as a `layer`.
+//! `load` lays those over the defaults, `build` turns the result into each crate's own settings, and
+//! `reload` follows changes. `reference` holds the docs and the chart to the declarations.
 
 mod build;
 mod discovery;
 mod file;
 mod flags;
 mod inputs;
+mod layer;
 mod load;
+#[cfg(test)]
+mod reference;
 mod reload;
 mod routes;
 mod settings;
@@ -18,9 +22,9 @@ mod yaml;
 
 pub use build::{Config, StartupConfig, ZoneSource};
 pub use discovery::service_address_from_env;
-pub use flags::ClusterFlags;
+pub use flags::{ClusterFlags, Flags};
 pub use inputs::read_text;
 pub use reload::{ConfigWatcher, ReloadMetrics};
 pub use routes::upstream_list;
-pub use settings::Flags;
+pub use settings::{default_socket_path, socket_help};
 pub use values::{LogFormat, LogLevel, ServerAddress};

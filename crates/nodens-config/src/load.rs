@@ -5,14 +5,15 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use clap::{ArgMatches, Args as _, Command, FromArgMatches as _};
 use nodens_server::{Aliases, Hosts};
 use nodens_wire::Name;
 
 use crate::file::SettingsFile;
+use crate::flags::CommandLine;
 use crate::inputs::Inputs;
+use crate::layer::Layer;
 use crate::routes::{self, PendingRoute};
-use crate::settings::{Flags, Settings, StartupSettings};
+use crate::settings::{Settings, StartupSettings, defaults, flags_of};
 use crate::sources::hosts_file;
 use crate::sources::kube_dns::KubeDns;
 use crate::sources::resolv_conf::ResolvConf;
@@ -25,7 +26,7 @@ pub(crate) struct Loaded {
     pub hosts: Arc<Hosts>,
     pub aliases: Arc<Aliases>,
     /// What the file says for settings that are read at start-up only, unless a flag beats it.
-    pub startup: BTreeMap<String, ArgMatches>,
+    pub startup: BTreeMap<String, Layer>,
     pub node_search: Vec<Name>,
     pub warnings: Vec<String>,
 }
@@ -44,30 +45,28 @@ fn at(path: &Path) -> impl FnOnce(LineError) -> anyhow::Error {
 impl Loaded {
     /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
     pub(crate) fn read(
-        Flags(flags): &Flags,
+        flags: &impl CommandLine,
         machine: Machine,
         inputs: &mut Inputs,
     ) -> Result<Self> {
-        let path = flags
-            .get_one::<PathBuf>("config")
-            .map_or(Path::new(""), PathBuf::as_path);
+        let given = flags.given();
+        let path: PathBuf = given.get("config").unwrap_or_default();
         let mut file = SettingsFile::default();
-        if flags.contains_id("config") {
-            file = SettingsFile::parse(&inputs.read(path)?, path.parent().unwrap_or(path))
-                .map_err(at(path))?;
+        if given.sets("config") {
+            file = SettingsFile::parse(&inputs.read(&path)?, path.parent().unwrap_or(&path))
+                .map_err(at(&path))?;
         }
-        file.settings.retain(|flag, _| {
-            let rival = [("from", "kubeconfig"), ("kubeconfig", "from")]
-                .into_iter()
-                .find(|(ours, _)| ours == flag);
-            !flags.contains_id(&flag.replace('-', "_"))
-                && !rival.is_some_and(|(_, rival)| flags.contains_id(rival))
-        });
-        let mut settings = Settings::default();
-        file.settings
-            .values()
-            .chain([flags])
-            .try_for_each(|layer| settings.update_from_arg_matches(layer))?;
+        file.settings.retain(|flag, _| !given.sets(flag));
+        // These two name the cluster in different ways, so either as a flag beats both in the file.
+        if given.sets("from") || given.sets("kubeconfig") {
+            file.settings.remove("from");
+            file.settings.remove("kubeconfig");
+        }
+        let mut settings: Settings = defaults()?;
+        for layer in file.settings.values() {
+            layer.lay_over(&mut settings)?;
+        }
+        flags.lay_over(&mut settings)?;
 
         let mut hosts = Hosts::default();
         for (name, address) in &file.hosts {
@@ -90,11 +89,7 @@ impl Loaded {
         }
         let mut conf = ResolvConf::default();
         if machine == Machine::Node {
-            let path = settings
-                .answers
-                .resolv_conf
-                .as_deref()
-                .unwrap_or(Path::new("/etc/resolv.conf"));
+            let path = &settings.answers.resolv_conf;
             let needed = root.upstream.is_empty();
             let text = if needed {
                 inputs.read(path).context("there is no --upstream")
@@ -108,13 +103,13 @@ impl Loaded {
         }
         let routes = routes::build(
             root,
-            kube_dns.stub_domains,
+            &kube_dns.stub_domains,
             &file.routes,
             &path.display().to_string(),
             inputs,
         )?;
 
-        let startup = StartupSettings::augment_args(Command::new(""));
+        let startup = flags_of::<StartupSettings>();
         file.settings.retain(|flag, _| {
             startup
                 .get_arguments()

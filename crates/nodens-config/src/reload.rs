@@ -10,11 +10,12 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
+use crate::build::Config;
 use crate::discovery::{self, Discovered};
+use crate::flags::Flags;
 use crate::inputs::Inputs;
 use crate::load::{Loaded, Machine};
 use crate::settings::StartupSettings;
-use crate::{Config, Flags};
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);

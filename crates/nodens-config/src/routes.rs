@@ -5,13 +5,12 @@ use std::net::SocketAddr;
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
-use clap::FromArgMatches as _;
 use nodens_forward::{CachePolicy, RouteSpec, Target, Tls};
 use nodens_wire::Name;
 
 use crate::file::FileRoute;
 use crate::inputs::Inputs;
-use crate::settings::RouteSettings;
+use crate::settings::{DEFAULT_MAX_NEGATIVE_TTL, RouteSettings, defaults};
 use crate::values::{Destination, ProtocolName, Seconds};
 
 /// How long NodeLocal DNSCache keeps a stub domain's answers.
@@ -52,65 +51,52 @@ impl PendingRoute {
 /// A route starts from the settings of the nearest one above it. `root` has its upstreams.
 pub(crate) fn build(
     root: RouteSettings,
-    stub_domains: Vec<(Name, Vec<Destination>)>,
+    stub_domains: &[(Name, Vec<Destination>)],
     entries: &[FileRoute],
     file: &str,
     inputs: &mut Inputs,
 ) -> Result<Vec<PendingRoute>> {
-    enum Origin<'a> {
-        Stub(Vec<Destination>),
-        File(&'a FileRoute),
-    }
-    let stubs = stub_domains
-        .into_iter()
-        .map(|(zone, upstream)| (zone, Origin::Stub(upstream)));
-    let mut origins: Vec<_> = stubs
-        .chain(
-            entries
-                .iter()
-                .map(|entry| (entry.zone.clone(), Origin::File(entry))),
-        )
+    let in_file: HashMap<_, _> = entries.iter().map(|entry| (&entry.zone, entry)).collect();
+    let mut zones: Vec<_> = stub_domains
+        .iter()
+        .map(|(zone, _)| zone)
+        .filter(|zone| !in_file.contains_key(zone))
+        .chain(entries.iter().map(|entry| &entry.zone))
         .collect();
-    origins.sort_by_key(|(zone, _)| zone.labels().count());
+    zones.sort_by_key(|zone| zone.labels().count());
+    let stubs: HashMap<_, _> = stub_domains.iter().cloned().collect();
+    let unset: RouteSettings = defaults()?;
 
     let mut routes = vec![root.pending(Name::ROOT, inputs)?];
     let mut settled = HashMap::from([(Name::ROOT, root)]);
-    for (zone, origin) in origins.into_iter().filter(|(zone, _)| *zone != Name::ROOT) {
-        let mut route = zone
-            .suffixes()
-            .find_map(|above| settled.get(above))
-            .cloned()
-            .unwrap_or_default();
-        // How to speak to upstreams goes with the upstreams.
-        if !matches!(origin, Origin::File(entry) if !entry.settings.contains_key("upstream")) {
-            route.protocol = None;
-            route.tls_server_name = None;
-            route.tls_ca = None;
+    for zone in zones {
+        // The root, or a stub domain in a second spelling.
+        if settled.contains_key(zone) {
+            continue;
         }
-        let location = match origin {
-            Origin::Stub(upstream) => {
-                route.max_ttl = Some(Seconds(
-                    route.max_ttl.map_or(STUB_TTL, |cap| cap.0.min(STUB_TTL)),
-                ));
-                route.upstream = upstream;
-                route.min_ttl = route.min_ttl.map(|floor| Seconds(floor.0.min(STUB_TTL)));
-                "stubDomains".to_owned()
+        let above = zone.suffixes().find_map(|above| settled.get(above));
+        let mut route = above.unwrap_or(&settled[&Name::ROOT]).clone();
+        let mut location = "stubDomains".to_owned();
+        if let Some(servers) = stubs.get(zone) {
+            route.reset_transport(&unset);
+            route.upstream.clone_from(servers);
+            route.min_ttl = Seconds(route.min_ttl.0.min(STUB_TTL));
+            route.max_ttl = Seconds(route.max_ttl.0.min(STUB_TTL));
+        }
+        if let Some(entry) = in_file.get(zone) {
+            if entry.settings.contains_key("upstream") {
+                route.reset_transport(&unset);
             }
-            Origin::File(entry) => {
-                entry
-                    .settings
-                    .values()
-                    .try_for_each(|setting| route.update_from_arg_matches(setting))?;
-                format!("{file}, line {}", entry.line)
+            for layer in entry.settings.values() {
+                layer.lay_over(&mut route)?;
             }
-        };
+            location = format!("{file}, line {}", entry.line);
+        }
         let pending = route
             .pending(zone.clone(), inputs)
             .with_context(|| format!("{location}: the route for {zone}"))?;
-        if settled.insert(zone.clone(), route).is_some() {
-            routes.retain(|earlier| earlier.spec.zone != zone);
-        }
         routes.push(pending);
+        settled.insert(zone.clone(), route);
     }
     Ok(routes)
 }
@@ -125,22 +111,24 @@ pub fn upstream_list(targets: &[Target]) -> String {
 }
 
 impl RouteSettings {
+    /// How to speak to upstreams goes with the upstreams, so new ones do not inherit it.
+    fn reset_transport(&mut self, unset: &Self) {
+        self.protocol = unset.protocol;
+        self.tls_server_name = None;
+        self.tls_ca = None;
+    }
+
     fn pending(&self, zone: Name, inputs: &mut Inputs) -> Result<PendingRoute> {
-        let default = RouteSpec::new(zone, Vec::new());
-        let seconds = |set: Option<Seconds>, default| set.map_or(default, |seconds| seconds.0);
-        let max_ttl = seconds(self.max_ttl, default.cache.max_ttl);
+        let max_ttl = self.max_ttl.0;
         let cache = CachePolicy {
-            min_ttl: seconds(self.min_ttl, default.cache.min_ttl),
+            min_ttl: self.min_ttl.0,
             max_ttl,
-            max_negative_ttl: seconds(
-                self.max_negative_ttl,
-                default.cache.max_negative_ttl.min(max_ttl),
-            ),
-            failure_ttl: seconds(self.failure_ttl, default.cache.failure_ttl),
-            serve_stale: seconds(self.serve_stale, default.cache.serve_stale),
-            prefetch: self
-                .prefetch
-                .map_or(default.cache.prefetch, |switch| switch.0),
+            max_negative_ttl: self
+                .max_negative_ttl
+                .map_or(DEFAULT_MAX_NEGATIVE_TTL.min(max_ttl), |ttl| ttl.0),
+            failure_ttl: self.failure_ttl.0,
+            serve_stale: self.serve_stale.0,
+            prefetch: self.prefetch.0,
         };
         ensure!(
             cache.min_ttl <= max_ttl,
@@ -151,19 +139,18 @@ impl RouteSettings {
             cache.failure_ttl <= 300,
             "failure-ttl may be 5m at most (RFC 9520)"
         );
-        let timeout = self.timeout.map_or(default.timeout, |span| span.0);
+        let timeout = self.timeout.0;
         ensure!(
             (Duration::from_millis(10)..=Duration::from_secs(10)).contains(&timeout),
             "timeout must be between 10ms and 10s"
         );
         let spec = RouteSpec {
-            order: self.order.map_or(default.order, Into::into),
-            max_connection_age: self
-                .max_connection_age
-                .map_or(default.max_connection_age, |span| span.0),
+            zone,
+            upstreams: Vec::new(),
+            order: self.order.into(),
+            max_connection_age: self.max_connection_age.0,
             cache,
             timeout,
-            ..default
         };
         Ok(PendingRoute {
             spec,
@@ -173,12 +160,12 @@ impl RouteSettings {
     }
 
     fn transport(&self, inputs: &mut Inputs) -> Result<nodens_forward::Protocol> {
-        if self.protocol != Some(ProtocolName::Tls) {
+        if self.protocol != ProtocolName::Tls {
             ensure!(
                 self.tls_server_name.is_none() && self.tls_ca.is_none(),
                 "tls-server-name and tls-ca need protocol tls"
             );
-            return Ok(if self.protocol == Some(ProtocolName::Tcp) {
+            return Ok(if self.protocol == ProtocolName::Tcp {
                 nodens_forward::Protocol::Tcp
             } else {
                 nodens_forward::Protocol::Udp

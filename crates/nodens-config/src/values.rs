@@ -1,6 +1,7 @@
 //! The kinds of value that settings have, as people type them.
 
-use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::fmt;
+use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::str::FromStr;
 use std::time::Duration;
 
@@ -36,11 +37,21 @@ fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AdminAddress(pub SocketAddr);
 
+impl AdminAddress {
+    pub(crate) const DEFAULT: Self = Self(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9253));
+}
+
+impl fmt::Display for AdminAddress {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        self.0.fmt(f)
+    }
+}
+
 impl FromStr for AdminAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        socket_address(text, 9253).map(Self)
+        socket_address(text, Self::DEFAULT.0.port()).map(Self)
     }
 }
 
@@ -243,9 +254,9 @@ impl FromStr for Seconds {
 
 /// Bytes, with Kubernetes' suffixes or the usual ones: `8Mi`, `8MiB`, `8M`, `8MB`.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Size(pub u64);
+pub(crate) struct ByteSize(pub u64);
 
-impl FromStr for Size {
+impl FromStr for ByteSize {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
@@ -332,18 +343,16 @@ pub(crate) enum ProtocolName {
     Tls,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogFormat {
-    #[default]
     Text,
     Json,
 }
 
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub enum LogLevel {
     Error,
     Warn,
-    #[default]
     Info,
     Debug,
 }
@@ -371,7 +380,7 @@ mod tests {
     #[test]
     fn sizes_and_times_read_as_people_write_them() {
         let sizes =
-            ["4096", "8Mi", "8 MiB", "2k", "1GB"].map(|text| text.parse::<Size>().unwrap().0);
+            ["4096", "8Mi", "8 MiB", "2k", "1GB"].map(|text| text.parse::<ByteSize>().unwrap().0);
         assert_eq!(sizes, [4096, 8 << 20, 8 << 20, 2000, 1_000_000_000]);
         assert_eq!(
             ["5", "5s", "2m", "1H"].map(|text| text.parse::<Seconds>().unwrap().0),

@@ -8,18 +8,16 @@ app.kubernetes.io/name: nodens
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* The flag for a key of .Values.settings, if that setting is read at start-up only. */}}
+{{/* Given the chart and a key of .Values.settings: its flag, if that setting is read at start-up only. */}}
 {{- define "nodens.startupFlag" -}}
-{{- $flag := kebabcase . | replace "_" "-" }}
+{{- $groups := (first .).Files.Get "files/settings.yaml" | fromYaml }}
+{{- $key := last . }}
+{{- $flag := kebabcase $key | replace "_" "-" }}
 {{- if has $flag (list
-  "api-server" "cache-size" "check-cluster-domain" "log-format" "log-level" "max-in-flight"
-  "max-in-flight-per-client" "max-tcp-connections" "max-tcp-connections-per-client" "watch-timeout" "workers"
-  "namespace-metrics" "query-log"
-) }}--{{ $flag }}
-{{- else if has $flag (list
   "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "list-spread" "listen"
   "metrics-prefix" "node-setup" "socket" "take-service" "watch" "watch-pods"
-) }}{{ fail (printf "settings.%s belongs to the chart; see its own values" .) }}
+) }}{{ fail (printf "settings.%s belongs to the chart; see its own values" $key) }}
+{{- else if eq (get $groups $flag) "startup" }}--{{ $flag }}
 {{- end }}
 {{- end }}
 
@@ -45,7 +43,7 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- if .Values.watchPods }}{{ $args = concat $args (list "--watch-pods" "$(NODE_NAME)") }}{{ end }}
 {{- with .Values.apiServer }}{{ $args = concat $args (list "--api-server" .) }}{{ end }}
 {{- range $key, $value := .Values.settings }}
-  {{- with include "nodens.startupFlag" $key }}{{ $args = concat $args (list . (toJson $value | trimAll "\"")) }}{{ end }}
+  {{- with include "nodens.startupFlag" (list $ $key) }}{{ $args = concat $args (list . (toJson $value | trimAll "\"")) }}{{ end }}
 {{- end }}
 {{- toYaml (concat $args .Values.extraArgs) }}
 {{- end }}

@@ -1,6 +1,6 @@
 {{- $live := dict "kube-dns-config" "/etc/kube-dns" }}
 {{- range $key, $value := .Values.settings }}
-  {{- if not (include "nodens.startupFlag" $key) }}{{ $_ := set $live $key $value }}{{ end }}
+  {{- if not (include "nodens.startupFlag" (list $ $key)) }}{{ $_ := set $live $key $value }}{{ end }}
 {{- end -}}
 apiVersion: v1
 kind: ConfigMap

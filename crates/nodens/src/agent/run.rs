@@ -6,7 +6,7 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nodens_config::{ConfigWatcher, Flags, ReloadMetrics};
+use nodens_config::{ConfigWatcher, Flags, ReloadMetrics, default_socket_path};
 use nodens_forward::Forwarder;
 use nodens_node::Node;
 use nodens_server::{Listeners, Server};
@@ -23,7 +23,6 @@ use super::observer::QueryObserver;
 use super::query_log::log_queries;
 use super::readiness::Readiness;
 use super::supervisor::Supervisor;
-use crate::control::protocol::default_socket_path;
 use crate::signals::stop_signal;
 use crate::{logging, zone_source};
 

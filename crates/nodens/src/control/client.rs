@@ -3,16 +3,16 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow};
+use nodens_config::{default_socket_path, socket_help};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader, Lines};
 use tokio::net::UnixStream;
 
-use super::protocol::{Request, TIMEOUT, default_socket_path};
+use super::protocol::{Request, TIMEOUT};
 
 #[derive(clap::Args)]
 pub(crate) struct ControlSocket {
-    /// The running agent's private socket [default: /run/nodens/control.sock; without root, in the user's runtime folder]
-    #[arg(long, value_name = "PATH", env = "NODENS_SOCKET")]
+    #[arg(long, value_name = "PATH", env = "NODENS_SOCKET", help = socket_help("The running agent's private socket"))]
     socket: Option<PathBuf>,
 }
 

@@ -1,6 +1,5 @@
 //! What both ends of the private socket agree on.
 
-use std::path::PathBuf;
 use std::time::Duration;
 
 use serde::{Deserialize, Serialize};
@@ -22,9 +21,4 @@ pub(crate) enum Request {
     Tail(QueryFilter),
     /// The reply is how many entries at and beneath this name were dropped.
     Flush(String),
-}
-
-pub(crate) fn default_socket_path() -> PathBuf {
-    let own = std::env::var_os("XDG_RUNTIME_DIR").filter(|_| !nix::unistd::geteuid().is_root());
-    PathBuf::from(own.unwrap_or_else(|| "/run".into())).join("nodens/control.sock")
 }
