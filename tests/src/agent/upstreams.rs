@@ -60,7 +60,7 @@ fn replies_from_elsewhere_or_to_another_question_are_ignored() {
             vec![1, 2, 3],
             with(67, |reply| reply.metadata.id ^= 1),
             with(68, |reply| {
-                reply.queries[0].name = "other.example.".parse().unwrap()
+                reply.queries[0].name = "other.example.".parse().unwrap();
             }),
             with(1, |_| {}),
         ]
@@ -205,11 +205,10 @@ fn tls_is_verified_and_pipelined() {
     };
     let agent = over_tls("dns.test", "ca.pem");
     let mut connection = agent.connect().unwrap();
-    (0..200).for_each(|n| {
-        connection
-            .send(&query(&format!("{n}.secure.test. A")).to_vec().unwrap())
-            .unwrap()
-    });
+    for n in 0..200 {
+        let message = query(&format!("{n}.secure.test. A"));
+        connection.send(&message.to_vec().unwrap()).unwrap();
+    }
     assert!((0..200).all(
         |_| summary(&Message::from_vec(&connection.receive().unwrap()).unwrap()) == "A 192.0.2.85"
     ));

@@ -126,9 +126,9 @@ fn a_server_restored_from_a_backup_is_listed_again() {
     eventually("it has them", || {
         agent.metric("nodens_index_objects kind=\"service\"") == 152
     });
-    proxy.set(Fault::Cut);
     let restored = ControlPlane::start();
     restored.apply(&cluster_ip("new", "10.96.0.6"));
+    proxy.set(Fault::Cut);
     proxy.lead_to(&restored);
     proxy.set(Fault::None);
     catches_up(&agent);

@@ -141,6 +141,7 @@ fn an_address_that_is_no_longer_wanted_is_removed_and_bad_set_ups_are_refused() 
             .flags("--listen 169.254.20.10 --listen 10.96.0.10")
             .start(),
     );
+    assert_has(&state(), &["10.96.0.10/32"]);
     drop(launch().start());
     assert!(!state().contains("10.96.0.10"));
 

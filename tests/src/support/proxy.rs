@@ -49,10 +49,9 @@ impl Proxy {
         let state = Arc::<Mutex<State>>::default();
         let shared = Arc::clone(&state);
         spawn(move || {
-            listener
-                .incoming()
-                .flatten()
-                .for_each(|client| relay(&shared, client, back))
+            for client in listener.incoming().flatten() {
+                relay(&shared, client, back);
+            }
         });
         let proxy = Self {
             kubeconfig,
