@@ -13,8 +13,11 @@ use super::failure::Failure;
 const LIST_TIMEOUT: Duration = Duration::from_mins(1);
 /// For a watch or a check to begin, and for a watch to end after its term.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(10);
-/// A watch that lasts this long, or half its term, was a working one.
+/// A watch that lasts this long, or its term, makes the delays short again.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
+/// The longest term while it is in doubt whether watches work. Where nothing changes, only the end
+/// of a term proves that they do.
+const TRIAL_TERM: Duration = Duration::from_secs(5);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -68,8 +71,10 @@ pub(crate) enum Outcome {
     WatchOpened {
         term: Duration,
     },
-    /// Part of a watch's response, with no fault in it.
+    /// Part of a watch's response, which held or completed an event or a bookmark.
     Received,
+    /// Part of a watch's response, which completed nothing.
+    Fragment,
     /// The server ended the watch's response in good order.
     WatchEnded,
     Failed(Failure),
@@ -92,6 +97,9 @@ pub(crate) enum Action {
 }
 
 /// What an outcome proves about the API server. The age of the zone is counted from the last proof.
+///
+/// That a watch is accepted proves nothing: a proxy can do that with no server behind it. Nor does a
+/// check, which brings no change.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Contact {
     None,
@@ -112,6 +120,8 @@ pub(crate) struct WatchState {
     request: Request,
     /// Set once that request is a watch that the server has accepted.
     open: Option<OpenWatch>,
+    /// No watch has made contact since one failed or ended before its time.
+    in_doubt: bool,
     backoff: Backoff,
 }
 
@@ -128,8 +138,13 @@ impl OpenWatch {
         now.max(self.since + self.term) + grace
     }
 
+    /// The server's clock starts before its response arrives here, so a tenth may be missing.
+    fn ran_its_term(self, now: Instant) -> bool {
+        now - self.since >= self.term * 9 / 10
+    }
+
     fn was_stable(self, now: Instant) -> bool {
-        now - self.since >= STABLE_AFTER.min(self.term / 2)
+        now - self.since >= STABLE_AFTER || self.ran_its_term(now)
     }
 }
 
@@ -141,20 +156,26 @@ impl WatchState {
             longest_term,
             request: Self::FIRST_REQUEST,
             open: None,
+            in_doubt: false,
             backoff: Backoff::default(),
         }
     }
 
     /// `chance` is a random number from 0 to 1, which keeps the nodes from acting in step.
     pub(crate) fn step(&mut self, outcome: Outcome, now: Instant, chance: f64) -> Decision {
-        let contact = contact(&outcome);
+        let contact = self.contact(&outcome, now);
+        if contact == Contact::Watching {
+            self.in_doubt = false;
+        } else if matches!(outcome, Outcome::WatchEnded | Outcome::Failed(_)) {
+            self.in_doubt = true;
+        }
         let action = match outcome {
             Outcome::Listed | Outcome::VersionChecked => self.watch(chance),
             Outcome::WatchOpened { term } => {
                 self.open = Some(OpenWatch { since: now, term });
                 self.read(now)
             }
-            Outcome::Received => self.read(now),
+            Outcome::Received | Outcome::Fragment => self.read(now),
             Outcome::WatchEnded => {
                 if self.close_watch(now) {
                     self.watch(chance)
@@ -171,8 +192,25 @@ impl WatchState {
         Decision { contact, action }
     }
 
+    fn contact(&self, outcome: &Outcome, now: Instant) -> Contact {
+        let ran_its_term = self.open.is_some_and(|watch| watch.ran_its_term(now));
+        match outcome {
+            Outcome::Listed => Contact::Alive,
+            Outcome::Received => Contact::Watching,
+            Outcome::WatchEnded if ran_its_term => Contact::Watching,
+            Outcome::WatchEnded
+            | Outcome::VersionChecked
+            | Outcome::WatchOpened { .. }
+            | Outcome::Fragment
+            | Outcome::Failed(_) => Contact::None,
+        }
+    }
+
     fn watch(&mut self, chance: f64) -> Action {
-        let term = term(self.longest_term, chance);
+        let mut term = term(self.longest_term, chance);
+        if self.in_doubt {
+            term = term.min(TRIAL_TERM);
+        }
         self.request = Request::Watch { term };
         Action::Send(self.request)
     }
@@ -200,14 +238,6 @@ impl WatchState {
             failure,
             next: self.request,
         }
-    }
-}
-
-fn contact(outcome: &Outcome) -> Contact {
-    match outcome {
-        Outcome::WatchOpened { .. } => Contact::Watching,
-        Outcome::Listed | Outcome::Received | Outcome::WatchEnded => Contact::Alive,
-        Outcome::VersionChecked | Outcome::Failed(_) => Contact::None,
     }
 }
 
@@ -316,21 +346,51 @@ mod tests {
     }
 
     #[test]
-    fn failures_and_checks_are_no_sign_of_life() {
+    fn only_a_list_an_event_or_a_full_term_is_contact() {
+        // The outcome, and how many seconds into a watch it comes.
         let cases = [
-            (Outcome::Listed, Contact::Alive),
-            (Outcome::VersionChecked, Contact::None),
-            (Outcome::WatchOpened { term: TERM }, Contact::Watching),
-            (Outcome::Received, Contact::Alive),
-            (Outcome::WatchEnded, Contact::Alive),
-            (Outcome::Failed(Failure::Silent), Contact::None),
-            (Outcome::Failed(status(410)), Contact::None),
+            (Outcome::Listed, 0, Contact::Alive),
+            (Outcome::VersionChecked, 0, Contact::None),
+            (Outcome::WatchOpened { term: TERM }, 0, Contact::None),
+            (Outcome::Received, 1, Contact::Watching),
+            (Outcome::Fragment, 60, Contact::None),
+            (Outcome::WatchEnded, 0, Contact::None),
+            (Outcome::WatchEnded, 53, Contact::None),
+            (Outcome::WatchEnded, 59, Contact::Watching),
+            (Outcome::Failed(Failure::Silent), 70, Contact::None),
+            (Outcome::Failed(status(410)), 60, Contact::None),
         ];
         let start = Instant::now();
-        for (outcome, expected) in cases {
-            let case = format!("{outcome:?}");
-            let decision = watching(TERM, start).step(outcome, start + TERM, 1.0);
+        for (outcome, after, expected) in cases {
+            let case = format!("{outcome:?} after {after} s");
+            let decision = watching(TERM, start).step(outcome, start + seconds(after), 1.0);
             assert_eq!(decision.contact, expected, "{case}");
+        }
+    }
+
+    #[test]
+    fn watches_are_short_until_one_has_proved_itself() {
+        let opened = |term| Outcome::WatchOpened { term };
+        // Each outcome, when it comes, and the term of the watch that is then asked for.
+        let story = [
+            (Outcome::Failed(cut()), 20, None),
+            (Outcome::VersionChecked, 21, Some(TRIAL_TERM)),
+            (opened(TRIAL_TERM), 21, None),
+            (Outcome::WatchEnded, 26, Some(TERM)),
+            (opened(TERM), 26, None),
+            // As by a load balancer that closes idle connections.
+            (Outcome::WatchEnded, 56, Some(TRIAL_TERM)),
+            (opened(TRIAL_TERM), 56, None),
+            (Outcome::WatchEnded, 59, None),
+        ];
+        let start = Instant::now();
+        let mut state = watching(TERM, start);
+        for (outcome, at, expected) in story {
+            let asked = match state.step(outcome, start + seconds(at), 1.0).action {
+                Action::Send(Request::Watch { term }) => Some(term),
+                _ => None,
+            };
+            assert_eq!(asked, expected, "at {at} s");
         }
     }
 
@@ -358,8 +418,8 @@ mod tests {
             (60, 60, true),
             (60, 10, true),
             (60, 9, false),
-            (4, 2, true),
-            (4, 1, false),
+            (4, 4, true),
+            (4, 3, false),
         ];
         let start = Instant::now();
         for (term, ended, expected) in cases {

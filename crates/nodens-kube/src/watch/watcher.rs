@@ -168,17 +168,18 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         let applied = self.apply_events(&mut stream);
         // The events before a bad one count.
         (self.sink)(Event::Flush);
-        applied?;
         self.watch = Some(stream);
-        Ok(Outcome::Received)
+        applied
     }
 
-    fn apply_events(&mut self, stream: &mut Stream) -> Result<(), Failure> {
+    fn apply_events(&mut self, stream: &mut Stream) -> Result<Outcome, Failure> {
+        let mut outcome = Outcome::Fragment;
         while let Some(frame) = frames::next_event(&mut stream.input)? {
             let metadata = self.apply(frame)?;
             self.version = metadata.resource_version;
+            outcome = Outcome::Received;
         }
-        Ok(())
+        Ok(outcome)
     }
 
     fn apply(&mut self, Frame { event_type, object }: Frame) -> Result<ObjectMeta, Failure> {

@@ -169,6 +169,43 @@ async fn a_silent_watch_is_given_up_soon_after_its_term() {
 }
 
 #[tokio::test(start_paused = true)]
+async fn watches_that_are_accepted_and_bring_nothing_do_not_reset_the_clock() {
+    let bodies: [fn() -> Reply; 5] = [
+        || ok([]),
+        || ok([Wait(TERM / 2), Cut]),
+        || ok([Wait(FOR_EVER)]),
+        || ok([Data(event("ERROR", status(500).encode_to_vec()))]),
+        || ok([Data(added("b", "11")[..9].to_vec()), Cut]),
+    ];
+    for body in bodies {
+        let mut script = vec![list("10", &[])];
+        for _ in 0..4 {
+            script.extend([body(), list("10", &[])]);
+        }
+        let played = play(script).await;
+
+        let since_the_list: Duration = played.gaps.iter().sum();
+        assert_eq!(played.problem.unwrap().since_contact, since_the_list);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_event_a_bookmark_or_a_full_term_ends_an_outage() {
+    let cut = || [list("10", &[]), ok([Cut]), list("10", &[])];
+    for proof in [added("b", "11"), event("BOOKMARK", namespace("", "11"))] {
+        let mut script = Vec::from(cut());
+        script.push(ok([Wait(TERM / 2), Data(proof), Cut]));
+        let played = play(script).await;
+
+        let since_the_proof = played.gaps[3].checked_sub(TERM / 2).unwrap();
+        assert_eq!(played.problem.unwrap().since_contact, since_the_proof);
+    }
+    let mut script = Vec::from(cut());
+    script.push(ok([Wait(TERM)]));
+    assert!(play(script).await.problem.is_none());
+}
+
+#[tokio::test(start_paused = true)]
 async fn every_request_that_gets_no_reply_is_given_up() {
     let no_reply = || Reply {
         delay: FOR_EVER,
