@@ -51,7 +51,7 @@ impl Failure {
         matches!(self, Self::Status(Status { code: 410, .. }))
     }
 
-    /// The version asked for is newer than any that the server has, as after an etcd restore.
+    /// The version asked for is newer than any that the server has: it lags, or etcd was restored.
     pub(crate) fn is_too_large(&self) -> bool {
         let Self::Status(status) = self else {
             return false;

@@ -45,14 +45,17 @@ impl<T> Resource<T> {
             Request::List(Freshness::Any) => self.selected("resourceVersion=0"),
             Request::List(Freshness::NotOlder) => self.selected(&not_older()),
             Request::List(Freshness::Latest) => self.selected(""),
-            Request::CheckVersion => {
-                // In a namespace, it is no full list to the chart's FlowSchemas, and does not queue
-                // behind those. No object is named `-`, so the list is empty.
-                let path = self.path(self.namespace.as_deref().or(Some("default")));
-                format!("{path}?fieldSelector=metadata.name%3D-&{}", not_older())
-            }
+            Request::CheckVersion => format!("{}&{}", self.empty_list(), not_older()),
+            Request::CheckStore => self.empty_list(),
             Request::Watch { term } => self.selected(&watch_query(version, term)),
         }
+    }
+
+    /// No object is named `-`. In a namespace, it is no full list to the chart's FlowSchema, and does
+    /// not queue behind the full ones.
+    fn empty_list(&self) -> String {
+        let path = self.path(self.namespace.as_deref().or(Some("default")));
+        format!("{path}?fieldSelector=metadata.name%3D-")
     }
 
     fn selected(&self, query: &str) -> String {

@@ -27,6 +27,11 @@ pub(crate) enum Request {
     /// After a break, the server may have been restored from a backup. A watch from a version in
     /// its future would be accepted, and then hide every change until that version came round.
     CheckVersion,
+    /// An empty list that gives etcd's own version, for the cost of reading one key.
+    ///
+    /// "Too large" comes from a restored etcd, but also from one API server whose cache lags. Only
+    /// the first is worth a full list from every node.
+    CheckStore,
     /// The server is asked to end it after `term`.
     Watch {
         term: Duration,
@@ -40,7 +45,7 @@ pub(crate) enum Freshness {
     Any,
     /// Than what was seen, so that answers never go back in time.
     NotOlder,
-    /// For a server that has never had our version. It may have to ask etcd.
+    /// For when our version is of no use. The server may have to ask etcd.
     Latest,
 }
 
@@ -49,7 +54,7 @@ impl Request {
     pub(crate) fn timeout(self) -> Duration {
         match self {
             Self::List(_) => LIST_TIMEOUT,
-            Self::CheckVersion | Self::Watch { .. } => WATCH_TIMEOUT,
+            Self::CheckVersion | Self::CheckStore | Self::Watch { .. } => WATCH_TIMEOUT,
         }
     }
 
@@ -57,7 +62,7 @@ impl Request {
     pub(crate) fn verb(self) -> &'static str {
         match self {
             Self::List(_) => "list",
-            Self::CheckVersion => "check",
+            Self::CheckVersion | Self::CheckStore => "check",
             Self::Watch { .. } => "watch",
         }
     }
@@ -67,7 +72,10 @@ impl Request {
 #[derive(Debug)]
 pub(crate) enum Outcome {
     Listed,
+    /// The server or its store has had our version, so a watch from it misses nothing.
     VersionChecked,
+    /// The store has never had our version.
+    StoreBehind,
     WatchOpened {
         term: Duration,
     },
@@ -171,6 +179,10 @@ impl WatchState {
         }
         let action = match outcome {
             Outcome::Listed | Outcome::VersionChecked => self.watch(chance),
+            Outcome::StoreBehind => {
+                self.request = Request::List(Freshness::Latest);
+                Action::Send(self.request)
+            }
             Outcome::WatchOpened { term } => {
                 self.open = Some(OpenWatch { since: now, term });
                 self.read(now)
@@ -200,6 +212,7 @@ impl WatchState {
             Outcome::WatchEnded if ran_its_term => Contact::Watching,
             Outcome::WatchEnded
             | Outcome::VersionChecked
+            | Outcome::StoreBehind
             | Outcome::WatchOpened { .. }
             | Outcome::Fragment
             | Outcome::Failed(_) => Contact::None,
@@ -242,14 +255,25 @@ impl WatchState {
 }
 
 fn request_after(failed: Request, failure: &Failure) -> Request {
-    use Request::{CheckVersion, List, Watch};
+    use Request::{CheckStore, CheckVersion, List, Watch};
     match failed {
-        _ if failure.is_too_large() => List(Freshness::Latest),
+        List(Freshness::NotOlder) | Watch { .. } | CheckVersion if failure.is_too_large() => {
+            CheckStore
+        }
         List(Freshness::NotOlder) if failure.is_expired() => List(Freshness::Latest),
         Watch { .. } | CheckVersion if failure.is_expired() => List(Freshness::NotOlder),
         Watch { .. } if failure.is_bad_event() => List(Freshness::NotOlder),
         Watch { .. } => CheckVersion,
-        List(_) | CheckVersion => failed,
+        List(_) | CheckVersion | CheckStore => failed,
+    }
+}
+
+/// What came of [`Request::CheckStore`]. A version is etcd's revision; where it is no number, only a
+/// list is safe.
+pub(crate) fn compare_versions(in_store: &str, ours: &str) -> Outcome {
+    match (in_store.parse::<u128>(), ours.parse::<u128>()) {
+        (Ok(in_store), Ok(ours)) if in_store >= ours => Outcome::VersionChecked,
+        _ => Outcome::StoreBehind,
     }
 }
 
@@ -265,7 +289,7 @@ fn term(longest: Duration, chance: f64) -> Duration {
 #[cfg(test)]
 mod tests {
     use super::Freshness::{Any, Latest, NotOlder};
-    use super::Request::{CheckVersion, List};
+    use super::Request::{CheckStore, CheckVersion, List};
     use super::*;
     use crate::proto::{Status, StatusCause};
     use crate::watch::frames::BadFrame;
@@ -314,19 +338,22 @@ mod tests {
             (List(Any), BadFrame::CutShort.into(), List(Any)),
             (List(NotOlder), status(429), List(NotOlder)),
             (List(NotOlder), status(410), List(Latest)),
-            (List(NotOlder), too_large(), List(Latest)),
+            (List(NotOlder), too_large(), CheckStore),
             (List(Latest), Failure::Silent, List(Latest)),
+            (List(Latest), too_large(), List(Latest)),
+            (CheckStore, too_large(), CheckStore),
+            (CheckStore, cut(), CheckStore),
             (CheckVersion, cut(), CheckVersion),
             (CheckVersion, status(504), CheckVersion),
             (CheckVersion, status(410), List(NotOlder)),
-            (CheckVersion, too_large(), List(Latest)),
+            (CheckVersion, too_large(), CheckStore),
             (WATCH, cut(), CheckVersion),
             (WATCH, Failure::Silent, CheckVersion),
             (WATCH, status(403), CheckVersion),
             (WATCH, BadFrame::NotProtobuf.into(), CheckVersion),
             (WATCH, BadFrame::TooLarge(1 << 30).into(), List(NotOlder)),
             (WATCH, status(410), List(NotOlder)),
-            (WATCH, too_large(), List(Latest)),
+            (WATCH, too_large(), CheckStore),
         ];
         for (request, failure, expected) in cases {
             let case = format!("{request:?}, {failure}");
@@ -391,6 +418,21 @@ mod tests {
                 _ => None,
             };
             assert_eq!(asked, expected, "at {at} s");
+        }
+    }
+
+    #[test]
+    fn only_a_store_that_is_known_to_have_our_version_spares_the_list() {
+        let cases = [
+            ("10", "10", false),
+            ("100", "99", false),
+            ("99", "100", true),
+            ("x", "10", true),
+            ("10", "", true),
+        ];
+        for (in_store, ours, expected) in cases {
+            let is_behind = matches!(compare_versions(in_store, ours), Outcome::StoreBehind);
+            assert_eq!(is_behind, expected, "{in_store:?} and {ours:?}");
         }
     }
 

@@ -15,7 +15,7 @@ use super::failure::Failure;
 use super::frames::{self, BadFrame, EventType, Frame, ListReader};
 use super::health::Health;
 use super::resource::Resource;
-use super::state::{Action, Outcome, Request, WatchState};
+use super::state::{Action, Outcome, Request, WatchState, compare_versions};
 use crate::kinds::{Collection, Decoded};
 use crate::proto::{AnyObject, ObjectMeta, Status};
 
@@ -117,6 +117,13 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
                     stream.input.clear();
                 }
                 Ok(Outcome::VersionChecked)
+            }
+            Request::CheckStore => {
+                let mut reader = ListReader::default();
+                while stream.fill(Instant::now() + request.timeout()).await? {
+                    while reader.next(&mut stream.input)?.is_some() {}
+                }
+                Ok(compare_versions(&reader.finish()?, &self.version))
             }
             Request::Watch { term } => {
                 self.watch = Some(stream);
@@ -261,7 +268,7 @@ fn id_of(metadata: &ObjectMeta) -> Id {
 fn describe(collection: Collection, failed: Request, failure: &Failure) -> String {
     let Collection { plural, group, .. } = collection;
     let verb = match failed {
-        Request::List(_) | Request::CheckVersion => "list",
+        Request::List(_) | Request::CheckVersion | Request::CheckStore => "list",
         Request::Watch { .. } => "watch",
     };
     let problem = format!("cannot {verb} {plural}: {failure}");

@@ -11,6 +11,7 @@ use super::script::{
 use crate::proto::{Status, StatusCause};
 
 const FIRST_LIST: &str = "resourceVersion=0";
+const STORE_CHECK: &str = "fieldSelector=metadata.name%3D-";
 const LATEST_LIST: &str = "";
 
 fn relist(version: u32) -> String {
@@ -134,23 +135,37 @@ async fn an_expired_version_leads_to_a_list_that_is_no_older() {
     }
 }
 
-#[tokio::test(start_paused = true)]
-async fn a_server_that_never_had_the_version_is_listed_afresh() {
+/// A watch from version 10 breaks, and the next server says that it has not come so far.
+fn too_large_after_a_break() -> Vec<Reply> {
     let mut too_large = status(504);
     let reason = "ResourceVersionTooLarge".to_owned();
     too_large.details.causes.push(StatusCause { reason });
-    let played = play([
-        list("10", &[]),
-        ok([Cut]),
-        refusal(&too_large),
-        list("4", &[]),
-    ])
-    .await;
+    vec![list("10", &["a"]), ok([Cut]), refusal(&too_large)]
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_store_that_never_had_the_version_is_listed_afresh() {
+    let mut script = too_large_after_a_break();
+    script.extend([list("9", &[]), list("9", &["b"])]);
+    let played = play(script).await;
 
     assert_eq!(
-        played.requests,
-        [FIRST_LIST, &watch(10), &check(10), LATEST_LIST, &watch(4)]
+        played.requests[2..],
+        [&check(10), STORE_CHECK, LATEST_LIST, &watch(9)]
     );
+    assert_eq!(played.events[5..], ["start", "listed b", "end"]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_server_that_only_lags_is_watched_without_a_list() {
+    for in_store in ["10", "100"] {
+        let mut script = too_large_after_a_break();
+        script.push(list(in_store, &[]));
+        let played = play(script).await;
+
+        assert_eq!(played.requests[2..], [&check(10), STORE_CHECK, &watch(10)]);
+        assert_eq!(played.events[3..], ["disconnected", "disconnected"]);
+    }
 }
 
 #[tokio::test(start_paused = true)]
