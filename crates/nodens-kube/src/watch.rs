@@ -10,6 +10,7 @@ mod failure;
 pub(crate) mod frames;
 mod health;
 mod pods;
+mod proxy;
 pub(crate) mod reflector;
 mod resource;
 mod state;

@@ -93,6 +93,11 @@ impl Launch {
         self
     }
 
+    pub(crate) fn env(mut self, name: &str, value: &str) -> Self {
+        self.command.env(name, value);
+        self
+    }
+
     pub(crate) fn flags(mut self, flags: &str) -> Self {
         self.command.args(flags.split_whitespace());
         self

@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::failure::{Failure, causes};
 use super::frames;
+use super::proxy::{Proxy, ProxySettings};
 use crate::proto::Status;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -31,6 +32,7 @@ const MAX_QUOTED_CHARS: usize = 200;
 #[derive(Clone)]
 pub struct Api {
     config: Config,
+    proxy: Option<Proxy>,
 }
 
 #[derive(Debug, thiserror::Error)]
@@ -64,8 +66,20 @@ impl Api {
         // Deadlines and retries are the watcher's, where they are counted.
         config.read_timeout = None;
         config.default_retry = false;
-        Client::try_from(config.clone()).map_err(|error| bad(&error))?;
-        Ok(Self { config })
+        // kube sets it only for a kubeconfig. With the pod's service account, the way is direct.
+        let mut proxy = None;
+        if config.proxy_url.take().is_some() {
+            let settings = ProxySettings::from_environment(proxy_url_in(kubeconfig));
+            proxy = settings
+                .proxy_for(&config.cluster_url)
+                .map_err(|error| bad(&error))?;
+        }
+        if let Some(proxy) = &proxy {
+            tracing::info!(proxy = %proxy.url(), "the API server is reached through a proxy");
+        }
+        let api = Self { config, proxy };
+        api.client().map_err(|error| bad(&error))?;
+        Ok(api)
     }
 
     pub fn url(&self) -> &Uri {
@@ -93,8 +107,27 @@ impl Api {
 
     /// A client with no connection yet, and fresh credentials.
     pub(crate) fn client(&self) -> Result<Client, Failure> {
-        Client::try_from(self.config.clone()).map_err(|error| Failure::unreachable(&error))
+        let client = match &self.proxy {
+            Some(proxy) => proxy.client(&self.config),
+            None => Client::try_from(self.config.clone()),
+        };
+        client.map_err(|error| Failure::unreachable(&error))
     }
+}
+
+/// The `proxy-url` of the current context's cluster.
+fn proxy_url_in(kubeconfig: Option<&Path>) -> Option<String> {
+    let file = kubeconfig
+        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
+        .ok()?;
+    let current = file.current_context?;
+    let mut contexts = file.contexts.into_iter();
+    let context = contexts.find(|named| named.name == current)?.context?;
+    let mut clusters = file.clusters.into_iter();
+    clusters
+        .find(|named| named.name == context.cluster)?
+        .cluster?
+        .proxy_url
 }
 
 /// The body of a successful response.
