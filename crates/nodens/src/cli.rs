@@ -56,10 +56,10 @@ Examples:
     Tail(tail::Args),
     /// Show the busiest pods and names on this node
     #[command(
-        after_help = "On a terminal it updates until Ctrl-C. Otherwise it counts for 10 s, or --for, and prints once.
+        after_help = format!("On a terminal it updates until Ctrl-C. Otherwise it counts for {} s, or --for, and prints once.
 
 Example:
-  kubectl -n kube-system exec -it ds/nodens -- nodens top"
+  kubectl -n kube-system exec -it ds/nodens -- nodens top", top::SAMPLE.as_secs())
     )]
     Top(top::Args),
     /// Drop answers from this node's cache

@@ -17,7 +17,7 @@ use crate::control::query_line::TailEvent;
 
 const REDRAW: Duration = Duration::from_secs(1);
 /// Where nobody watches a screen, and `--for` is not given.
-const SAMPLE: Duration = Duration::from_secs(10);
+pub(crate) const SAMPLE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
