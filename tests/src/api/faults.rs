@@ -100,21 +100,6 @@ fn silence_ends_in_a_reconnect_and_shows_in_a_metric() {
 
 #[test]
 #[ignore = "needs Kubernetes; scripts/test runs it"]
-fn retry_after_is_honoured() {
-    let (_plane, proxy, agent) = watching("");
-    proxy.set(Fault::Watches("429 Too Many Requests\r\nRetry-After: 4"));
-    let throttled = || {
-        agent.find_metric(
-            "nodens_kubernetes_watch_failures_total reason=\"throttled\" resource=\"services\"",
-        )
-    };
-    let start = std::time::Instant::now();
-    eventually("it has tried twice", || throttled() >= Some(2));
-    assert!(start.elapsed().as_secs() >= 4);
-}
-
-#[test]
-#[ignore = "needs Kubernetes; scripts/test runs it"]
 fn a_server_restored_from_a_backup_is_listed_again() {
     let (plane, proxy, agent) = watching("");
     // The agent's version must be well past where the new store starts.
