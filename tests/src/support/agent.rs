@@ -19,23 +19,25 @@ use super::{Client, Process, eventually, kubeconfig_for, loopback, output, run, 
 
 /// `$NODENS`, or else a debug build.
 pub(crate) fn nodens() -> Command {
-    static BINARY: LazyLock<PathBuf> = LazyLock::new(|| {
-        std::env::var_os("NODENS").map_or_else(
-            || {
-                // With the tests' features, so that no dependency is compiled a second time.
-                let build = ["build", "--workspace", "--bin", "nodens", "--tests"];
-                run(Command::new(env!("CARGO")).args(build), "");
-                std::env::current_exe()
-                    .unwrap()
-                    .ancestors()
-                    .nth(3)
-                    .unwrap()
-                    .join("debug/nodens")
-            },
-            PathBuf::from,
-        )
-    });
+    static BINARY: LazyLock<PathBuf> =
+        LazyLock::new(|| std::env::var_os("NODENS").map_or_else(debug_build, PathBuf::from));
     Command::new(&*BINARY)
+}
+
+fn debug_build() -> PathBuf {
+    let mut cargo = Command::new(env!("CARGO"));
+    // With the tests' features, so that no dependency is compiled a second time.
+    cargo.args(["build", "--workspace", "--bin", "nodens", "--tests"]);
+    // Cargo sets these for a test, and compiles ring anew whenever it sees them change.
+    for (name, _) in std::env::vars_os() {
+        let text = name.to_string_lossy();
+        if text.starts_with("CARGO_PKG_") || text.starts_with("CARGO_MANIFEST_") {
+            cargo.env_remove(&name);
+        }
+    }
+    run(&mut cargo, "");
+    let tests = std::env::current_exe().unwrap();
+    tests.ancestors().nth(3).unwrap().join("debug/nodens")
 }
 
 /// An agent that has not started yet.
