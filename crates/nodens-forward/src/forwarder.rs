@@ -9,11 +9,12 @@ use nodens_wire::{Answer, Name, Question, Rcode};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
-use crate::cache::{Cache, Key};
-use crate::entry::Entry;
+use crate::cache::entry::Entry;
+use crate::cache::store::{Cache, Key};
 use crate::metrics::{Metrics, Scrape};
 use crate::route::Routes;
-use crate::{CachePolicy, Plan, Served, Via, exchange, lock, loops};
+use crate::upstream::{hedge, loop_check};
+use crate::{CachePolicy, Plan, Served, Via, lock};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
 const STALE_AFTER: Duration = Duration::from_millis(1800);
@@ -84,7 +85,7 @@ impl Forwarder {
 
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
-        if loops::may_be_probe(question)
+        if loop_check::may_be_probe(question)
             && self
                 .routes
                 .load()
@@ -178,7 +179,7 @@ impl Forwarder {
         let forwarder = Arc::clone(self);
         let question = Arc::new(question.clone());
         tokio::spawn(async move {
-            let answer = exchange::ask(&route, &question, &forwarder.metrics).await;
+            let answer = hedge::ask(&route, &question, &forwarder.metrics).await;
             let entry = Arc::new(Entry::new(
                 answer,
                 route.id,

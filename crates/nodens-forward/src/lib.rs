@@ -6,24 +6,17 @@
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
 
 mod cache;
-mod entry;
-mod exchange;
 mod forwarder;
-mod health;
-mod loops;
 mod metrics;
 mod report;
 mod route;
-mod stream;
-mod tls;
-mod udp;
 mod upstream;
 
-pub use entry::{CachePolicy, Freshness, Served};
+pub use cache::entry::{CachePolicy, Freshness, Served};
 pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};
 pub use route::{Order, Plan, Protocol, RouteSpec, Target, Via};
-pub use tls::{BadTls, Tls};
+pub use upstream::tls::{BadTls, Tls};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
 

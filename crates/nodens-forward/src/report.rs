@@ -4,7 +4,7 @@ use std::time::{Duration, Instant};
 
 use nodens_wire::{Name, Question, Rcode};
 
-use crate::cache::Key;
+use crate::cache::store::Key;
 use crate::{Forwarder, Freshness, Target, Via};
 
 pub struct Report {

@@ -1,5 +1,12 @@
 //! One upstream of one route.
 
+mod health;
+pub(crate) mod hedge;
+pub(crate) mod loop_check;
+mod stream;
+pub(crate) mod tls;
+mod udp;
+
 use std::io;
 use std::net::SocketAddr;
 use std::sync::{Mutex, MutexGuard};
@@ -7,11 +14,11 @@ use std::time::Instant;
 
 use nodens_wire::{Answer, BadAnswer, Edns, Name, Question, Rcode};
 
-use crate::health::Health;
-use crate::loops::LoopCheck;
 use crate::metrics::{Metrics, UpstreamMetrics};
-use crate::stream::Pool;
-use crate::{Protocol, RouteSpec, Target, lock, udp};
+use crate::upstream::health::Health;
+use crate::upstream::loop_check::LoopCheck;
+use crate::upstream::stream::Pool;
+use crate::{Protocol, RouteSpec, Target, lock};
 
 pub(crate) struct Upstream {
     pub target: Target,

@@ -4,33 +4,22 @@
 //! plain threads that call it on batches of datagrams; TCP connections and errands run on the
 //! caller's runtime, which must have one thread. Make a [`Server`], and give it to [`Listeners`].
 
-mod accept;
-mod aliases;
-mod batch;
-mod gate;
-mod hosts;
-mod listeners;
-mod metrics;
-mod policy;
-mod repeats;
-mod respond;
+mod limiter;
+mod net;
+mod resolve;
 mod server;
-mod tally;
-mod tap;
-mod tcp;
+mod telemetry;
 mod trace;
-mod udp;
-mod watchdog;
 
-pub use accept::{Acceptor, is_shared};
-pub use aliases::Aliases;
-pub use gate::Limit;
-pub use hosts::Hosts;
-pub use listeners::Listeners;
-pub use policy::Policy;
-pub use respond::Source;
+pub use limiter::Limit;
+pub use net::accept::{Acceptor, is_shared};
+pub use net::listeners::Listeners;
+pub use resolve::config::Policy;
+pub use resolve::hosts::Hosts;
+pub use resolve::respond::Source;
+pub use resolve::rewrites::Aliases;
 pub use server::{Limits, Server};
-pub use tap::{Reader, Seen};
+pub use telemetry::tap::{Reader, Seen};
 pub use trace::{Hop, Trace, Upstreams};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};

@@ -15,12 +15,12 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 
-use crate::gate::{Gate, Permit};
-use crate::metrics::Tallies;
-use crate::repeats::Repeats;
-use crate::respond::{Action, Context, Errand, Verdict, reject, respond};
-use crate::tally::Outcome;
-use crate::tap::{Reader, Seen, Tap};
+use crate::limiter::{Gate, Permit};
+use crate::net::packet_cache::Repeats;
+use crate::resolve::respond::{Action, Context, Errand, Verdict, reject, respond};
+use crate::telemetry::metrics::Tallies;
+use crate::telemetry::stats::Outcome;
+use crate::telemetry::tap::{Reader, Seen, Tap};
 use crate::{Limit, Policy};
 
 /// Far more than one query needs, unless the zone changes under it again and again.

@@ -8,7 +8,7 @@ use nodens_forward::{Report, Via};
 use nodens_wire::{Answer, Edns, Name, Query, Question, Transport};
 use nodens_zone::Zone;
 
-use crate::respond::{Action, Context, Errand, respond};
+use crate::resolve::respond::{Action, Context, Errand, respond};
 use crate::{Policy, Server, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -12,8 +12,9 @@ use std::time::Duration;
 
 use tokio::runtime::Handle;
 
-use crate::tally::Count;
-use crate::{batch, lock};
+use crate::lock;
+use crate::net::mmsg;
+use crate::telemetry::stats::Count;
 
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Checks, not seconds: a process that was frozen as a whole has not hung.
@@ -65,7 +66,7 @@ impl Watchdog {
             sleep(INTERVAL);
             for worker in lock(&self.workers).iter_mut() {
                 let idle = std::mem::replace(&mut worker.seen, worker.batches.get()) == worker.seen;
-                let waiting = batch::queue(&worker.socket).is_ok_and(|queue| queue.bytes > 0);
+                let waiting = mmsg::queue(&worker.socket).is_ok_and(|queue| queue.bytes > 0);
                 worker.stalled = if idle && waiting {
                     worker.stalled + 1
                 } else {

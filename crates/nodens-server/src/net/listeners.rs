@@ -11,10 +11,11 @@ use tokio::task::JoinSet;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::accept::SETTLE;
-use crate::udp::{self, Worker};
-use crate::watchdog::Watchdog;
-use crate::{Acceptor, Server, tcp};
+use crate::net::accept::SETTLE;
+use crate::net::tcp;
+use crate::net::udp::{self, Worker};
+use crate::net::watchdog::Watchdog;
+use crate::{Acceptor, Server};
 
 /// No client waits longer than this for a reply.
 const DRAIN: Duration = Duration::from_secs(5);

@@ -10,12 +10,12 @@ use nodens_wire::Transport;
 use socket2::{SockRef, Type};
 
 use crate::Server;
-use crate::accept::shared_socket;
-use crate::batch::{BATCH, Batch, Peer};
-use crate::repeats::Repeats;
+use crate::net::accept::shared_socket;
+use crate::net::mmsg::{BATCH, Batch, Peer};
+use crate::net::packet_cache::Repeats;
+use crate::net::watchdog::Watchdog;
 use crate::server::{Client, Deferred, Handled};
-use crate::tally::{Count, Tally};
-use crate::watchdog::Watchdog;
+use crate::telemetry::stats::{Count, Tally};
 
 /// Holds a burst, and what arrives during a handover.
 const BUFFER_BYTES: usize = 4 << 20;

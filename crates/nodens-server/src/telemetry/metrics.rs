@@ -11,10 +11,11 @@ use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::tally::{
+use crate::lock;
+use crate::net::mmsg;
+use crate::telemetry::stats::{
     Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, Tally, ZoneTally,
 };
-use crate::{batch, lock};
 
 type Labels = Vec<(&'static str, String)>;
 type Watched = (SocketAddr, Weak<UdpSocket>);
@@ -135,7 +136,7 @@ impl Collector for Tallies {
         let overflows = sockets.iter().filter_map(|(address, socket)| {
             Some((
                 reason(*address, "queue_full"),
-                batch::queue(&*socket.upgrade()?).ok()?.dropped.into(),
+                mmsg::queue(&*socket.upgrade()?).ok()?.dropped.into(),
             ))
         });
         counters(

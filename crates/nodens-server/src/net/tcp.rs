@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::server::{Client, Deferred, Handled};
-use crate::tally::Tally;
+use crate::telemetry::stats::Tally;
 use crate::{Acceptor, MAX_QUERY, Server};
 
 /// For a whole query to arrive, and for the client to take a reply. Single bytes do not renew it.

@@ -3,7 +3,7 @@
 //! After an errand the whole decision is made again, with the fetched answer at hand. So there is
 //! one way to a reply, and it always sees the latest zone.
 
-mod shortcut;
+mod search_path;
 
 use std::cell::RefCell;
 use std::time::Instant;
@@ -15,7 +15,7 @@ use nodens_wire::{
 use nodens_zone::{Lookup, Pod, Zone, ZoneNode};
 
 use crate::Policy;
-use crate::hosts::Host;
+use crate::resolve::hosts::Host;
 use crate::trace::{Hop, Recorder};
 
 /// The most aliases followed for one query.

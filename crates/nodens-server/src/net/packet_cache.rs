@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt as _};
 
-use crate::tally::Outcome;
+use crate::telemetry::stats::Outcome;
 
 /// When either is reached, all copies are dropped.
 const MAX_COPIES: usize = 1792;
@@ -113,7 +113,7 @@ mod tests {
     use prometheus_client::registry::Registry;
 
     use super::*;
-    use crate::respond::Verdict;
+    use crate::resolve::respond::Verdict;
     use crate::{Limit, Limits, Policy, Server, Source};
 
     fn keep(repeats: &mut Repeats, query: &[u8], now: Instant) {

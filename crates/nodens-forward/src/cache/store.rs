@@ -1,0 +1,147 @@
+//! The store of entries, bounded in bytes.
+
+use std::sync::Arc;
+use std::sync::atomic::AtomicU64;
+use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::time::Instant;
+
+use moka::policy::EvictionPolicy;
+use nodens_wire::{Completeness, Name, Question};
+
+use crate::cache::entry::Entry;
+use crate::{Served, Via};
+
+/// What moka and the allocator spend on an entry, besides its key and records.
+const OVERHEAD: usize = 480;
+
+/// The name's wire bytes, then the type, then DO, CD and the way that it was asked.
+pub(crate) struct Key {
+    bytes: [u8; 258],
+    len: usize,
+}
+
+impl Key {
+    #[inline]
+    pub(crate) fn new(question: &Question, via: Via) -> Self {
+        let name = question.name.as_bytes();
+        let [high, low] = question.qtype.0.to_be_bytes();
+        let flags = u8::from(question.dnssec_ok) << 2
+            | u8::from(question.checking_disabled) << 1
+            | u8::from(via == Via::ClusterDns);
+        let mut key = Self {
+            bytes: [0; _],
+            len: name.len() + 3,
+        };
+        key.bytes[..name.len()].copy_from_slice(name);
+        key.bytes[name.len()..key.len].copy_from_slice(&[high, low, flags]);
+        key
+    }
+
+    #[inline]
+    pub(crate) fn as_bytes(&self) -> &[u8] {
+        &self.bytes[..self.len]
+    }
+}
+
+/// Entries have no timer: readers check the age, and what has expired is the first to be evicted
+/// because nobody reads it.
+pub(crate) struct Cache {
+    entries: moka::sync::Cache<Arc<[u8]>, Arc<Entry>>,
+    /// Entries put in and not taken out by us, by [`class`]. Those of them that are missing were
+    /// evicted; an eviction listener would run on the UDP workers.
+    kept: [AtomicU64; 2],
+    purges: AtomicU64,
+}
+
+/// By [`class`].
+pub(crate) struct Census {
+    pub entries: [u64; 2],
+    pub evictions: [u64; 2],
+    pub bytes: u64,
+}
+
+/// 0 for a success, 1 for a denial or a failure.
+fn class(entry: &Entry) -> usize {
+    usize::from(entry.answer.completeness != Completeness::Positive)
+}
+
+impl Cache {
+    pub(crate) fn new(bytes: u64) -> Self {
+        let entries = moka::sync::Cache::<Arc<[u8]>, Arc<Entry>>::builder()
+            .max_capacity(bytes)
+            .weigher(|key, entry| {
+                (OVERHEAD + key.len() + entry.answer.size())
+                    .try_into()
+                    .unwrap_or(u32::MAX)
+            })
+            // TinyLFU would turn new names away from a cache that stale entries keep full.
+            .eviction_policy(EvictionPolicy::lru())
+            .build();
+        Self {
+            entries,
+            kept: Default::default(),
+            purges: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn purges(&self) -> u64 {
+        self.purges.load(Acquire)
+    }
+
+    /// The entry as it may be given at `now`, fresh or stale.
+    #[inline]
+    pub(crate) fn served(&self, key: &Key, now: Instant) -> Option<Served> {
+        self.entries.get(key.as_bytes())?.served(now)
+    }
+
+    /// Replaces or removes the entry. Never on a UDP worker: moka sleeps while its write log is full.
+    pub(crate) fn set(&self, key: &[u8], entry: Option<Arc<Entry>>) {
+        if let Some(old) = self.entries.get(key) {
+            self.kept[class(&old)].fetch_sub(1, Relaxed);
+        }
+        match entry {
+            Some(entry) => {
+                self.kept[class(&entry)].fetch_add(1, Relaxed);
+                self.entries.insert(key.into(), entry);
+            }
+            None => self.entries.invalidate(key),
+        }
+    }
+
+    /// Removes the entries that `doomed` picks, and returns how many.
+    pub(crate) fn purge(&self, doomed: impl Fn(&Name, Via, &Entry) -> bool) -> usize {
+        let mut count = 0;
+        for (key, entry) in &self.entries {
+            let via = if key.last().is_some_and(|flags| flags & 1 == 1) {
+                Via::ClusterDns
+            } else {
+                Via::Routes
+            };
+            if Name::from_wire(&key).is_some_and(|name| doomed(&name, via, &entry)) {
+                self.set(&key, None);
+                count += 1;
+            }
+        }
+        self.purges.fetch_add(1, Release);
+        count
+    }
+
+    pub(crate) fn census(&self) -> Census {
+        self.entries.run_pending_tasks();
+        let mut entries = [0; 2];
+        for (_, entry) in &self.entries {
+            entries[class(&entry)] += 1;
+        }
+        let evictions = [0, 1].map(|class| {
+            self.kept[class]
+                .load(Relaxed)
+                .saturating_sub(entries[class])
+        });
+        Census {
+            entries,
+            evictions,
+            bytes: self.entries.weighted_size(),
+        }
+    }
+}
