@@ -7,10 +7,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
-use nodens_forward::{CachePolicy, Plan, Protocol, RouteSpec, Target};
+use nodens_forward::{CachePolicy, ForwardConfig, Protocol, RouteSpec, Target};
 use nodens_kube::{Slices, WatchOptions};
 use nodens_node::{LOCAL_V4, LOCAL_V6, NodeConfig};
-use nodens_server::{Limit, Limits, Policy};
+use nodens_server::{Limit, Limits, ServerConfig};
 use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::discovery::{self, Discovered};
@@ -24,8 +24,8 @@ pub struct Config {
     pub startup: StartupConfig,
     pub listen: Vec<SocketAddr>,
     pub node: Option<NodeConfig>,
-    pub server: Policy,
-    pub forward: Plan,
+    pub server: ServerConfig,
+    pub forward: ForwardConfig,
     pub max_stale: Duration,
     pub warnings: Vec<String>,
 }
@@ -113,7 +113,7 @@ impl Loaded {
                     .to_owned(),
             );
         }
-        let forward = Plan {
+        let forward = ForwardConfig {
             routes: self
                 .routes
                 .iter()
@@ -133,7 +133,7 @@ impl Loaded {
         }
         let aliases = Arc::clone(&self.aliases);
         let hosts = Arc::clone(&self.hosts);
-        let server = Policy {
+        let server = ServerConfig {
             rules,
             aliases,
             hosts,

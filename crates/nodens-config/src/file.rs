@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Args, Command};
-use nodens_server::Aliases;
+use nodens_server::Rewrites;
 use nodens_wire::Name;
 
 use crate::layer::Layer;
@@ -22,7 +22,7 @@ pub(crate) struct SettingsFile {
     pub settings: BTreeMap<String, Layer>,
     pub routes: Vec<FileRoute>,
     pub hosts: Vec<(Name, IpAddr)>,
-    pub aliases: Aliases,
+    pub aliases: Rewrites,
 }
 
 pub(crate) struct FileRoute {

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use nodens_server::{Aliases, Hosts};
+use nodens_server::{Hosts, Rewrites};
 use nodens_wire::Name;
 
 use crate::file::SettingsFile;
@@ -24,7 +24,7 @@ pub(crate) struct Loaded {
     pub settings: Settings,
     pub routes: Vec<PendingRoute>,
     pub hosts: Arc<Hosts>,
-    pub aliases: Arc<Aliases>,
+    pub aliases: Arc<Rewrites>,
     /// What the file says for settings that are read at start-up only, unless a flag beats it.
     pub startup: BTreeMap<String, Layer>,
     pub node_search: Vec<Name>,

@@ -14,7 +14,7 @@ use crate::cache::store::{Cache, Key};
 use crate::metrics::{Metrics, Scrape};
 use crate::route::Routes;
 use crate::upstream::{hedge, loop_check};
-use crate::{CachePolicy, Plan, Served, Via, lock};
+use crate::{CachePolicy, ForwardConfig, Served, Via, lock};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
 const STALE_AFTER: Duration = Duration::from_millis(1800);
@@ -23,12 +23,12 @@ const ALL_DOWN: Duration = Duration::from_millis(90);
 
 /// A cache key and a route's id: a client that comes after a reload must not join an older flight.
 type FlightId = (Arc<[u8]>, u64);
-type Landing = watch::Receiver<Option<Arc<Entry>>>;
+type InFlight = watch::Receiver<Option<Arc<Entry>>>;
 
 pub struct Forwarder {
     pub(crate) cache: Cache,
     pub(crate) routes: ArcSwap<Routes>,
-    pub(crate) flights: Mutex<HashMap<FlightId, Landing>>,
+    pub(crate) flights: Mutex<HashMap<FlightId, InFlight>>,
     max_flights: usize,
     metrics: Metrics,
 }
@@ -48,8 +48,8 @@ impl Forwarder {
     }
 
     /// Changes the routes, and forgets what was learnt through those that changed.
-    pub fn configure(&self, plan: Plan) {
-        let routes = Arc::new(self.routes.load().replanned(plan, &self.metrics));
+    pub fn configure(&self, config: ForwardConfig) {
+        let routes = Arc::new(self.routes.load().reconfigured(config, &self.metrics));
         self.routes.store(Arc::clone(&routes));
         self.cache.purge(|name, via, entry| {
             routes
@@ -123,25 +123,25 @@ impl Forwarder {
         }) {
             return stale.unwrap_or_else(|| failure(Rcode::SERVFAIL));
         }
-        let mut landing = match self.join(question, via) {
+        let mut in_flight = match self.join(question, via) {
             Ok(flight) => flight,
             Err(rcode) => return stale.unwrap_or_else(|| failure(rcode)),
         };
         let landed = async {
-            landing
+            in_flight
                 .wait_for(Option::is_some)
                 .await
                 .ok()?
                 .clone()
                 .map(Served::just_fetched)
         };
-        let patience = if hopeless {
+        let timeout = if hopeless {
             Some(ALL_DOWN)
         } else {
             stale.as_ref().map(|_| STALE_AFTER)
         };
-        let fresh = match patience {
-            Some(patience) => tokio::time::timeout(patience, landed).await.ok().flatten(),
+        let fresh = match timeout {
+            Some(timeout) => tokio::time::timeout(timeout, landed).await.ok().flatten(),
             None => landed.await,
         };
         match (fresh, stale) {
@@ -157,7 +157,7 @@ impl Forwarder {
         }
     }
 
-    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<Landing, Rcode> {
+    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<InFlight, Rcode> {
         let route = Arc::clone(
             self.routes
                 .load()
@@ -166,16 +166,16 @@ impl Forwarder {
         );
         let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
         let mut flights = lock(&self.flights);
-        if let Some(landing) = flights.get(&id) {
+        if let Some(in_flight) = flights.get(&id) {
             self.metrics.joined.inc();
-            return Ok(landing.clone());
+            return Ok(in_flight.clone());
         }
         if flights.len() >= self.max_flights {
             self.metrics.too_many_flights.inc();
             return Err(Rcode::REFUSED);
         }
-        let (land, landing) = watch::channel(None);
-        flights.insert(id.clone(), landing.clone());
+        let (land, in_flight) = watch::channel(None);
+        flights.insert(id.clone(), in_flight.clone());
         let forwarder = Arc::clone(self);
         let question = Arc::new(question.clone());
         tokio::spawn(async move {
@@ -197,7 +197,7 @@ impl Forwarder {
             lock(&forwarder.flights).remove(&id);
             land.send_replace(Some(entry));
         });
-        Ok(landing)
+        Ok(in_flight)
     }
 
     fn store(&self, key: &Key, entry: &Arc<Entry>, policy: &CachePolicy) {

@@ -15,7 +15,7 @@ mod upstream;
 pub use cache::entry::{CachePolicy, Freshness, Served};
 pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};
-pub use route::{Order, Plan, Protocol, RouteSpec, Target, Via};
+pub use route::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use upstream::tls::{BadTls, Tls};
 
 use std::sync::{Mutex, MutexGuard, PoisonError};
@@ -24,3 +24,7 @@ use std::sync::{Mutex, MutexGuard, PoisonError};
 fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     mutex.lock().unwrap_or_else(PoisonError::into_inner)
 }
+
+#[doc(hidden)]
+#[deprecated(note = "renamed to ForwardConfig")]
+pub type Plan = ForwardConfig;

@@ -131,7 +131,7 @@ impl fmt::Debug for Scrape {
 
 impl Collector for Scrape {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let census = self.0.cache.census();
+        let stats = self.0.cache.stats();
         let types = ["success", "denial"].map(|name| [("type", name)]);
         let mut entries = out.encode_descriptor(
             "cache_entries",
@@ -139,7 +139,7 @@ impl Collector for Scrape {
             None,
             MetricType::Gauge,
         )?;
-        for (labels, count) in types.iter().zip(census.entries) {
+        for (labels, count) in types.iter().zip(stats.entries) {
             entries.encode_family(labels)?.encode_gauge(&count)?;
         }
         let mut evictions = out.encode_descriptor(
@@ -148,7 +148,7 @@ impl Collector for Scrape {
             None,
             MetricType::Counter,
         )?;
-        for (labels, count) in types.iter().zip(census.evictions) {
+        for (labels, count) in types.iter().zip(stats.evictions) {
             evictions
                 .encode_family(labels)?
                 .encode_counter::<NoLabelSet, _, u64>(&count, None)?;
@@ -159,7 +159,7 @@ impl Collector for Scrape {
             None,
             MetricType::Gauge,
         )?
-        .encode_gauge(&census.bytes)?;
+        .encode_gauge(&stats.bytes)?;
         out.encode_descriptor(
             "forward_in_flight",
             "Questions that wait for an upstream.",

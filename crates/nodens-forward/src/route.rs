@@ -24,7 +24,7 @@ pub enum Via {
 
 /// Everything about forwarding that can change while the agent runs.
 #[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Plan {
+pub struct ForwardConfig {
     /// Of two with one zone, the later counts.
     pub routes: Vec<RouteSpec>,
     pub cluster_dns: RouteSpec,
@@ -126,12 +126,13 @@ pub(crate) struct Routes {
 }
 
 impl Routes {
-    /// The routes of `plan`. Those that are unchanged keep their health, connections and cache.
-    pub(crate) fn replanned(&self, plan: Plan, metrics: &Metrics) -> Self {
+    /// The routes of `config`. Those that are unchanged keep their health, connections and cache.
+    pub(crate) fn reconfigured(&self, config: ForwardConfig, metrics: &Metrics) -> Self {
         let keep_or_make = |old: Option<&Arc<Route>>, spec: RouteSpec| match old {
             Some(old) if old.spec == spec => Arc::clone(old),
             _ => {
-                let upstream = |target| Arc::new(Upstream::new(target, &spec, &plan.own, metrics));
+                let upstream =
+                    |target| Arc::new(Upstream::new(target, &spec, &config.own, metrics));
                 Arc::new(Route {
                     id: rand::random(),
                     upstreams: spec.upstreams.iter().map(upstream).collect(),
@@ -139,7 +140,7 @@ impl Routes {
                 })
             }
         };
-        let specs: HashMap<Box<[u8]>, _> = plan
+        let specs: HashMap<Box<[u8]>, _> = config
             .routes
             .into_iter()
             .map(|spec| (spec.zone.as_bytes().into(), spec))
@@ -150,7 +151,7 @@ impl Routes {
         });
         Self {
             by_zone: by_zone.collect(),
-            cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), plan.cluster_dns)),
+            cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), config.cluster_dns)),
         }
     }
 

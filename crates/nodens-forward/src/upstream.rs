@@ -17,15 +17,15 @@ use nodens_wire::{Answer, BadAnswer, Edns, Name, Question, Rcode};
 use crate::metrics::{Metrics, UpstreamMetrics};
 use crate::upstream::health::Health;
 use crate::upstream::loop_check::LoopCheck;
-use crate::upstream::stream::Pool;
+use crate::upstream::stream::ConnectionPool;
 use crate::{Protocol, RouteSpec, Target, lock};
 
 pub(crate) struct Upstream {
     pub target: Target,
     pub zone: Name,
     pub loops: LoopCheck,
-    pub pool: Pool,
-    pub spares: udp::Spares,
+    pub pool: ConnectionPool,
+    pub sockets: udp::SocketPool,
     pub metrics: UpstreamMetrics,
     health: Mutex<Health>,
 }
@@ -53,8 +53,8 @@ impl Upstream {
             target: target.clone(),
             zone: route.zone.clone(),
             loops: LoopCheck::new(target.address, &route.zone, own),
-            pool: Pool::new(target.clone(), route.max_connection_age),
-            spares: udp::Spares::default(),
+            pool: ConnectionPool::new(target.clone(), route.max_connection_age),
+            sockets: udp::SocketPool::default(),
             metrics: metrics.upstream(target.address),
             health: Mutex::default(),
         };

@@ -18,7 +18,7 @@ pub struct Limit {
     pub per_client: usize,
 }
 
-pub(crate) struct Gate {
+pub(crate) struct ConcurrencyLimiter {
     limit: Limit,
     state: Mutex<State>,
     in_use: Gauge,
@@ -33,11 +33,11 @@ struct State {
 }
 
 pub(crate) struct Permit {
-    gate: Arc<Gate>,
+    limiter: Arc<ConcurrencyLimiter>,
     client: IpAddr,
 }
 
-impl Gate {
+impl ConcurrencyLimiter {
     pub(crate) fn in_flight(limit: Limit, registry: &mut Registry) -> Arc<Self> {
         let rejects = (
             "forward_max_concurrent_rejects",
@@ -108,7 +108,7 @@ impl Gate {
         state.by_client.insert(client, held + 1);
         self.in_use.inc();
         Some(Permit {
-            gate: Arc::clone(self),
+            limiter: Arc::clone(self),
             client,
         })
     }
@@ -120,7 +120,7 @@ impl Gate {
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = lock(&self.gate.state);
+        let mut state = lock(&self.limiter.state);
         state.total -= 1;
         if let Entry::Occupied(mut held) = state.by_client.entry(self.client) {
             *held.get_mut() -= 1;
@@ -128,7 +128,7 @@ impl Drop for Permit {
                 held.remove();
             }
         }
-        self.gate.in_use.dec();
+        self.limiter.in_use.dec();
     }
 }
 
@@ -136,38 +136,38 @@ impl Drop for Permit {
 mod tests {
     use super::*;
 
-    fn greedily(gate: &Arc<Gate>, client: u8) -> Vec<Permit> {
-        std::iter::from_fn(|| gate.admit([127, 0, 0, client].into())).collect()
+    fn greedily(limiter: &Arc<ConcurrencyLimiter>, client: u8) -> Vec<Permit> {
+        std::iter::from_fn(|| limiter.admit([127, 0, 0, client].into())).collect()
     }
 
     #[test]
     fn greedy_clients_leave_room_and_give_it_all_back() {
-        let gate = Gate::connections(
+        let limiter = ConcurrencyLimiter::connections(
             Limit {
                 total: 400,
                 per_client: 100,
             },
             &mut Registry::default(),
         );
-        let held: Vec<_> = (1..=6).map(|client| greedily(&gate, client)).collect();
+        let held: Vec<_> = (1..=6).map(|client| greedily(&limiter, client)).collect();
         assert_eq!(
             held.iter().map(Vec::len).collect::<Vec<_>>(),
             [100, 100, 100, 50, 25, 13]
         );
         drop(held);
-        assert!(gate.is_idle() && lock(&gate.state).by_client.is_empty());
+        assert!(limiter.is_idle() && lock(&limiter.state).by_client.is_empty());
     }
 
     #[test]
     fn a_client_alone_stops_at_the_total() {
-        let gate = Gate::connections(
+        let limiter = ConcurrencyLimiter::connections(
             Limit {
                 total: 10,
                 per_client: 100,
             },
             &mut Registry::default(),
         );
-        assert_eq!(greedily(&gate, 1).len(), 10);
-        assert_eq!((gate.over_total.get(), gate.over_share.get()), (1, 0));
+        assert_eq!(greedily(&limiter, 1).len(), 10);
+        assert_eq!((limiter.over_total.get(), limiter.over_share.get()), (1, 0));
     }
 }

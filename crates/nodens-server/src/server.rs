@@ -15,16 +15,16 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 
-use crate::limiter::{Gate, Permit};
-use crate::net::packet_cache::Repeats;
-use crate::resolve::respond::{Action, Context, Errand, Verdict, reject, respond};
-use crate::telemetry::metrics::Tallies;
+use crate::limiter::{ConcurrencyLimiter, Permit};
+use crate::net::packet_cache::PacketCache;
+use crate::resolve::respond::{Action, Context, UpstreamQuery, Verdict, reject, respond};
+use crate::telemetry::metrics::StatsCollector;
 use crate::telemetry::stats::Outcome;
-use crate::telemetry::tap::{Reader, Seen, Tap};
-use crate::{Limit, Policy};
+use crate::telemetry::tap::{QueryEvent, Subscription, Tap};
+use crate::{Limit, ServerConfig};
 
 /// Far more than one query needs, unless the zone changes under it again and again.
-const MAX_ERRANDS: usize = 48;
+const MAX_UPSTREAM_QUERIES: usize = 48;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -35,14 +35,14 @@ pub struct Limits {
 
 pub struct Server {
     pub(crate) zone: Arc<ArcSwap<Zone>>,
-    pub(crate) policy: ArcSwap<Policy>,
-    policy_changes: AtomicU64,
+    pub(crate) config: ArcSwap<ServerConfig>,
+    config_changes: AtomicU64,
     pub(crate) forwarder: Arc<Forwarder>,
     pods: Arc<ArcSwapOption<Pods>>,
     tap: Arc<Tap>,
-    pub(crate) in_flight: Arc<Gate>,
-    pub(crate) connections: Arc<Gate>,
-    pub(crate) tallies: Tallies,
+    pub(crate) in_flight: Arc<ConcurrencyLimiter>,
+    pub(crate) connections: Arc<ConcurrencyLimiter>,
+    pub(crate) stats: StatsCollector,
     pub(crate) runtime: Handle,
     not_allowed: Counter,
     cut_off: Gauge,
@@ -54,11 +54,11 @@ pub(crate) struct Client {
     pub transport: Transport,
 }
 
-/// The state of one moment, for one batch of queries. It is not held across a wait.
-pub(crate) struct Moment<'a> {
+/// The state of one instant, for one batch of queries. It is not held across a wait.
+pub(crate) struct RequestContext<'a> {
     server: &'a Arc<Server>,
     zone: Guard<Arc<Zone>>,
-    policy: Guard<Arc<Policy>>,
+    config: Guard<Arc<ServerConfig>>,
     pods: Option<Arc<Pods>>,
     pub now: Instant,
     /// When its queries arrived.
@@ -76,7 +76,7 @@ pub(crate) enum Handled {
 pub(crate) struct Deferred {
     packet: Box<[u8]>,
     client: Client,
-    errand: Box<Errand>,
+    upstream_query: Box<UpstreamQuery>,
     pub received: Instant,
     _permit: Permit,
 }
@@ -86,7 +86,7 @@ impl Server {
     pub fn new(
         zone: Arc<ArcSwap<Zone>>,
         pods: Arc<ArcSwapOption<Pods>>,
-        policy: Policy,
+        config: ServerConfig,
         forwarder: Arc<Forwarder>,
         limits: Limits,
         registry: &mut Registry,
@@ -108,50 +108,62 @@ impl Server {
             pods,
             tap: Arc::default(),
             cut_off,
-            tallies: Tallies::new(&policy.rules.domain, registry),
+            stats: StatsCollector::new(&config.rules.domain, registry),
             zone,
-            policy: ArcSwap::from_pointee(policy),
-            policy_changes: AtomicU64::new(0),
+            config: ArcSwap::from_pointee(config),
+            config_changes: AtomicU64::new(0),
             forwarder,
-            in_flight: Gate::in_flight(limits.in_flight, registry),
-            connections: Gate::connections(limits.tcp_connections, registry),
+            in_flight: ConcurrencyLimiter::in_flight(limits.in_flight, registry),
+            connections: ConcurrencyLimiter::connections(limits.tcp_connections, registry),
             runtime: Handle::current(),
         })
     }
 
-    pub fn policy(&self) -> Arc<Policy> {
-        self.policy.load_full()
+    pub fn config(&self) -> Arc<ServerConfig> {
+        self.config.load_full()
     }
 
-    /// Every query from now on, until the reader is dropped.
-    pub fn queries(&self) -> Reader {
-        self.tap.attach()
+    #[doc(hidden)]
+    #[deprecated(note = "renamed to config")]
+    pub fn policy(&self) -> Arc<ServerConfig> {
+        self.config()
     }
 
-    pub fn set_policy(&self, policy: Policy) {
-        self.cut_off.set(policy.cut_off.into());
-        self.policy.store(Arc::new(policy));
-        self.policy_changes.fetch_add(1, Release);
+    #[doc(hidden)]
+    #[deprecated(note = "renamed to set_config")]
+    pub fn set_policy(&self, config: ServerConfig) {
+        self.set_config(config);
     }
 
-    /// Changes after the policy has, or the cache has been purged. Read it before taking a moment.
+    /// Every query from now on, until the subscription is dropped.
+    pub fn queries(&self) -> Subscription {
+        self.tap.subscribe()
+    }
+
+    pub fn set_config(&self, config: ServerConfig) {
+        self.cut_off.set(config.cut_off.into());
+        self.config.store(Arc::new(config));
+        self.config_changes.fetch_add(1, Release);
+    }
+
+    /// Changes after the config has, or the cache has been purged. Read it before taking a request context.
     #[inline]
     pub(crate) fn epoch(&self) -> u64 {
-        self.policy_changes.load(Acquire) + self.forwarder.purges()
+        self.config_changes.load(Acquire) + self.forwarder.purges()
     }
 
     #[inline]
-    pub(crate) fn moment(self: &Arc<Self>) -> Moment<'_> {
+    pub(crate) fn context(self: &Arc<Self>) -> RequestContext<'_> {
         let now = Instant::now();
-        let policy = self.policy.load();
-        let pods = policy
+        let config = self.config.load();
+        let pods = config
             .search_shortcut
             .then(|| self.pods.load_full())
             .flatten();
-        Moment {
+        RequestContext {
             server: self,
             zone: self.zone.load(),
-            policy,
+            config,
             pods,
             now,
             received: now,
@@ -159,25 +171,25 @@ impl Server {
     }
 }
 
-impl Moment<'_> {
+impl RequestContext<'_> {
     /// [`Self::handle`], unless a copy of the reply will do.
     #[inline]
-    pub(crate) fn handle_or_repeat(
+    pub(crate) fn replay_or_handle(
         &self,
-        repeats: &mut Repeats,
+        packet_cache: &mut PacketCache,
         packet: &[u8],
         client: Client,
         out: &mut Vec<u8>,
     ) -> Handled {
-        if self.server.tap.is_read() || !self.policy.allows(client.address) {
+        if self.server.tap.has_subscribers() || !self.config.allows(client.address) {
             return self.handle(packet, client, out);
         }
-        if let Some(outcome) = repeats.replay(packet, self.now, out) {
+        if let Some(outcome) = packet_cache.replay(packet, self.now, out) {
             return Handled::Replied(outcome);
         }
         let handled = self.handle(packet, client, out);
         if let Handled::Replied(outcome) = handled {
-            repeats.keep(packet, out, outcome, self.now);
+            packet_cache.keep(packet, out, outcome, self.now);
         }
         handled
     }
@@ -187,7 +199,7 @@ impl Moment<'_> {
         let Some(query) = Query::parse(packet) else {
             return Handled::Dropped;
         };
-        if !self.policy.allows(client.address) {
+        if !self.config.allows(client.address) {
             self.server.not_allowed.inc();
             return Handled::Replied(self.give_up(
                 &query,
@@ -197,25 +209,32 @@ impl Moment<'_> {
                 out,
             ));
         }
-        let errand = match self.attempt(&query, packet.len(), client, &[], out) {
+        let upstream_query = match self.attempt(&query, packet.len(), client, &[], out) {
             Ok(outcome) => return Handled::Replied(outcome),
-            Err(errand) => errand,
+            Err(upstream_query) => upstream_query,
         };
         if let Some(permit) = self.server.in_flight.admit(client.address) {
             return Handled::Deferred(Deferred {
                 packet: packet.into(),
                 client,
-                errand,
+                upstream_query,
                 received: self.now,
                 _permit: permit,
             });
         }
         // There may still be a stale answer or the snapshot to give.
-        let at_hand = self
-            .server
-            .forwarder
-            .without_asking(&errand.question, errand.via, self.now);
-        let outcome = self.attempt(&query, packet.len(), client, &[(*errand, at_hand)], out);
+        let at_hand = self.server.forwarder.without_asking(
+            &upstream_query.question,
+            upstream_query.via,
+            self.now,
+        );
+        let outcome = self.attempt(
+            &query,
+            packet.len(),
+            client,
+            &[(*upstream_query, at_hand)],
+            out,
+        );
         Handled::Replied(
             outcome.unwrap_or_else(|_| {
                 self.give_up(&query, packet.len(), client, Rcode::REFUSED, out)
@@ -229,13 +248,13 @@ impl Moment<'_> {
         query: &Query<'_>,
         size: usize,
         client: Client,
-        fetched: &[(Errand, Served)],
+        fetched: &[(UpstreamQuery, Served)],
         out: &mut Vec<u8>,
-    ) -> Result<Outcome, Box<Errand>> {
+    ) -> Result<Outcome, Box<UpstreamQuery>> {
         let forwarder = &self.server.forwarder;
         let context = Context {
             zone: &self.zone,
-            policy: &self.policy,
+            config: &self.config,
             forwarder,
             now: self.now,
             fetched,
@@ -243,13 +262,13 @@ impl Moment<'_> {
             recorder: None,
         };
         match respond(context, query, client.transport, out) {
-            Action::Fetch(errand) => Err(errand),
+            Action::Fetch(upstream_query) => Err(upstream_query),
             Action::Reply(verdict, prefetch) => {
-                if let Some(errand) = prefetch {
+                if let Some(upstream_query) = prefetch {
                     let forwarder = Arc::clone(forwarder);
-                    self.server
-                        .runtime
-                        .spawn(async move { forwarder.prefetch(&errand.question, errand.via) });
+                    self.server.runtime.spawn(async move {
+                        forwarder.prefetch(&upstream_query.question, upstream_query.via)
+                    });
                 }
                 Ok(self.conclude(query, client, verdict, [size, out.len()]))
             }
@@ -276,7 +295,7 @@ impl Moment<'_> {
         verdict: Verdict,
         sizes: [usize; 2],
     ) -> Outcome {
-        self.server.tap.offer(|| Seen {
+        self.server.tap.offer(|| QueryEvent {
             time: SystemTime::now(),
             client: client.address,
             transport: client.transport,
@@ -286,35 +305,35 @@ impl Moment<'_> {
             source: verdict.source,
             took: self.received.elapsed(),
         });
-        Outcome::new(&query.question, &self.policy.rules.domain, verdict, sizes)
+        Outcome::new(&query.question, &self.config.rules.domain, verdict, sizes)
     }
 }
 
 impl Deferred {
-    /// Runs errands until there is a reply. The query counts as in flight until `self` is dropped.
+    /// Runs upstream queries until there is a reply. The query counts as in flight until `self` is dropped.
     pub(crate) async fn reply(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
         let mut fetched = Vec::with_capacity(1);
         let mut out = Vec::new();
         loop {
             let answer = server
                 .forwarder
-                .resolve(&self.errand.question, self.errand.via)
+                .resolve(&self.upstream_query.question, self.upstream_query.via)
                 .await;
-            fetched.push((*self.errand.clone(), answer));
-            let moment = Moment {
+            fetched.push((*self.upstream_query.clone(), answer));
+            let context = RequestContext {
                 received: self.received,
-                ..server.moment()
+                ..server.context()
             };
             let size = self.packet.len();
             let query = Query::parse(&self.packet).expect("it was parsed before");
             out.reserve(512);
-            let outcome = match moment.attempt(&query, size, self.client, &fetched, &mut out) {
+            let outcome = match context.attempt(&query, size, self.client, &fetched, &mut out) {
                 Ok(outcome) => outcome,
-                Err(_) if fetched.len() == MAX_ERRANDS => {
-                    moment.give_up(&query, size, self.client, Rcode::SERVFAIL, &mut out)
+                Err(_) if fetched.len() == MAX_UPSTREAM_QUERIES => {
+                    context.give_up(&query, size, self.client, Rcode::SERVFAIL, &mut out)
                 }
-                Err(errand) => {
-                    self.errand = errand;
+                Err(upstream_query) => {
+                    self.upstream_query = upstream_query;
                     continue;
                 }
             };

@@ -8,11 +8,11 @@ use nodens_forward::{Report, Via};
 use nodens_wire::{Answer, Edns, Name, Query, Question, Transport};
 use nodens_zone::Zone;
 
-use crate::resolve::respond::{Action, Context, Errand, respond};
-use crate::{Policy, Server, Source};
+use crate::resolve::respond::{Action, Context, UpstreamQuery, respond};
+use crate::{Server, ServerConfig, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Upstreams {
+pub enum TraceMode {
     Ask,
     /// The trace ends where one would be needed.
     Spare,
@@ -21,10 +21,10 @@ pub enum Upstreams {
 #[derive(Default)]
 pub(crate) struct Recorder {
     pub hops: Vec<Hop>,
-    pub errand: Option<Errand>,
+    pub upstream_query: Option<UpstreamQuery>,
 }
 
-/// A name on the way: as the client sees it, and after aliases.
+/// A name on the way: as the client sees it, and after rewrites.
 #[derive(Clone)]
 pub struct Hop {
     pub shown: Name,
@@ -33,7 +33,7 @@ pub struct Hop {
 
 pub struct Trace {
     pub zone: Arc<Zone>,
-    pub policy: Arc<Policy>,
+    pub policy: Arc<ServerConfig>,
     pub hops: Vec<Hop>,
     /// What a client gets over TCP, unless an upstream was spared.
     pub reply: Option<(Answer, Source)>,
@@ -42,9 +42,9 @@ pub struct Trace {
 }
 
 impl Server {
-    pub async fn trace(&self, question: &Question, upstreams: Upstreams) -> Trace {
+    pub async fn trace(&self, question: &Question, upstreams: TraceMode) -> Trace {
         let zone = self.zone.load_full();
-        let policy = self.policy.load_full();
+        let policy = self.config.load_full();
         let packet = question.encode(0, Edns::On);
         let mut fetched = Vec::new();
         let mut out = Vec::new();
@@ -57,7 +57,7 @@ impl Server {
                 let now = Instant::now();
                 let context = Context {
                     zone: &zone,
-                    policy: &policy,
+                    config: &policy,
                     forwarder,
                     now,
                     fetched: &fetched,
@@ -71,19 +71,25 @@ impl Server {
             };
             match action {
                 Action::Reply(verdict, _) => break (recorder, Some(verdict.source)),
-                Action::Fetch(_) if upstreams == Upstreams::Spare => break (recorder, None),
-                Action::Fetch(errand) => {
+                Action::Fetch(_) if upstreams == TraceMode::Spare => break (recorder, None),
+                Action::Fetch(upstream_query) => {
                     cached_before = self
                         .forwarder
-                        .report(&errand.question, errand.via)
+                        .report(&upstream_query.question, upstream_query.via)
                         .map(|report| report.cached);
-                    let answer = self.forwarder.resolve(&errand.question, errand.via).await;
-                    fetched.push((*errand, answer));
+                    let answer = self
+                        .forwarder
+                        .resolve(&upstream_query.question, upstream_query.via)
+                        .await;
+                    fetched.push((*upstream_query, answer));
                 }
             }
         };
-        let Recorder { hops, errand } = recorder;
-        let forwarded = errand.and_then(|Errand { question, via }| {
+        let Recorder {
+            hops,
+            upstream_query,
+        } = recorder;
+        let forwarded = upstream_query.and_then(|UpstreamQuery { question, via }| {
             let report = self.forwarder.report(&question, via)?;
             Some((
                 via,

@@ -7,8 +7,8 @@ use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 
 use arc_swap::ArcSwap;
-use nodens_forward::{Forwarder, Plan, Protocol, RouteSpec, Target};
-use nodens_server::{Limit, Limits, Listeners, Policy, Server};
+use nodens_forward::{ForwardConfig, Forwarder, Protocol, RouteSpec, Target};
+use nodens_server::{Limit, Limits, Listeners, Server, ServerConfig};
 use nodens_wire::{Edns, Name, Question, Type};
 use nodens_zone::{
     AddressType, EndpointSpec, Index, Object, Port, Service, ServiceKind, Slice, Zone,
@@ -95,7 +95,7 @@ fn start() -> SocketAddr {
                 protocol: Protocol::Udp,
             }],
         );
-        forwarder.configure(Plan {
+        forwarder.configure(ForwardConfig {
             routes: vec![route.clone()],
             cluster_dns: route,
             own: Vec::new(),
@@ -112,7 +112,7 @@ fn start() -> SocketAddr {
         let mut listeners = Listeners::new(Server::new(
             zone,
             Arc::default(),
-            Policy::default(),
+            ServerConfig::default(),
             forwarder,
             limits,
             &mut registry,

@@ -5,7 +5,7 @@ use crate::cursor::{Cursor, Fields};
 use crate::record::Layout;
 use crate::{Name, Question, Rcode, Record, Section, Type};
 
-/// More aliases than any resolver follows.
+/// More CNAMEs than any resolver follows.
 const MAX_CHAIN: usize = 32;
 const SECTIONS: [Section; 3] = [Section::Answer, Section::Authority, Section::Additional];
 
@@ -13,15 +13,15 @@ const SECTIONS: [Section; 3] = [Section::Answer, Section::Authority, Section::Ad
 pub struct Answer {
     pub rcode: Rcode,
     pub authentic: bool,
-    pub completeness: Completeness,
+    pub completeness: AnswerKind,
     /// Per record: section, owner length (0 for the name asked), owner, type, TTL, data length, data.
     records: Box<[u8]>,
 }
 
 /// What an answer proves, and so whether it may be cached.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Completeness {
-    /// Records of the type asked, at the name asked or at the end of its aliases.
+pub enum AnswerKind {
+    /// Records of the type asked, at the name asked or at the end of its CNAMEs.
     Positive,
     /// NXDOMAIN or NODATA, with the SOA that says for how long (RFC 2308, 5).
     Denial,
@@ -45,7 +45,7 @@ impl Answer {
         Self {
             rcode,
             authentic: false,
-            completeness: Completeness::Incomplete,
+            completeness: AnswerKind::Incomplete,
             records: Box::default(),
         }
     }
@@ -163,8 +163,8 @@ impl Answer {
             let next = answers
                 .clone()
                 .find(|record| record.rtype == Type::CNAME && owns(chain.last(), record));
-            let Some(alias) = next else { break };
-            chain.push(alias.rdata);
+            let Some(cname) = next else { break };
+            chain.push(cname.rdata);
         }
         let wanted =
             |record: Record<'_>| question.qtype == record.rtype || question.qtype == Type::ANY;
@@ -174,9 +174,9 @@ impl Answer {
                 .any(|record| wanted(record) && owns(chain.last(), &record));
 
         let mut completeness = if positive {
-            Completeness::Positive
+            AnswerKind::Positive
         } else {
-            Completeness::Incomplete
+            AnswerKind::Incomplete
         };
         let mut records = Vec::with_capacity(self.records.len());
         for (section, mut record) in all {
@@ -189,7 +189,7 @@ impl Answer {
                 (positive, section, record.rtype, record.rdata.last_chunk())
             {
                 record.ttl = record.ttl.min(u32::from_be_bytes(minimum));
-                completeness = Completeness::Denial;
+                completeness = AnswerKind::Denial;
             }
             store(&mut records, &question.name, section, record);
         }

@@ -14,7 +14,7 @@ mod question;
 mod record;
 mod reply;
 
-pub use answer::{Answer, BadAnswer, Completeness};
+pub use answer::{Answer, AnswerKind, BadAnswer};
 pub use codes::{Rcode, Type};
 pub use name::{BadName, Labels, Name};
 pub use query::{Query, Rejection};
@@ -24,3 +24,8 @@ pub use reply::{Full, Reply, Transport};
 
 /// The largest UDP message sent or invited: it fits IPv6's minimum MTU without fragments.
 pub const MAX_UDP: u16 = 1232;
+
+// A `use`, since a type alias would not let its variants be imported.
+#[doc(hidden)]
+#[deprecated(note = "renamed to AnswerKind")]
+pub use AnswerKind as Completeness;

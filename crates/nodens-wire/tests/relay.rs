@@ -4,7 +4,7 @@
 use hickory_proto::op::{Message, OpCode, Query as Asked, ResponseCode};
 use hickory_proto::rr::rdata::{A, CNAME, MX, NS, SOA, SRV, TXT};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
-use nodens_wire::{Answer, BadAnswer, Completeness, Edns, Query, Question, Reply, Transport, Type};
+use nodens_wire::{Answer, AnswerKind, BadAnswer, Edns, Query, Question, Reply, Transport, Type};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -115,7 +115,7 @@ fn records_come_through_with_their_spelling_and_compressed_when_they_must_be() {
 
 #[test]
 fn only_a_whole_answer_to_the_question_is_complete() {
-    use Completeness::{Denial, Incomplete, Positive};
+    use AnswerKind::{Denial, Incomplete, Positive};
     use ResponseCode::{NXDomain, NoError, ServFail};
     let referral = record("example.", 60, RData::NS(NS(name("ns.example."))));
     for (case, rcode, answers, authorities, want) in [

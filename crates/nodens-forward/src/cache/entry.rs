@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, Completeness, Name, Record, Section};
+use nodens_wire::{Answer, AnswerKind, Name, Record, Section};
 
 /// RFC 8767, 4.
 const STALE_TTL: u32 = 30;
@@ -61,16 +61,16 @@ pub(crate) struct Entry {
 
 impl Entry {
     pub(crate) fn new(answer: Answer, route: u64, policy: &CachePolicy, now: Instant) -> Self {
-        let max = if answer.completeness == Completeness::Positive {
+        let max = if answer.completeness == AnswerKind::Positive {
             policy.max_ttl
         } else {
             policy.max_negative_ttl
         };
         let min = policy.min_ttl.min(max);
         let (ttl, serve_stale) = match answer.completeness {
-            Completeness::Incomplete if answer.rcode.is_failure() => (policy.failure_ttl, 0),
-            Completeness::Incomplete => (0, 0),
-            Completeness::Positive | Completeness::Denial => {
+            AnswerKind::Incomplete if answer.rcode.is_failure() => (policy.failure_ttl, 0),
+            AnswerKind::Incomplete => (0, 0),
+            AnswerKind::Positive | AnswerKind::Denial => {
                 (answer.ttl().clamp(min, max), policy.serve_stale)
             }
         };

@@ -6,7 +6,7 @@ use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
 use std::time::Instant;
 
 use moka::policy::EvictionPolicy;
-use nodens_wire::{Completeness, Name, Question};
+use nodens_wire::{AnswerKind, Name, Question};
 
 use crate::cache::entry::Entry;
 use crate::{Served, Via};
@@ -54,7 +54,7 @@ pub(crate) struct Cache {
 }
 
 /// By [`class`].
-pub(crate) struct Census {
+pub(crate) struct CacheStats {
     pub entries: [u64; 2],
     pub evictions: [u64; 2],
     pub bytes: u64,
@@ -62,7 +62,7 @@ pub(crate) struct Census {
 
 /// 0 for a success, 1 for a denial or a failure.
 fn class(entry: &Entry) -> usize {
-    usize::from(entry.answer.completeness != Completeness::Positive)
+    usize::from(entry.answer.completeness != AnswerKind::Positive)
 }
 
 impl Cache {
@@ -127,7 +127,7 @@ impl Cache {
         count
     }
 
-    pub(crate) fn census(&self) -> Census {
+    pub(crate) fn stats(&self) -> CacheStats {
         self.entries.run_pending_tasks();
         let mut entries = [0; 2];
         for (_, entry) in &self.entries {
@@ -138,7 +138,7 @@ impl Cache {
                 .load(Relaxed)
                 .saturating_sub(entries[class])
         });
-        Census {
+        CacheStats {
             entries,
             evictions,
             bytes: self.entries.weighted_size(),

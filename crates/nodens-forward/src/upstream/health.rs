@@ -3,9 +3,9 @@
 use std::time::{Duration, Instant};
 
 /// Sooner than this, a busy node's own scheduling would pass for a late upstream.
-const MIN_PATIENCE: Duration = Duration::from_millis(50);
-const FIRST_PATIENCE: Duration = Duration::from_millis(80);
-const MAX_PATIENCE: Duration = Duration::from_secs(1);
+const MIN_HEDGE_DELAY: Duration = Duration::from_millis(50);
+const FIRST_HEDGE_DELAY: Duration = Duration::from_millis(80);
+const MAX_HEDGE_DELAY: Duration = Duration::from_secs(1);
 const PROBE_INTERVAL: Duration = Duration::from_millis(500);
 /// Clients can make an upstream flap, by the names that they ask.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
@@ -38,16 +38,16 @@ impl Health {
     }
 
     /// How long a reply may take before it is later than usual.
-    pub(crate) fn patience(&self) -> Duration {
+    pub(crate) fn hedge_delay(&self) -> Duration {
         let usual = self
             .estimate
-            .map_or(FIRST_PATIENCE, |(smoothed, variation)| {
+            .map_or(FIRST_HEDGE_DELAY, |(smoothed, variation)| {
                 smoothed + 4 * variation
             });
         if self.is_down() {
-            MIN_PATIENCE
+            MIN_HEDGE_DELAY
         } else {
-            usual.clamp(MIN_PATIENCE, MAX_PATIENCE)
+            usual.clamp(MIN_HEDGE_DELAY, MAX_HEDGE_DELAY)
         }
     }
 
@@ -99,7 +99,7 @@ mod tests {
     const MS: Duration = Duration::from_millis(1);
 
     #[test]
-    fn patience_follows_the_usual_round_trip() {
+    fn the_hedge_delay_follows_the_usual_round_trip() {
         let start = Instant::now();
         let mut near = Health::default();
         let mut far = Health::default();
@@ -107,8 +107,8 @@ mod tests {
             near.replied(start, start + MS);
             far.replied(start, start + 200 * MS);
         }
-        assert_eq!(near.patience(), MIN_PATIENCE);
-        assert!((200 * MS..210 * MS).contains(&far.patience()));
+        assert_eq!(near.hedge_delay(), MIN_HEDGE_DELAY);
+        assert!((200 * MS..210 * MS).contains(&far.hedge_delay()));
     }
 
     #[test]

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, Completeness, Question, Rcode};
+use nodens_wire::{Answer, AnswerKind, Question, Rcode};
 
 use crate::Order;
 use crate::metrics::Metrics;
@@ -59,16 +59,16 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
     let mut attempts: Vec<Attempt> = Vec::new();
     let mut failure = Answer::empty(Rcode::SERVFAIL);
     loop {
-        let mut patience = SUSPICIOUS;
+        let mut hedge_delay = SUSPICIOUS;
         if let Some(next) = waiting.next().filter(|_| Instant::now() < deadline) {
             attempts.push(Attempt::new(next, question, deadline));
             if waiting.peek().is_some() {
-                patience = next.health().patience();
+                hedge_delay = next.health().hedge_delay();
             }
         } else if attempts.is_empty() {
             return failure;
         }
-        match tokio::time::timeout(patience, first_of(&mut attempts)).await {
+        match tokio::time::timeout(hedge_delay, first_of(&mut attempts)).await {
             Ok(Some(mut answer)) if !answer.rcode.is_failure() => {
                 // A preferred upstream that is merely slow may know the name, so this denial is not kept.
                 let overtook = attempts.first().is_some_and(|late| {
@@ -77,9 +77,9 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
                 });
                 if overtook
                     && route.spec.order == Order::Sequential
-                    && answer.completeness == Completeness::Denial
+                    && answer.completeness == AnswerKind::Denial
                 {
-                    answer.completeness = Completeness::Incomplete;
+                    answer.completeness = AnswerKind::Incomplete;
                 }
                 let unasked = waiting.filter(|upstream| upstream.health().is_down());
                 let probes = unasked.map(|upstream| Attempt::new(upstream, question, deadline));

@@ -23,7 +23,7 @@ const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 /// A connection that is silent for this long under a query may have been dropped on the way.
 const SUSPECT_AFTER: Duration = Duration::from_secs(2);
 
-pub(crate) struct Pool {
+pub(crate) struct ConnectionPool {
     target: Target,
     max_age: Duration,
     connections: Mutex<Vec<Connection>>,
@@ -65,7 +65,7 @@ impl Drop for Pending<'_> {
     }
 }
 
-impl Pool {
+impl ConnectionPool {
     pub(crate) fn new(target: Target, max_age: Duration) -> Self {
         Self {
             target,

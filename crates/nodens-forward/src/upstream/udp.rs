@@ -20,7 +20,7 @@ use crate::upstream::{Failure, Upstream};
 
 const RESEND: Duration = Duration::from_secs(1);
 /// For each upstream.
-const MAX_SPARES: usize = 64;
+const MAX_IDLE_SOCKETS: usize = 64;
 
 thread_local! {
     /// Some servers send more than they were offered, and a short buffer would cut it silently.
@@ -31,9 +31,9 @@ thread_local! {
 /// Sockets between exchanges. They have no port then, and get a new one when they are connected:
 /// that takes half the system calls of a new socket.
 #[derive(Default)]
-pub(crate) struct Spares(Mutex<Vec<UdpSocket>>);
+pub(crate) struct SocketPool(Mutex<Vec<UdpSocket>>);
 
-impl Spares {
+impl SocketPool {
     /// The kernel picks a random port, takes replies from `address` alone, and reports a closed
     /// port at once.
     fn connect(&self, address: SocketAddr) -> io::Result<UdpSocket> {
@@ -54,7 +54,7 @@ impl Spares {
 
     /// A socket that holds anything more is closed, so that nothing sent to one port is read at the next.
     fn give_back(&self, socket: UdpSocket) {
-        let mut spares = lock(&self.0);
+        let mut sockets = lock(&self.0);
         // The family is `AF_UNSPEC`, which disconnects.
         let nowhere = libc::sockaddr_in {
             sin_family: 0,
@@ -62,7 +62,7 @@ impl Spares {
             sin_addr: libc::in_addr { s_addr: 0 },
             sin_zero: [0; 8],
         };
-        if spares.len() < MAX_SPARES
+        if sockets.len() < MAX_IDLE_SOCKETS
             && connect(socket.as_raw_fd(), &SockaddrIn::from(nowhere)).is_ok()
         {
             let left = (&*SockRef::from(&socket)).read(&mut [0]);
@@ -71,7 +71,7 @@ impl Spares {
                 let _ = socket.try_io(Interest::READABLE, || {
                     Err::<(), _>(io::ErrorKind::WouldBlock.into())
                 });
-                spares.push(socket);
+                sockets.push(socket);
             }
         }
     }
@@ -82,9 +82,9 @@ pub(crate) async fn exchange(
     question: &Question,
     edns: Edns,
 ) -> Result<Answer, Failure> {
-    let socket = upstream.spares.connect(upstream.target.address)?;
+    let socket = upstream.sockets.connect(upstream.target.address)?;
     let answer = exchange_on(&socket, upstream, question, edns).await?;
-    upstream.spares.give_back(socket);
+    upstream.sockets.give_back(socket);
     Ok(answer)
 }
 

@@ -52,11 +52,11 @@ impl Listeners {
                 &self.watchdog,
             )?);
         }
-        let tally = self.server.tallies.add(address, Transport::Tcp);
+        let stats = self.server.stats.add(address, Transport::Tcp);
         self.acceptors.spawn(tcp::listen(
             Arc::clone(&self.server),
             acceptor,
-            tally,
+            stats,
             self.stop.clone(),
         ));
         Ok(address)

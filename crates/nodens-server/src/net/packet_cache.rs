@@ -17,22 +17,22 @@ const MAX_BYTES: usize = 256 << 10;
 /// The id is all that differs between two askings.
 const ID: usize = 2;
 
-pub(crate) struct Repeats {
+pub(crate) struct PacketCache {
     /// By the hash of the query.
-    copies: HashMap<u64, Kept>,
+    copies: HashMap<u64, CachedPacket>,
     /// Each query and its reply, without their ids.
     bytes: Vec<u8>,
     epoch: u64,
 }
 
-struct Kept {
+struct CachedPacket {
     /// Where the query starts, where the reply starts, and where it ends.
     bounds: [usize; 3],
     until: Instant,
     outcome: Outcome,
 }
 
-impl Repeats {
+impl PacketCache {
     pub(crate) fn new() -> Self {
         Self {
             copies: HashMap::with_capacity(MAX_COPIES),
@@ -53,7 +53,7 @@ impl Repeats {
     #[inline]
     pub(crate) fn replay(&self, packet: &[u8], now: Instant, out: &mut Vec<u8>) -> Option<Outcome> {
         let (id, query) = packet.split_first_chunk::<ID>()?;
-        let Kept {
+        let CachedPacket {
             bounds: [start, middle, end],
             until,
             outcome,
@@ -85,7 +85,7 @@ impl Repeats {
         let until = now + Duration::from_millis(outcome.verdict.steady_ms.into());
         self.copies.insert(
             self.hash(query),
-            Kept {
+            CachedPacket {
                 bounds,
                 until,
                 outcome,
@@ -114,9 +114,9 @@ mod tests {
 
     use super::*;
     use crate::resolve::respond::Verdict;
-    use crate::{Limit, Limits, Policy, Server, Source};
+    use crate::{Limit, Limits, Server, ServerConfig, Source};
 
-    fn keep(repeats: &mut Repeats, query: &[u8], now: Instant) {
+    fn keep(packet_cache: &mut PacketCache, query: &[u8], now: Instant) {
         let verdict = Verdict {
             steady_ms: 500,
             ..Verdict::new(Rcode::NOERROR, Source::CachedSuccess)
@@ -127,40 +127,40 @@ mod tests {
             verdict,
             [0, 0],
         );
-        repeats.keep(query, b"..reply", outcome, now);
+        packet_cache.keep(query, b"..reply", outcome, now);
     }
 
-    fn replay(repeats: &Repeats, query: &[u8], now: Instant) -> Option<Vec<u8>> {
+    fn replay(packet_cache: &PacketCache, query: &[u8], now: Instant) -> Option<Vec<u8>> {
         let mut out = Vec::new();
-        repeats.replay(query, now, &mut out).map(|_| out)
+        packet_cache.replay(query, now, &mut out).map(|_| out)
     }
 
     #[test]
     fn a_copy_takes_the_new_id_ends_on_time_and_never_grows_the_buffer() {
-        let mut repeats = Repeats::new();
+        let mut packet_cache = PacketCache::new();
         let now = Instant::now();
         for n in 0..20_000 {
             keep(
-                &mut repeats,
+                &mut packet_cache,
                 format!("..{n:0width$}", width = n / 50).as_bytes(),
                 now,
             );
         }
-        keep(&mut repeats, b"..query", now);
+        keep(&mut packet_cache, b"..query", now);
         assert_eq!(
-            replay(&repeats, b"idquery", now + Duration::from_millis(499)).unwrap(),
+            replay(&packet_cache, b"idquery", now + Duration::from_millis(499)).unwrap(),
             b"idreply"
         );
         assert_eq!(
-            replay(&repeats, b"idquery", now + Duration::from_millis(500)),
+            replay(&packet_cache, b"idquery", now + Duration::from_millis(500)),
             None
         );
-        assert_eq!(replay(&repeats, b"idQuery", now), None);
-        assert_eq!(repeats.bytes.capacity(), MAX_BYTES);
+        assert_eq!(replay(&packet_cache, b"idQuery", now), None);
+        assert_eq!(packet_cache.bytes.capacity(), MAX_BYTES);
     }
 
     #[tokio::test]
-    async fn a_new_policy_or_a_flush_drops_the_copies_at_once() {
+    async fn new_settings_or_a_flush_drop_the_copies_at_once() {
         let mut registry = Registry::default();
         let limit = Limit {
             total: 1,
@@ -174,21 +174,21 @@ mod tests {
         let server = Server::new(
             Arc::default(),
             Arc::default(),
-            Policy::default(),
+            ServerConfig::default(),
             forwarder,
             limits,
             &mut registry,
         );
-        let mut repeats = Repeats::new();
+        let mut packet_cache = PacketCache::new();
         let now = Instant::now();
         let mut survives = |change: &dyn Fn()| {
-            keep(&mut repeats, b"..query", now);
+            keep(&mut packet_cache, b"..query", now);
             change();
-            repeats.enter(server.epoch());
-            replay(&repeats, b"..query", now).is_some()
+            packet_cache.enter(server.epoch());
+            replay(&packet_cache, b"..query", now).is_some()
         };
         assert!(survives(&|| {}));
-        assert!(!survives(&|| server.set_policy(Policy::default())));
+        assert!(!survives(&|| server.set_config(ServerConfig::default())));
         assert!(!survives(&|| _ = server.forwarder.flush(&Name::ROOT)));
     }
 }

@@ -12,7 +12,7 @@ use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
 use crate::server::{Client, Deferred, Handled};
-use crate::telemetry::stats::Tally;
+use crate::telemetry::stats::WorkerStats;
 use crate::{Acceptor, MAX_QUERY, Server};
 
 /// For a whole query to arrive, and for the client to take a reply. Single bytes do not renew it.
@@ -28,7 +28,7 @@ const FLUSH_BYTES: usize = 16 << 10;
 pub(crate) async fn listen(
     server: Arc<Server>,
     mut acceptor: Acceptor,
-    tally: Arc<Tally>,
+    stats: Arc<WorkerStats>,
     stop: CancellationToken,
 ) {
     while let Some((stream, peer)) = acceptor.accept().await {
@@ -37,7 +37,7 @@ pub(crate) async fn listen(
         };
         let connection = Connection {
             server: Arc::clone(&server),
-            tally: Arc::clone(&tally),
+            stats: Arc::clone(&stats),
             client: Client {
                 address: peer.ip(),
                 transport: Transport::Tcp,
@@ -59,7 +59,7 @@ pub(crate) async fn listen(
 
 struct Connection {
     server: Arc<Server>,
-    tally: Arc<Tally>,
+    stats: Arc<WorkerStats>,
     client: Client,
     stream: TcpStream,
     input: Vec<u8>,
@@ -71,7 +71,7 @@ struct Connection {
 impl Connection {
     async fn serve(mut self, stop: CancellationToken) -> io::Result<()> {
         let mut reading = true;
-        let mut patience = IDLE;
+        let mut idle_timeout = IDLE;
         let mut active = Instant::now();
         let mut last_call = None;
         // Both outlive the loop, so that a query does not pay for setting them up.
@@ -85,16 +85,16 @@ impl Connection {
                 read = self.stream.read_buf(&mut self.input), if reading && self.waiting.len() < MAX_PIPELINED => {
                     reading = read? > 0 && last_call.is_none_or(|at| Instant::now() < at);
                 }
-                () = &mut stopped, if patience == IDLE => {
-                    patience = IDLE_AT_STOP;
+                () = &mut stopped, if idle_timeout == IDLE => {
+                    idle_timeout = IDLE_AT_STOP;
                     last_call = Some(Instant::now() + BUSY_AT_STOP);
-                    idle.as_mut().reset(active + patience);
+                    idle.as_mut().reset(active + idle_timeout);
                 }
                 () = &mut idle, if self.waiting.is_empty() => {
-                    if active.elapsed() >= patience {
+                    if active.elapsed() >= idle_timeout {
                         break;
                     }
-                    idle.as_mut().reset(active + patience);
+                    idle.as_mut().reset(active + idle_timeout);
                 }
             }
             loop {
@@ -118,7 +118,7 @@ impl Connection {
         if rest.is_empty() {
             return true;
         }
-        let moment = self.server.moment();
+        let context = self.server.context();
         let mut reply = Vec::with_capacity(512);
         let mut oversized = false;
         while self.output.len() < FLUSH_BYTES
@@ -128,18 +128,18 @@ impl Connection {
         {
             oversized = len > MAX_QUERY;
             rest = if oversized { &[] } else { after };
-            match moment.handle(packet, self.client, &mut reply) {
-                Handled::Dropped => self.tally.ignored.add(1),
+            match context.handle(packet, self.client, &mut reply) {
+                Handled::Dropped => self.stats.ignored.add(1),
                 Handled::Replied(outcome) => {
                     frame(&mut self.output, &reply);
-                    self.tally.record(&outcome, moment.now.elapsed());
+                    self.stats.record(&outcome, context.now.elapsed());
                 }
                 Handled::Deferred(mut deferred) => {
                     let server = Arc::clone(&self.server);
-                    let tally = Arc::clone(&self.tally);
+                    let stats = Arc::clone(&self.stats);
                     self.waiting.spawn(async move {
                         let (reply, outcome) = deferred.reply(&server).await;
-                        tally.record(&outcome, deferred.received.elapsed());
+                        stats.record(&outcome, deferred.received.elapsed());
                         (reply, deferred)
                     });
                 }

@@ -12,10 +12,10 @@ use socket2::{SockRef, Type};
 use crate::Server;
 use crate::net::accept::shared_socket;
 use crate::net::mmsg::{BATCH, Batch, Peer};
-use crate::net::packet_cache::Repeats;
+use crate::net::packet_cache::PacketCache;
 use crate::net::watchdog::Watchdog;
 use crate::server::{Client, Deferred, Handled};
-use crate::telemetry::stats::{Count, Tally};
+use crate::telemetry::stats::{Count, WorkerStats};
 
 /// Holds a burst, and what arrives during a handover.
 const BUFFER_BYTES: usize = 4 << 20;
@@ -52,18 +52,18 @@ impl Worker {
     ) -> io::Result<Self> {
         let address = socket.local_addr()?;
         let socket = Arc::new(socket);
-        server.tallies.watch(address, &socket);
-        let tally = server.tallies.add(address, Transport::Udp);
-        let late = Arc::new(Late {
+        server.stats.watch(address, &socket);
+        let stats = server.stats.add(address, Transport::Udp);
+        let sender = Arc::new(DeferredSender {
             server: Arc::clone(server),
             socket: Arc::clone(&socket),
-            tally: server.tallies.add(address, Transport::Udp),
+            stats: server.stats.add(address, Transport::Udp),
         });
         let batches = Arc::default();
         watchdog.watch(&socket, &batches);
         let thread = std::thread::Builder::new()
             .name("udp".to_owned())
-            .spawn(move || work(&tally, &batches, &late))?;
+            .spawn(move || work(&stats, &batches, &sender))?;
         Ok(Self { socket, thread })
     }
 
@@ -85,26 +85,26 @@ impl Worker {
 }
 
 /// What the runtime needs to send a reply that the worker could not.
-struct Late {
+struct DeferredSender {
     server: Arc<Server>,
     socket: Arc<UdpSocket>,
     /// The runtime's own.
-    tally: Arc<Tally>,
+    stats: Arc<WorkerStats>,
 }
 
-fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
-    let Late { server, socket, .. } = &**late;
+fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
+    let DeferredSender { server, socket, .. } = &**sender;
     let mut batch = Batch::new();
     let mut outcomes = Vec::with_capacity(BATCH);
     let mut ended = false;
-    let mut repeats = Repeats::new();
+    let mut packet_cache = PacketCache::new();
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
         let Ok(slots) = batch.receive(socket) else {
             continue;
         };
-        repeats.enter(server.epoch());
-        let moment = server.moment();
+        packet_cache.enter(server.epoch());
+        let context = server.context();
         let mut misses = Vec::new();
         batches.add(1);
         for slot in slots {
@@ -117,36 +117,37 @@ fn work(tally: &Tally, batches: &Count, late: &Arc<Late>) {
                 transport: Transport::Udp,
             };
             let (query, reply) = slot.query_and_reply();
-            match moment.handle_or_repeat(&mut repeats, query, client, reply) {
+            match context.replay_or_handle(&mut packet_cache, query, client, reply) {
                 Handled::Replied(outcome) => outcomes.push(outcome),
-                Handled::Dropped => tally.ignored.add(1),
+                Handled::Dropped => stats.ignored.add(1),
                 Handled::Deferred(deferred) => {
                     reply.clear();
                     misses.push((deferred, slot.peer));
                 }
             }
         }
-        tally.unsent.add(batch.send(socket));
+        stats.unsent.add(batch.send(socket));
         if !misses.is_empty() {
             // One wake-up for the whole batch.
-            let late = Arc::clone(late);
+            let sender = Arc::clone(sender);
             server.runtime.spawn(async move {
                 for (deferred, peer) in misses {
-                    tokio::spawn(reply_later(Arc::clone(&late), deferred, peer));
+                    tokio::spawn(reply_later(Arc::clone(&sender), deferred, peer));
                 }
             });
         }
-        let took = moment.now.elapsed();
+        let took = context.now.elapsed();
         for outcome in outcomes.drain(..) {
-            tally.record(&outcome, took);
+            stats.record(&outcome, took);
         }
     }
 }
 
-async fn reply_later(late: Arc<Late>, mut deferred: Deferred, peer: Peer) {
-    let (reply, outcome) = deferred.reply(&late.server).await;
-    late.tally
+async fn reply_later(sender: Arc<DeferredSender>, mut deferred: Deferred, peer: Peer) {
+    let (reply, outcome) = deferred.reply(&sender.server).await;
+    sender
+        .stats
         .unsent
-        .add(peer.send(&late.socket, &reply).is_err().into());
-    late.tally.record(&outcome, deferred.received.elapsed());
+        .add(peer.send(&sender.socket, &reply).is_err().into());
+    sender.stats.record(&outcome, deferred.received.elapsed());
 }

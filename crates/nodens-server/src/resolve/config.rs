@@ -7,12 +7,12 @@ use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::ZoneConfig;
 
-use crate::{Aliases, Hosts};
+use crate::{Hosts, Rewrites};
 
 #[derive(Clone, Debug, Default)]
-pub struct Policy {
+pub struct ServerConfig {
     pub rules: ZoneConfig,
-    pub aliases: Arc<Aliases>,
+    pub aliases: Arc<Rewrites>,
     pub hosts: Arc<Hosts>,
     /// Asks the cluster's DNS about names that the zone denies.
     pub fallthrough: bool,
@@ -26,7 +26,7 @@ pub struct Policy {
     pub allow: Vec<IpNet>,
 }
 
-impl Policy {
+impl ServerConfig {
     #[inline]
     pub(crate) fn allows(&self, client: IpAddr) -> bool {
         self.allow.is_empty() || self.allow.iter().any(|network| network.contains(&client))

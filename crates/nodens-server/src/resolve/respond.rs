@@ -1,6 +1,6 @@
 //! From a query to a reply, or to the one upstream answer that is missing for it.
 //!
-//! After an errand the whole decision is made again, with the fetched answer at hand. So there is
+//! After an upstream query the whole decision is made again, with the fetched answer at hand. So there is
 //! one way to a reply, and it always sees the latest zone.
 
 mod search_path;
@@ -10,26 +10,26 @@ use std::time::Instant;
 
 use nodens_forward::{Forwarder, Freshness, Served, Via};
 use nodens_wire::{
-    Completeness, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
+    AnswerKind, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
 };
 use nodens_zone::{Lookup, Pod, Zone, ZoneNode};
 
-use crate::Policy;
+use crate::ServerConfig;
 use crate::resolve::hosts::Host;
 use crate::trace::{Hop, Recorder};
 
-/// The most aliases followed for one query.
+/// The most CNAMEs followed for one query.
 const MAX_CHAIN: usize = 8;
 
 /// What a reply is made from.
 #[derive(Clone, Copy)]
 pub(crate) struct Context<'a> {
     pub zone: &'a Zone,
-    pub policy: &'a Policy,
+    pub config: &'a ServerConfig,
     pub forwarder: &'a Forwarder,
     pub now: Instant,
-    /// What earlier errands for this query brought.
-    pub fetched: &'a [(Errand, Served)],
+    /// What earlier upstream queries for this query brought.
+    pub fetched: &'a [(UpstreamQuery, Served)],
     /// The client, if the search shortcut is on and it is known.
     pub pod: Option<&'a Pod>,
     pub recorder: Option<&'a RefCell<Recorder>>,
@@ -37,15 +37,15 @@ pub(crate) struct Context<'a> {
 
 /// A question for the forwarder.
 #[derive(Clone, PartialEq, Eq)]
-pub(crate) struct Errand {
+pub(crate) struct UpstreamQuery {
     pub question: Question,
     pub via: Via,
 }
 
 pub(crate) enum Action {
-    /// The reply is in the buffer. The errand refreshes the cache, and nobody waits for it.
-    Reply(Verdict, Option<Box<Errand>>),
-    Fetch(Box<Errand>),
+    /// The reply is in the buffer. The upstream query refreshes the cache, and nobody waits for it.
+    Reply(Verdict, Option<Box<UpstreamQuery>>),
+    Fetch(Box<UpstreamQuery>),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -110,7 +110,7 @@ pub(crate) fn respond(
             resolver.reply.finish(verdict.rcode);
             Action::Reply(verdict, resolver.prefetch)
         }
-        Err(errand) => Action::Fetch(errand),
+        Err(upstream_query) => Action::Fetch(upstream_query),
     }
 }
 
@@ -132,14 +132,14 @@ struct Resolver<'a, 'q> {
     context: Context<'a>,
     question: &'a Question,
     reply: &'a mut Reply<'q>,
-    prefetch: Option<Box<Errand>>,
+    prefetch: Option<Box<UpstreamQuery>>,
     /// Whether the last name followed had records of the type asked.
     found: bool,
 }
 
 impl Resolver<'_, '_> {
     #[inline]
-    fn resolve(&mut self) -> Result<Verdict, Box<Errand>> {
+    fn resolve(&mut self) -> Result<Verdict, Box<UpstreamQuery>> {
         if let Some(recorder) = self.context.recorder {
             recorder.take();
         }
@@ -148,14 +148,14 @@ impl Resolver<'_, '_> {
         let Context {
             pod: Some(pod),
             zone,
-            policy,
+            config,
             ..
         } = self.context
         else {
             return Ok(verdict);
         };
         if verdict.rcode != Rcode::NXDOMAIN
-            || !matches!(zone.lookup(&policy.rules, name), Lookup::NoSuchName)
+            || !matches!(zone.lookup(&config.rules, name), Lookup::NoSuchName)
         {
             return Ok(verdict);
         }
@@ -167,16 +167,16 @@ impl Resolver<'_, '_> {
     }
 
     /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
-    /// is aliases, hosts, the zone, the cache and the routes.
-    fn follow(&mut self, shown: &Name, cnames: usize) -> Result<Verdict, Box<Errand>> {
-        let Context { zone, policy, .. } = self.context;
+    /// is rewrites, hosts, the zone, the cache and the routes.
+    fn follow(&mut self, shown: &Name, cnames: usize) -> Result<Verdict, Box<UpstreamQuery>> {
+        let Context { zone, config, .. } = self.context;
         let local = |rcode| Ok(Verdict::new(rcode, Source::Zone));
         self.found = false;
         if cnames > MAX_CHAIN {
             self.reply.clear();
             return local(Rcode::SERVFAIL);
         }
-        let rewritten = policy.aliases.apply(shown);
+        let rewritten = config.aliases.apply(shown);
         let name = rewritten.as_ref().unwrap_or(shown);
         if let Some(recorder) = self.context.recorder {
             recorder.borrow_mut().hops.push(Hop {
@@ -184,13 +184,13 @@ impl Resolver<'_, '_> {
                 name: name.clone(),
             });
         }
-        if let Some(host) = policy.hosts.get(name) {
+        if let Some(host) = config.hosts.get(name) {
             self.host(shown, host);
             return Ok(Verdict::new(Rcode::NOERROR, Source::Hosts));
         }
-        let lookup = zone.lookup(&policy.rules, name);
-        if (policy.cut_off || policy.fallthrough)
-            && let Some(verdict) = self.second_opinion(shown, name, &lookup)?
+        let lookup = zone.lookup(&config.rules, name);
+        if (config.cut_off || config.fallthrough)
+            && let Some(verdict) = self.ask_cluster_dns(shown, name, &lookup)?
         {
             return Ok(verdict);
         }
@@ -224,7 +224,7 @@ impl Resolver<'_, '_> {
                 local(Rcode::NXDOMAIN)
             }
             Lookup::Alias(target) => {
-                self.alias(shown, target);
+                self.cname(shown, target);
                 if self.question.qtype == Type::CNAME {
                     local(Rcode::NOERROR)
                 } else {
@@ -242,17 +242,17 @@ impl Resolver<'_, '_> {
     }
 
     /// Gives the answer of the cluster's DNS, where the settings rank it above the zone's.
-    fn second_opinion(
+    fn ask_cluster_dns(
         &mut self,
         shown: &Name,
         name: &Name,
         lookup: &Lookup<'_>,
-    ) -> Result<Option<Verdict>, Box<Errand>> {
-        let Policy {
+    ) -> Result<Option<Verdict>, Box<UpstreamQuery>> {
+        let ServerConfig {
             cut_off,
             fallthrough,
             ..
-        } = *self.context.policy;
+        } = *self.context.config;
         let (ask, believe_denial) = match lookup {
             Lookup::Found(node) => (cut_off && !node.is_pod_name(), true),
             Lookup::Alias(_) => (cut_off, true),
@@ -274,7 +274,7 @@ impl Resolver<'_, '_> {
 
     fn host(&mut self, owner: &Name, host: Host<'_>) {
         let owner = owner.as_bytes();
-        let ttl = self.context.policy.rules.ttl;
+        let ttl = self.context.config.rules.ttl;
         self.reply.set_authoritative();
         let push = |rtype, rdata: &[u8]| {
             fitted(self.reply.push(
@@ -325,13 +325,13 @@ impl Resolver<'_, '_> {
     #[inline]
     fn deny(&mut self) {
         self.reply.set_authoritative();
-        fitted(self.context.zone.soa(&self.context.policy.rules, |soa| {
+        fitted(self.context.zone.soa(&self.context.config.rules, |soa| {
             self.reply.push(Section::Authority, soa)
         }));
     }
 
-    fn alias(&mut self, owner: &Name, target: &Name) {
-        let ttl = self.context.policy.rules.ttl;
+    fn cname(&mut self, owner: &Name, target: &Name) {
+        let ttl = self.context.config.rules.ttl;
         let record = Record {
             owner: owner.as_bytes(),
             rtype: Type::CNAME,
@@ -351,12 +351,12 @@ impl Resolver<'_, '_> {
         &(ref served, source): &(Served, Source),
     ) -> Verdict {
         let answer = served.answer();
-        self.found = answer.completeness == Completeness::Positive;
-        // No signature covers an alias of ours.
+        self.found = answer.completeness == AnswerKind::Positive;
+        // No signature covers a rewrite or a CNAME of ours.
         if answer.authentic && self.is_as_asked(name) {
             self.reply.set_authentic();
         }
-        if !answer.rcode.is_failure() && name.below(&self.context.policy.rules.domain).is_some() {
+        if !answer.rcode.is_failure() && name.below(&self.context.config.rules.domain).is_some() {
             self.reply.set_authoritative();
         }
         let all = |reply: &mut Reply<'_>| {
@@ -376,7 +376,7 @@ impl Resolver<'_, '_> {
     }
 
     #[inline]
-    fn fetch(&mut self, name: &Name, via: Via) -> Result<(Served, Source), Box<Errand>> {
+    fn fetch(&mut self, name: &Name, via: Via) -> Result<(Served, Source), Box<UpstreamQuery>> {
         let Context {
             forwarder,
             now,
@@ -393,14 +393,14 @@ impl Resolver<'_, '_> {
             };
             &renamed
         };
-        let errand = || {
-            Box::new(Errand {
+        let upstream_query = || {
+            Box::new(UpstreamQuery {
                 question: question.clone(),
                 via,
             })
         };
         if let Some(recorder) = self.context.recorder {
-            recorder.borrow_mut().errand = Some(*errand());
+            recorder.borrow_mut().upstream_query = Some(*upstream_query());
         }
         let (served, source) = if let Some((_, served)) = fetched
             .iter()
@@ -408,11 +408,13 @@ impl Resolver<'_, '_> {
         {
             (served.clone(), Source::Upstream)
         } else {
-            let served = forwarder.cached(question, via, now).ok_or_else(errand)?;
+            let served = forwarder
+                .cached(question, via, now)
+                .ok_or_else(upstream_query)?;
             if served.is_due_for_prefetch() {
-                self.prefetch = Some(errand());
+                self.prefetch = Some(upstream_query());
             }
-            let positive = served.answer().completeness == Completeness::Positive;
+            let positive = served.answer().completeness == AnswerKind::Positive;
             (
                 served,
                 if positive {

@@ -1,16 +1,17 @@
-//! Names that stand for other names. The answer is given under the name asked, with no CNAME.
+//! The `aliases` of the settings: names that stand for other names.
+//! The answer is given under the name asked, with no CNAME.
 
 use std::collections::HashMap;
 
 use nodens_wire::Name;
 
 #[derive(Debug, Default, PartialEq, Eq)]
-pub struct Aliases {
+pub struct Rewrites {
     exact: HashMap<Box<[u8]>, Name>,
     suffixes: HashMap<Box<[u8]>, Name>,
 }
 
-impl Aliases {
+impl Rewrites {
     pub fn add_exact(&mut self, from: &Name, to: Name) {
         self.exact.insert(from.as_bytes().into(), to);
     }
@@ -24,7 +25,7 @@ impl Aliases {
         self.exact.len() + self.suffixes.len()
     }
 
-    /// An exact alias, or else the longest suffix. The result is not rewritten again.
+    /// An exact rewrite, or else the longest suffix. The result is not rewritten again.
     #[inline]
     pub fn apply(&self, name: &Name) -> Option<Name> {
         if self.exact.is_empty() && self.suffixes.is_empty() {

@@ -1,4 +1,4 @@
-//! The threads' tallies, summed for Prometheus under CoreDNS's names and labels.
+//! The threads' counts, summed for Prometheus under CoreDNS's names and labels.
 
 use std::collections::BTreeMap;
 use std::fmt;
@@ -14,42 +14,42 @@ use prometheus_client::registry::Registry;
 use crate::lock;
 use crate::net::mmsg;
 use crate::telemetry::stats::{
-    Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, Tally, ZoneTally,
+    Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, WorkerStats, ZoneStats,
 };
 
 type Labels = Vec<(&'static str, String)>;
 type Watched = (SocketAddr, Weak<UdpSocket>);
 
 #[derive(Clone)]
-pub(crate) struct Tallies {
+pub(crate) struct StatsCollector {
     domain: String,
-    all: Arc<Mutex<Vec<Arc<Tally>>>>,
+    all: Arc<Mutex<Vec<Arc<WorkerStats>>>>,
     sockets: Arc<Mutex<Vec<Watched>>>,
 }
 
-impl Tallies {
+impl StatsCollector {
     pub(crate) fn new(domain: &Name, registry: &mut Registry) -> Self {
-        let tallies = Self {
+        let stats = Self {
             domain: domain.to_string(),
             all: Arc::default(),
             sockets: Arc::default(),
         };
-        registry.register_collector(Box::new(tallies.clone()));
-        tallies
+        registry.register_collector(Box::new(stats.clone()));
+        stats
     }
 
-    /// A tally for one thread alone to write to.
-    pub(crate) fn add(&self, address: SocketAddr, transport: Transport) -> Arc<Tally> {
+    /// Counters for one thread alone to write to.
+    pub(crate) fn add(&self, address: SocketAddr, transport: Transport) -> Arc<WorkerStats> {
         let (ignored, unsent) = Default::default();
-        let tally = Arc::new(Tally {
+        let stats = Arc::new(WorkerStats {
             address,
             transport,
             zones: Default::default(),
             ignored,
             unsent,
         });
-        lock(&self.all).push(Arc::clone(&tally));
-        tally
+        lock(&self.all).push(Arc::clone(&stats));
+        stats
     }
 
     /// Reports what the kernel drops from this socket's queue.
@@ -58,18 +58,18 @@ impl Tallies {
     }
 }
 
-impl fmt::Debug for Tallies {
+impl fmt::Debug for StatsCollector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Tallies")
+        f.write_str("StatsCollector")
     }
 }
 
-/// One zone of one tally.
+/// One zone of one thread's counts.
 #[derive(Clone, Copy)]
 struct Cell<'a> {
-    tally: &'a Tally,
+    stats: &'a WorkerStats,
     zone: &'a str,
-    counts: &'a ZoneTally,
+    counts: &'a ZoneStats,
 }
 
 fn server(address: SocketAddr) -> (&'static str, String) {
@@ -84,7 +84,7 @@ impl Cell<'_> {
             .iter()
             .chain(more)
             .map(|&(name, value)| (name, value.to_owned()));
-        std::iter::once(server(self.tally.address))
+        std::iter::once(server(self.stats.address))
             .chain(rest)
             .collect()
     }
@@ -92,7 +92,7 @@ impl Cell<'_> {
     fn proto(self) -> (&'static str, &'static str) {
         (
             "proto",
-            if self.tally.transport == Transport::Udp {
+            if self.stats.transport == Transport::Udp {
                 "udp"
             } else {
                 "tcp"
@@ -101,20 +101,20 @@ impl Cell<'_> {
     }
 }
 
-impl Collector for Tallies {
+impl Collector for StatsCollector {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let tallies = lock(&self.all).clone();
+        let stats = lock(&self.all).clone();
         let mut cells = Vec::new();
-        for tally in &tallies {
+        for stats in &stats {
             for (zone, counts) in std::iter::once(self.domain.as_str())
                 .chain(OTHER_ZONES)
-                .zip(&tally.zones)
+                .zip(&stats.zones)
             {
                 // The two main zones are there from the start, so that rates have a zero to rise from.
                 let main = !zone.ends_with(".arpa.");
                 if main || counts.requests.iter().any(|count| count.get() > 0) {
                     cells.push(Cell {
-                        tally,
+                        stats,
                         zone,
                         counts,
                     });
@@ -125,12 +125,12 @@ impl Collector for Tallies {
         cache(&mut out, &cells)?;
 
         let reason = |address, reason: &str| vec![server(address), ("reason", reason.to_owned())];
-        let counted = tallies.iter().flat_map(|tally| {
+        let counted = stats.iter().flat_map(|stats| {
             [
-                ("not_a_query", &tally.ignored),
-                ("send_failed", &tally.unsent),
+                ("not_a_query", &stats.ignored),
+                ("send_failed", &stats.unsent),
             ]
-            .map(|(name, count)| (reason(tally.address, name), count.get()))
+            .map(|(name, count)| (reason(stats.address, name), count.get()))
         });
         let sockets = lock(&self.sockets).clone();
         let overflows = sockets.iter().filter_map(|(address, socket)| {
@@ -152,7 +152,7 @@ fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
     let requests = cells.iter().flat_map(|cell| {
         let family = (
             "family",
-            if cell.tally.address.is_ipv4() {
+            if cell.stats.address.is_ipv4() {
                 "1"
             } else {
                 "2"
@@ -235,7 +235,7 @@ fn cache(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
         counts.map(|(name, count)| (cell.labels("zones", &[("type", name)]), count.get()))
     });
     counters(out, "cache_hits", "Queries answered from the cache.", hits)?;
-    let mut plain = |name, help, count: fn(&ZoneTally) -> u64| {
+    let mut plain = |name, help, count: fn(&ZoneStats) -> u64| {
         counters(
             out,
             name,

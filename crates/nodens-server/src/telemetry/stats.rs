@@ -99,7 +99,7 @@ impl<const N: usize> Buckets<N> {
 }
 
 #[derive(Default)]
-pub(crate) struct ZoneTally {
+pub(crate) struct ZoneStats {
     pub requests: [Count; TYPES.len() + 1],
     pub responses: [Count; Rcode::NAMES.len()],
     pub dnssec_ok: Count,
@@ -113,16 +113,16 @@ pub(crate) struct ZoneTally {
 }
 
 /// One thread's counts for one address and transport.
-pub(crate) struct Tally {
+pub(crate) struct WorkerStats {
     pub address: SocketAddr,
     pub transport: Transport,
-    pub zones: [ZoneTally; 4],
+    pub zones: [ZoneStats; 4],
     /// Messages that get no reply: responses, and fragments of a header.
     pub ignored: Count,
     pub unsent: Count,
 }
 
-impl Tally {
+impl WorkerStats {
     #[inline]
     pub(crate) fn record(&self, outcome: &Outcome, took: Duration) {
         let zone = &self.zones[usize::from(outcome.zone)];

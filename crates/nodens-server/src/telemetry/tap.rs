@@ -1,4 +1,4 @@
-//! Live queries, for whoever reads them. With no reader it costs one load of a counter.
+//! Live queries, for whoever reads them. With no subscriber it costs one load of a counter.
 
 use std::net::IpAddr;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
@@ -10,10 +10,10 @@ use tokio::sync::broadcast;
 
 use crate::{Source, lock};
 
-/// A reader that falls further behind misses queries; the workers never wait for it.
+/// A subscriber that falls further behind misses queries; the workers never wait for it.
 const BACKLOG: usize = 8192;
 
-pub struct Seen {
+pub struct QueryEvent {
     pub time: SystemTime,
     pub client: IpAddr,
     pub transport: Transport,
@@ -26,30 +26,30 @@ pub struct Seen {
 
 #[derive(Default)]
 pub(crate) struct Tap {
-    readers: AtomicUsize,
-    /// The backlog's memory is held only while there is a reader.
-    sender: Mutex<Option<broadcast::Sender<Arc<Seen>>>>,
+    subscribers: AtomicUsize,
+    /// The backlog's memory is held only while there is a subscriber.
+    sender: Mutex<Option<broadcast::Sender<Arc<QueryEvent>>>>,
 }
 
 impl Tap {
     #[inline]
-    pub(crate) fn is_read(&self) -> bool {
-        self.readers.load(Relaxed) > 0
+    pub(crate) fn has_subscribers(&self) -> bool {
+        self.subscribers.load(Relaxed) > 0
     }
 
     #[inline]
-    pub(crate) fn offer(&self, seen: impl FnOnce() -> Seen) {
-        if self.is_read() {
-            let seen = Arc::new(seen());
-            // The last reader may have just left.
-            let _ = lock(&self.sender).as_ref().map(|sender| sender.send(seen));
+    pub(crate) fn offer(&self, event: impl FnOnce() -> QueryEvent) {
+        if self.has_subscribers() {
+            let event = Arc::new(event());
+            // The last subscriber may have just left.
+            let _ = lock(&self.sender).as_ref().map(|sender| sender.send(event));
         }
     }
 
-    pub(crate) fn attach(self: &Arc<Self>) -> Reader {
+    pub(crate) fn subscribe(self: &Arc<Self>) -> Subscription {
         let mut sender = lock(&self.sender);
-        self.readers.fetch_add(1, Relaxed);
-        Reader {
+        self.subscribers.fetch_add(1, Relaxed);
+        Subscription {
             tap: Arc::clone(self),
             receiver: sender
                 .get_or_insert_with(|| broadcast::Sender::new(BACKLOG))
@@ -58,25 +58,27 @@ impl Tap {
     }
 }
 
-pub struct Reader {
+pub struct Subscription {
     tap: Arc<Tap>,
-    receiver: broadcast::Receiver<Arc<Seen>>,
+    receiver: broadcast::Receiver<Arc<QueryEvent>>,
 }
 
-impl Reader {
+impl Subscription {
     /// The next query, or how many were missed.
-    pub async fn next(&mut self) -> Result<Arc<Seen>, u64> {
+    pub async fn next(&mut self) -> Result<Arc<QueryEvent>, u64> {
         self.receiver.recv().await.map_err(|error| match error {
             broadcast::error::RecvError::Lagged(missed) => missed,
-            broadcast::error::RecvError::Closed => unreachable!("the sender outlives its readers"),
+            broadcast::error::RecvError::Closed => {
+                unreachable!("the sender outlives its subscribers")
+            }
         })
     }
 }
 
-impl Drop for Reader {
+impl Drop for Subscription {
     fn drop(&mut self) {
         let mut sender = lock(&self.tap.sender);
-        if self.tap.readers.fetch_sub(1, Relaxed) == 1 {
+        if self.tap.subscribers.fetch_sub(1, Relaxed) == 1 {
             *sender = None;
         }
     }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodens_forward::Forwarder;
-use nodens_server::Upstreams;
+use nodens_server::TraceMode;
 use nodens_wire::BadName;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
@@ -91,7 +91,7 @@ impl ControlServer {
             Ok(Request::Explain(request)) => {
                 let QueryObserver { server, zone, .. } = &self.observer;
                 let explanation =
-                    explain(server, &zone.load_full(), &request, Upstreams::Ask).await;
+                    explain(server, &zone.load_full(), &request, TraceMode::Ask).await;
                 reply(
                     &mut stream,
                     explanation.map_err(|error| format!("{error:#}")),

@@ -41,8 +41,8 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
     tokio::spawn(async move {
         let mut sweep = tokio::time::interval(SWEEP);
         loop {
-            let seen = tokio::select! {
-                seen = feed.reader.next() => seen,
+            let event = tokio::select! {
+                event = feed.subscription.next() => event,
                 _ = sweep.tick() => {
                     let zone = feed.from.zone.load();
                     for gone in counted.extract_if(|namespace| zone.is_synced() && !zone.has_namespace(namespace.as_bytes())) {
@@ -53,11 +53,11 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
                     continue;
                 }
             };
-            let Ok(seen) = seen.map_err(|count| missed.inc_by(count)) else {
+            let Ok(event) = event.map_err(|count| missed.inc_by(count)) else {
                 continue;
             };
             let pod = feed.clients.name(
-                seen.client,
+                event.client,
                 &feed.from.zone.load(),
                 feed.from.pods.load().as_deref(),
             );
@@ -73,7 +73,7 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
                 Some(Some(_)) => "(other)",
             };
             responses
-                .get_or_create(&labels(namespace, Rcode::NAMES[seen.rcode.index()]))
+                .get_or_create(&labels(namespace, Rcode::NAMES[event.rcode.index()]))
                 .inc();
         }
     });

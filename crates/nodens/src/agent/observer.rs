@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_server::{Reader, Seen, Server, Source};
+use nodens_server::{QueryEvent, Server, Source, Subscription};
 use nodens_wire::{Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 
@@ -20,7 +20,7 @@ pub(crate) struct QueryObserver {
 
 pub(crate) struct QueryFeed {
     pub(super) from: QueryObserver,
-    pub(super) reader: Reader,
+    pub(super) subscription: Subscription,
     pub(super) clients: Clients,
 }
 
@@ -28,7 +28,7 @@ impl QueryObserver {
     pub(crate) fn attach(&self) -> QueryFeed {
         QueryFeed {
             from: self.clone(),
-            reader: self.server.queries(),
+            subscription: self.server.queries(),
             clients: Clients::default(),
         }
     }
@@ -37,10 +37,10 @@ impl QueryObserver {
 impl QueryFeed {
     pub(crate) async fn next(&mut self, filter: &QueryFilter) -> TailEvent {
         loop {
-            match self.reader.next().await {
+            match self.subscription.next().await {
                 Err(missed) => return TailEvent::Missed(missed),
-                Ok(seen) => {
-                    let line = self.describe(&seen);
+                Ok(event) => {
+                    let line = self.describe(&event);
                     if filter.passes(&line) {
                         return TailEvent::Query(line);
                     }
@@ -49,15 +49,16 @@ impl QueryFeed {
         }
     }
 
-    fn describe(&mut self, seen: &Seen) -> QueryLine {
+    fn describe(&mut self, event: &QueryEvent) -> QueryLine {
         let zone = self.from.zone.load();
-        let policy = self.from.server.policy();
-        let under_node_suffix = policy.node_search.iter().any(|suffix| {
-            seen.name
+        let config = self.from.server.config();
+        let under_node_suffix = config.node_search.iter().any(|suffix| {
+            event
+                .name
                 .below(suffix)
                 .is_some_and(|front| front.count() > 1)
         });
-        let source = match seen.source {
+        let source = match event.source {
             Source::Rejected => "refused",
             Source::Hosts => "hosts",
             Source::Zone => "zone",
@@ -67,24 +68,24 @@ impl QueryFeed {
             Source::Shortcut => "shortcut",
         };
         QueryLine {
-            time: humantime::format_rfc3339_millis(seen.time).to_string(),
-            client: seen.client,
+            time: humantime::format_rfc3339_millis(event.time).to_string(),
+            client: event.client,
             pod: self
                 .clients
-                .name(seen.client, &zone, self.from.pods.load().as_deref()),
-            name: seen.name.to_string(),
-            qtype: seen.qtype.to_string(),
-            rcode: seen.rcode.to_string(),
+                .name(event.client, &zone, self.from.pods.load().as_deref()),
+            name: event.name.to_string(),
+            qtype: event.qtype.to_string(),
+            rcode: event.rcode.to_string(),
             source: source.to_owned(),
-            protocol: if seen.transport == Transport::Udp {
+            protocol: if event.transport == Transport::Udp {
                 "udp"
             } else {
                 "tcp"
             }
             .to_owned(),
-            ms: (seen.took.as_secs_f64() * 1e6).round() / 1e3,
-            search_miss: seen.rcode == Rcode::NXDOMAIN
-                && (under_node_suffix || zone.is_search_miss(&policy.rules, &seen.name)),
+            ms: (event.took.as_secs_f64() * 1e6).round() / 1e3,
+            search_miss: event.rcode == Rcode::NXDOMAIN
+                && (under_node_suffix || zone.is_search_miss(&config.rules, &event.name)),
         }
     }
 }

@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
 use nodens_forward::Forwarder;
 use nodens_node::{Node, NodeConfig, Role, Status};
-use nodens_server::{Listeners, Policy, Server, is_shared};
+use nodens_server::{Listeners, Server, ServerConfig, is_shared};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -125,7 +125,7 @@ impl Supervisor {
     }
 
     fn apply_policy(&self) {
-        self.server.set_policy(Policy {
+        self.server.set_config(ServerConfig {
             cut_off: self.cut_off,
             ..self.settings.config.server.clone()
         });

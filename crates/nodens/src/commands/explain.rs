@@ -7,7 +7,7 @@ use anyhow::{Context as _, Result};
 use arc_swap::ArcSwap;
 use nodens_config::ClusterFlags;
 use nodens_forward::Forwarder;
-use nodens_server::{Server, Upstreams};
+use nodens_server::{Server, TraceMode};
 use prometheus_client::registry::Registry;
 
 use super::Output;
@@ -91,9 +91,9 @@ async fn here(flags: &ClusterFlags, request: &ExplainRequest) -> Result<Explanat
         &zone.load_full(),
         request,
         if flags.names_upstream() {
-            Upstreams::Ask
+            TraceMode::Ask
         } else {
-            Upstreams::Spare
+            TraceMode::Spare
         },
     )
     .await

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use anyhow::{Context as _, Result, anyhow};
-use nodens_server::{Server, Upstreams};
+use nodens_server::{Server, TraceMode};
 use nodens_wire::{Name, Question, Type};
 use nodens_zone::Zone;
 
@@ -17,7 +17,7 @@ pub(crate) async fn explain(
     server: &Server,
     zone: &Zone,
     request: &ExplainRequest,
-    upstreams: Upstreams,
+    mode: TraceMode,
 ) -> Result<Explanation> {
     let typed = request.name.trim();
     let address = typed.parse::<IpAddr>().ok();
@@ -34,11 +34,11 @@ pub(crate) async fn explain(
     };
     let ask = async |name: Name| {
         let question = Question::new(name, qtype);
-        diagnose(&question, &server.trace(&question, upstreams).await)
+        diagnose(&question, &server.trace(&question, mode).await)
     };
 
-    let policy = server.policy();
-    let is_short = name.below(&policy.rules.domain).is_none()
+    let config = server.config();
+    let is_short = name.below(&config.rules.domain).is_none()
         && name.labels().last().is_some_and(|last| {
             name.labels().count() == 1
                 || matches!(last, b"svc" | b"pod")
@@ -52,13 +52,13 @@ pub(crate) async fn explain(
         return Ok(ask(name).await);
     };
 
-    let cluster = &policy.rules.domain;
+    let cluster = &config.rules.domain;
     let own = format!("{namespace}.svc.{cluster}")
         .parse()
         .with_context(|| format!("{namespace:?} is not a namespace"))?;
     let suffixes = [own, format!("svc.{cluster}").parse()?, cluster.clone()]
         .into_iter()
-        .chain(policy.node_search.iter().cloned());
+        .chain(config.node_search.iter().cloned());
     let mut candidates: Vec<_> = suffixes
         .filter_map(|suffix| suffix.child(name.labels()))
         .collect();

@@ -5,21 +5,21 @@
 use nodens_wire::{Name, Question, Rcode, Type};
 use nodens_zone::Pod;
 
-use super::{Errand, Resolver, Source, Verdict};
+use super::{Resolver, Source, UpstreamQuery, Verdict};
 
 /// The kubelet cuts a longer list, and then what the pod has is not known.
 const MAX_SEARCH: usize = 32;
 
 impl Resolver<'_, '_> {
     /// For a question that the zone has just denied. With `None`, the reply must be made again.
-    pub(super) fn shortcut(&mut self, pod: &Pod) -> Result<Option<Verdict>, Box<Errand>> {
+    pub(super) fn shortcut(&mut self, pod: &Pod) -> Result<Option<Verdict>, Box<UpstreamQuery>> {
         let asked = &self.question.name;
-        let policy = self.context.policy;
+        let config = self.context.config;
         // A terminating pod's address may be another's already.
         let Some(search) = pod.search.as_ref().filter(|_| !pod.terminating) else {
             return Ok(None);
         };
-        let cluster = &policy.rules.domain;
+        let cluster = &config.rules.domain;
         let Some(services) = cluster.child([&b"svc"[..]]) else {
             return Ok(None);
         };
@@ -33,13 +33,13 @@ impl Resolver<'_, '_> {
         else {
             return Ok(None);
         };
-        if 3 + policy.node_search.len() + search.domains.len() > MAX_SEARCH {
+        if 3 + config.node_search.len() + search.domains.len() > MAX_SEARCH {
             return Ok(None);
         }
 
         let suffixes = [&services, cluster]
             .into_iter()
-            .chain(&policy.node_search)
+            .chain(&config.node_search)
             .chain(&search.domains)
             .chain([&Name::ROOT]);
         for suffix in suffixes {
@@ -70,15 +70,15 @@ impl Resolver<'_, '_> {
         Ok(None)
     }
 
-    /// Starts the reply again, as an alias for `candidate`.
-    fn through(&mut self, candidate: &Name) -> Result<Verdict, Box<Errand>> {
+    /// Starts the reply again, with a CNAME to `candidate`.
+    fn through(&mut self, candidate: &Name) -> Result<Verdict, Box<UpstreamQuery>> {
         self.reply.clear();
-        self.alias(&self.question.name, candidate);
+        self.cname(&self.question.name, candidate);
         self.follow(candidate, 1)
     }
 
     /// A and AAAA must agree on where the search ends, or musl drops both. This spoils the reply.
-    fn has_other_family(&mut self, candidate: &Name) -> Result<bool, Box<Errand>> {
+    fn has_other_family(&mut self, candidate: &Name) -> Result<bool, Box<UpstreamQuery>> {
         let qtype = match self.question.qtype {
             Type::A => Type::AAAA,
             Type::AAAA => Type::A,

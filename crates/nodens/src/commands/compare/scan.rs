@@ -10,7 +10,7 @@ use std::time::{Duration, Instant};
 
 use anyhow::{Result, bail};
 use arc_swap::ArcSwap;
-use nodens_forward::{CachePolicy, Forwarder, Plan, Protocol, RouteSpec, Target, Via};
+use nodens_forward::{CachePolicy, ForwardConfig, Forwarder, Protocol, RouteSpec, Target, Via};
 use nodens_wire::{Name, Question, Rcode, Type};
 use nodens_zone::{Zone, ZoneConfig};
 use prometheus_client::registry::Registry;
@@ -67,7 +67,7 @@ pub(super) async fn compare(
         ..RouteSpec::new(Name::ROOT, vec![target])
     };
     let forwarder = Forwarder::new(0, MAX_IN_FLIGHT, &mut Registry::default());
-    forwarder.configure(Plan {
+    forwarder.configure(ForwardConfig {
         routes: vec![route.clone()],
         cluster_dns: route,
         own: Vec::new(),
