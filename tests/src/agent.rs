@@ -7,6 +7,7 @@ mod forwarding;
 mod handover;
 mod limits;
 mod protocol;
+mod reasons;
 mod records;
 mod routes;
 mod settings;

@@ -1,11 +1,12 @@
 //! The cache in front of the routes, with one flight for each question.
 
 use std::collections::HashMap;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use nodens_wire::{Answer, Name, Question, Rcode};
+use nodens_wire::{Name, Question, Reason};
+use parking_lot::Mutex;
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 
@@ -14,7 +15,7 @@ use crate::cache::store::{Cache, Key};
 use crate::metrics::{Metrics, Scrape};
 use crate::route::Routes;
 use crate::upstream::{hedge, loop_check};
-use crate::{CachePolicy, ForwardConfig, Served, Via, lock};
+use crate::{CachePolicy, ForwardConfig, Served, Via};
 
 /// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
 const STALE_AFTER: Duration = Duration::from_millis(1800);
@@ -76,11 +77,21 @@ impl Forwarder {
             .filter(Served::is_usable)
     }
 
-    /// For a miss that may not wait: a stale answer, or else REFUSED.
+    /// For a miss that may not wait, for `reason`: a stale answer, or else that failure.
+    pub fn stale_or_failure(
+        &self,
+        question: &Question,
+        via: Via,
+        reason: Reason,
+        now: Instant,
+    ) -> Served {
+        stale_or_failure(self.cache.served(&Key::new(question, via), now), reason)
+    }
+
+    #[doc(hidden)]
+    #[deprecated(note = "renamed to stale_or_failure")]
     pub fn without_asking(&self, question: &Question, via: Via, now: Instant) -> Served {
-        self.cache
-            .served(&Key::new(question, via), now)
-            .unwrap_or_else(|| failure(Rcode::REFUSED))
+        self.stale_or_failure(question, via, Reason::TooManyInFlight, now)
     }
 
     /// The answer after a miss. A failure is an answer with a failing code.
@@ -92,7 +103,7 @@ impl Forwarder {
                 .upstreams()
                 .any(|upstream| upstream.recognises(question))
         {
-            return failure(Rcode::REFUSED);
+            return Served::failure(Reason::LoopProbe);
         }
         // Its flight may have landed since the caller looked.
         let held = self.cache.served(&Key::new(question, via), Instant::now());
@@ -121,11 +132,11 @@ impl Forwarder {
                 .iter()
                 .any(|upstream| upstream.health().may_probe(Instant::now()))
         }) {
-            return stale.unwrap_or_else(|| failure(Rcode::SERVFAIL));
+            return stale_or_failure(stale, Reason::UpstreamsDown);
         }
         let mut in_flight = match self.join(question, via) {
             Ok(flight) => flight,
-            Err(rcode) => return stale.unwrap_or_else(|| failure(rcode)),
+            Err(reason) => return stale_or_failure(stale, reason),
         };
         let landed = async {
             in_flight
@@ -144,9 +155,12 @@ impl Forwarder {
             Some(timeout) => tokio::time::timeout(timeout, landed).await.ok().flatten(),
             None => landed.await,
         };
-        match (fresh, stale) {
-            (Some(fresh), Some(stale)) if fresh.answer().rcode.is_failure() => stale,
-            (fresh, stale) => fresh.or(stale).unwrap_or_else(|| failure(Rcode::SERVFAIL)),
+        match fresh {
+            Some(fresh) => fresh
+                .reason()
+                .map_or(fresh, |reason| stale_or_failure(stale, reason)),
+            None if hopeless => stale_or_failure(stale, Reason::UpstreamsDown),
+            None => stale_or_failure(stale, Reason::UpstreamSlow),
         }
     }
 
@@ -157,22 +171,22 @@ impl Forwarder {
         }
     }
 
-    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<InFlight, Rcode> {
+    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<InFlight, Reason> {
         let route = Arc::clone(
             self.routes
                 .load()
                 .find(&question.name, via)
-                .ok_or(Rcode::SERVFAIL)?,
+                .ok_or(Reason::NoUpstream)?,
         );
         let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
-        let mut flights = lock(&self.flights);
+        let mut flights = self.flights.lock();
         if let Some(in_flight) = flights.get(&id) {
             self.metrics.joined.inc();
             return Ok(in_flight.clone());
         }
         if flights.len() >= self.max_flights {
             self.metrics.too_many_flights.inc();
-            return Err(Rcode::REFUSED);
+            return Err(Reason::TooManyInFlight);
         }
         let (land, in_flight) = watch::channel(None);
         flights.insert(id.clone(), in_flight.clone());
@@ -180,12 +194,10 @@ impl Forwarder {
         let question = Arc::new(question.clone());
         tokio::spawn(async move {
             let answer = hedge::ask(&route, &question, &forwarder.metrics).await;
-            let entry = Arc::new(Entry::new(
-                answer,
-                route.id,
-                &route.spec.cache,
-                Instant::now(),
-            ));
+            let entry = Arc::new(match answer {
+                Ok(answer) => Entry::new(answer, route.id, &route.spec.cache, Instant::now()),
+                Err(reason) => Entry::failed(reason, route.id, &route.spec.cache, Instant::now()),
+            });
             if forwarder
                 .routes
                 .load()
@@ -194,7 +206,7 @@ impl Forwarder {
             {
                 forwarder.store(&Key::new(&question, via), &entry, &route.spec.cache);
             }
-            lock(&forwarder.flights).remove(&id);
+            forwarder.flights.lock().remove(&id);
             land.send_replace(Some(entry));
         });
         Ok(in_flight)
@@ -203,11 +215,11 @@ impl Forwarder {
     fn store(&self, key: &Key, entry: &Arc<Entry>, policy: &CachePolicy) {
         let now = Instant::now();
         // A failure never replaces an answer that can still be given.
-        if entry.answer.rcode.is_failure()
+        if let Some(reason) = entry.failure()
             && let Some(held) = self.cache.served(key, now)
             && !held.answer().rcode.is_failure()
         {
-            return held.entry.refresh_failed(policy, now);
+            return held.entry.refresh_failed(reason, policy, now);
         }
         self.cache.set(
             key.as_bytes(),
@@ -216,11 +228,9 @@ impl Forwarder {
     }
 }
 
-fn failure(rcode: Rcode) -> Served {
-    Served::just_fetched(Arc::new(Entry::new(
-        Answer::empty(rcode),
-        0,
-        &CachePolicy::default(),
-        Instant::now(),
-    )))
+fn stale_or_failure(stale: Option<Served>, reason: Reason) -> Served {
+    stale.map_or_else(
+        || Served::failure(reason),
+        |stale| stale.in_place_of(reason),
+    )
 }

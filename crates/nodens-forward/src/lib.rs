@@ -6,6 +6,7 @@
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
 
 mod cache;
+mod error;
 mod forwarder;
 mod metrics;
 mod report;
@@ -17,13 +18,6 @@ pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};
 pub use route::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use upstream::tls::{BadTls, Tls};
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
-
-/// No lock here guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[doc(hidden)]
 #[deprecated(note = "renamed to ForwardConfig")]

@@ -15,7 +15,7 @@ use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::registry::Registry;
 
-use crate::{Forwarder, lock};
+use crate::Forwarder;
 
 type Labels = Vec<(&'static str, String)>;
 type Durations = Family<Labels, Histogram, fn() -> Histogram>;
@@ -166,16 +166,16 @@ impl Collector for Scrape {
             None,
             MetricType::Gauge,
         )?
-        .encode_gauge(&(lock(&self.0.flights).len() as u64))?;
+        .encode_gauge(&(self.0.flights.lock().len() as u64))?;
 
-        let mut states = BTreeMap::new();
+        let mut upstreams = BTreeMap::new();
         for upstream in self.0.routes.load().upstreams() {
             let labels = [
                 ("to", upstream.target.address.to_string()),
                 ("zone", upstream.zone.to_string()),
             ];
             let looping = upstream.loops.is_looping();
-            states.insert(labels, [!looping && !upstream.health().is_down(), looping]);
+            upstreams.insert(labels, [!looping && !upstream.health().is_down(), looping]);
         }
         let gauges = [
             (
@@ -189,7 +189,7 @@ impl Collector for Scrape {
         ];
         for (at, (name, help)) in gauges.into_iter().enumerate() {
             let mut gauge = out.encode_descriptor(name, help, None, MetricType::Gauge)?;
-            for (labels, state) in &states {
+            for (labels, state) in &upstreams {
                 gauge
                     .encode_family(labels)?
                     .encode_gauge(&i64::from(state[at]))?;

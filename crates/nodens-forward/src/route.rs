@@ -110,7 +110,7 @@ impl Route {
         match self.spec.order {
             Order::Sequential => {}
             Order::Fastest => {
-                candidates.sort_by_cached_key(|upstream| upstream.health().round_trip())
+                candidates.sort_by_cached_key(|upstream| upstream.health().round_trip());
             }
             Order::Random => candidates.shuffle(&mut rand::rng()),
         }

@@ -7,18 +7,18 @@ mod stream;
 pub(crate) mod tls;
 mod udp;
 
-use std::io;
 use std::net::SocketAddr;
-use std::sync::{Mutex, MutexGuard};
 use std::time::Instant;
 
-use nodens_wire::{Answer, BadAnswer, Edns, Name, Question, Rcode};
+use nodens_wire::{Answer, Edns, Name, Question, Rcode, Reason};
+use parking_lot::{Mutex, MutexGuard};
 
+use crate::error::ExchangeError;
 use crate::metrics::{Metrics, UpstreamMetrics};
 use crate::upstream::health::Health;
 use crate::upstream::loop_check::LoopCheck;
 use crate::upstream::stream::ConnectionPool;
-use crate::{Protocol, RouteSpec, Target, lock};
+use crate::{Protocol, RouteSpec, Target};
 
 pub(crate) struct Upstream {
     pub target: Target,
@@ -28,18 +28,6 @@ pub(crate) struct Upstream {
     pub sockets: udp::SocketPool,
     pub metrics: UpstreamMetrics,
     health: Mutex<Health>,
-}
-
-#[derive(Debug, thiserror::Error)]
-pub(crate) enum Failure {
-    #[error("no reply in time")]
-    Timeout,
-    #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("{0}")]
-    Connection(String),
-    #[error("a bad reply: {0}")]
-    Reply(#[from] BadAnswer),
 }
 
 impl Upstream {
@@ -65,33 +53,37 @@ impl Upstream {
     }
 
     pub(crate) fn health(&self) -> MutexGuard<'_, Health> {
-        lock(&self.health)
+        self.health.lock()
     }
 
     /// Asks, and learns from the outcome.
-    pub(crate) async fn ask(&self, question: &Question, deadline: Instant) -> Option<Answer> {
+    pub(crate) async fn ask(
+        &self,
+        question: &Question,
+        deadline: Instant,
+    ) -> Result<Answer, Reason> {
         let sent = Instant::now();
         let outcome = tokio::time::timeout_at(deadline.into(), self.exchange(question)).await;
-        match outcome.unwrap_or(Err(Failure::Timeout)) {
+        match outcome.unwrap_or(Err(ExchangeError::Timeout)) {
             Ok(answer) => {
                 let now = Instant::now();
                 self.metrics.replied(answer.rcode, now - sent);
                 if self.health().replied(sent, now) {
                     tracing::info!(upstream = %self.target, zone = %self.zone, "the upstream answers again");
                 }
-                Some(answer)
+                Ok(answer)
             }
             Err(failure) => {
                 self.metrics.failures.inc();
                 if self.health().failed(sent, &failure) {
                     tracing::warn!(upstream = %self.target, zone = %self.zone, cause = %failure, "the upstream is down");
                 }
-                None
+                Err(failure.reason())
             }
         }
     }
 
-    pub(crate) async fn exchange(&self, question: &Question) -> Result<Answer, Failure> {
+    pub(crate) async fn exchange(&self, question: &Question) -> Result<Answer, ExchangeError> {
         let mut edns = Edns::On;
         loop {
             let answer = match self.target.protocol {

@@ -1,11 +1,16 @@
 //! The DNS server.
 //!
-//! `respond` decides, with no I/O, between a reply and an upstream query for the forwarder. UDP workers are
-//! plain threads that call it on batches of datagrams; TCP connections and upstream queries run on the
-//! caller's runtime, which must have one thread. Make a [`Server`], and give it to [`Listeners`].
+//! `resolve` decides, with no I/O, between a reply and a question for the forwarder. `request` takes
+//! one query through that and the limits. In `net`, UDP workers are plain threads that handle
+//! batches of datagrams; TCP connections and misses run on the caller's runtime, which must have
+//! one thread. Make a [`Server`], and give it to [`Listeners`].
 
+#[cfg(feature = "fuzzing")]
+#[doc(hidden)]
+pub mod fuzzing;
 mod limiter;
 mod net;
+mod request;
 mod resolve;
 mod server;
 mod telemetry;
@@ -16,21 +21,14 @@ pub use net::accept::{Acceptor, is_shared};
 pub use net::listeners::Listeners;
 pub use resolve::config::ServerConfig;
 pub use resolve::hosts::Hosts;
-pub use resolve::respond::Source;
+pub use resolve::respond::{Hop, Source};
 pub use resolve::rewrites::Rewrites;
 pub use server::{Limits, Server};
 pub use telemetry::tap::{QueryEvent, Subscription};
-pub use trace::{Hop, Trace, TraceMode};
-
-use std::sync::{Mutex, MutexGuard, PoisonError};
+pub use trace::{Trace, TraceMode};
 
 /// The largest query that is read. A longer one gets FORMERR.
 const MAX_QUERY: usize = 4096;
-
-/// No lock here guards anything that a panic could leave half changed.
-fn lock<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
-    mutex.lock().unwrap_or_else(PoisonError::into_inner)
-}
 
 #[doc(hidden)]
 #[deprecated(note = "renamed to ServerConfig")]

@@ -3,14 +3,13 @@
 use std::collections::HashMap;
 use std::collections::hash_map::Entry;
 use std::net::IpAddr;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 
+use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-
-use crate::lock;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limit {
@@ -30,6 +29,13 @@ pub(crate) struct ConcurrencyLimiter {
 struct State {
     total: usize,
     by_client: HashMap<IpAddr, usize>,
+}
+
+/// Which of the two limits turned a client away.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Exceeded {
+    Total,
+    PerClient,
 }
 
 pub(crate) struct Permit {
@@ -88,39 +94,38 @@ impl ConcurrencyLimiter {
         })
     }
 
-    pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Option<Permit> {
-        let mut state = lock(&self.state);
+    pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Result<Permit, Exceeded> {
+        let mut state = self.state.lock();
         let free = self.limit.total - state.total;
         let held = state.by_client.get(&client).copied().unwrap_or(0);
         // Beside others, a client never holds more than is still free. So several greedy clients
         // together leave room for a modest one.
         let greedy = held >= self.limit.per_client || held >= free && held < state.total;
-        if free == 0 || greedy {
-            if free == 0 {
-                &self.over_total
-            } else {
-                &self.over_share
-            }
-            .inc();
-            return None;
+        if free == 0 {
+            self.over_total.inc();
+            return Err(Exceeded::Total);
+        }
+        if greedy {
+            self.over_share.inc();
+            return Err(Exceeded::PerClient);
         }
         state.total += 1;
         state.by_client.insert(client, held + 1);
         self.in_use.inc();
-        Some(Permit {
+        Ok(Permit {
             limiter: Arc::clone(self),
             client,
         })
     }
 
     pub(crate) fn is_idle(&self) -> bool {
-        lock(&self.state).total == 0
+        self.state.lock().total == 0
     }
 }
 
 impl Drop for Permit {
     fn drop(&mut self) {
-        let mut state = lock(&self.limiter.state);
+        let mut state = self.limiter.state.lock();
         state.total -= 1;
         if let Entry::Occupied(mut held) = state.by_client.entry(self.client) {
             *held.get_mut() -= 1;
@@ -137,7 +142,7 @@ mod tests {
     use super::*;
 
     fn greedily(limiter: &Arc<ConcurrencyLimiter>, client: u8) -> Vec<Permit> {
-        std::iter::from_fn(|| limiter.admit([127, 0, 0, client].into())).collect()
+        std::iter::from_fn(|| limiter.admit([127, 0, 0, client].into()).ok()).collect()
     }
 
     #[test]
@@ -155,7 +160,7 @@ mod tests {
             [100, 100, 100, 50, 25, 13]
         );
         drop(held);
-        assert!(limiter.is_idle() && lock(&limiter.state).by_client.is_empty());
+        assert!(limiter.is_idle() && limiter.state.lock().by_client.is_empty());
     }
 
     #[test]

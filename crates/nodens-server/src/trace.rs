@@ -5,30 +5,18 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nodens_forward::{Report, Via};
-use nodens_wire::{Answer, Edns, Name, Query, Question, Transport};
+use nodens_wire::{Answer, Edns, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
-use crate::resolve::respond::{Action, Context, UpstreamQuery, respond};
-use crate::{Server, ServerConfig, Source};
+use crate::resolve::respond::{Action, Inputs, UpstreamQuery, respond};
+use crate::{Hop, Server, ServerConfig, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TraceMode {
+    /// Upstreams are asked, as they would be for a client.
     Ask,
-    /// The trace ends where one would be needed.
+    /// The trace ends where an upstream would be needed.
     Spare,
-}
-
-#[derive(Default)]
-pub(crate) struct Recorder {
-    pub hops: Vec<Hop>,
-    pub upstream_query: Option<UpstreamQuery>,
-}
-
-/// A name on the way: as the client sees it, and after rewrites.
-#[derive(Clone)]
-pub struct Hop {
-    pub shown: Name,
-    pub name: Name,
 }
 
 pub struct Trace {
@@ -37,75 +25,61 @@ pub struct Trace {
     pub hops: Vec<Hop>,
     /// What a client gets over TCP, unless an upstream was spared.
     pub reply: Option<(Answer, Source)>,
+    /// Why that is a failure, or stale.
+    pub reason: Option<Reason>,
     /// The last question for the forwarder. The cache's part is from before it was asked.
     pub forwarded: Option<(Via, Report)>,
 }
 
 impl Server {
-    pub async fn trace(&self, question: &Question, upstreams: TraceMode) -> Trace {
+    pub async fn trace(&self, question: &Question, mode: TraceMode) -> Trace {
         let zone = self.zone.load_full();
-        let policy = self.config.load_full();
+        let config = self.config.load_full();
         let packet = question.encode(0, Edns::On);
         let mut fetched = Vec::new();
         let mut out = Vec::new();
         let mut cached_before = None;
-        let (recorder, source) = loop {
-            let (action, recorder) = {
-                let recorder = RefCell::default();
+        let (recorder, verdict) = loop {
+            let recorder = RefCell::default();
+            let action = {
                 let query = Query::parse(&packet).expect("it is a query");
-                let forwarder = &*self.forwarder;
-                let now = Instant::now();
-                let context = Context {
+                let inputs = Inputs {
                     zone: &zone,
-                    config: &policy,
-                    forwarder,
-                    now,
+                    config: &config,
+                    cache: &|question, via| self.forwarder.cached(question, via, Instant::now()),
                     fetched: &fetched,
+                    rotation: 0,
                     pod: None,
                     recorder: Some(&recorder),
                 };
-                (
-                    respond(context, &query, Transport::Tcp, &mut out),
-                    recorder.into_inner(),
-                )
+                respond(inputs, &query, Transport::Tcp, &mut out)
             };
-            match action {
-                Action::Reply(verdict, _) => break (recorder, Some(verdict.source)),
-                Action::Fetch(_) if upstreams == TraceMode::Spare => break (recorder, None),
-                Action::Fetch(upstream_query) => {
-                    cached_before = self
-                        .forwarder
-                        .report(&upstream_query.question, upstream_query.via)
-                        .map(|report| report.cached);
-                    let answer = self
-                        .forwarder
-                        .resolve(&upstream_query.question, upstream_query.via)
-                        .await;
-                    fetched.push((*upstream_query, answer));
+            let missing = match action {
+                Action::Reply { verdict, .. } => break (recorder.into_inner(), Some(verdict)),
+                Action::Fetch(_) if mode == TraceMode::Spare => {
+                    break (recorder.into_inner(), None);
                 }
-            }
+                Action::Fetch(missing) => missing,
+            };
+            let report = self.forwarder.report(&missing.question, missing.via);
+            cached_before = report.map(|report| report.cached);
+            let answer = self.forwarder.resolve(&missing.question, missing.via).await;
+            fetched.push((*missing, answer));
         };
-        let Recorder {
-            hops,
-            upstream_query,
-        } = recorder;
-        let forwarded = upstream_query.and_then(|UpstreamQuery { question, via }| {
-            let report = self.forwarder.report(&question, via)?;
-            Some((
-                via,
-                Report {
-                    cached: cached_before.unwrap_or(report.cached),
-                    ..report
-                },
-            ))
-        });
-        let reply =
-            source.and_then(|source| Some((Answer::parse(&out, 0, question).ok()?, source)));
+        let forwarded = recorder
+            .forwarded
+            .and_then(|UpstreamQuery { question, via }| {
+                let mut report = self.forwarder.report(&question, via)?;
+                report.cached = cached_before.unwrap_or(report.cached);
+                Some((via, report))
+            });
+        let answer = Answer::parse(&out, 0, question).ok();
         Trace {
             zone,
-            policy,
-            hops,
-            reply,
+            policy: config,
+            hops: recorder.hops,
+            reply: answer.zip(verdict.map(|verdict| verdict.source)),
+            reason: verdict.and_then(|verdict| verdict.reason),
             forwarded,
         }
     }

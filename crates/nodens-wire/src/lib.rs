@@ -11,6 +11,7 @@ mod cursor;
 mod name;
 mod query;
 mod question;
+mod reason;
 mod record;
 mod reply;
 
@@ -19,6 +20,7 @@ pub use codes::{Rcode, Type};
 pub use name::{BadName, Labels, Name};
 pub use query::{Query, Rejection};
 pub use question::{Edns, Question};
+pub use reason::Reason;
 pub use record::{Record, Section};
 pub use reply::{Full, Reply, Transport};
 

@@ -2,7 +2,7 @@
 
 use crate::codes::{AD, CD, CLASS_IN, DO, HEADER, OPCODE, QR};
 use crate::cursor::{Cursor, Header};
-use crate::{Name, Question, Rcode, Type};
+use crate::{Name, Question, Rcode, Reason, Type};
 
 const CLASS_ANY: u16 = 255;
 
@@ -30,13 +30,18 @@ pub enum Rejection {
 }
 
 impl Rejection {
-    pub fn rcode(self) -> Rcode {
+    pub fn reason(self) -> Reason {
         match self {
-            Self::Malformed => Rcode::FORMERR,
-            Self::NotImplemented => Rcode::NOTIMP,
-            Self::EdnsVersion => Rcode::BADVERS,
-            Self::ZoneTransfer | Self::ForeignClass => Rcode::REFUSED,
+            Self::Malformed => Reason::Malformed,
+            Self::NotImplemented => Reason::NotImplemented,
+            Self::EdnsVersion => Reason::EdnsVersion,
+            Self::ZoneTransfer => Reason::ZoneTransfer,
+            Self::ForeignClass => Reason::ForeignClass,
         }
+    }
+
+    pub fn rcode(self) -> Rcode {
+        self.reason().rcode().unwrap_or(Rcode::FORMERR)
     }
 }
 

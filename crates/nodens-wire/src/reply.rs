@@ -289,7 +289,7 @@ impl<'a> Reply<'a> {
                     written = self.out.get(at.into()..).unwrap_or_default();
                 }
                 (_, Some(ours), Some(theirs)) if ours.0 == theirs.0 => {
-                    (written, name) = (ours.1, theirs.1)
+                    (written, name) = (ours.1, theirs.1);
                 }
                 _ => return false,
             }

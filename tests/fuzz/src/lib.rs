@@ -2,6 +2,7 @@
 //! `inputs/`; a find goes into that folder, where the test below replays it.
 
 use hickory_proto::op::Message;
+use nodens_forward::Via;
 use nodens_kube::fuzzing;
 use nodens_wire::{
     Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport, Type,
@@ -30,6 +31,40 @@ pub fn query(input: &[u8]) {
     assert!(out.len() <= if message.edns.is_some() { 1232 } else { 512 });
     assert!(!query.question.name.to_string().contains(char::is_control));
     query.question.name.reversed_address();
+}
+
+/// Whatever a client asks and an upstream says, `respond` comes to an end with a reply that fits.
+/// A failure has a reason, and no cluster name goes to an outside resolver.
+///
+/// The input is a byte of options, the query's length, the query, and what upstreams answer.
+pub fn respond(input: &[u8]) {
+    let Some((&[options, len], rest)) = input.split_first_chunk() else {
+        return;
+    };
+    let (packet, upstream) = rest.split_at(rest.len().min(len.into()));
+    let transport = if options & 0x80 == 0 {
+        Transport::Udp
+    } else {
+        Transport::Tcp
+    };
+    let Some(exchange) = nodens_server::fuzzing::exchange(packet, transport, options, upstream)
+    else {
+        return;
+    };
+    let reply = &exchange.reply;
+    assert_eq!(reply[..2], packet[..2]);
+    assert!(transport == Transport::Tcp || reply.len() <= 1232);
+    let is_failure = !matches!(reply[3] & 0xf, 0 | 3);
+    assert!(exchange.reason.is_some() || !is_failure);
+    // An upstream's records are passed on as they are, and hickory-proto dislikes some.
+    if exchange.fetched.is_empty() {
+        Message::from_vec(reply).expect("the reply is well formed");
+    }
+    let domain = "cluster.local".parse().expect("it is a name");
+    assert!(exchange.fetched.len() <= 8);
+    for (question, via) in &exchange.fetched {
+        assert!(*via == Via::ClusterDns || question.name.below(&domain).is_none());
+    }
 }
 
 /// An upstream's answer reads the same after it has been relayed, compressed or not.
@@ -103,6 +138,7 @@ fn the_kept_inputs_pass() {
     for (folder, check) in [
         ("query", query as fn(&[u8])),
         ("answer", answer),
+        ("respond", respond),
         ("frames", frames),
     ] {
         let files =

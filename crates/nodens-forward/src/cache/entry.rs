@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, AnswerKind, Name, Record, Section};
+use nodens_wire::{Answer, AnswerKind, Name, Rcode, Reason, Record, Section};
 
 /// RFC 8767, 4.
 const STALE_TTL: u32 = 30;
@@ -47,6 +47,8 @@ pub enum Freshness {
 
 pub(crate) struct Entry {
     pub answer: Answer,
+    /// Why it is a failure, or else why the last refresh of it failed.
+    failure: parking_lot::Mutex<Option<Reason>>,
     /// The id of the route that gave it.
     pub route: u64,
     stored: Instant,
@@ -77,6 +79,7 @@ impl Entry {
         let prefetch = policy.prefetch && ttl >= MIN_PREFETCH_TTL && !answer.rcode.is_failure();
         Self {
             answer,
+            failure: None.into(),
             route,
             stored: now,
             ttl,
@@ -85,6 +88,18 @@ impl Entry {
             hits_to_go: AtomicU32::new(if prefetch { POPULAR } else { u32::MAX }),
             failed_until: AtomicU32::new(0),
         }
+    }
+
+    pub(crate) fn failed(reason: Reason, route: u64, policy: &CachePolicy, now: Instant) -> Self {
+        let answer = Answer::empty(reason.rcode().unwrap_or(Rcode::SERVFAIL));
+        Self {
+            failure: Some(reason).into(),
+            ..Self::new(answer, route, policy, now)
+        }
+    }
+
+    pub(crate) fn failure(&self) -> Option<Reason> {
+        *self.failure.lock()
     }
 
     pub(crate) fn is_cacheable(&self) -> bool {
@@ -100,11 +115,15 @@ impl Entry {
     #[inline]
     pub(crate) fn served(self: Arc<Self>, now: Instant) -> Option<Served> {
         let age = self.age(now);
-        (age.as_secs() < u64::from(self.ttl) + u64::from(self.serve_stale))
-            .then_some(Served { entry: self, age })
+        (age.as_secs() < u64::from(self.ttl) + u64::from(self.serve_stale)).then_some(Served {
+            entry: self,
+            age,
+            reason: None,
+        })
     }
 
-    pub(crate) fn refresh_failed(&self, policy: &CachePolicy, now: Instant) {
+    pub(crate) fn refresh_failed(&self, reason: Reason, policy: &CachePolicy, now: Instant) {
+        *self.failure.lock() = Some(reason);
         let until = self.age(now) + Duration::from_secs(policy.failure_ttl.into());
         self.failed_until
             .store(until.as_millis().try_into().unwrap_or(0), Relaxed);
@@ -116,6 +135,7 @@ impl Entry {
 pub struct Served {
     pub(crate) entry: Arc<Entry>,
     age: Duration,
+    reason: Option<Reason>,
 }
 
 impl Served {
@@ -124,6 +144,47 @@ impl Served {
         Self {
             entry,
             age: Duration::ZERO,
+            reason: None,
+        }
+    }
+
+    pub fn failure(reason: Reason) -> Self {
+        Self::just_fetched(Arc::new(Entry::failed(
+            reason,
+            0,
+            &CachePolicy::default(),
+            Instant::now(),
+        )))
+    }
+
+    /// `answer` as it is given `age` after it was fetched, for tests of those who pass it on.
+    #[cfg(feature = "testing")]
+    pub fn aged(answer: Answer, age: Duration) -> Self {
+        let entry = Entry::new(answer, 0, &CachePolicy::default(), Instant::now());
+        let served = Self {
+            age,
+            ..Self::just_fetched(Arc::new(entry))
+        };
+        served.in_place_of(Reason::UpstreamTimeout)
+    }
+
+    /// Says of a stale answer what failure it is given for.
+    pub(crate) fn in_place_of(self, reason: Reason) -> Self {
+        Self {
+            reason: Some(reason),
+            ..self
+        }
+    }
+
+    /// Why it is a failure, or stale.
+    #[inline]
+    pub fn reason(&self) -> Option<Reason> {
+        if self.answer().rcode.is_failure() {
+            self.entry.failure()
+        } else if self.freshness() == Freshness::Stale {
+            self.reason.or_else(|| self.entry.failure())
+        } else {
+            None
         }
     }
 
@@ -179,19 +240,24 @@ impl Served {
         }
     }
 
-    /// For how many milliseconds another hit would get the same records, and need no counting.
+    /// For how long another hit would get the same records, and need no counting.
     #[inline]
-    pub fn steady_ms(&self) -> u16 {
+    pub fn cacheable_for(&self) -> Duration {
         let counted = match self.entry.hits_to_go.load(Relaxed) {
             u32::MAX => true,
             left => left == 0 && !self.is_ending(),
         };
-        let rest = u16::try_from(999 - self.age.subsec_millis()).unwrap_or(0);
         if counted && self.freshness() == Freshness::Fresh {
-            rest
+            Duration::from_millis((999 - self.age.subsec_millis()).into())
         } else {
-            0
+            Duration::ZERO
         }
+    }
+
+    #[doc(hidden)]
+    #[deprecated(note = "renamed to cacheable_for")]
+    pub fn steady_ms(&self) -> u16 {
+        self.cacheable_for().as_millis().try_into().unwrap_or(0)
     }
 
     /// In the last tenth of its life, or its last second.
@@ -203,7 +269,7 @@ impl Served {
 
 #[cfg(test)]
 mod tests {
-    use nodens_wire::{Edns, Question, Rcode, Type};
+    use nodens_wire::{Edns, Question, Type};
 
     use super::*;
 

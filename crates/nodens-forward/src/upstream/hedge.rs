@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::task::Poll;
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, AnswerKind, Question, Rcode};
+use nodens_wire::{Answer, AnswerKind, Question, Rcode, Reason};
 
 use crate::Order;
 use crate::metrics::Metrics;
@@ -18,7 +18,7 @@ const SUSPICIOUS: Duration = Duration::from_secs(1);
 
 struct Attempt {
     upstream: Arc<Upstream>,
-    outcome: Pin<Box<dyn Future<Output = Option<Answer>> + Send>>,
+    outcome: Pin<Box<dyn Future<Output = Result<Answer, Reason>> + Send>>,
 }
 
 impl Attempt {
@@ -40,7 +40,11 @@ impl Attempt {
 }
 
 /// The first answer that says something about the name, or else a failure.
-pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metrics) -> Answer {
+pub(crate) async fn ask(
+    route: &Route,
+    question: &Arc<Question>,
+    metrics: &Metrics,
+) -> Result<Answer, Reason> {
     let deadline = Instant::now() + route.spec.timeout;
     let candidates = route.candidates();
     for upstream in &route.upstreams {
@@ -55,9 +59,13 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
         metrics.all_down.inc();
     }
 
+    let mut failure = match (&route.upstreams[..], &candidates[..]) {
+        ([], _) => Reason::NoUpstream,
+        (_, []) => Reason::ForwardingLoop,
+        _ => Reason::UpstreamTimeout,
+    };
     let mut waiting = candidates.into_iter().peekable();
     let mut attempts: Vec<Attempt> = Vec::new();
-    let mut failure = Answer::empty(Rcode::SERVFAIL);
     loop {
         let mut hedge_delay = SUSPICIOUS;
         if let Some(next) = waiting.next().filter(|_| Instant::now() < deadline) {
@@ -66,10 +74,10 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
                 hedge_delay = next.health().hedge_delay();
             }
         } else if attempts.is_empty() {
-            return failure;
+            return Err(failure);
         }
         match tokio::time::timeout(hedge_delay, first_of(&mut attempts)).await {
-            Ok(Some(mut answer)) if !answer.rcode.is_failure() => {
+            Ok(Ok(mut answer)) if !answer.rcode.is_failure() => {
                 // A preferred upstream that is merely slow may know the name, so this denial is not kept.
                 let overtook = attempts.first().is_some_and(|late| {
                     Arc::ptr_eq(&late.upstream, &route.upstreams[0])
@@ -84,13 +92,15 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
                 let unasked = waiting.filter(|upstream| upstream.health().is_down());
                 let probes = unasked.map(|upstream| Attempt::new(upstream, question, deadline));
                 attempts.into_iter().chain(probes).for_each(Attempt::detach);
-                return answer;
+                return Ok(answer);
             }
             // A client can act on these two. Any other code would blame its query for ours.
-            Ok(Some(answer)) if matches!(answer.rcode, Rcode::REFUSED | Rcode::NOTIMP) => {
-                failure = answer
+            Ok(Ok(answer)) if answer.rcode == Rcode::REFUSED => failure = Reason::UpstreamRefused,
+            Ok(Ok(answer)) if answer.rcode == Rcode::NOTIMP => {
+                failure = Reason::UpstreamNotImplemented;
             }
-            Ok(_) => failure = Answer::empty(Rcode::SERVFAIL),
+            Ok(Ok(_)) => failure = Reason::UpstreamFailed,
+            Ok(Err(reason)) => failure = reason,
             Err(_late) => {
                 for attempt in &attempts {
                     attempt.upstream.check_for_loop();
@@ -104,7 +114,7 @@ pub(crate) async fn ask(route: &Route, question: &Arc<Question>, metrics: &Metri
 }
 
 /// Takes the first attempt to end out of `attempts`.
-async fn first_of(attempts: &mut Vec<Attempt>) -> Option<Answer> {
+async fn first_of(attempts: &mut Vec<Attempt>) -> Result<Answer, Reason> {
     poll_fn(|context| {
         for at in 0..attempts.len() {
             if let Poll::Ready(outcome) = attempts[at].outcome.as_mut().poll(context) {

@@ -4,13 +4,13 @@
 //! an upstream is asked for a name that only it has been told. If that name arrives here, it loops.
 
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, Instant};
 
 use nodens_wire::{Name, Question, Type};
+use parking_lot::Mutex;
 
-use crate::lock;
 use crate::upstream::Upstream;
 
 const PREFIX: &str = "nodens-loop-";
@@ -62,7 +62,7 @@ impl Upstream {
     /// Sends the probe, unless one went out lately.
     pub(crate) fn check_for_loop(self: &Arc<Self>) {
         let now = Instant::now();
-        let mut last = lock(&self.loops.last);
+        let mut last = self.loops.last.lock();
         let Some(probe) = self
             .loops
             .probe

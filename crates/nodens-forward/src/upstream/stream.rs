@@ -2,17 +2,18 @@
 
 use std::collections::HashMap;
 use std::io;
-use std::sync::{Arc, Mutex};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use nodens_wire::{Answer, Edns, Question};
+use parking_lot::Mutex;
 use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _, BufReader};
 use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::time::timeout;
 
-use crate::upstream::Failure;
-use crate::{Protocol, Target, lock};
+use crate::error::ExchangeError;
+use crate::{Protocol, Target};
 
 /// Many servers answer one query at a time on a connection, so a few are opened before pipelining.
 const MAX_CONNECTIONS: usize = 4;
@@ -55,7 +56,7 @@ struct Pending<'a> {
 
 impl Drop for Pending<'_> {
     fn drop(&mut self) {
-        let mut state = lock(self.state);
+        let mut state = self.state.lock();
         state.pending.remove(&self.id);
         if state.replies == self.replies_before && self.sent.elapsed() >= SUSPECT_AFTER {
             state
@@ -78,7 +79,7 @@ impl ConnectionPool {
         &self,
         question: &Question,
         edns: Edns,
-    ) -> Result<Answer, Failure> {
+    ) -> Result<Answer, ExchangeError> {
         loop {
             let connection = self.pick();
             let (pending, reply) = connection.send(question, edns)?;
@@ -87,22 +88,24 @@ impl ConnectionPool {
             }
             // Servers close connections that are idle or have had their share of queries. One that
             // never answered anything would fail the same way again.
-            let state = lock(&connection.state);
+            let state = connection.state.lock();
             if state.replies == 0 {
-                return Err(Failure::Connection(state.ended.clone().unwrap_or_default()));
+                return Err(ExchangeError::Connection(
+                    state.ended.clone().unwrap_or_default(),
+                ));
             }
         }
     }
 
     /// The least busy connection, or a new one while all are busy and there are few.
     fn pick(&self) -> Connection {
-        let mut connections = lock(&self.connections);
+        let mut connections = self.connections.lock();
         connections.retain(|held| {
-            held.opened.elapsed() < self.max_age && lock(&held.state).ended.is_none()
+            held.opened.elapsed() < self.max_age && held.state.lock().ended.is_none()
         });
         let loads = connections
             .iter()
-            .map(|held| (lock(&held.state).pending.len(), held));
+            .map(|held| (held.state.lock().pending.len(), held));
         if let Some((load, held)) = loads.min_by_key(|&(load, _)| load)
             && (load == 0 || connections.len() >= MAX_CONNECTIONS)
         {
@@ -125,7 +128,7 @@ impl Connection {
         let state = Arc::clone(&connection.state);
         tokio::spawn(async move {
             let outcome = run(&target, queries, &state).await;
-            let mut state = lock(&state);
+            let mut state = state.lock();
             state.ended = Some(outcome.map_or_else(
                 |error| error.to_string(),
                 |()| "the connection was idle".to_owned(),
@@ -139,9 +142,10 @@ impl Connection {
         &self,
         question: &Question,
         edns: Edns,
-    ) -> Result<(Pending<'_>, oneshot::Receiver<Vec<u8>>), Failure> {
-        let busy = || Failure::Connection("too many queries wait on the connection".to_owned());
-        let mut state = lock(&self.state);
+    ) -> Result<(Pending<'_>, oneshot::Receiver<Vec<u8>>), ExchangeError> {
+        let busy =
+            || ExchangeError::Connection("too many queries wait on the connection".to_owned());
+        let mut state = self.state.lock();
         if state.pending.len() >= MAX_PENDING {
             return Err(busy());
         }
@@ -212,7 +216,7 @@ async fn pump(
         loop {
             let mut packet = vec![0; reader.read_u16().await?.into()];
             reader.read_exact(&mut packet).await?;
-            let mut state = lock(state);
+            let mut state = state.lock();
             if let Some(asker) = packet
                 .first_chunk()
                 .and_then(|&id| state.pending.remove(&u16::from_be_bytes(id)))

@@ -4,19 +4,19 @@ use std::cell::RefCell;
 use std::io::{self, Read as _};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd as _;
-use std::sync::Mutex;
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::socket::{SockaddrIn, connect};
 use nodens_wire::{Answer, BadAnswer, Edns, Question};
+use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
 use tokio::time::{Instant, timeout_at};
 
-use crate::lock;
-use crate::upstream::{Failure, Upstream};
+use crate::error::ExchangeError;
+use crate::upstream::Upstream;
 
 const RESEND: Duration = Duration::from_secs(1);
 /// For each upstream.
@@ -37,7 +37,7 @@ impl SocketPool {
     /// The kernel picks a random port, takes replies from `address` alone, and reports a closed
     /// port at once.
     fn connect(&self, address: SocketAddr) -> io::Result<UdpSocket> {
-        let socket = match lock(&self.0).pop() {
+        let socket = match self.0.lock().pop() {
             Some(spare) => spare,
             None => UdpSocket::from_std(
                 Socket::new(
@@ -54,7 +54,7 @@ impl SocketPool {
 
     /// A socket that holds anything more is closed, so that nothing sent to one port is read at the next.
     fn give_back(&self, socket: UdpSocket) {
-        let mut sockets = lock(&self.0);
+        let mut sockets = self.0.lock();
         // The family is `AF_UNSPEC`, which disconnects.
         let nowhere = libc::sockaddr_in {
             sin_family: 0,
@@ -81,7 +81,7 @@ pub(crate) async fn exchange(
     upstream: &Upstream,
     question: &Question,
     edns: Edns,
-) -> Result<Answer, Failure> {
+) -> Result<Answer, ExchangeError> {
     let socket = upstream.sockets.connect(upstream.target.address)?;
     let answer = exchange_on(&socket, upstream, question, edns).await?;
     upstream.sockets.give_back(socket);
@@ -93,7 +93,7 @@ async fn exchange_on(
     upstream: &Upstream,
     question: &Question,
     edns: Edns,
-) -> Result<Answer, Failure> {
+) -> Result<Answer, ExchangeError> {
     let interest = Interest::READABLE | Interest::ERROR;
     let id = rand::random();
     let packet = question.encode(id, edns);

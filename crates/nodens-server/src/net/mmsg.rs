@@ -12,7 +12,7 @@
 
 use std::io;
 use std::mem::{size_of, zeroed};
-use std::net::{IpAddr, Ipv4Addr, UdpSocket};
+use std::net::{IpAddr, UdpSocket};
 use std::os::fd::AsRawFd;
 use std::ptr::{from_ref, null_mut};
 
@@ -27,22 +27,32 @@ pub(crate) const BATCH: usize = 64;
 #[derive(Clone, Copy)]
 #[repr(C)]
 pub(crate) struct Peer {
-    /// One `IP_PKTINFO` or `IPV6_PKTINFO` message, which means the same when it is sent back.
-    control: [usize; 40 / size_of::<usize>()],
+    control: Control,
     control_len: usize,
-    /// Or the `sockaddr_in` that fits in its start.
-    address: libc::sockaddr_in6,
+    address: Address,
     address_len: libc::socklen_t,
+}
+
+/// One `IP_PKTINFO` or `IPV6_PKTINFO` message, which means the same when it is sent back.
+type Control = [usize; 40 / size_of::<usize>()];
+
+/// It starts as zeros, and only the kernel writes to it.
+#[derive(Clone, Copy)]
+#[repr(C)]
+union Address {
+    v4: libc::sockaddr_in,
+    v6: libc::sockaddr_in6,
 }
 
 impl Peer {
     #[inline]
     pub(crate) fn address(&self) -> IpAddr {
-        if libc::c_int::from(self.address.sin6_family) == libc::AF_INET {
-            // `sin_addr` lies where `sin6_flowinfo` does.
-            Ipv4Addr::from(self.address.sin6_flowinfo.to_ne_bytes()).into()
+        // SAFETY: every byte is initialised, and both are plain C data that starts with the family.
+        let (v4, v6) = unsafe { (self.address.v4, self.address.v6) };
+        if libc::c_int::from(v4.sin_family) == libc::AF_INET {
+            v4.sin_addr.s_addr.to_ne_bytes().into()
         } else {
-            self.address.sin6_addr.s6_addr.into()
+            v6.sin6_addr.s6_addr.into()
         }
     }
 
@@ -84,6 +94,8 @@ fn checked<T: TryInto<usize>>(result: T) -> io::Result<usize> {
 /// One datagram, and room for its reply. An empty reply is not sent.
 pub(crate) struct Slot {
     buffer: Box<[u8]>,
+    /// Points to `buffer`.
+    vector: libc::iovec,
     len: usize,
     pub peer: Peer,
     pub reply: Vec<u8>,
@@ -102,68 +114,74 @@ impl Slot {
 }
 
 pub(crate) struct Batch {
-    slots: Box<[Slot]>,
-    /// How many slots the last call filled.
+    /// Each in a block of its own, so that borrowing one leaves the pointers to the others valid.
+    slots: Box<[Box<Slot>]>,
+    /// How many slots the last call filled. Only those are borrowed until the next.
     filled: usize,
-    /// They point into `slots` and `vectors`, whose heap blocks never move. The first half is for
-    /// receiving, the second for sending.
-    headers: Box<[libc::mmsghdr]>,
-    vectors: Box<[libc::iovec]>,
+    /// One for each slot, which it points into.
+    receiving: Box<[libc::mmsghdr]>,
+    /// These two are filled in for each call.
+    sending: Box<[libc::mmsghdr]>,
+    reply_vectors: Box<[libc::iovec]>,
 }
 
 impl Batch {
     pub(crate) fn new() -> Self {
         // SAFETY: all three are plain C data, for which zero bytes are valid.
         let (peer, header, vector) = unsafe { zeroed::<(Peer, libc::mmsghdr, libc::iovec)>() };
-        let slot = |_| Slot {
-            buffer: vec![0; MAX_QUERY].into(),
-            len: 0,
-            peer,
-            reply: Vec::with_capacity(Reply::UDP_CAPACITY),
+        let slot = |_| {
+            Box::new(Slot {
+                buffer: vec![0; MAX_QUERY].into(),
+                vector,
+                len: 0,
+                peer,
+                reply: Vec::with_capacity(Reply::UDP_CAPACITY),
+            })
         };
         Self {
             slots: (0..BATCH).map(slot).collect(),
             filled: BATCH,
-            headers: vec![header; 2 * BATCH].into(),
-            vectors: vec![vector; 2 * BATCH].into(),
+            receiving: vec![header; BATCH].into(),
+            sending: vec![header; BATCH].into(),
+            reply_vectors: vec![vector; BATCH].into(),
         }
     }
 
     /// Waits for one datagram, and takes those that are there with it.
     #[inline]
-    pub(crate) fn receive(&mut self, socket: &UdpSocket) -> io::Result<&mut [Slot]> {
-        // The kernel has overwritten the lengths in the headers that it used, and in those alone.
-        for ((slot, header), vector) in self.slots[..self.filled]
+    pub(crate) fn receive(&mut self, socket: &UdpSocket) -> io::Result<&mut [Box<Slot>]> {
+        // The slots that were used have been borrowed since, and the kernel has overwritten the
+        // lengths in their headers. The other headers are as they were made.
+        for (slot, header) in self.slots[..self.filled]
             .iter_mut()
-            .zip(&mut self.headers)
-            .zip(&mut self.vectors)
+            .zip(&mut self.receiving)
         {
-            *vector = libc::iovec {
+            slot.vector = libc::iovec {
                 iov_base: slot.buffer.as_mut_ptr().cast(),
                 iov_len: slot.buffer.len(),
             };
             let header = &mut header.msg_hdr;
-            header.msg_iov = vector;
+            header.msg_iov = &raw mut slot.vector;
             header.msg_iovlen = 1;
             header.msg_name = (&raw mut slot.peer.address).cast();
             header.msg_namelen = const { size_of::<libc::sockaddr_in6>() as libc::socklen_t };
             header.msg_control = (&raw mut slot.peer.control).cast();
-            header.msg_controllen = size_of_val(&slot.peer.control) as _;
+            header.msg_controllen = size_of::<Control>() as _;
         }
         self.filled = 0;
-        // SAFETY: each of the first `BATCH` headers points to a slot's buffers, with their true
-        // lengths, and `&mut self` keeps anyone else from them during the call.
+        // SAFETY: each header points to its slot's buffers, with their true lengths. No slot has
+        // been borrowed since its header was made, and `&mut self` keeps it so during the call.
         let count = unsafe {
             libc::recvmmsg(
                 socket.as_raw_fd(),
-                self.headers.as_mut_ptr(),
+                self.receiving.as_mut_ptr(),
                 BATCH as _,
                 libc::MSG_WAITFORONE as _,
                 null_mut(),
             )
         };
         self.filled = checked(count)?;
-        for (slot, header) in self.slots[..self.filled].iter_mut().zip(&self.headers) {
+        for (slot, header) in self.slots[..self.filled].iter_mut().zip(&self.receiving) {
             slot.len = header.msg_len as usize;
             slot.peer.address_len = header.msg_hdr.msg_namelen;
             slot.peer.control_len = header.msg_hdr.msg_controllen as _;
@@ -172,23 +190,22 @@ impl Batch {
         Ok(&mut self.slots[..self.filled])
     }
 
-    /// Sends the replies, and returns how many could not be.
+    /// Sends the replies. `failed` gets the query and the peer of each one that could not be.
     #[inline]
-    pub(crate) fn send(&mut self, socket: &UdpSocket) -> u64 {
-        let headers = &mut self.headers[BATCH..];
-        let vectors = &mut self.vectors[BATCH..];
-        let mut count = 0;
+    pub(crate) fn send(&mut self, socket: &UdpSocket, mut failed: impl FnMut(&[u8], &Peer)) {
         let replies = self.slots[..self.filled]
             .iter()
             .filter(|slot| !slot.reply.is_empty());
-        for ((slot, header), vector) in replies.zip(headers.iter_mut()).zip(vectors) {
+        let headers = self.sending.iter_mut().zip(&mut self.reply_vectors);
+        let mut count = 0;
+        for (slot, (header, vector)) in replies.clone().zip(headers) {
             *vector = iovec(&slot.reply);
             header.msg_hdr = slot.peer.header(vector);
             count += 1;
         }
-        let mut left = &mut headers[..count];
-        let mut failed = 0;
-        while !left.is_empty() {
+        let mut done = 0;
+        while done < count {
+            let left = &mut self.sending[done..count];
             // SAFETY: these headers were just pointed at slots, which are borrowed for the call.
             let sent = unsafe {
                 libc::sendmmsg(
@@ -199,10 +216,13 @@ impl Batch {
                 )
             };
             // An error is the first datagram's. The others may well go.
-            failed += u64::from(sent < 1);
-            left = &mut left[checked(sent).unwrap_or(1).max(1)..];
+            if sent < 1
+                && let Some(slot) = replies.clone().nth(done)
+            {
+                failed(&slot.buffer[..slot.len], &slot.peer);
+            }
+            done += checked(sent).unwrap_or(1).max(1);
         }
-        failed
     }
 }
 

@@ -5,7 +5,7 @@
 //! name still goes the long way once a second, which keeps its place in the LRU order.
 
 use std::hash::BuildHasher as _;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use foldhash::{HashMap, HashMapExt as _};
 
@@ -68,7 +68,7 @@ impl PacketCache {
     /// Copies a reply that was made at `now`, if it will stay the same for a while.
     #[inline]
     pub(crate) fn keep(&mut self, packet: &[u8], reply: &[u8], outcome: Outcome, now: Instant) {
-        if outcome.verdict.steady_ms == 0 {
+        if outcome.verdict.cacheable_for.is_zero() {
             return;
         }
         let query = &packet[ID..];
@@ -82,7 +82,7 @@ impl PacketCache {
             self.bytes.extend_from_slice(part);
             self.bytes.len()
         });
-        let until = now + Duration::from_millis(outcome.verdict.steady_ms.into());
+        let until = now + outcome.verdict.cacheable_for;
         self.copies.insert(
             self.hash(query),
             CachedPacket {
@@ -107,6 +107,7 @@ impl PacketCache {
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
+    use std::time::Duration;
 
     use nodens_forward::Forwarder;
     use nodens_wire::{Name, Question, Rcode, Type};
@@ -118,14 +119,15 @@ mod tests {
 
     fn keep(packet_cache: &mut PacketCache, query: &[u8], now: Instant) {
         let verdict = Verdict {
-            steady_ms: 500,
+            cacheable_for: Duration::from_millis(500),
             ..Verdict::new(Rcode::NOERROR, Source::CachedSuccess)
         };
         let outcome = Outcome::new(
             &Question::new(Name::ROOT, Type::A),
             &Name::ROOT,
             verdict,
-            [0, 0],
+            0,
+            0,
         );
         packet_cache.keep(query, b"..reply", outcome, now);
     }

@@ -4,14 +4,14 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodens_wire::Transport;
+use nodens_wire::{Reason, Transport};
 use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::server::{Client, Deferred, Handled};
+use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::WorkerStats;
 use crate::{Acceptor, MAX_QUERY, Server};
 
@@ -32,16 +32,19 @@ pub(crate) async fn listen(
     stop: CancellationToken,
 ) {
     while let Some((stream, peer)) = acceptor.accept().await {
-        let Some(permit) = server.connections.admit(peer.ip()) else {
+        let client = Client {
+            address: peer.ip(),
+            transport: Transport::Tcp,
+        };
+        let Ok(permit) = server.connections.admit(client.address) else {
+            let context = RequestContext::new(&server);
+            context.report_drop(&stats, &[], client, Reason::TooManyConnections);
             continue;
         };
         let connection = Connection {
             server: Arc::clone(&server),
             stats: Arc::clone(&stats),
-            client: Client {
-                address: peer.ip(),
-                transport: Transport::Tcp,
-            },
+            client,
             stream,
             input: Vec::new(),
             output: Vec::new(),
@@ -118,7 +121,7 @@ impl Connection {
         if rest.is_empty() {
             return true;
         }
-        let context = self.server.context();
+        let context = RequestContext::new(&self.server);
         let mut reply = Vec::with_capacity(512);
         let mut oversized = false;
         while self.output.len() < FLUSH_BYTES
@@ -129,7 +132,9 @@ impl Connection {
             oversized = len > MAX_QUERY;
             rest = if oversized { &[] } else { after };
             match context.handle(packet, self.client, &mut reply) {
-                Handled::Dropped => self.stats.ignored.add(1),
+                Handled::Dropped(reason) => {
+                    context.report_drop(&self.stats, packet, self.client, reason);
+                }
                 Handled::Replied(outcome) => {
                     frame(&mut self.output, &reply);
                     self.stats.record(&outcome, context.now.elapsed());

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::thread::JoinHandle;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use nodens_wire::Transport;
+use nodens_wire::{Reason, Transport};
 use socket2::{SockRef, Type};
 
 use crate::Server;
@@ -14,7 +14,7 @@ use crate::net::accept::shared_socket;
 use crate::net::mmsg::{BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
 use crate::net::watchdog::Watchdog;
-use crate::server::{Client, Deferred, Handled};
+use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::{Count, WorkerStats};
 
 /// Holds a burst, and what arrives during a handover.
@@ -104,7 +104,7 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
             continue;
         };
         packet_cache.enter(server.epoch());
-        let context = server.context();
+        let context = RequestContext::new(server);
         let mut misses = Vec::new();
         batches.add(1);
         for slot in slots {
@@ -112,21 +112,20 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
                 ended = true;
                 break;
             }
-            let client = Client {
-                address: slot.peer.address(),
-                transport: Transport::Udp,
-            };
+            let client = client(&slot.peer);
             let (query, reply) = slot.query_and_reply();
-            match context.replay_or_handle(&mut packet_cache, query, client, reply) {
+            match replay_or_handle(&context, &mut packet_cache, query, client, reply) {
                 Handled::Replied(outcome) => outcomes.push(outcome),
-                Handled::Dropped => stats.ignored.add(1),
+                Handled::Dropped(reason) => context.report_drop(stats, query, client, reason),
                 Handled::Deferred(deferred) => {
                     reply.clear();
                     misses.push((deferred, slot.peer));
                 }
             }
         }
-        stats.unsent.add(batch.send(socket));
+        batch.send(socket, |query, peer| {
+            context.report_drop(stats, query, client(peer), Reason::SendFailed);
+        });
         if !misses.is_empty() {
             // One wake-up for the whole batch.
             let sender = Arc::clone(sender);
@@ -143,11 +142,44 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
     }
 }
 
+fn client(peer: &Peer) -> Client {
+    Client {
+        address: peer.address(),
+        transport: Transport::Udp,
+    }
+}
+
+#[inline]
+fn replay_or_handle(
+    context: &RequestContext<'_>,
+    packet_cache: &mut PacketCache,
+    packet: &[u8],
+    client: Client,
+    out: &mut Vec<u8>,
+) -> Handled {
+    if !context.may_replay(client) {
+        return context.handle(packet, client, out);
+    }
+    if let Some(outcome) = packet_cache.replay(packet, context.now, out) {
+        return Handled::Replied(outcome);
+    }
+    let handled = context.handle(packet, client, out);
+    if let Handled::Replied(outcome) = handled {
+        packet_cache.keep(packet, out, outcome, context.now);
+    }
+    handled
+}
+
 async fn reply_later(sender: Arc<DeferredSender>, mut deferred: Deferred, peer: Peer) {
-    let (reply, outcome) = deferred.reply(&sender.server).await;
-    sender
-        .stats
-        .unsent
-        .add(peer.send(&sender.socket, &reply).is_err().into());
-    sender.stats.record(&outcome, deferred.received.elapsed());
+    let DeferredSender {
+        server,
+        socket,
+        stats,
+    } = &*sender;
+    let (reply, outcome) = deferred.reply(server).await;
+    if peer.send(socket, &reply).is_err() {
+        let context = RequestContext::new(server);
+        context.report_drop(stats, &deferred.packet, deferred.client, Reason::SendFailed);
+    }
+    stats.record(&outcome, deferred.received.elapsed());
 }

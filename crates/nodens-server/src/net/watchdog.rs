@@ -5,14 +5,14 @@
 
 use std::io;
 use std::net::UdpSocket;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::thread::sleep;
 use std::time::Duration;
 
+use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use crate::lock;
 use crate::net::mmsg;
 use crate::telemetry::stats::Count;
 
@@ -45,7 +45,7 @@ impl Watchdog {
     }
 
     pub(crate) fn watch(&self, socket: &Arc<UdpSocket>, batches: &Arc<Count>) {
-        lock(&self.workers).push(Watched {
+        self.workers.lock().push(Watched {
             socket: Arc::clone(socket),
             batches: Arc::clone(batches),
             seen: 0,
@@ -55,7 +55,7 @@ impl Watchdog {
 
     /// For workers that are about to end.
     pub(crate) fn forget(&self) {
-        lock(&self.workers).clear();
+        self.workers.lock().clear();
     }
 
     fn run(&self, runtime: &Handle) {
@@ -64,7 +64,7 @@ impl Watchdog {
         let mut naps = 0;
         loop {
             sleep(INTERVAL);
-            for worker in lock(&self.workers).iter_mut() {
+            for worker in self.workers.lock().iter_mut() {
                 let idle = std::mem::replace(&mut worker.seen, worker.batches.get()) == worker.seen;
                 let waiting = mmsg::queue(&worker.socket).is_ok_and(|queue| queue.bytes > 0);
                 worker.stalled = if idle && waiting {
@@ -99,7 +99,7 @@ impl Watchdog {
 fn give_up(what: &'static str) -> ! {
     // The log may be the very thing that hangs.
     std::thread::spawn(move || {
-        tracing::error!("{what} hangs; exiting, so that the node fails open")
+        tracing::error!("{what} hangs; exiting, so that the node fails open");
     });
     sleep(Duration::from_millis(100));
     std::process::exit(70)

@@ -1,50 +1,56 @@
 //! From a query to a reply, or to the one upstream answer that is missing for it.
 //!
-//! After an upstream query the whole decision is made again, with the fetched answer at hand. So there is
-//! one way to a reply, and it always sees the latest zone.
+//! Once that answer is there, the whole decision is made again with it at hand. So there is one way
+//! to a reply, and it always sees the latest zone.
 
 mod search_path;
+#[cfg(test)]
+mod tests;
+mod write;
 
 use std::cell::RefCell;
-use std::time::Instant;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
 
-use nodens_forward::{Forwarder, Freshness, Served, Via};
-use nodens_wire::{
-    AnswerKind, Full, Name, Query, Question, Rcode, Record, Reply, Section, Transport, Type,
-};
-use nodens_zone::{Lookup, Pod, Zone, ZoneNode};
+use nodens_forward::{Freshness, Served, Via};
+use nodens_wire::{AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Transport, Type};
+use nodens_zone::{Lookup, Pod, Zone};
 
 use crate::ServerConfig;
-use crate::resolve::hosts::Host;
-use crate::trace::{Hop, Recorder};
 
 /// The most CNAMEs followed for one query.
 const MAX_CHAIN: usize = 8;
 
-/// What a reply is made from.
+/// What a reply is made from. The same inputs and query give the same reply.
 #[derive(Clone, Copy)]
-pub(crate) struct Context<'a> {
+pub(crate) struct Inputs<'a> {
     pub zone: &'a Zone,
     pub config: &'a ServerConfig,
-    pub forwarder: &'a Forwarder,
-    pub now: Instant,
-    /// What earlier upstream queries for this query brought.
+    /// What the forwarder can say at once.
+    pub cache: &'a dyn Fn(&Question, Via) -> Option<Served>,
+    /// What has been fetched for this query so far.
     pub fetched: &'a [(UpstreamQuery, Served)],
+    /// A random number, which picks the record that a set starts with.
+    pub rotation: u32,
     /// The client, if the search shortcut is on and it is known.
     pub pod: Option<&'a Pod>,
     pub recorder: Option<&'a RefCell<Recorder>>,
 }
 
 /// A question for the forwarder.
-#[derive(Clone, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) struct UpstreamQuery {
     pub question: Question,
     pub via: Via,
 }
 
 pub(crate) enum Action {
-    /// The reply is in the buffer. The upstream query refreshes the cache, and nobody waits for it.
-    Reply(Verdict, Option<Box<UpstreamQuery>>),
+    /// The reply is in the buffer.
+    Reply {
+        verdict: Verdict,
+        /// Refreshes the cache, with nobody waiting.
+        prefetch: Option<Box<UpstreamQuery>>,
+    },
     Fetch(Box<UpstreamQuery>),
 }
 
@@ -52,8 +58,10 @@ pub(crate) enum Action {
 pub(crate) struct Verdict {
     pub rcode: Rcode,
     pub source: Source,
+    /// Set for every failure and every stale answer.
+    pub reason: Option<Reason>,
     /// For how long the same query will get the same reply, whatever becomes of the zone.
-    pub steady_ms: u16,
+    pub cacheable_for: Duration,
 }
 
 impl Verdict {
@@ -61,7 +69,15 @@ impl Verdict {
         Self {
             rcode,
             source,
-            steady_ms: 0,
+            reason: None,
+            cacheable_for: Duration::ZERO,
+        }
+    }
+
+    pub(crate) fn failed(reason: Reason, source: Source) -> Self {
+        Self {
+            reason: Some(reason),
+            ..Self::new(reason.rcode().unwrap_or(Rcode::SERVFAIL), source)
         }
     }
 }
@@ -81,55 +97,74 @@ pub enum Source {
     Shortcut,
 }
 
+/// Where a query went, for `explain`.
+#[derive(Default)]
+pub(crate) struct Recorder {
+    pub hops: Vec<Hop>,
+    /// The last question for the forwarder.
+    pub forwarded: Option<UpstreamQuery>,
+}
+
+/// A name on the way: as the client sees it, and after rewrites.
+#[derive(Clone)]
+pub struct Hop {
+    pub shown: Name,
+    pub name: Name,
+}
+
 #[inline]
 pub(crate) fn respond(
-    context: Context<'_>,
+    inputs: Inputs<'_>,
     query: &Query<'_>,
     transport: Transport,
     out: &mut Vec<u8>,
 ) -> Action {
     if let Some(rejection) = query.rejection() {
-        return Action::Reply(reject(query, rejection.rcode(), transport, out), None);
+        return Action::Reply {
+            verdict: reject(query, rejection.reason(), transport, out),
+            prefetch: None,
+        };
     }
     let mut reply = Reply::new(query, transport, out);
     let mut resolver = Resolver {
-        context,
+        inputs,
         question: &query.question,
         reply: &mut reply,
         prefetch: None,
         found: false,
     };
-    let outcome = loop {
-        let outcome = resolver.resolve();
-        if outcome.is_err() || !resolver.reply.retry_compressed() {
-            break outcome;
+    loop {
+        match resolver.resolve() {
+            Break(missing) => return Action::Fetch(missing),
+            Continue(_) if resolver.reply.retry_compressed() => {}
+            Continue(verdict) => {
+                resolver.reply.finish(verdict.rcode);
+                return Action::Reply {
+                    verdict,
+                    prefetch: resolver.prefetch,
+                };
+            }
         }
-    };
-    match outcome {
-        Ok(verdict) => {
-            resolver.reply.finish(verdict.rcode);
-            Action::Reply(verdict, resolver.prefetch)
-        }
-        Err(upstream_query) => Action::Fetch(upstream_query),
     }
 }
 
 /// Writes a reply that has only a response code.
 pub(crate) fn reject(
     query: &Query<'_>,
-    rcode: Rcode,
+    reason: Reason,
     transport: Transport,
     out: &mut Vec<u8>,
 ) -> Verdict {
-    Reply::new(query, transport, out).finish(rcode);
-    Verdict::new(rcode, Source::Rejected)
+    let verdict = Verdict::failed(reason, Source::Rejected);
+    Reply::new(query, transport, out).finish(verdict.rcode);
+    verdict
 }
 
-/// A record that does not fit has set TC where that helps, and leaves nothing else to do.
-fn fitted(_: Result<(), Full>) {}
+/// A value, unless the work breaks off for want of an upstream's answer.
+type OrFetch<T> = ControlFlow<Box<UpstreamQuery>, T>;
 
 struct Resolver<'a, 'q> {
-    context: Context<'a>,
+    inputs: Inputs<'a>,
     question: &'a Question,
     reply: &'a mut Reply<'q>,
     prefetch: Option<Box<UpstreamQuery>>,
@@ -137,30 +172,48 @@ struct Resolver<'a, 'q> {
     found: bool,
 }
 
+/// One name of a CNAME chain.
+#[derive(Clone, Copy)]
+struct Link<'a> {
+    /// The owner of its records in the reply.
+    shown: &'a Name,
+    /// What is looked up: `shown`, or what that is rewritten to.
+    name: &'a Name,
+    /// Whether no rewrite or CNAME has led here. Equal names do not tell: a chain can come round.
+    is_as_asked: bool,
+}
+
+/// The forwarder's answer, and how it was come by.
+struct Forwarded {
+    served: Served,
+    source: Source,
+}
+
+impl Forwarded {
+    fn rcode(&self) -> Rcode {
+        self.served.answer().rcode
+    }
+}
+
 impl Resolver<'_, '_> {
     #[inline]
-    fn resolve(&mut self) -> Result<Verdict, Box<UpstreamQuery>> {
-        if let Some(recorder) = self.context.recorder {
+    fn resolve(&mut self) -> OrFetch<Verdict> {
+        let Inputs { zone, config, .. } = self.inputs;
+        if let Some(recorder) = self.inputs.recorder {
             recorder.take();
         }
         let name = &self.question.name;
         let verdict = self.follow(name, 0)?;
-        let Context {
-            pod: Some(pod),
-            zone,
-            config,
-            ..
-        } = self.context
-        else {
-            return Ok(verdict);
+        let Some(pod) = self.inputs.pod else {
+            return Continue(verdict);
         };
         if verdict.rcode != Rcode::NXDOMAIN
             || !matches!(zone.lookup(&config.rules, name), Lookup::NoSuchName)
         {
-            return Ok(verdict);
+            return Continue(verdict);
         }
         if let Some(verdict) = self.shortcut(pod)? {
-            return Ok(verdict);
+            return Continue(verdict);
         }
         self.reply.clear();
         self.follow(name, 0)
@@ -168,65 +221,51 @@ impl Resolver<'_, '_> {
 
     /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
     /// is rewrites, hosts, the zone, the cache and the routes.
-    fn follow(&mut self, shown: &Name, cnames: usize) -> Result<Verdict, Box<UpstreamQuery>> {
-        let Context { zone, config, .. } = self.context;
-        let local = |rcode| Ok(Verdict::new(rcode, Source::Zone));
+    fn follow(&mut self, shown: &Name, cnames: usize) -> OrFetch<Verdict> {
+        let Inputs { zone, config, .. } = self.inputs;
+        let from_zone = |rcode| Continue(Verdict::new(rcode, Source::Zone));
         self.found = false;
         if cnames > MAX_CHAIN {
             self.reply.clear();
-            return local(Rcode::SERVFAIL);
+            return Continue(Verdict::failed(Reason::CnameLoop, Source::Zone));
         }
         let rewritten = config.aliases.apply(shown);
-        let name = rewritten.as_ref().unwrap_or(shown);
-        if let Some(recorder) = self.context.recorder {
+        let link = Link {
+            shown,
+            name: rewritten.as_ref().unwrap_or(shown),
+            is_as_asked: cnames == 0 && rewritten.is_none(),
+        };
+        if let Some(recorder) = self.inputs.recorder {
             recorder.borrow_mut().hops.push(Hop {
                 shown: shown.clone(),
-                name: name.clone(),
+                name: link.name.clone(),
             });
         }
-        if let Some(host) = config.hosts.get(name) {
-            self.host(shown, host);
-            return Ok(Verdict::new(Rcode::NOERROR, Source::Hosts));
+        if let Some(host) = config.hosts.get(link.name) {
+            self.write_host(shown, host);
+            return Continue(Verdict::new(Rcode::NOERROR, Source::Hosts));
         }
-        let lookup = zone.lookup(&config.rules, name);
+        let lookup = zone.lookup(&config.rules, link.name);
         if (config.cut_off || config.fallthrough)
-            && let Some(verdict) = self.ask_cluster_dns(shown, name, &lookup)?
+            && let Some(verdict) = self.ask_cluster_dns(link, &lookup)?
         {
-            return Ok(verdict);
+            return Continue(verdict);
         }
         match lookup {
-            Lookup::Unknown => {
-                let mut fetched = self.fetch(name, Via::ClusterDns)?;
-                // An address that is not the cluster's may be known to a route.
-                if fetched.0.answer().rcode == Rcode::NXDOMAIN && name.reversed_address().is_some()
-                {
-                    fetched = self.fetch(name, Via::Routes)?;
-                }
-                Ok(self.relay(shown, name, &fetched))
-            }
-            Lookup::NotOurs => {
-                let fetched = self.fetch(name, Via::Routes)?;
-                let is_steady = matches!(fetched.1, Source::CachedSuccess | Source::CachedDenial)
-                    && self.is_as_asked(name)
-                    && name.reversed_address().is_none();
-                let steady_ms = if is_steady { fetched.0.steady_ms() } else { 0 };
-                Ok(Verdict {
-                    steady_ms,
-                    ..self.relay(shown, name, &fetched)
-                })
-            }
+            Lookup::Unknown => self.leave_to_cluster_dns(link),
+            Lookup::NotOurs => self.forward(link),
             Lookup::Found(node) => {
-                self.answer(shown, node);
-                local(Rcode::NOERROR)
+                self.write_node(shown, node);
+                from_zone(Rcode::NOERROR)
             }
             Lookup::NoSuchName => {
-                self.deny();
-                local(Rcode::NXDOMAIN)
+                self.write_denial();
+                from_zone(Rcode::NXDOMAIN)
             }
             Lookup::Alias(target) => {
-                self.cname(shown, target);
+                self.write_cname(shown, target);
                 if self.question.qtype == Type::CNAME {
-                    local(Rcode::NOERROR)
+                    from_zone(Rcode::NOERROR)
                 } else {
                     self.follow(target, cnames + 1)
                 }
@@ -234,201 +273,110 @@ impl Resolver<'_, '_> {
         }
     }
 
-    /// Whether no alias of any kind has led to `name`. It must be the question's own, not a copy:
-    /// an alias can lead to an equal name.
+    /// For a name outside the cluster.
     #[inline]
-    fn is_as_asked(&self, name: &Name) -> bool {
-        std::ptr::eq(name, &raw const self.question.name)
+    fn forward(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
+        let forwarded = self.fetch(link, Via::Routes)?;
+        let mut verdict = self.relay(link, &forwarded);
+        // A reverse name becomes the zone's as soon as a pod has that address.
+        if link.is_as_asked
+            && matches!(verdict.source, Source::CachedSuccess | Source::CachedDenial)
+            && link.name.reversed_address().is_none()
+        {
+            verdict.cacheable_for = forwarded.served.cacheable_for();
+        }
+        Continue(verdict)
+    }
+
+    /// For a name that may be the cluster's, where this snapshot cannot tell.
+    fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
+        let forwarded = self.fetch(link, Via::ClusterDns)?;
+        // An address that is not the cluster's may be known to a route.
+        if forwarded.rcode() == Rcode::NXDOMAIN && link.name.reversed_address().is_some() {
+            let routed = self.fetch(link, Via::Routes)?;
+            return Continue(self.relay(link, &routed));
+        }
+        let mut verdict = self.relay(link, &forwarded);
+        if verdict.rcode == Rcode::SERVFAIL && !self.inputs.zone.is_synced() {
+            verdict.reason = Some(Reason::NotSynced);
+        }
+        Continue(verdict)
     }
 
     /// Gives the answer of the cluster's DNS, where the settings rank it above the zone's.
-    fn ask_cluster_dns(
-        &mut self,
-        shown: &Name,
-        name: &Name,
-        lookup: &Lookup<'_>,
-    ) -> Result<Option<Verdict>, Box<UpstreamQuery>> {
-        let ServerConfig {
-            cut_off,
-            fallthrough,
-            ..
-        } = *self.context.config;
-        let (ask, believe_denial) = match lookup {
-            Lookup::Found(node) => (cut_off && !node.is_pod_name(), true),
-            Lookup::Alias(_) => (cut_off, true),
-            Lookup::NoSuchName => (cut_off || fallthrough, false),
+    fn ask_cluster_dns(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<Option<Verdict>> {
+        let config = self.inputs.config;
+        let ask = match lookup {
+            Lookup::Found(node) => config.cut_off && !node.is_pod_name(),
+            Lookup::Alias(_) => config.cut_off,
+            Lookup::NoSuchName => config.cut_off || config.fallthrough,
             // The address may have been given to a pod since.
-            Lookup::NotOurs => (cut_off && name.reversed_address().is_some(), false),
-            Lookup::Unknown => (false, false),
+            Lookup::NotOurs => config.cut_off && link.name.reversed_address().is_some(),
+            Lookup::Unknown => false,
         };
         if !ask {
-            return Ok(None);
+            return Continue(None);
         }
-        let fetched = self.fetch(name, Via::ClusterDns)?;
-        let rcode = fetched.0.answer().rcode;
-        Ok(
-            (rcode == Rcode::NOERROR || believe_denial && rcode == Rcode::NXDOMAIN)
-                .then(|| self.relay(shown, name, &fetched)),
-        )
-    }
-
-    fn host(&mut self, owner: &Name, host: Host<'_>) {
-        let owner = owner.as_bytes();
-        let ttl = self.context.config.rules.ttl;
-        self.reply.set_authoritative();
-        let push = |rtype, rdata: &[u8]| {
-            fitted(self.reply.push(
-                Section::Answer,
-                Record {
-                    owner,
-                    rtype,
-                    ttl,
-                    rdata,
-                },
-            ));
+        let forwarded = self.fetch(link, Via::ClusterDns)?;
+        let is_news = match forwarded.rcode() {
+            Rcode::NOERROR => true,
+            Rcode::NXDOMAIN => matches!(lookup, Lookup::Found(_) | Lookup::Alias(_)),
+            _ => false,
         };
-        self.found = host.records(self.question.qtype, push);
-        if !self.found {
-            self.deny();
+        Continue(is_news.then(|| self.relay(link, &forwarded)))
+    }
+
+    #[inline]
+    fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
+        self.write_forwarded(link, &forwarded.served);
+        Verdict {
+            reason: forwarded.served.reason(),
+            ..Verdict::new(forwarded.rcode(), forwarded.source)
         }
     }
 
     #[inline]
-    fn answer(&mut self, owner: &Name, node: ZoneNode<'_>) {
-        let reply = &mut *self.reply;
-        let qtype = self.question.qtype;
-        let rotation = fastrand::u32(..);
-        reply.set_authoritative();
-        self.found = node.records(owner, qtype, rotation, |record| {
-            reply.push(Section::Answer, record)
-        });
-        if !self.found {
-            return self.deny();
-        }
-        if qtype == Type::SRV {
-            fitted(node.targets(rotation, |name, target| {
-                reply.optional(|reply| {
-                    let mut room = Ok(());
-                    for family in [Type::A, Type::AAAA] {
-                        target.records(name, family, rotation, |record| {
-                            reply
-                                .push(Section::Additional, record)
-                                .inspect_err(|Full| room = Err(Full))
-                        });
-                    }
-                    room
-                })
-            }));
-        }
-    }
-
-    #[inline]
-    fn deny(&mut self) {
-        self.reply.set_authoritative();
-        fitted(self.context.zone.soa(&self.context.config.rules, |soa| {
-            self.reply.push(Section::Authority, soa)
-        }));
-    }
-
-    fn cname(&mut self, owner: &Name, target: &Name) {
-        let ttl = self.context.config.rules.ttl;
-        let record = Record {
-            owner: owner.as_bytes(),
-            rtype: Type::CNAME,
-            ttl,
-            rdata: target.as_bytes(),
-        };
-        self.reply.set_authoritative();
-        fitted(self.reply.push(Section::Answer, record));
-    }
-
-    /// Gives the forwarder's answer for `name`, under the name `shown`.
-    #[inline]
-    fn relay(
-        &mut self,
-        shown: &Name,
-        name: &Name,
-        &(ref served, source): &(Served, Source),
-    ) -> Verdict {
-        let answer = served.answer();
-        self.found = answer.completeness == AnswerKind::Positive;
-        // No signature covers a rewrite or a CNAME of ours.
-        if answer.authentic && self.is_as_asked(name) {
-            self.reply.set_authentic();
-        }
-        if !answer.rcode.is_failure() && name.below(&self.context.config.rules.domain).is_some() {
-            self.reply.set_authoritative();
-        }
-        let all = |reply: &mut Reply<'_>| {
-            served
-                .records(shown)
-                .try_for_each(|(section, record)| reply.push(section, record))
-        };
-        if self.reply.optional(all).is_err() {
-            // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
-            let mut needed = served.records(shown).filter(|&(section, record)| {
-                section == Section::Answer
-                    || section == Section::Authority && record.rtype != Type::NS
-            });
-            fitted(needed.try_for_each(|(section, record)| self.reply.push(section, record)));
-        }
-        Verdict::new(answer.rcode, source)
-    }
-
-    #[inline]
-    fn fetch(&mut self, name: &Name, via: Via) -> Result<(Served, Source), Box<UpstreamQuery>> {
-        let Context {
-            forwarder,
-            now,
-            fetched,
-            ..
-        } = self.context;
+    fn fetch(&mut self, link: Link<'_>, via: Via) -> OrFetch<Forwarded> {
         let renamed;
-        let question = if self.is_as_asked(name) {
+        let question = if link.is_as_asked {
             self.question
         } else {
             renamed = Question {
-                name: name.clone(),
+                name: link.name.clone(),
                 ..*self.question
             };
             &renamed
         };
-        let upstream_query = || {
-            Box::new(UpstreamQuery {
-                question: question.clone(),
-                via,
-            })
+        let upstream_query = || UpstreamQuery {
+            question: question.clone(),
+            via,
         };
-        if let Some(recorder) = self.context.recorder {
-            recorder.borrow_mut().upstream_query = Some(*upstream_query());
+        if let Some(recorder) = self.inputs.recorder {
+            recorder.borrow_mut().forwarded = Some(upstream_query());
         }
-        let (served, source) = if let Some((_, served)) = fetched
-            .iter()
-            .find(|(done, _)| done.via == via && done.question == *question)
-        {
-            (served.clone(), Source::Upstream)
-        } else {
-            let served = forwarder
-                .cached(question, via, now)
-                .ok_or_else(upstream_query)?;
-            if served.is_due_for_prefetch() {
-                self.prefetch = Some(upstream_query());
+
+        let mut fetched = self.inputs.fetched.iter();
+        let fetched = fetched.find(|(done, _)| done.via == via && done.question == *question);
+        let mut forwarded = if let Some((_, served)) = fetched {
+            Forwarded {
+                served: served.clone(),
+                source: Source::Upstream,
             }
-            let positive = served.answer().completeness == AnswerKind::Positive;
-            (
-                served,
-                if positive {
-                    Source::CachedSuccess
-                } else {
-                    Source::CachedDenial
-                },
-            )
-        };
-        let source = if served.freshness() == Freshness::Stale {
-            Source::Stale
+        } else if let Some(served) = (self.inputs.cache)(question, via) {
+            if served.is_due_for_prefetch() {
+                self.prefetch = Some(Box::new(upstream_query()));
+            }
+            let source = match served.answer().completeness {
+                AnswerKind::Positive => Source::CachedSuccess,
+                AnswerKind::Denial | AnswerKind::Incomplete => Source::CachedDenial,
+            };
+            Forwarded { served, source }
         } else {
-            source
+            return Break(Box::new(upstream_query()));
         };
-        Ok((served, source))
+        if forwarded.served.freshness() == Freshness::Stale {
+            forwarded.source = Source::Stale;
+        }
+        Continue(forwarded)
     }
 }

@@ -3,18 +3,19 @@
 use std::collections::BTreeMap;
 use std::fmt;
 use std::net::{SocketAddr, UdpSocket};
-use std::sync::{Arc, Mutex, Weak};
+use std::sync::{Arc, Weak};
 
-use nodens_wire::{Name, Rcode, Transport, Type};
+use nodens_wire::{Name, Rcode, Reason, Transport, Type};
+use parking_lot::Mutex;
 use prometheus_client::collector::Collector;
 use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
 use prometheus_client::metrics::MetricType;
 use prometheus_client::registry::Registry;
 
-use crate::lock;
 use crate::net::mmsg;
 use crate::telemetry::stats::{
-    Buckets, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, WorkerStats, ZoneStats,
+    Buckets, ByReason, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, SizeBuckets, TYPES,
+    WorkerStats, ZoneStats,
 };
 
 type Labels = Vec<(&'static str, String)>;
@@ -40,21 +41,14 @@ impl StatsCollector {
 
     /// Counters for one thread alone to write to.
     pub(crate) fn add(&self, address: SocketAddr, transport: Transport) -> Arc<WorkerStats> {
-        let (ignored, unsent) = Default::default();
-        let stats = Arc::new(WorkerStats {
-            address,
-            transport,
-            zones: Default::default(),
-            ignored,
-            unsent,
-        });
-        lock(&self.all).push(Arc::clone(&stats));
+        let stats = Arc::new(WorkerStats::new(address, transport));
+        self.all.lock().push(Arc::clone(&stats));
         stats
     }
 
     /// Reports what the kernel drops from this socket's queue.
     pub(crate) fn watch(&self, address: SocketAddr, socket: &Arc<UdpSocket>) {
-        lock(&self.sockets).push((address, Arc::downgrade(socket)));
+        self.sockets.lock().push((address, Arc::downgrade(socket)));
     }
 }
 
@@ -103,9 +97,9 @@ impl Cell<'_> {
 
 impl Collector for StatsCollector {
     fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let stats = lock(&self.all).clone();
+        let workers = self.all.lock().clone();
         let mut cells = Vec::new();
-        for stats in &stats {
+        for stats in &workers {
             for (zone, counts) in std::iter::once(self.domain.as_str())
                 .chain(OTHER_ZONES)
                 .zip(&stats.zones)
@@ -124,28 +118,58 @@ impl Collector for StatsCollector {
         traffic(&mut out, &cells)?;
         cache(&mut out, &cells)?;
 
-        let reason = |address, reason: &str| vec![server(address), ("reason", reason.to_owned())];
-        let counted = stats.iter().flat_map(|stats| {
-            [
-                ("not_a_query", &stats.ignored),
-                ("send_failed", &stats.unsent),
-            ]
-            .map(|(name, count)| (reason(stats.address, name), count.get()))
-        });
-        let sockets = lock(&self.sockets).clone();
+        // The reasons that are there from the start give rates a zero to rise from.
+        let usual = [Reason::UpstreamTimeout];
+        let failures = by_reason(&workers, |stats| &stats.failures, &usual);
+        counters(
+            &mut out,
+            "dns_failures",
+            "Replies with a failing code, by reason.",
+            failures,
+        )?;
+        let stale = by_reason(&workers, |stats| &stats.stale, &usual);
+        counters(
+            &mut out,
+            "dns_stale_answers",
+            "Expired answers given, by what failed.",
+            stale,
+        )?;
+
+        let usual = [Reason::NotAQuery, Reason::SendFailed];
+        let dropped = by_reason(&workers, |stats| &stats.dropped, &usual);
+        let sockets = self.sockets.lock().clone();
         let overflows = sockets.iter().filter_map(|(address, socket)| {
+            let queue = mmsg::queue(&*socket.upgrade()?).ok()?;
             Some((
-                reason(*address, "queue_full"),
-                mmsg::queue(&*socket.upgrade()?).ok()?.dropped.into(),
+                reason_labels(*address, Reason::QueueFull),
+                queue.dropped.into(),
             ))
         });
         counters(
             &mut out,
             "dns_dropped",
             "Messages that got no reply.",
-            counted.chain(overflows),
+            dropped.chain(overflows),
         )
     }
+}
+
+fn reason_labels(address: SocketAddr, reason: Reason) -> Labels {
+    vec![server(address), ("reason", reason.label().to_owned())]
+}
+
+/// The series of the reasons that have come up, and of those that are `always` shown.
+fn by_reason(
+    workers: &[Arc<WorkerStats>],
+    pick: fn(&WorkerStats) -> &ByReason,
+    always: &[Reason],
+) -> impl Iterator<Item = (Labels, u64)> {
+    workers.iter().flat_map(move |stats| {
+        pick(stats)
+            .counts()
+            .filter(|(reason, count)| *count > 0 || always.contains(reason))
+            .map(|(reason, count)| (reason_labels(stats.address, reason), count))
+    })
 }
 
 fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
@@ -214,24 +238,26 @@ fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
         durations,
     )?;
 
-    let sizes = [
-        ("dns_request_size_bytes", "Size of queries."),
-        ("dns_response_size_bytes", "Size of replies."),
-    ];
-    for (at, (name, help)) in sizes.into_iter().enumerate() {
+    let mut sizes = |name, help, pick: fn(&ZoneStats) -> &SizeBuckets| {
         let series = cells
             .iter()
-            .map(|cell| (cell.labels("zone", &[cell.proto()]), &cell.counts.sizes[at]));
-        histograms(out, name, help, &SIZES.map(u64::from), 1.0, series)?;
-    }
-    Ok(())
+            .map(|cell| (cell.labels("zone", &[cell.proto()]), pick(cell.counts)));
+        histograms(out, name, help, &SIZES.map(u64::from), 1.0, series)
+    };
+    sizes("dns_request_size_bytes", "Size of queries.", |zone| {
+        &zone.query_sizes
+    })?;
+    sizes("dns_response_size_bytes", "Size of replies.", |zone| {
+        &zone.reply_sizes
+    })
 }
 
 fn cache(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
     let hits = cells.iter().flat_map(|cell| {
-        let counts = ["success", "denial"]
-            .into_iter()
-            .zip(&cell.counts.cache_hits);
+        let counts = [
+            ("success", &cell.counts.cached_successes),
+            ("denial", &cell.counts.cached_denials),
+        ];
         counts.map(|(name, count)| (cell.labels("zones", &[("type", name)]), count.get()))
     });
     counters(out, "cache_hits", "Queries answered from the cache.", hits)?;
@@ -257,11 +283,8 @@ fn cache(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
         "cache_requests",
         "Queries that the cache was asked about.",
         |zone| {
-            zone.cache_hits
-                .iter()
-                .chain([&zone.cache_misses, &zone.served_stale])
-                .map(Count::get)
-                .sum()
+            let hits = zone.cached_successes.get() + zone.cached_denials.get();
+            hits + zone.cache_misses.get() + zone.served_stale.get()
         },
     )
 }

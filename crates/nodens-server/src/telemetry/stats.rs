@@ -4,7 +4,7 @@ use std::net::SocketAddr;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
-use nodens_wire::{Name, Question, Rcode, Transport, Type};
+use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
 
 use crate::resolve::respond::{Source, Verdict};
 
@@ -29,8 +29,8 @@ pub(crate) struct Outcome {
     qtype: Type,
     zone: u8,
     dnssec_ok: bool,
-    /// Of the query and of the reply.
-    sizes: [u32; 2],
+    query_size: u32,
+    reply_size: u32,
 }
 
 impl Outcome {
@@ -39,7 +39,8 @@ impl Outcome {
         question: &Question,
         domain: &Name,
         verdict: Verdict,
-        sizes: [usize; 2],
+        query_size: usize,
+        reply_size: usize,
     ) -> Self {
         let zone = match &question.name {
             // A label that only ends like the domain is miscounted, which spares every query a walk.
@@ -48,13 +49,13 @@ impl Outcome {
             name if name.is_reverse_v6() => 2,
             _ => 3,
         };
-        let sizes = sizes.map(|size| size.try_into().unwrap_or(u32::MAX));
         Self {
             verdict,
             qtype: question.qtype,
             zone,
             dnssec_ok: question.dnssec_ok,
-            sizes,
+            query_size: query_size.try_into().unwrap_or(u32::MAX),
+            reply_size: reply_size.try_into().unwrap_or(u32::MAX),
         }
     }
 }
@@ -98,16 +99,46 @@ impl<const N: usize> Buckets<N> {
     }
 }
 
+pub(crate) type SizeBuckets = Buckets<{ SIZES.len() + 1 }>;
+
+impl SizeBuckets {
+    #[inline]
+    fn observe_size(&self, size: u32) {
+        let bucket = SIZES.iter().take_while(|&&bound| bound < size).count();
+        self.observe(bucket, size.into());
+    }
+}
+
+/// A count for each [`Reason`].
+pub(crate) struct ByReason([Count; Reason::ALL.len()]);
+
+impl ByReason {
+    fn new() -> Self {
+        Self(std::array::from_fn(|_| Count::default()))
+    }
+
+    pub(crate) fn add(&self, reason: Reason) {
+        self.0[reason as usize].add(1);
+    }
+
+    pub(crate) fn counts(&self) -> impl Iterator<Item = (Reason, u64)> {
+        Reason::ALL
+            .iter()
+            .copied()
+            .zip(self.0.iter().map(Count::get))
+    }
+}
+
 #[derive(Default)]
 pub(crate) struct ZoneStats {
     pub requests: [Count; TYPES.len() + 1],
     pub responses: [Count; Rcode::NAMES.len()],
     pub dnssec_ok: Count,
     pub durations: Buckets<{ DURATIONS + 1 }>,
-    /// Of queries and of replies.
-    pub sizes: [Buckets<{ SIZES.len() + 1 }>; 2],
-    /// Successes and denials.
-    pub cache_hits: [Count; 2],
+    pub query_sizes: SizeBuckets,
+    pub reply_sizes: SizeBuckets,
+    pub cached_successes: Count,
+    pub cached_denials: Count,
     pub cache_misses: Count,
     pub served_stale: Count,
 }
@@ -117,20 +148,28 @@ pub(crate) struct WorkerStats {
     pub address: SocketAddr,
     pub transport: Transport,
     pub zones: [ZoneStats; 4],
-    /// Messages that get no reply: responses, and fragments of a header.
-    pub ignored: Count,
-    pub unsent: Count,
+    pub failures: ByReason,
+    pub stale: ByReason,
+    pub dropped: ByReason,
 }
 
 impl WorkerStats {
+    pub(crate) fn new(address: SocketAddr, transport: Transport) -> Self {
+        Self {
+            address,
+            transport,
+            zones: Default::default(),
+            failures: ByReason::new(),
+            stale: ByReason::new(),
+            dropped: ByReason::new(),
+        }
+    }
+
     #[inline]
     pub(crate) fn record(&self, outcome: &Outcome, took: Duration) {
         let zone = &self.zones[usize::from(outcome.zone)];
-        zone.requests[TYPES
-            .iter()
-            .position(|&known| known == outcome.qtype.0)
-            .unwrap_or(TYPES.len())]
-        .add(1);
+        let known = TYPES.iter().position(|&known| known == outcome.qtype.0);
+        zone.requests[known.unwrap_or(TYPES.len())].add(1);
         zone.responses[outcome.verdict.rcode.index()].add(1);
         zone.dnssec_ok.add(outcome.dnssec_ok.into());
         let nanos = u64::try_from(took.as_nanos()).unwrap_or(u64::MAX);
@@ -138,16 +177,17 @@ impl WorkerStats {
             .checked_ilog2()
             .map_or(0, |log| log + 1);
         zone.durations.observe(doublings as usize, nanos);
-        for (buckets, size) in zone.sizes.iter().zip(outcome.sizes) {
-            buckets.observe(
-                SIZES.iter().take_while(|&&bound| bound < size).count(),
-                size.into(),
-            );
+        zone.query_sizes.observe_size(outcome.query_size);
+        zone.reply_sizes.observe_size(outcome.reply_size);
+        match outcome.verdict.reason {
+            None => {}
+            Some(reason) if outcome.verdict.rcode.is_failure() => self.failures.add(reason),
+            Some(reason) => self.stale.add(reason),
         }
         match outcome.verdict.source {
             Source::Rejected | Source::Hosts | Source::Zone | Source::Shortcut => {}
-            Source::CachedSuccess => zone.cache_hits[0].add(1),
-            Source::CachedDenial => zone.cache_hits[1].add(1),
+            Source::CachedSuccess => zone.cached_successes.add(1),
+            Source::CachedDenial => zone.cached_denials.add(1),
             Source::Upstream => zone.cache_misses.add(1),
             Source::Stale => zone.served_stale.add(1),
         }

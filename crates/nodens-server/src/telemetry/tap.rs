@@ -1,18 +1,20 @@
 //! Live queries, for whoever reads them. With no subscriber it costs one load of a counter.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::sync::{Arc, Mutex};
 use std::time::{Duration, SystemTime};
 
-use nodens_wire::{Name, Rcode, Transport, Type};
+use nodens_wire::{Name, Rcode, Reason, Transport, Type};
+use parking_lot::Mutex;
 use tokio::sync::broadcast;
 
-use crate::{Source, lock};
+use crate::Source;
 
 /// A subscriber that falls further behind misses queries; the workers never wait for it.
 const BACKLOG: usize = 8192;
 
+/// A reply, or a message that got none.
 pub struct QueryEvent {
     pub time: SystemTime,
     pub client: IpAddr,
@@ -21,7 +23,16 @@ pub struct QueryEvent {
     pub qtype: Type,
     pub rcode: Rcode,
     pub source: Source,
+    /// Set for a failure, a stale answer and a drop.
+    pub reason: Option<Reason>,
     pub took: Duration,
+}
+
+impl QueryEvent {
+    /// Whether no reply was sent. `rcode` means nothing then.
+    pub fn is_drop(&self) -> bool {
+        self.reason.is_some_and(|reason| reason.rcode().is_none())
+    }
 }
 
 #[derive(Default)]
@@ -42,12 +53,12 @@ impl Tap {
         if self.has_subscribers() {
             let event = Arc::new(event());
             // The last subscriber may have just left.
-            let _ = lock(&self.sender).as_ref().map(|sender| sender.send(event));
+            let _ = self.sender.lock().as_ref().map(|sender| sender.send(event));
         }
     }
 
     pub(crate) fn subscribe(self: &Arc<Self>) -> Subscription {
-        let mut sender = lock(&self.sender);
+        let mut sender = self.sender.lock();
         self.subscribers.fetch_add(1, Relaxed);
         Subscription {
             tap: Arc::clone(self),
@@ -77,7 +88,7 @@ impl Subscription {
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut sender = lock(&self.tap.sender);
+        let mut sender = self.tap.sender.lock();
         if self.tap.subscribers.fetch_sub(1, Relaxed) == 1 {
             *sender = None;
         }

@@ -56,6 +56,9 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
             let Ok(event) = event.map_err(|count| missed.inc_by(count)) else {
                 continue;
             };
+            if event.is_drop() {
+                continue;
+            }
             let pod = feed.clients.name(
                 event.client,
                 &feed.from.zone.load(),

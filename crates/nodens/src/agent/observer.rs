@@ -42,7 +42,7 @@ impl QueryFeed {
                 Ok(event) => {
                     let line = self.describe(&event);
                     if filter.passes(&line) {
-                        return TailEvent::Query(line);
+                        return TailEvent::Query(Box::new(line));
                     }
                 }
             }
@@ -59,6 +59,7 @@ impl QueryFeed {
                 .is_some_and(|front| front.count() > 1)
         });
         let source = match event.source {
+            Source::Rejected if event.is_drop() => "dropped",
             Source::Rejected => "refused",
             Source::Hosts => "hosts",
             Source::Zone => "zone",
@@ -75,8 +76,13 @@ impl QueryFeed {
                 .name(event.client, &zone, self.from.pods.load().as_deref()),
             name: event.name.to_string(),
             qtype: event.qtype.to_string(),
-            rcode: event.rcode.to_string(),
+            rcode: if event.is_drop() {
+                "NONE".to_owned()
+            } else {
+                event.rcode.to_string()
+            },
             source: source.to_owned(),
+            reason: event.reason.map(|reason| reason.label().to_owned()),
             protocol: if event.transport == Transport::Udp {
                 "udp"
             } else {

@@ -11,18 +11,20 @@ pub(super) fn log_queries(observer: &QueryObserver) -> std::io::Result<()> {
         loop {
             match feed.next(&QueryFilter::default()).await {
                 TailEvent::Missed(missed) => tracing::warn!(missed, "the query log cannot keep up"),
-                TailEvent::Query(QueryLine {
-                    client,
-                    pod,
-                    name,
-                    qtype,
-                    rcode,
-                    source,
-                    protocol,
-                    ms,
-                    ..
-                }) => {
-                    tracing::info!(%client, pod, name, r#type = qtype, rcode, source, protocol, ms, "query");
+                TailEvent::Query(line) => {
+                    let QueryLine {
+                        client,
+                        pod,
+                        name,
+                        qtype,
+                        rcode,
+                        source,
+                        reason,
+                        protocol,
+                        ms,
+                        ..
+                    } = *line;
+                    tracing::info!(%client, pod, name, r#type = qtype, rcode, source, reason, protocol, ms, "query");
                 }
             }
         }

@@ -11,7 +11,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum TailEvent {
-    Query(QueryLine),
+    Query(Box<QueryLine>),
     /// The reader was too slow for this many.
     Missed(u64),
 }
@@ -24,8 +24,11 @@ pub(crate) struct QueryLine {
     pub name: String,
     #[serde(rename = "type")]
     pub qtype: String,
+    /// `NONE` if no reply was sent.
     pub rcode: String,
     pub source: String,
+    /// Why it failed, was stale or was dropped.
+    pub reason: Option<String>,
     pub protocol: String,
     pub ms: f64,
     /// A denial of a name that a search path made.
@@ -58,7 +61,9 @@ impl fmt::Display for QueryLine {
             "{} {rcode:8} {ms:8.2}ms {source:8} {protocol} {:32} {qtype:5} {name}",
             self.time,
             self.who()
-        )
+        )?;
+        let mut reason = self.reason.iter();
+        reason.try_for_each(|reason| write!(f, " ({reason})"))
     }
 }
 

@@ -2,7 +2,7 @@
 
 use nodens_forward::{Freshness, Report, Via};
 use nodens_server::{Source, Trace};
-use nodens_wire::{Answer, Question, Rcode, Section, Type};
+use nodens_wire::{Answer, Question, Rcode, Reason, Section, Type};
 use nodens_zone::{Cause, Lookup, Sourced};
 
 use super::report::{CauseCode, Explanation, Record, RouteReport, UpstreamReport, Verdict};
@@ -13,6 +13,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         policy,
         hops,
         reply,
+        reason,
         forwarded,
     } = trace;
     let source = reply.as_ref().map(|&(_, source)| source);
@@ -56,10 +57,10 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     } else if relayed && zone.is_synced() && matches!(forwarded, Some((Via::ClusterDns, _))) {
         notes.push("nodens leaves this name to the cluster's DNS".to_owned());
     }
-    if source == Some(Source::Stale) {
-        notes.push(
-            "this answer has expired, and stands in because no upstream gave a new one".to_owned(),
-        );
+    if let (Some(Source::Stale), Some(reason)) = (source, reason) {
+        notes.push(format!(
+            "this answer has expired, and is given because {reason}"
+        ));
     }
 
     let verdict = reply
@@ -102,6 +103,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         qtype: question.qtype.to_string(),
         verdict,
         rcode: rcode.map(|rcode| rcode.to_string()),
+        reason: reason.map(|reason| reason.label().to_owned()),
         cause: cause.map(Into::into),
         records,
         notes,
@@ -246,7 +248,7 @@ fn upstream_said(verdict: Verdict, qtype: Type, trace: &Trace) -> Cause {
         ),
         _ => Cause::new(
             "upstream-fails",
-            "the upstreams fail or refuse this name, or time out on it",
+            trace.reason.unwrap_or(Reason::UpstreamFailed).text(),
             "ask one directly with dig, and with +cd to rule out DNSSEC",
         ),
     };

@@ -30,6 +30,8 @@ pub(crate) struct Explanation {
     pub qtype: String,
     pub verdict: Verdict,
     pub rcode: Option<String>,
+    /// What metrics and `tail` call the failure, also where a stale answer covers it.
+    pub reason: Option<String>,
     pub cause: Option<Cause>,
     pub records: Vec<Record>,
     pub notes: Vec<String>,

@@ -1,0 +1,253 @@
+//! The life of one query: from its packet to a reply, a wait for an upstream, or a drop.
+
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Instant, SystemTime};
+
+use arc_swap::Guard;
+use nodens_forward::{Served, Via};
+use nodens_wire::{Name, Query, Question, Rcode, Reason, Transport, Type};
+use nodens_zone::{Pods, Zone};
+
+use crate::limiter::{Exceeded, Permit};
+use crate::resolve::respond::{Action, Inputs, UpstreamQuery, Verdict, reject, respond};
+use crate::telemetry::stats::{Outcome, WorkerStats};
+use crate::{QueryEvent, Server, ServerConfig, Source};
+
+/// Far more than one query needs, unless the zone changes under it again and again.
+const MAX_UPSTREAM_QUERIES: usize = 48;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Client {
+    pub address: IpAddr,
+    pub transport: Transport,
+}
+
+/// The zone, the settings and the time for one batch of queries. It is not held across a wait.
+pub(crate) struct RequestContext<'a> {
+    server: &'a Arc<Server>,
+    zone: Guard<Arc<Zone>>,
+    config: Guard<Arc<ServerConfig>>,
+    pods: Option<Arc<Pods>>,
+    pub now: Instant,
+    /// When its queries arrived.
+    received: Instant,
+}
+
+pub(crate) enum Handled {
+    /// The reply is in the buffer.
+    Replied(Outcome),
+    Deferred(Deferred),
+    Dropped(Reason),
+}
+
+/// A query that waits for an upstream.
+pub(crate) struct Deferred {
+    pub packet: Box<[u8]>,
+    pub client: Client,
+    pub received: Instant,
+    missing: Box<UpstreamQuery>,
+    _permit: Permit,
+}
+
+/// One query, as it has been read.
+#[derive(Clone, Copy)]
+struct Request<'a> {
+    query: &'a Query<'a>,
+    size: usize,
+    client: Client,
+}
+
+impl<'a> RequestContext<'a> {
+    #[inline]
+    pub(crate) fn new(server: &'a Arc<Server>) -> Self {
+        let now = Instant::now();
+        let config = server.config.load();
+        let pods = config.search_shortcut.then(|| server.pods.load_full());
+        Self {
+            server,
+            zone: server.zone.load(),
+            config,
+            pods: pods.flatten(),
+            now,
+            received: now,
+        }
+    }
+
+    /// Whether this client may be given a copy of an earlier reply, unseen by [`Self::handle`].
+    #[inline]
+    pub(crate) fn may_replay(&self, client: Client) -> bool {
+        !self.server.tap.has_subscribers() && self.config.allows(client.address)
+    }
+
+    #[inline]
+    pub(crate) fn handle(&self, packet: &[u8], client: Client, out: &mut Vec<u8>) -> Handled {
+        let Some(query) = Query::parse(packet) else {
+            return Handled::Dropped(Reason::NotAQuery);
+        };
+        let request = Request {
+            query: &query,
+            size: packet.len(),
+            client,
+        };
+        if !self.config.allows(client.address) {
+            self.server.not_allowed.inc();
+            return Handled::Replied(self.fail(request, Reason::NotAllowed, out));
+        }
+        let missing = match self.decide(request, &[], out) {
+            Decided::Replied(outcome) => return Handled::Replied(outcome),
+            Decided::Missing(missing) => missing,
+        };
+        match self.server.in_flight.admit(client.address) {
+            Ok(permit) => Handled::Deferred(Deferred {
+                packet: packet.into(),
+                client,
+                received: self.now,
+                missing,
+                _permit: permit,
+            }),
+            Err(exceeded) => Handled::Replied(self.over_limit(request, *missing, exceeded, out)),
+        }
+    }
+
+    /// Counts and shows a message that gets no reply. `packet` is what has been read of it.
+    #[cold]
+    pub(crate) fn report_drop(
+        &self,
+        stats: &WorkerStats,
+        packet: &[u8],
+        client: Client,
+        reason: Reason,
+    ) {
+        stats.dropped.add(reason);
+        self.server.tap.offer(|| {
+            let unknown = || Question::new(Name::ROOT, Type(0));
+            let question = Query::parse(packet).map_or_else(unknown, |query| query.question);
+            self.event(&question, client, Verdict::failed(reason, Source::Rejected))
+        });
+    }
+
+    /// For a miss that may not wait. There may still be a stale answer or the snapshot to give.
+    fn over_limit(
+        &self,
+        request: Request<'_>,
+        missing: UpstreamQuery,
+        exceeded: Exceeded,
+        out: &mut Vec<u8>,
+    ) -> Outcome {
+        let reason = match exceeded {
+            Exceeded::Total => Reason::TooManyInFlight,
+            Exceeded::PerClient => Reason::ClientLimit,
+        };
+        let forwarder = &self.server.forwarder;
+        let at_hand = forwarder.stale_or_failure(&missing.question, missing.via, reason, self.now);
+        match self.decide(request, &[(missing, at_hand)], out) {
+            Decided::Replied(outcome) => outcome,
+            Decided::Missing(_) => self.fail(request, reason, out),
+        }
+    }
+
+    #[inline]
+    fn decide(
+        &self,
+        request: Request<'_>,
+        fetched: &[(UpstreamQuery, Served)],
+        out: &mut Vec<u8>,
+    ) -> Decided {
+        let forwarder = &self.server.forwarder;
+        let pods = self.pods.as_ref();
+        let inputs = Inputs {
+            zone: &self.zone,
+            config: &self.config,
+            cache: &|question: &Question, via: Via| forwarder.cached(question, via, self.now),
+            fetched,
+            rotation: fastrand::u32(..),
+            pod: pods.and_then(|pods| pods.at(request.client.address)),
+            recorder: None,
+        };
+        match respond(inputs, request.query, request.client.transport, out) {
+            Action::Fetch(missing) => Decided::Missing(missing),
+            Action::Reply { verdict, prefetch } => {
+                if let Some(due) = prefetch {
+                    let forwarder = Arc::clone(forwarder);
+                    let prefetch = async move { forwarder.prefetch(&due.question, due.via) };
+                    self.server.runtime.spawn(prefetch);
+                }
+                Decided::Replied(self.conclude(request, verdict, out))
+            }
+        }
+    }
+
+    fn fail(&self, request: Request<'_>, reason: Reason, out: &mut Vec<u8>) -> Outcome {
+        let verdict = reject(request.query, reason, request.client.transport, out);
+        self.conclude(request, verdict, out)
+    }
+
+    #[inline]
+    fn conclude(&self, request: Request<'_>, verdict: Verdict, reply: &[u8]) -> Outcome {
+        debug_assert_eq!(
+            verdict.reason.is_some(),
+            !matches!(verdict.rcode, Rcode::NOERROR | Rcode::NXDOMAIN)
+                || verdict.source == Source::Stale
+        );
+        let question = &request.query.question;
+        self.server
+            .tap
+            .offer(|| self.event(question, request.client, verdict));
+        let domain = &self.config.rules.domain;
+        Outcome::new(question, domain, verdict, request.size, reply.len())
+    }
+
+    fn event(&self, question: &Question, client: Client, verdict: Verdict) -> QueryEvent {
+        QueryEvent {
+            time: SystemTime::now(),
+            client: client.address,
+            transport: client.transport,
+            name: question.name.clone(),
+            qtype: question.qtype,
+            rcode: verdict.rcode,
+            source: verdict.source,
+            reason: verdict.reason,
+            took: self.received.elapsed(),
+        }
+    }
+}
+
+enum Decided {
+    Replied(Outcome),
+    Missing(Box<UpstreamQuery>),
+}
+
+impl Deferred {
+    /// Asks upstreams until there is a reply. The query counts as in flight until `self` is dropped.
+    pub(crate) async fn reply(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
+        let mut fetched = Vec::with_capacity(1);
+        let mut out = Vec::new();
+        loop {
+            let UpstreamQuery { question, via } = &*self.missing;
+            let answer = server.forwarder.resolve(question, *via).await;
+            fetched.push((*self.missing.clone(), answer));
+            let context = RequestContext {
+                received: self.received,
+                ..RequestContext::new(server)
+            };
+            let request = Request {
+                query: &Query::parse(&self.packet).expect("it was parsed before"),
+                size: self.packet.len(),
+                client: self.client,
+            };
+            out.reserve(512);
+            let outcome = match context.decide(request, &fetched, &mut out) {
+                Decided::Replied(outcome) => outcome,
+                Decided::Missing(_) if fetched.len() == MAX_UPSTREAM_QUERIES => {
+                    context.fail(request, Reason::TooManyLookups, &mut out)
+                }
+                Decided::Missing(missing) => {
+                    self.missing = missing;
+                    continue;
+                }
+            };
+            return (out, outcome);
+        }
+    }
+}
