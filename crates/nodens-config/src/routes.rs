@@ -145,6 +145,7 @@ impl RouteSettings {
             "timeout must be between 10ms and 10s"
         );
         let spec = RouteSpec {
+            rotate: true,
             zone,
             upstreams: Vec::new(),
             order: self.order.into(),

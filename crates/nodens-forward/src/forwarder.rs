@@ -194,10 +194,12 @@ impl Forwarder {
         let question = Arc::new(question.clone());
         tokio::spawn(async move {
             let answer = hedge::ask(&route, &question, &forwarder.metrics).await;
-            let entry = Arc::new(match answer {
+            let mut entry = match answer {
                 Ok(answer) => Entry::new(answer, route.id, &route.spec.cache, Instant::now()),
                 Err(reason) => Entry::failed(reason, route.id, &route.spec.cache, Instant::now()),
-            });
+            };
+            entry.rotate = route.spec.rotate;
+            let entry = Arc::new(entry);
             if forwarder
                 .routes
                 .load()

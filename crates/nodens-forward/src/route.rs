@@ -38,6 +38,8 @@ pub struct RouteSpec {
     pub upstreams: Vec<Target>,
     pub order: Order,
     pub cache: CachePolicy,
+    /// Whether clients get the addresses of a set in varying order, or in the upstream's.
+    pub rotate: bool,
     /// For one question, over all upstreams.
     pub timeout: Duration,
     /// After this, a TCP or TLS connection takes no new queries.
@@ -51,6 +53,7 @@ impl RouteSpec {
             upstreams,
             order: Order::default(),
             cache: CachePolicy::default(),
+            rotate: true,
             // Resolvers in pods give up after 5 s, and should hear from us first.
             timeout: Duration::from_secs(4),
             max_connection_age: Duration::from_secs(30),

@@ -1,6 +1,6 @@
 //! An upstream's response, checked against its question and kept in a form that any reply can take.
 
-use crate::codes::{AD, CLASS_IN, OPCODE, QR, RCODE, TC};
+use crate::codes::{AA, AD, CLASS_IN, OPCODE, QR, RCODE, TC};
 use crate::cursor::{Cursor, Fields};
 use crate::record::Layout;
 use crate::{Name, Question, Rcode, Record, Section, Type};
@@ -14,6 +14,7 @@ pub struct Answer {
     pub rcode: Rcode,
     pub authentic: bool,
     pub completeness: AnswerKind,
+    authoritative: bool,
     /// Per record: section, owner length (0 for the name asked), owner, type, TTL, data length, data.
     records: Box<[u8]>,
 }
@@ -46,6 +47,7 @@ impl Answer {
             rcode,
             authentic: false,
             completeness: AnswerKind::Incomplete,
+            authoritative: false,
             records: Box::default(),
         }
     }
@@ -59,8 +61,13 @@ impl Answer {
         let header = header.ok_or(BadAnswer::Unrelated)?;
         let mut rcode = Rcode(header.flags & RCODE);
         let truncated = header.flags & TC != 0;
-        // Servers often leave the question out of an error, and some out of a truncation.
-        let bare = header.questions == 0 && (rcode.is_failure() || truncated);
+        // With no question, only the id ties a reply to its query (RFC 5452, 9.1). That is allowed
+        // for a server that could not read the query. A bare truncation says no more than to use TCP.
+        let is_unread = matches!(rcode, Rcode::FORMERR | Rcode::NOTIMP);
+        let bare = header.questions == 0 && is_unread;
+        if header.questions == 0 && truncated && !bare {
+            return Err(BadAnswer::Malformed);
+        }
         if !bare && (header.questions != 1 || repeats(&mut cursor, question) != Some(true)) {
             return Err(BadAnswer::Unrelated);
         }
@@ -104,6 +111,7 @@ impl Answer {
         let whole = Self {
             records: records.into(),
             authentic: header.flags & AD != 0,
+            authoritative: header.flags & AA != 0,
             ..Self::empty(rcode)
         };
         Ok(whole.narrowed_to(question))
@@ -136,6 +144,21 @@ impl Answer {
                 },
             ))
         })
+    }
+
+    /// Whether it only names other servers to ask, and so is no NODATA (RFC 2308, 2.2).
+    pub fn is_referral(&self) -> bool {
+        let records = self.records(&Name::ROOT);
+        let is_delegation = |(section, record): (Section, Record<'_>)| {
+            section == Section::Authority && record.rtype == Type::NS
+        };
+        self.rcode == Rcode::NOERROR
+            && self.completeness == AnswerKind::Incomplete
+            && !self.authoritative
+            && records
+                .clone()
+                .all(|(section, _)| section != Section::Answer)
+            && records.clone().any(is_delegation)
     }
 
     /// The lowest TTL, which is how long the whole answer holds.

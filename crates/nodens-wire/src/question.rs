@@ -34,7 +34,16 @@ impl Question {
     /// A query for an upstream. It always sets AD, so that one answer serves the clients that want
     /// that bit and those that do not (RFC 6840, 5.7). No option of a client's is passed on.
     pub fn encode(&self, id: u16, edns: Edns) -> Vec<u8> {
-        let flags = RD | AD | if self.checking_disabled { CD } else { 0 };
+        let checking = if self.checking_disabled { CD } else { 0 };
+        self.encode_with(id, RD | AD | checking, edns)
+    }
+
+    /// A query that a server answers or refuses by itself, without asking any other.
+    pub fn encode_without_recursion(&self, id: u16) -> Vec<u8> {
+        self.encode_with(id, 0, Edns::Off)
+    }
+
+    fn encode_with(&self, id: u16, flags: u16, edns: Edns) -> Vec<u8> {
         let mut packet = Vec::with_capacity(self.name.as_bytes().len() + 32);
         packet.extend(
             [id, flags, 1, 0, 0, u16::from(edns == Edns::On)]

@@ -243,3 +243,33 @@ proptest! {
         }
     }
 }
+
+#[test]
+fn a_reply_with_no_question_is_believed_only_as_formerr_or_notimp() {
+    for (rcode, is_believed) in [
+        (ResponseCode::FormErr, true),
+        (ResponseCode::NotImp, true),
+        (ResponseCode::ServFail, false),
+        (ResponseCode::Refused, false),
+        (ResponseCode::NXDomain, false),
+        (ResponseCode::NoError, false),
+    ] {
+        let bare = Message::error_msg(7, OpCode::Query, rcode);
+        assert_eq!(parse(&bare).is_ok(), is_believed, "{rcode}");
+    }
+}
+
+#[test]
+fn a_referral_is_told_from_nodata_and_from_an_answer() {
+    let ns = || record("example.", 60, RData::NS(NS(name("ns.example."))));
+    let is_referral = |answers, authorities, authoritative| {
+        let mut message = response(ResponseCode::NoError, answers, authorities);
+        message.metadata.authoritative = authoritative;
+        parse(&message).unwrap().is_referral()
+    };
+    assert!(is_referral(vec![], vec![ns()], false));
+    assert!(!is_referral(vec![], vec![ns()], true));
+    assert!(!is_referral(vec![], vec![ns(), soa()], false));
+    assert!(!is_referral(vec![], vec![], false));
+    assert!(!is_referral(vec![alias()], vec![ns()], false));
+}

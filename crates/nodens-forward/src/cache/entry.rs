@@ -51,6 +51,7 @@ pub(crate) struct Entry {
     failure: parking_lot::Mutex<Option<Reason>>,
     /// The id of the route that gave it.
     pub route: u64,
+    pub rotate: bool,
     stored: Instant,
     ttl: u32,
     ttl_bounds: (u32, u32),
@@ -81,6 +82,7 @@ impl Entry {
             answer,
             failure: None.into(),
             route,
+            rotate: true,
             stored: now,
             ttl,
             ttl_bounds: (min, max),
@@ -186,6 +188,12 @@ impl Served {
         } else {
             None
         }
+    }
+
+    /// Whether its route lets the order of addresses vary.
+    #[inline]
+    pub fn rotates(&self) -> bool {
+        self.entry.rotate
     }
 
     pub fn answer(&self) -> &Answer {
