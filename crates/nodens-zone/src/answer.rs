@@ -4,5 +4,9 @@ pub(crate) mod config;
 pub(crate) mod dashed;
 pub(crate) mod endpoints;
 pub(crate) mod lookup;
+mod pointers;
 pub(crate) mod record_type;
 pub(crate) mod records;
+pub(crate) mod seen;
+#[cfg(test)]
+mod tests;

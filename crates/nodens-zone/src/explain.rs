@@ -13,6 +13,8 @@ use std::fmt;
 use nodens_wire::{Name, Record, Type};
 
 use crate::answer::records::{NameKind, Origin};
+use crate::answer::seen::MAX_RECORDS;
+use crate::index::budget::{Budget, MAX_STEPS};
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Zone, ZoneConfig};
 
@@ -60,6 +62,7 @@ impl Cause {
 impl Zone {
     pub fn explain(&self, config: &ZoneConfig, name: &Name, qtype: Type) -> Findings {
         let mut findings = Findings::default();
+        let budget = &Budget::of(MAX_STEPS);
         let mut add = |rtype, rdata: &[u8], Origin { service, endpoint }: Origin<'_>| {
             findings.records.push(Sourced {
                 record: Record {
@@ -77,17 +80,17 @@ impl Zone {
             });
             Ok(())
         };
-        match self.lookup(config, name) {
+        match self.lookup_within(config, name, budget) {
             Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
             Lookup::Unknown if name.reversed_address().is_none() => {
                 findings.cause = Some(needs_endpoints());
             }
             Lookup::Unknown | Lookup::NotOurs => {}
-            Lookup::NoSuchName => findings.cause = Some(self.why_no_name(config, name)),
+            Lookup::NoSuchName => findings.cause = Some(self.why_no_name(config, name, budget)),
             Lookup::Alias(target) => {
                 let service = self
                     .split_at_service(config, name)
-                    .map(|(all, _)| all.service);
+                    .map(|(members, _)| members.service);
                 let _ = add(
                     Type::CNAME,
                     target.as_bytes(),
@@ -98,25 +101,42 @@ impl Zone {
                 );
             }
             Lookup::Found(node) => {
-                if !node.each(qtype, 0, add) {
-                    findings.cause = Some(names::why_no_data(node, name, qtype));
+                if node.each(qtype, 0, budget, add) != Ok(true) {
+                    findings.cause = Some(names::why_no_data(node, name, qtype, budget));
                 }
                 match node.kind {
-                    NameKind::Label(all, label) => {
-                        findings.notes.extend(endpoints::outranked(all, label));
+                    NameKind::Label(members, label) => {
+                        findings
+                            .notes
+                            .extend(endpoints::outranked(node.endpoints(members, budget), label));
                     }
-                    NameKind::Service(all) if all.service.is_headless() => {
-                        findings.notes.extend(endpoints::left_out(all));
+                    NameKind::Service(members) if members.service.is_headless() => {
+                        findings
+                            .notes
+                            .extend(endpoints::left_out(node.endpoints(members, budget)));
                     }
-                    NameKind::Service(all) if findings.cause.is_none() && !self.services_only => {
-                        findings.notes.extend(endpoints::nothing_behind(all));
+                    NameKind::Service(members)
+                        if findings.cause.is_none() && !self.services_only =>
+                    {
+                        findings
+                            .notes
+                            .extend(endpoints::nothing_behind(node.endpoints(members, budget)));
                     }
                     _ => {}
                 }
             }
         }
         if let Some(address) = name.reversed_address().filter(|_| !self.services_only) {
-            findings.notes.extend(self.claimants(config, address));
+            findings
+                .notes
+                .extend(self.claimants(config, address, budget));
+        }
+        // What a search that was cut short did not find may be there all the same.
+        if budget.is_spent() || findings.records.len() == MAX_RECORDS {
+            findings.notes = vec![format!(
+                "there may be more: one query gets {MAX_STEPS} steps and {MAX_RECORDS} records"
+            )];
+            findings.cause = findings.records.is_empty().then(over_budget);
         }
         findings
     }
@@ -127,6 +147,14 @@ fn not_synced() -> Cause {
         "not-synced",
         "nodens is not synced: the first full list from the API has not arrived, so it denies nothing itself",
         "run `nodens probe` to see what is in the way",
+    )
+}
+
+fn over_budget() -> Cause {
+    Cause::new(
+        "over-budget",
+        "too many slices, endpoints or ports stand behind this name to search them all; nodens leaves what it cannot tell to the cluster's DNS",
+        "look for repeated or leftover slices with `kubectl get endpointslices -A`",
     )
 }
 

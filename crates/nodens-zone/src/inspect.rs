@@ -7,11 +7,15 @@ use std::net::IpAddr;
 use nodens_wire::{Name, Type};
 
 use crate::answer::dashed;
-use crate::answer::endpoints::Endpoints;
+use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::record_type::RecordType;
+use crate::index::budget::Budget;
 use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Slice, Zone, ZoneConfig};
+
+/// Naming a client is done for every query that is watched, so it gets little.
+const CLIENT_STEPS: usize = 1024;
 
 impl Zone {
     /// The Service that `name` is or lies beneath, and the labels in front of it.
@@ -19,12 +23,12 @@ impl Zone {
         &'a self,
         config: &'a ZoneConfig,
         name: &'a Name,
-    ) -> Option<(Endpoints<'a>, Vec<&'a [u8]>)> {
+    ) -> Option<(Members<'a>, Vec<&'a [u8]>)> {
         let labels: Vec<_> = name.below(&config.domain)?.collect();
         let [front @ .., service, namespace, b"svc"] = &labels[..] else {
             return None;
         };
-        Some((self.endpoints(config, namespace, service)?, front.to_vec()))
+        Some((self.members(namespace, service)?, front.to_vec()))
     }
 
     /// Every name that the cluster's objects give, with the types that matter there, in a fixed order.
@@ -40,10 +44,13 @@ impl Zone {
             );
         };
         add(config.domain.child([&b"dns-version"[..]]), Type::TXT);
-        for all in ids
+        // This is no query: it is meant to visit everything.
+        let budget = Budget::of(usize::MAX);
+        for members in ids
             .into_iter()
-            .filter_map(|id| Endpoints::of(self, config, id.borrow()))
+            .filter_map(|id| Members::of(self, id.borrow()))
         {
+            let all = Endpoints::new(self, config, members, &budget);
             let Some(name) = all.name(None) else { continue };
             if matches!(self.lookup(config, &name), Lookup::Alias(_)) {
                 add(Some(name), Type::CNAME);
@@ -100,22 +107,21 @@ impl Zone {
 
     /// The addresses that another server could mean by `name`: any label of any endpoint will do.
     pub fn addresses_behind(&self, config: &ZoneConfig, name: &Name) -> Vec<IpAddr> {
-        let Some((all, front)) = self.split_at_service(config, name) else {
+        let Some((members, front)) = self.split_at_service(config, name) else {
             return Vec::new();
         };
+        let budget = Budget::of(usize::MAX);
+        let all = Endpoints::new(self, config, members, &budget);
         if front.is_empty() {
             return all.service.cluster_ips().to_vec();
         }
         let label = String::from_utf8_lossy(&front.join(&b'.')).into_owned();
-        if let Some(address) =
-            dashed::parse(label.as_bytes()).filter(|&address| all.at(address).next().is_some())
+        if let Some(address) = dashed::parse(label.as_bytes())
+            .filter(|&address| all.holders(Label::Address(address)).next().is_some())
         {
             return vec![address];
         }
-        let served = all
-            .slices()
-            .flat_map(Slice::endpoints)
-            .filter(|&endpoint| all.service.serves(endpoint));
+        let served = all.every().filter(|&endpoint| all.service.serves(endpoint));
         served
             .filter(|&endpoint| goes_by(endpoint, &label))
             .filter_map(Endpoint::address)
@@ -125,13 +131,14 @@ impl Zone {
     /// The namespace and name of the pod that slices give this address, unless they disagree. A ready
     /// endpoint beats one that is not, which may be a pod that has gone.
     pub fn pod_at(&self, address: IpAddr) -> Option<(&str, &str)> {
-        let any_ready = self.endpoints_at(address).any(Endpoint::is_ready);
+        let budget = Budget::of(CLIENT_STEPS);
+        let any_ready = self.endpoints_at(address, &budget).any(Endpoint::is_ready);
         let mut pods = self
-            .endpoints_at(address)
+            .endpoints_at(address, &budget)
             .filter(|endpoint| endpoint.is_ready() == any_ready)
             .filter_map(Endpoint::pod);
         pods.next()
-            .filter(|&first| pods.all(|other| other == first))
+            .filter(|&first| pods.all(|other| other == first) && !budget.is_spent())
     }
 
     /// Whether a denied cluster name looks made by a search path, rather than meant as it stands.

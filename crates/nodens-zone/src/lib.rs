@@ -19,6 +19,7 @@ pub use answer::config::{PodNames, PodRecords, ZoneConfig};
 pub use answer::lookup::Lookup;
 pub use answer::records::ZoneNode;
 pub use explain::{Cause, Findings, Sourced};
+pub use index::budget::OverBudget;
 pub use index::snapshot::{Size, Zone};
 pub use index::writer::{Change, Index};
 pub use model::fields::{BadObject, Id, Port, parse_address};

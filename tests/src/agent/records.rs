@@ -355,3 +355,19 @@ fn ten_thousand_endpoints_at_one_address_give_it_once() {
         agent.expect(&[(question, "A 10.4.0.1"); 30]);
     }
 }
+
+#[test]
+fn a_ptr_behind_more_claims_than_a_query_may_visit_fails_and_is_not_denied() {
+    let slices = (0..70).map(|n| slice("big", n, ["10.4.0.1"; 1000]));
+    let (agent, upstream) = serving(&slices.chain([headless("big")]).collect::<Vec<_>>());
+    agent.expect(&[
+        ("1.0.4.10.in-addr.arpa. PTR", "SERVFAIL"),
+        ("big.shop.svc A", "A 10.4.0.1"),
+    ]);
+    assert!(
+        upstream
+            .requests()
+            .iter()
+            .all(|request| !request.name().contains("in-addr"))
+    );
+}

@@ -14,7 +14,7 @@ use std::time::Duration;
 
 use nodens_forward::{Freshness, Served, Via};
 use nodens_wire::{AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Transport, Type};
-use nodens_zone::{Lookup, Pod, Zone};
+use nodens_zone::{Lookup, OverBudget, Pod, Zone};
 
 use crate::ServerConfig;
 
@@ -254,10 +254,10 @@ impl Resolver<'_, '_> {
         match lookup {
             Lookup::Unknown => self.leave_to_cluster_dns(link),
             Lookup::NotOurs => self.forward(link),
-            Lookup::Found(node) => {
-                self.write_node(shown, node);
-                from_zone(Rcode::NOERROR)
-            }
+            Lookup::Found(node) => match self.write_node(shown, node) {
+                Ok(()) => from_zone(Rcode::NOERROR),
+                Err(OverBudget) => self.leave_to_cluster_dns(link),
+            },
             Lookup::NoSuchName => {
                 self.write_denial();
                 from_zone(Rcode::NXDOMAIN)

@@ -1,43 +1,81 @@
 //! Which endpoints a Service serves, and which labels they answer to.
 
 use std::borrow::Borrow;
-use std::net::IpAddr;
 use std::sync::Arc;
 
 use nodens_wire::Name;
 
 use crate::answer::dashed::{self, Dashed};
+use crate::index::budget::Budget;
 use crate::index::snapshot::{Group, SliceNumber};
-use crate::model::label::Label;
+use crate::model::label::{Label, Rank};
 use crate::model::slice::Endpoint;
 use crate::{AddressType, PodNames, Service, Slice, Zone, ZoneConfig};
 
-/// Tenants write slices, and one query must stay cheap whatever they hold. Past this many claims
-/// to one label or address, a record may be repeated rather than searched for.
-const MAX_DUPLICATES: usize = 256;
-/// Twice the records that the largest reply holds.
-pub(crate) const MAX_VISITED: usize = 8192;
+/// The most holders of a label that are taken from the index and sorted.
+const FEW_HOLDERS: usize = 16;
+/// The most entries of the index that are searched for them. Other tenants can add to an address's.
+const FEW_ENTRIES: usize = 256;
 
-/// A Service with its slices, in one snapshot and under one configuration.
+/// A Service with its slices.
 #[derive(Clone, Copy)]
-pub(crate) struct Endpoints<'a> {
-    pub zone: &'a Zone,
-    pub config: &'a ZoneConfig,
+pub(crate) struct Members<'a> {
     pub service: &'a Service,
     slices: &'a [(SliceNumber, Arc<Slice>)],
 }
 
-impl<'a> Endpoints<'a> {
+impl<'a> Members<'a> {
     /// `id` is `namespace/name`.
     #[inline]
-    pub(crate) fn of(zone: &'a Zone, config: &'a ZoneConfig, id: &[u8]) -> Option<Self> {
+    pub(crate) fn of(zone: &'a Zone, id: &[u8]) -> Option<Self> {
         let Group { service, slices } = &**zone.groups.get(id)?;
         Some(Self {
-            zone,
-            config,
             service: service.as_ref()?,
             slices,
         })
+    }
+
+    /// The first served name, in sorted order, of the slices of type FQDN.
+    pub(crate) fn first_fqdn(self, budget: &Budget) -> Option<&'a Name> {
+        let slices = budget
+            .meter(self.slices.iter())
+            .filter(|(_, slice)| slice.address_type() == AddressType::Fqdn);
+        let served = slices
+            .flat_map(|(_, slice)| budget.meter(slice.endpoints()))
+            .filter(|&endpoint| self.service.serves(endpoint));
+        let text = |name: &'a Name| name.labels().flat_map(|label| b".".iter().chain(label));
+        served
+            .filter_map(Endpoint::fqdn)
+            .min_by(|a, b| text(a).cmp(text(b)))
+            .filter(|_| !budget.is_spent())
+    }
+}
+
+/// A Service's endpoints as one query sees them. Every walk over them draws on its budget.
+#[derive(Clone, Copy)]
+pub(crate) struct Endpoints<'a, 'b> {
+    pub zone: &'a Zone,
+    pub config: &'a ZoneConfig,
+    pub service: &'a Service,
+    pub members: Members<'a>,
+    pub budget: &'b Budget,
+}
+
+impl<'a: 'b, 'b> Endpoints<'a, 'b> {
+    #[inline]
+    pub(crate) fn new(
+        zone: &'a Zone,
+        config: &'a ZoneConfig,
+        members: Members<'a>,
+        budget: &'b Budget,
+    ) -> Self {
+        Self {
+            zone,
+            config,
+            service: members.service,
+            members,
+            budget,
+        }
     }
 
     /// Those of the Service that serves `endpoint`, if one does.
@@ -45,13 +83,22 @@ impl<'a> Endpoints<'a> {
         zone: &'a Zone,
         config: &'a ZoneConfig,
         endpoint: Endpoint<'a>,
+        budget: &'b Budget,
     ) -> Option<Self> {
-        Self::of(zone, config, endpoint.slice.owner.as_ref()?.borrow())
-            .filter(|all| all.service.serves(endpoint))
+        Members::of(zone, endpoint.slice.owner.as_ref()?.borrow())
+            .filter(|members| members.service.serves(endpoint))
+            .map(|members| Self::new(zone, config, members, budget))
     }
 
     pub(crate) fn slices(self) -> impl Iterator<Item = &'a Slice> + Clone {
-        self.slices.iter().map(|(_, slice)| &**slice)
+        let slices = self.members.slices.iter().map(|(_, slice)| &**slice);
+        self.budget.meter(slices)
+    }
+
+    /// Served or not.
+    pub(crate) fn every(self) -> impl Iterator<Item = Endpoint<'a>> + Clone {
+        self.slices()
+            .flat_map(move |slice| self.budget.meter(slice.endpoints()))
     }
 
     fn served_in(self, slice: &Slice) -> usize {
@@ -69,50 +116,36 @@ impl<'a> Endpoints<'a> {
         })
     }
 
-    /// The served endpoints of the slices that `wanted` picks, all the way round from a place that
-    /// `rotation` chooses. Each is as likely to come first, since many clients take the first.
+    /// How many served endpoints the slices that `wanted` picks have, and those endpoints, all the
+    /// way round from a place that `rotation` chooses. Each is as likely to come first, since many
+    /// clients take the first.
     pub(crate) fn rotated(
         self,
         rotation: u32,
-        wanted: impl Fn(&Slice) -> bool + Copy,
-    ) -> impl Iterator<Item = Endpoint<'a>> {
+        wanted: impl Fn(&'a Slice) -> bool + Copy,
+    ) -> (usize, impl Iterator<Item = Endpoint<'a>>) {
         let slices = self.live_slices().filter(move |slice| wanted(slice));
         let total: usize = slices.clone().map(|slice| self.served_in(slice)).sum();
         let mut skip = rotation as usize % total.max(1);
-        let mut first = 0;
-        for slice in slices.clone() {
-            let Some(left) = skip.checked_sub(self.served_in(slice)) else {
-                break;
+        let endpoints = slices.clone().chain(slices).flat_map(move |slice| {
+            let served = self.served_in(slice);
+            let here = skip.min(served);
+            skip -= here;
+            // Only among endpoints that are not all served must the place be searched for.
+            let (start, search) = if here == served {
+                (slice.len(), 0)
+            } else if served == slice.len() {
+                (here, 0)
+            } else {
+                (0, here)
             };
-            skip = left;
-            first += 1;
-        }
-        let endpoints = slices.cycle().skip(first).flat_map(Slice::endpoints);
-        endpoints
-            .filter(move |&endpoint| self.service.serves(endpoint))
-            .skip(skip)
-            .take(total.min(MAX_VISITED))
-    }
-
-    /// The first served name, in sorted order, of the slices of type FQDN.
-    pub(crate) fn first_fqdn(self) -> Option<&'a Name> {
-        let slices = self
-            .slices()
-            .filter(|slice| slice.address_type() == AddressType::Fqdn);
-        let served = slices
-            .flat_map(Slice::endpoints)
-            .filter(|&endpoint| self.service.serves(endpoint));
-        let text = |name: &'a Name| name.labels().flat_map(|label| b".".iter().chain(label));
-        served
-            .filter_map(Endpoint::fqdn)
-            .min_by(|a, b| text(a).cmp(text(b)))
-    }
-
-    /// The served endpoints with this address.
-    pub(crate) fn at(self, address: IpAddr) -> impl Iterator<Item = Endpoint<'a>> + Clone {
-        self.zone
-            .endpoints_at(address)
-            .filter(move |&endpoint| self.has(endpoint))
+            self.budget
+                .meter(start..slice.len())
+                .map(move |index| Endpoint { slice, index })
+                .filter(move |&endpoint| self.service.serves(endpoint))
+                .skip(search)
+        });
+        (total, endpoints.take(total))
     }
 
     /// The highest claim to `text`, if any endpoint has one.
@@ -120,83 +153,72 @@ impl<'a> Endpoints<'a> {
         self.named(text).or_else(|| {
             let address =
                 dashed::parse(text).filter(|&address| Dashed::new(address).as_bytes() == text)?;
-            self.at(address).next().map(|_| Label::Address(address))
+            let label = Label::Address(address);
+            self.holders(label).next().map(|_| label)
         })
     }
 
     fn named(self, text: &[u8]) -> Option<Label<'_>> {
         [Label::Hostname(text), Label::PodName(text)]
             .into_iter()
+            .filter(|label| label.rank() == Rank::Hostname || self.has_pod_names())
             .find(|&label| {
-                let mut claimants = self
-                    .zone
-                    .endpoints_labelled(self.service, label.rank(), text)
-                    .take(MAX_DUPLICATES);
-                claimants.any(|endpoint| self.claims(endpoint, label))
+                self.zone
+                    .endpoints_labelled(self.service, label.rank(), text, self.budget)
+                    .any(|endpoint| self.claims(endpoint, label))
             })
     }
 
-    fn claims(self, endpoint: Endpoint<'_>, label: Label<'_>) -> bool {
+    fn has_pod_names(self) -> bool {
+        self.service.is_headless() && self.config.pod_names != PodNames::Off
+    }
+
+    pub(crate) fn claims(self, endpoint: Endpoint<'_>, label: Label<'_>) -> bool {
         match label {
             Label::Hostname(text) => endpoint.hostname().map(str::as_bytes) == Some(text),
             Label::PodName(text) => {
-                self.service.is_headless()
-                    && self.config.pod_names != PodNames::Off
-                    && endpoint.pod_label().map(str::as_bytes) == Some(text)
+                self.has_pod_names() && endpoint.pod_label().map(str::as_bytes) == Some(text)
             }
             Label::Address(address) => endpoint.address() == Some(address),
         }
     }
 
-    /// The served endpoints that share `label`.
+    /// The served endpoints that share `label`, in the order of their slices.
     pub(crate) fn holders(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> + Clone {
-        let (named, addressed) = match label {
-            Label::Hostname(text) | Label::PodName(text) => (
-                Some(
-                    self.zone
-                        .endpoints_labelled(self.service, label.rank(), text),
-                ),
-                None,
-            ),
-            Label::Address(address) => (None, Some(self.at(address))),
-        };
-        let named = named
-            .into_iter()
-            .flatten()
-            .filter(move |&endpoint| self.claims(endpoint, label));
-        named.chain(addressed.into_iter().flatten())
+        let few = self.few_holders(label);
+        let many = few.is_none().then(|| {
+            self.every().filter(move |&endpoint| {
+                self.service.serves(endpoint)
+                    && endpoint.address().is_some()
+                    && self.claims(endpoint, label)
+            })
+        });
+        let few = few.unwrap_or_default().into_iter();
+        few.map_while(|holder| holder)
+            .chain(many.into_iter().flatten())
     }
 
-    /// Whether `endpoint` is the first to give its address to `label`, or to the Service itself.
-    pub(crate) fn is_first_at_its_address(
-        self,
-        endpoint: Endpoint<'a>,
-        label: Option<Label<'_>>,
-    ) -> bool {
-        let mut duplicates = endpoint
-            .address()
-            .into_iter()
-            .flat_map(|address| self.duplicates(Label::Address(address)));
-        duplicates
-            .find(|&duplicate| label.is_none_or(|label| self.claims(duplicate, label)))
-            .is_none_or(|first| first == endpoint)
-    }
-
-    /// The first holders of `label`, at a bounded cost.
-    pub(crate) fn duplicates(self, label: Label<'a>) -> impl Iterator<Item = Endpoint<'a>> {
-        let (named, addressed) = match label {
-            Label::Address(address) => (
-                None,
-                Some(self.zone.endpoints_at(address).take(MAX_DUPLICATES)),
-            ),
-            _ => (Some(self.holders(label).take(MAX_DUPLICATES)), None),
+    /// From the index, unless that is crowded. Then the Service's own slices are the shorter way.
+    fn few_holders(self, label: Label<'a>) -> Option<[Option<Endpoint<'a>>; FEW_HOLDERS]> {
+        let Self { zone, budget, .. } = self;
+        let floor = budget.left().saturating_sub(FEW_ENTRIES);
+        let mut few = [None; FEW_HOLDERS];
+        let mut len = 0;
+        let mut keep = |endpoint| {
+            if self.has(endpoint) && self.claims(endpoint, label) {
+                *few.get_mut(len)? = Some(endpoint);
+                len += 1;
+            }
+            (budget.left() >= floor).then_some(())
         };
-        named.into_iter().flatten().chain(
-            addressed
-                .into_iter()
-                .flatten()
-                .filter(move |&endpoint| self.has(endpoint)),
-        )
+        match label {
+            Label::Address(address) => zone.endpoints_at(address, budget).try_for_each(&mut keep),
+            Label::Hostname(text) | Label::PodName(text) => zone
+                .endpoints_labelled(self.service, label.rank(), text, budget)
+                .try_for_each(&mut keep),
+        }?;
+        few[..len].sort_unstable_by_key(|holder| holder.map(|one| (&one.slice.id, one.index)));
+        Some(few)
     }
 
     fn has(self, endpoint: Endpoint<'_>) -> bool {
@@ -217,9 +239,8 @@ impl<'a> Endpoints<'a> {
             return Some(Label::PodName(pod));
         }
         let address = endpoint.address()?;
-        self.named(Dashed::new(address).as_bytes())
-            .is_none()
-            .then_some(Label::Address(address))
+        let is_free = self.named(Dashed::new(address).as_bytes()).is_none();
+        (is_free && !self.budget.is_spent()).then_some(Label::Address(address))
     }
 
     pub(crate) fn canonical_name(self, endpoint: Endpoint<'a>) -> Option<Name> {

@@ -5,8 +5,9 @@ use std::borrow::Borrow;
 use nodens_wire::Name;
 
 use crate::answer::dashed;
-use crate::answer::endpoints::Endpoints;
+use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::records::{NameKind, PortFilter, ZoneNode};
+use crate::index::budget::{Budget, MAX_STEPS};
 use crate::{PodRecords, ServiceKind, Zone, ZoneConfig};
 
 pub enum Lookup<'a> {
@@ -16,7 +17,7 @@ pub enum Lookup<'a> {
     /// The name has a CNAME with this target.
     Alias(&'a Name),
     NoSuchName,
-    /// The name may be the cluster's, but this snapshot cannot tell.
+    /// The name may be the cluster's, but this snapshot cannot tell, or not within a query's budget.
     Unknown,
     NotOurs,
 }
@@ -24,8 +25,29 @@ pub enum Lookup<'a> {
 impl Zone {
     #[inline]
     pub fn lookup<'a>(&'a self, config: &'a ZoneConfig, name: &'a Name) -> Lookup<'a> {
+        self.lookup_within(config, name, &Budget::of(MAX_STEPS))
+    }
+
+    #[inline]
+    pub(crate) fn lookup_within<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        name: &'a Name,
+        budget: &Budget,
+    ) -> Lookup<'a> {
+        let lookup = self.find(config, name, budget);
+        // A search that was cut short proves nothing.
+        if budget.is_spent() {
+            Lookup::Unknown
+        } else {
+            lookup
+        }
+    }
+
+    #[inline]
+    fn find<'a>(&'a self, config: &'a ZoneConfig, name: &'a Name, budget: &Budget) -> Lookup<'a> {
         let Some(labels) = name.below(&config.domain) else {
-            return self.lookup_reverse(config, name);
+            return self.lookup_reverse(config, name, budget);
         };
         if !self.synced {
             return Lookup::Unknown;
@@ -42,8 +64,10 @@ impl Zone {
         let kind = match path[..depth.min(path.len())] {
             [b"svc", namespace, service, ref front @ ..] => {
                 return self
-                    .endpoints(config, namespace, service)
-                    .map_or(Lookup::NoSuchName, |all| under(all, front));
+                    .members(namespace, service)
+                    .map_or(Lookup::NoSuchName, |members| {
+                        self.under(config, members, front, budget)
+                    });
             }
             [] => Some(NameKind::Apex),
             [b"svc" | b"dns"] => Some(NameKind::Empty),
@@ -57,31 +81,40 @@ impl Zone {
             [b"dns-version"] => Some(NameKind::Version),
             _ => None,
         };
-        kind.map_or(Lookup::NoSuchName, |kind| {
-            Lookup::Found(ZoneNode {
-                zone: self,
-                config,
-                kind,
-            })
+        kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
+    }
+
+    #[inline]
+    fn found<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        kind: NameKind<'a>,
+        budget: &Budget,
+    ) -> Lookup<'a> {
+        Lookup::Found(ZoneNode {
+            zone: self,
+            config,
+            kind,
+            steps: budget.left(),
         })
     }
 
     #[inline]
-    pub(crate) fn endpoints<'a>(
-        &'a self,
-        config: &'a ZoneConfig,
-        namespace: &[u8],
-        service: &[u8],
-    ) -> Option<Endpoints<'a>> {
+    pub(crate) fn members(&self, namespace: &[u8], service: &[u8]) -> Option<Members<'_>> {
         let mut id = [b'/'; 127];
         id.get_mut(..namespace.len())?.copy_from_slice(namespace);
         let len = namespace.len() + 1 + service.len();
         id.get_mut(namespace.len() + 1..len)?
             .copy_from_slice(service);
-        Endpoints::of(self, config, &id[..len])
+        Members::of(self, &id[..len])
     }
 
-    fn lookup_reverse<'a>(&'a self, config: &'a ZoneConfig, name: &Name) -> Lookup<'a> {
+    fn lookup_reverse<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        name: &Name,
+        budget: &Budget,
+    ) -> Lookup<'a> {
         if !self.synced && (name.is_reverse_v4() || name.is_reverse_v6()) {
             return Lookup::Unknown;
         }
@@ -89,56 +122,48 @@ impl Zone {
             return Lookup::NotOurs;
         };
         let kind = match self.service_at(address) {
-            Some(service) => {
-                Endpoints::of(self, config, service.id.borrow()).map(NameKind::ReverseOfService)
-            }
+            Some(service) => Members::of(self, service.id.borrow()).map(NameKind::ReverseOfService),
             None if self.services_only => return Lookup::Unknown,
             None => self
-                .pointers(config, address)
-                .next()
-                .map(|_| NameKind::ReverseOfEndpoints(address)),
+                .has_pointer(config, address, budget)
+                .then_some(NameKind::ReverseOfEndpoints(address)),
         };
-        kind.map_or(Lookup::NotOurs, |kind| {
-            Lookup::Found(ZoneNode {
-                zone: self,
-                config,
-                kind,
-            })
-        })
+        kind.map_or(Lookup::NotOurs, |kind| self.found(config, kind, budget))
+    }
+
+    /// The Service's own name, or one beneath it. `front` holds the labels in front, last first.
+    #[inline]
+    fn under<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        members: Members<'a>,
+        front: &[&'a [u8]],
+        budget: &Budget,
+    ) -> Lookup<'a> {
+        let all = Endpoints::new(self, config, members, budget);
+        let kind = match (&members.service.kind, front) {
+            (ServiceKind::ExternalName(target), []) => return cname(target),
+            (ServiceKind::ExternalName(_), _) => None,
+            _ if all.zone.services_only && needs_endpoints(all, front) => return Lookup::Unknown,
+            (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
+                return members.first_fqdn(budget).map_or(Lookup::NoSuchName, cname);
+            }
+            (_, []) => Some(NameKind::Service(members)),
+            (_, [[b'_', protocol @ ..]]) => {
+                has_port(all, PortFilter::Protocol(protocol)).then_some(NameKind::Empty)
+            }
+            (_, [[b'_', protocol @ ..], [b'_', name @ ..]]) => {
+                let filter = PortFilter::Named { name, protocol };
+                has_port(all, filter).then_some(NameKind::Port(members, filter))
+            }
+            (_, [text]) => all.label(text).map(|label| NameKind::Label(members, label)),
+            _ => None,
+        };
+        kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
     }
 }
 
-/// The Service's own name, or one beneath it. `front` holds the labels in front, last first.
-#[inline]
-fn under<'a>(all: Endpoints<'a>, front: &[&'a [u8]]) -> Lookup<'a> {
-    let kind = match (&all.service.kind, front) {
-        (ServiceKind::ExternalName(target), []) => return cname(target),
-        (ServiceKind::ExternalName(_), _) => None,
-        _ if all.zone.services_only && needs_endpoints(all, front) => return Lookup::Unknown,
-        (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
-            return all.first_fqdn().map_or(Lookup::NoSuchName, cname);
-        }
-        (_, []) => Some(NameKind::Service(all)),
-        (_, [[b'_', protocol @ ..]]) => {
-            has_port(all, PortFilter::Protocol(protocol)).then_some(NameKind::Empty)
-        }
-        (_, [[b'_', protocol @ ..], [b'_', name @ ..]]) => {
-            let filter = PortFilter::Named { name, protocol };
-            has_port(all, filter).then_some(NameKind::Port(all, filter))
-        }
-        (_, [text]) => all.label(text).map(|label| NameKind::Label(all, label)),
-        _ => None,
-    };
-    kind.map_or(Lookup::NoSuchName, |kind| {
-        Lookup::Found(ZoneNode {
-            zone: all.zone,
-            config: all.config,
-            kind,
-        })
-    })
-}
-
-fn needs_endpoints(all: Endpoints<'_>, front: &[&[u8]]) -> bool {
+fn needs_endpoints(all: Endpoints<'_, '_>, front: &[&[u8]]) -> bool {
     match front {
         [] | [[b'_', ..]] | [[b'_', ..], [b'_', ..]] => all.service.is_headless(),
         [_label] => true,
@@ -146,12 +171,15 @@ fn needs_endpoints(all: Endpoints<'_>, front: &[&[u8]]) -> bool {
     }
 }
 
-fn has_port(all: Endpoints<'_>, filter: PortFilter<'_>) -> bool {
+fn has_port(all: Endpoints<'_, '_>, filter: PortFilter<'_>) -> bool {
     if all.service.is_headless() {
         all.live_slices()
-            .any(|slice| filter.numbers(&slice.ports).next().is_some())
+            .any(|slice| filter.numbers(&slice.ports, all.budget).next().is_some())
     } else {
-        filter.numbers(&all.service.ports).next().is_some()
+        filter
+            .numbers(&all.service.ports, all.budget)
+            .next()
+            .is_some()
     }
 }
 

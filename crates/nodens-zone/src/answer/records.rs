@@ -5,8 +5,10 @@ use std::net::IpAddr;
 
 use nodens_wire::{Full, Name, Record, Type};
 
-use crate::answer::endpoints::{Endpoints, MAX_VISITED};
+use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::record_type::RecordType;
+use crate::answer::seen::{MAX_RECORDS, Seen};
+use crate::index::budget::{Budget, OverBudget};
 use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{AddressType, Port, Service, Zone, ZoneConfig};
@@ -23,6 +25,8 @@ pub struct ZoneNode<'a> {
     pub(crate) zone: &'a Zone,
     pub(crate) config: &'a ZoneConfig,
     pub(crate) kind: NameKind<'a>,
+    /// What the lookup has left of the budget.
+    pub(crate) steps: usize,
 }
 
 #[derive(Clone, Copy)]
@@ -33,10 +37,10 @@ pub(crate) enum NameKind<'a> {
     NameServer,
     Version,
     Pod(IpAddr),
-    Service(Endpoints<'a>),
-    Label(Endpoints<'a>, Label<'a>),
-    Port(Endpoints<'a>, PortFilter<'a>),
-    ReverseOfService(Endpoints<'a>),
+    Service(Members<'a>),
+    Label(Members<'a>, Label<'a>),
+    Port(Members<'a>, PortFilter<'a>),
+    ReverseOfService(Members<'a>),
     ReverseOfEndpoints(IpAddr),
 }
 
@@ -63,19 +67,22 @@ impl PortFilter<'_> {
         }
     }
 
-    /// The numbers of the ports that pass, each once: TCP and UDP often share one.
-    pub(crate) fn numbers(self, ports: &[Port]) -> impl Iterator<Item = u16> {
-        let passing = ports
-            .iter()
+    /// The numbers of the ports that pass. TCP and UDP often share one.
+    pub(crate) fn numbers(self, ports: &[Port], budget: &Budget) -> impl Iterator<Item = u16> {
+        budget
+            .meter(ports.iter())
             .filter(move |port| self.passes(port))
-            .map(|port| port.number);
-        let is_new = {
-            let passing = passing.clone();
-            move |&(at, number): &(usize, u16)| {
-                !passing.clone().take(at).any(|earlier| earlier == number)
-            }
-        };
-        passing.enumerate().filter(is_new).map(|(_, number)| number)
+            .map(|port| port.number)
+    }
+
+    /// From the first port that passes to the last, which spares each endpoint a search of the rest.
+    fn narrow<'p>(self, ports: &'p [Port], budget: &Budget) -> &'p [Port] {
+        let passes = |port| self.passes(port);
+        let first = budget.meter(ports.iter()).position(passes);
+        let after = budget.meter(ports.iter().rev()).position(passes);
+        first
+            .zip(after)
+            .map_or(&[], |(first, after)| &ports[first..ports.len() - after])
     }
 }
 
@@ -87,7 +94,7 @@ pub(crate) struct Origin<'a> {
 }
 
 impl<'a> Origin<'a> {
-    fn new(all: Endpoints<'a>, endpoint: Option<Endpoint<'a>>) -> Self {
+    pub(crate) fn new(all: Endpoints<'a, '_>, endpoint: Option<Endpoint<'a>>) -> Self {
         Self {
             service: Some(all.service),
             endpoint,
@@ -110,17 +117,20 @@ impl<'a> ZoneNode<'a> {
 
     /// Hands `push` each record of `qtype`, owned by `owner`, and returns whether there was any.
     /// `rotation` picks the first of a set; a fresh random number each time spreads the clients.
+    ///
+    /// A set ends where the budget does. If that is before its first record, nothing is known.
     #[inline]
-    pub fn records(
+    pub fn try_records(
         self,
         owner: &Name,
         qtype: Type,
         rotation: u32,
         mut push: impl FnMut(Record<'_>) -> Result<(), Full>,
-    ) -> bool {
+    ) -> Result<bool, OverBudget> {
+        let budget = Budget::of(self.steps);
         let owner = owner.as_bytes();
         let ttl = self.config.ttl;
-        self.each(qtype, rotation, |rtype, rdata, _| {
+        self.each(qtype, rotation, &budget, |rtype, rdata, _| {
             push(Record {
                 owner,
                 rtype,
@@ -130,75 +140,137 @@ impl<'a> ZoneNode<'a> {
         })
     }
 
+    /// Like [`Self::try_records`], for a caller that makes no denial of `false`.
+    #[inline]
+    pub fn records(
+        self,
+        owner: &Name,
+        qtype: Type,
+        rotation: u32,
+        push: impl FnMut(Record<'_>) -> Result<(), Full>,
+    ) -> bool {
+        self.try_records(owner, qtype, rotation, push) == Ok(true)
+    }
+
     /// Hands `push` the name and the node of each SRV target, once, for the additional section.
     pub fn targets(
         self,
         rotation: u32,
         mut push: impl FnMut(&Name, Self) -> Result<(), Full>,
     ) -> Result<(), Full> {
-        let Some((all, label, filter)) = self.srv_scope() else {
+        let Some((members, label, filter)) = self.srv_scope() else {
             return Ok(());
         };
-        let mut target = |label: Option<Label<'a>>| {
-            let kind = label.map_or(NameKind::Service(all), |label| NameKind::Label(all, label));
-            all.name(label)
-                .map_or(Ok(()), |name| push(&name, Self { kind, ..self }))
+        let budget = Budget::of(self.steps);
+        let all = self.endpoints(members, &budget);
+        let mut target = |name: Option<Name>, kind, steps| {
+            name.map_or(Ok(()), |name| {
+                push(
+                    &name,
+                    Self {
+                        kind,
+                        steps,
+                        ..self
+                    },
+                )
+            })
         };
         if label.is_none() && !all.service.is_headless() {
-            return target(None);
+            return target(all.name(None), NameKind::Service(members), self.steps);
         }
-        let has_port =
-            |endpoint: Endpoint<'_>| filter.numbers(&endpoint.slice.ports).next().is_some();
-        srv_endpoints(all, label, filter, rotation, |this, lead| {
-            if is_first_target(all, label, this, lead, has_port) {
-                target(Some(this.1))
-            } else {
-                Ok(())
+        srv_endpoints(all, label, filter, rotation, |seen, _, canonical, _| {
+            if !seen.is_new(canonical)? {
+                return Ok(());
             }
+            // The target's walks, for A and for AAAA, are paid for here: each takes three passes.
+            let before = budget.left();
+            all.holders(canonical).for_each(drop);
+            let steps = 3 * (before - budget.left());
+            if !budget.spend(2 * steps) {
+                return Err(Full);
+            }
+            target(
+                all.name(Some(canonical)),
+                NameKind::Label(members, canonical),
+                steps,
+            )
         })
     }
 
     #[inline]
-    pub(crate) fn each(self, qtype: Type, rotation: u32, mut sink: impl Sink<'a>) -> bool {
+    pub(crate) fn endpoints<'b>(self, members: Members<'a>, budget: &'b Budget) -> Endpoints<'a, 'b>
+    where
+        'a: 'b,
+    {
+        Endpoints::new(self.zone, self.config, members, budget)
+    }
+
+    #[inline]
+    pub(crate) fn each(
+        self,
+        qtype: Type,
+        rotation: u32,
+        budget: &Budget,
+        mut sink: impl Sink<'a>,
+    ) -> Result<bool, OverBudget> {
         for rtype in RecordType::ALL {
             if qtype != rtype.on_wire() && qtype != Type::ANY {
                 continue;
             }
             let mut found = false;
             // A full reply only ends the walk.
-            let _ = self.walk(rtype, rotation, |rtype, rdata: &[u8], origin| {
+            let _ = self.walk(rtype, rotation, budget, |rtype, rdata: &[u8], origin| {
                 found = true;
                 sink(rtype, rdata, origin)
             });
             // For ANY, one set stands for all (RFC 8482, 4.1).
-            if found || qtype != Type::ANY {
-                return found;
+            if found {
+                return Ok(true);
             }
         }
-        false
+        if budget.is_spent() {
+            Err(OverBudget)
+        } else {
+            Ok(false)
+        }
     }
 
     #[inline]
-    fn walk(self, wanted: RecordType, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
-        let Self { zone, config, kind } = self;
+    fn walk(
+        self,
+        wanted: RecordType,
+        rotation: u32,
+        budget: &Budget,
+        mut sink: impl Sink<'a>,
+    ) -> Result<(), Full> {
+        let Self {
+            zone, config, kind, ..
+        } = self;
         let rtype = wanted.on_wire();
         let plain = Origin::default();
         match wanted {
             RecordType::A | RecordType::Aaaa => {
-                self.addresses(rtype, rotation, |address, origin| match (address, rtype) {
-                    (IpAddr::V4(address), Type::A) => sink(rtype, &address.octets(), origin),
-                    (IpAddr::V6(address), Type::AAAA) => sink(rtype, &address.octets(), origin),
-                    _ => Ok(()),
+                self.addresses(rtype, rotation, budget, |address, origin| {
+                    match (address, rtype) {
+                        (IpAddr::V4(address), Type::A) => sink(rtype, &address.octets(), origin),
+                        (IpAddr::V6(address), Type::AAAA) => sink(rtype, &address.octets(), origin),
+                        _ => Ok(()),
+                    }
                 })
             }
-            RecordType::Srv => self.services(rotation, sink),
+            RecordType::Srv => self.services(rotation, budget, sink),
             RecordType::Ptr => match kind {
-                NameKind::ReverseOfService(all) => all.name(None).map_or(Ok(()), |name| {
-                    sink(rtype, name.as_bytes(), Origin::new(all, None))
-                }),
-                NameKind::ReverseOfEndpoints(address) => zone
-                    .pointers(config, address)
-                    .try_for_each(|(name, origin)| sink(rtype, name.as_bytes(), origin)),
+                NameKind::ReverseOfService(members) => {
+                    let all = self.endpoints(members, budget);
+                    all.name(None).map_or(Ok(()), |name| {
+                        sink(rtype, name.as_bytes(), Origin::new(all, None))
+                    })
+                }
+                NameKind::ReverseOfEndpoints(address) => {
+                    zone.pointers(config, address, budget, |name, origin| {
+                        sink(rtype, name.as_bytes(), origin)
+                    })
+                }
                 _ => Ok(()),
             },
             RecordType::Txt => match kind {
@@ -225,6 +297,7 @@ impl<'a> ZoneNode<'a> {
         self,
         rtype: Type,
         rotation: u32,
+        budget: &Budget,
         mut sink: impl FnMut(IpAddr, Origin<'a>) -> Result<(), Full>,
     ) -> Result<(), Full> {
         let family = if rtype == Type::A {
@@ -232,46 +305,38 @@ impl<'a> ZoneNode<'a> {
         } else {
             AddressType::Ipv6
         };
-        // A walk that is cut short may miss the first holder of an address, so its own first counts as that.
-        let mut lead = None;
-        let mut once = |all: Endpoints<'a>, label, distinct: bool, endpoint: Endpoint<'a>| {
-            let Some(address) = endpoint.address() else {
-                return Ok(());
-            };
-            let is_new = distinct
-                || lead.is_none_or(|lead| {
-                    lead != address && all.is_first_at_its_address(endpoint, label)
-                });
-            lead.get_or_insert(address);
-            if is_new {
-                sink(address, Origin::new(all, Some(endpoint)))
-            } else {
+        let mut distinct = |all, count, endpoints: &mut dyn Iterator<Item = Endpoint<'a>>| {
+            Seen::with(count, |seen| {
+                for endpoint in endpoints {
+                    if let Some(address) = endpoint.address()
+                        && seen.is_new(address)?
+                    {
+                        sink(address, Origin::new(all, Some(endpoint)))?;
+                    }
+                }
                 Ok(())
-            }
+            })
         };
         match self.kind {
-            NameKind::Service(all) if all.service.is_headless() => {
-                let mut endpoints = all.rotated(rotation, |slice| slice.address_type() == family);
-                // Most Services have one slice for each family, and need no search for repeats.
-                let mut slices = all
-                    .live_slices()
-                    .filter(|slice| slice.address_type() == family);
-                let distinct =
-                    slices.next().is_some_and(|only| only.distinct) && slices.next().is_none();
-                endpoints.try_for_each(|endpoint| once(all, None, distinct, endpoint))
+            NameKind::Service(members) if members.service.is_headless() => {
+                let all = self.endpoints(members, budget);
+                let (count, mut endpoints) =
+                    all.rotated(rotation, |slice| slice.address_type() == family);
+                distinct(all, count, &mut endpoints)
             }
-            NameKind::Label(all, label) => {
+            NameKind::Label(members, label) => {
+                let all = self.endpoints(members, budget);
                 let holders = all
                     .holders(label)
                     .filter(|endpoint| endpoint.slice.address_type() == family);
-                rotate(holders, rotation)
-                    .try_for_each(|endpoint| once(all, Some(label), false, endpoint))
+                let (count, mut holders) = rotate(holders, rotation);
+                distinct(all, count, &mut holders)
             }
-            NameKind::Service(all) => all
-                .service
-                .cluster_ips()
-                .iter()
-                .try_for_each(|&address| sink(address, Origin::new(all, None))),
+            NameKind::Service(members) => {
+                let origin = Origin::new(self.endpoints(members, budget), None);
+                let mut addresses = members.service.cluster_ips().iter();
+                addresses.try_for_each(|&address| sink(address, origin))
+            }
             NameKind::NameServer => self
                 .config
                 .name_servers
@@ -282,7 +347,7 @@ impl<'a> ZoneNode<'a> {
         }
     }
 
-    fn srv_scope(self) -> Option<(Endpoints<'a>, Option<Label<'a>>, PortFilter<'a>)> {
+    fn srv_scope(self) -> Option<(Members<'a>, Option<Label<'a>>, PortFilter<'a>)> {
         match self.kind {
             NameKind::Label(all, label) => Some((all, Some(label), PortFilter::All)),
             NameKind::Service(all) if !all.service.is_pending() => {
@@ -293,10 +358,11 @@ impl<'a> ZoneNode<'a> {
         }
     }
 
-    fn services(self, rotation: u32, mut sink: impl Sink<'a>) -> Result<(), Full> {
-        let Some((all, label, filter)) = self.srv_scope() else {
+    fn services(self, rotation: u32, budget: &Budget, mut sink: impl Sink<'a>) -> Result<(), Full> {
+        let Some((members, label, filter)) = self.srv_scope() else {
             return Ok(());
         };
+        let all = self.endpoints(members, budget);
         let mut srv = |port: u16, target: Option<Label<'_>>, endpoint| {
             let Some(target) = all.name(target) else {
                 return Ok(());
@@ -307,23 +373,23 @@ impl<'a> ZoneNode<'a> {
             })
         };
         if label.is_none() && !all.service.is_headless() {
-            return filter
-                .numbers(&all.service.ports)
-                .try_for_each(|port| srv(port, None, None));
+            return Seen::with(all.service.ports.len(), |seen| {
+                for port in filter.numbers(&all.service.ports, budget) {
+                    if seen.is_new(port)? {
+                        srv(port, None, None)?;
+                    }
+                }
+                Ok(())
+            });
         }
         srv_endpoints(
             all,
             label,
             filter,
             rotation,
-            |this @ (endpoint, canonical), lead| {
-                for port in filter.numbers(&endpoint.slice.ports) {
-                    let has_port = |other: Endpoint<'_>| {
-                        filter
-                            .numbers(&other.slice.ports)
-                            .any(|number| number == port)
-                    };
-                    if is_first_target(all, label, this, lead, has_port) {
+            |seen, endpoint, canonical, ports| {
+                for port in filter.numbers(ports, budget) {
+                    if seen.is_new((canonical, port))? {
                         srv(port, Some(canonical), Some(endpoint))?;
                     }
                 }
@@ -333,66 +399,56 @@ impl<'a> ZoneNode<'a> {
     }
 }
 
-/// An endpoint and its canonical label.
-type Target<'a> = (Endpoint<'a>, Label<'a>);
-
-/// Visits the endpoints behind an SRV set, each together with the one that was visited first.
+/// Visits the endpoints behind an SRV set, each with its canonical label and its slice's ports.
 fn srv_endpoints<'a>(
-    all: Endpoints<'a>,
+    all: Endpoints<'a, '_>,
     label: Option<Label<'a>>,
     filter: PortFilter<'_>,
     rotation: u32,
-    mut visit: impl FnMut(Target<'a>, Target<'a>) -> Result<(), Full>,
+    mut visit: impl FnMut(&mut Seen<'_>, Endpoint<'a>, Label<'a>, &'a [Port]) -> Result<(), Full>,
 ) -> Result<(), Full> {
-    let mut lead = None;
-    let visit = |endpoint| {
-        let Some(canonical) = all.canonical(endpoint) else {
-            return Ok(());
-        };
-        visit(
-            (endpoint, canonical),
-            *lead.get_or_insert((endpoint, canonical)),
-        )
-    };
-    match label {
-        Some(label) => rotate(all.holders(label), rotation).try_for_each(visit),
-        None => all
-            .rotated(rotation, |slice| {
-                filter.numbers(&slice.ports).next().is_some()
-            })
-            .try_for_each(visit),
-    }
-}
-
-/// Whether `endpoint` is the first with this target and a wanted port, among those that
-/// [`srv_endpoints`] visits for `label`. `lead` comes before all, since a walk that is cut short
-/// may reach no other first.
-fn is_first_target<'a>(
-    all: Endpoints<'a>,
-    label: Option<Label<'a>>,
-    (endpoint, canonical): Target<'a>,
-    lead: Target<'a>,
-    has_port: impl Fn(Endpoint<'a>) -> bool,
-) -> bool {
-    if lead.1 == canonical && has_port(lead.0) {
-        return lead.0 == endpoint;
-    }
-    let mut duplicates = all.duplicates(label.unwrap_or(canonical));
-    duplicates
-        .find(|&duplicate| {
-            duplicate == endpoint
-                || has_port(duplicate) && all.canonical(duplicate) == Some(canonical)
+    let mut walk = |count: usize, endpoints: &mut dyn Iterator<Item = Endpoint<'a>>| {
+        let most_ports = all.slices().map(|slice| slice.ports.len()).max();
+        let most_records = most_ports.map_or(MAX_RECORDS, |ports| count.saturating_mul(ports));
+        Seen::with(most_records, |seen| {
+            let mut slice = None;
+            let mut ports = &[][..];
+            let mut last = None;
+            for endpoint in endpoints {
+                if !slice.is_some_and(|slice| std::ptr::eq(slice, endpoint.slice)) {
+                    slice = Some(endpoint.slice);
+                    ports = filter.narrow(&endpoint.slice.ports, all.budget);
+                    last = None;
+                }
+                // Pods that share a hostname give the same records.
+                if !ports.is_empty()
+                    && let Some(canonical) = all.canonical(endpoint)
+                    && last.replace(canonical) != Some(canonical)
+                {
+                    visit(seen, endpoint, canonical, ports)?;
+                }
+            }
+            Ok(())
         })
-        .is_none_or(|first| first == endpoint)
+    };
+    if let Some(label) = label {
+        let (count, mut holders) = rotate(all.holders(label), rotation);
+        return walk(count, &mut holders);
+    }
+    let (count, mut endpoints) = all.rotated(rotation, |slice| {
+        filter.numbers(&slice.ports, all.budget).next().is_some()
+    });
+    walk(count, &mut endpoints)
 }
 
-fn rotate<T>(items: impl Iterator<Item = T> + Clone, rotation: u32) -> impl Iterator<Item = T> {
-    let start = rotation as usize % items.clone().count().max(1);
-    items
-        .clone()
-        .skip(start)
-        .chain(items.take(start))
-        .take(MAX_VISITED)
+/// How many `items` there are, and all of them, from a place that `rotation` chooses.
+fn rotate<T>(
+    items: impl Iterator<Item = T> + Clone,
+    rotation: u32,
+) -> (usize, impl Iterator<Item = T>) {
+    let count = items.clone().count();
+    let start = rotation as usize % count.max(1);
+    (count, items.clone().skip(start).chain(items.take(start)))
 }
 
 /// Calls `then` with `parts` end to end, on the stack.
@@ -432,40 +488,5 @@ impl Zone {
                 })
             },
         )
-    }
-
-    /// The PTR targets of a served address: one for each namespace, in sorted order, so that no
-    /// tenant can displace another's.
-    pub(crate) fn pointers<'a>(
-        &'a self,
-        config: &'a ZoneConfig,
-        address: IpAddr,
-    ) -> impl Iterator<Item = (Name, Origin<'a>)> {
-        let mut done = "";
-        std::iter::from_fn(move || {
-            let later = self
-                .endpoints_at(address)
-                .filter(|endpoint| endpoint.slice.id.namespace() > done);
-            let candidates = later.filter_map(|endpoint| {
-                let all = Endpoints::serving(self, config, endpoint)?;
-                let label = all.canonical(endpoint)?;
-                let id = &all.service.id;
-                let order = (
-                    id.namespace(),
-                    label.rank(),
-                    !all.service.is_headless(),
-                    id.name(),
-                    label,
-                );
-                Some((
-                    order,
-                    all.name(Some(label))?,
-                    Origin::new(all, Some(endpoint)),
-                ))
-            });
-            let (order, name, origin) = candidates.min_by_key(|&(order, ..)| order)?;
-            done = order.0;
-            Some((name, origin))
-        })
     }
 }

@@ -8,23 +8,20 @@ use crate::model::label::{Label, Rank};
 use crate::model::slice::Endpoint;
 use crate::{PodNames, Slice};
 
-fn every(all: Endpoints<'_>) -> impl Iterator<Item = Endpoint<'_>> + Clone {
-    all.slices().flat_map(Slice::endpoints)
-}
-
-fn unserved(all: Endpoints<'_>) -> impl Iterator<Item = Endpoint<'_>> + Clone {
-    every(all).filter(move |&endpoint| !all.service.serves(endpoint))
+fn unserved<'a: 'b, 'b>(all: Endpoints<'a, 'b>) -> impl Iterator<Item = Endpoint<'a>> + Clone {
+    all.every()
+        .filter(move |&endpoint| !all.service.serves(endpoint))
 }
 
 /// The slices in the Service's namespace that name no Service.
-fn unlabelled(all: Endpoints<'_>) -> impl Iterator<Item = &Slice> {
+fn unlabelled<'a>(all: Endpoints<'a, '_>) -> impl Iterator<Item = &'a Slice> {
     let slices = all.zone.slices.values().map(|slice| &**slice);
     slices.filter(move |slice| {
         slice.owner.is_none() && slice.id.namespace() == all.service.id.namespace()
     })
 }
 
-fn not_ready<'a>(all: Endpoints<'_>, endpoints: impl Iterator<Item = Endpoint<'a>>) -> Cause {
+fn not_ready<'a>(all: Endpoints<'_, '_>, endpoints: impl Iterator<Item = Endpoint<'a>>) -> Cause {
     let id = &all.service.id;
     Cause::new(
         "not-ready",
@@ -36,7 +33,10 @@ fn not_ready<'a>(all: Endpoints<'_>, endpoints: impl Iterator<Item = Endpoint<'a
     )
 }
 
-fn missing_label<'a>(all: Endpoints<'_>, slices: impl Iterator<Item = &'a Slice>) -> Option<Cause> {
+fn missing_label<'a>(
+    all: Endpoints<'_, '_>,
+    slices: impl Iterator<Item = &'a Slice>,
+) -> Option<Cause> {
     let id = &all.service.id;
     let slices = list(slices.map(|slice| slice.id.name().escape_debug()));
     (!slices.is_empty()).then(|| {
@@ -48,12 +48,12 @@ fn missing_label<'a>(all: Endpoints<'_>, slices: impl Iterator<Item = &'a Slice>
     })
 }
 
-pub(super) fn why_none_served(all: Endpoints<'_>) -> Cause {
+pub(super) fn why_none_served(all: Endpoints<'_, '_>) -> Cause {
     let id = &all.service.id;
     if unserved(all).next().is_some() {
         return not_ready(all, unserved(all));
     }
-    if let Some(address) = all.first_fqdn() {
+    if let Some(address) = all.members.first_fqdn(all.budget) {
         let why = format!("the FQDN endpoint of {id} is {address}, an IP address");
         return Cause::new(
             "external-name-is-address",
@@ -91,15 +91,18 @@ pub(super) fn why_none_served(all: Endpoints<'_>) -> Cause {
     }
 }
 
-pub(super) fn why_no_label(all: Endpoints<'_>, label: &str) -> Cause {
+pub(super) fn why_no_label(all: Endpoints<'_, '_>, label: &str) -> Cause {
     let id = &all.service.id;
-    let meant = every(all).filter(|&endpoint| goes_by(endpoint, label));
+    let meant = all.every().filter(|&endpoint| goes_by(endpoint, label));
     let Some(endpoint) = meant.clone().find(|&endpoint| all.service.serves(endpoint)) else {
         if meant.clone().next().is_some() {
             return not_ready(all, meant);
         }
-        let holding = unlabelled(all)
-            .filter(|slice| slice.endpoints().any(|endpoint| goes_by(endpoint, label)));
+        let holding = unlabelled(all).filter(|slice| {
+            all.budget
+                .meter(slice.endpoints())
+                .any(|endpoint| goes_by(endpoint, label))
+        });
         return missing_label(all, holding).unwrap_or_else(|| no_such_endpoint(all, label));
     };
     let instead = all
@@ -133,11 +136,11 @@ pub(super) fn why_no_label(all: Endpoints<'_>, label: &str) -> Cause {
     }
 }
 
-fn no_such_endpoint(all: Endpoints<'_>, label: &str) -> Cause {
-    if every(all).next().is_none() {
+fn no_such_endpoint(all: Endpoints<'_, '_>, label: &str) -> Cause {
+    if all.every().next().is_none() {
         return why_none_served(all);
     }
-    let served = every(all).filter(|&endpoint| all.service.serves(endpoint));
+    let served = all.every().filter(|&endpoint| all.service.serves(endpoint));
     let similar = served.clone().filter(|endpoint| {
         [endpoint.hostname(), endpoint.pod_label()]
             .into_iter()
@@ -163,7 +166,7 @@ fn no_such_endpoint(all: Endpoints<'_>, label: &str) -> Cause {
 }
 
 /// Endpoints that would have `label`, had another not a better right to it.
-pub(super) fn outranked(all: Endpoints<'_>, label: Label<'_>) -> Option<String> {
+pub(super) fn outranked(all: Endpoints<'_, '_>, label: Label<'_>) -> Option<String> {
     let (Label::Hostname(text) | Label::PodName(text)) = label else {
         return None;
     };
@@ -175,9 +178,8 @@ pub(super) fn outranked(all: Endpoints<'_>, label: Label<'_>) -> Option<String> 
                 .address()
                 .is_some_and(|address| Dashed::new(address).as_bytes() == text)
     };
-    let holders: Vec<_> = all.holders(label).collect();
-    let losers = every(all).filter(|&endpoint| {
-        all.service.serves(endpoint) && lower(endpoint) && !holders.contains(&endpoint)
+    let losers = all.every().filter(|&endpoint| {
+        all.service.serves(endpoint) && lower(endpoint) && !all.claims(endpoint, label)
     });
     let losers = list(losers.map(|loser| {
         format!(
@@ -194,12 +196,12 @@ pub(super) fn outranked(all: Endpoints<'_>, label: Label<'_>) -> Option<String> 
     (!losers.is_empty()).then(|| {
         format!(
             "the label is taken by a higher rank: it is the {right} of {}, so it does not lead to {losers}",
-            list(holders)
+            list(all.holders(label))
         )
     })
 }
 
-pub(super) fn left_out(all: Endpoints<'_>) -> Option<String> {
+pub(super) fn left_out(all: Endpoints<'_, '_>) -> Option<String> {
     unserved(all).next().map(|_| {
         format!(
             "left out, because they are not ready: {}",
@@ -209,7 +211,7 @@ pub(super) fn left_out(all: Endpoints<'_>) -> Option<String> {
 }
 
 /// A cluster IP resolves with nothing behind it, and then DNS gets the blame.
-pub(super) fn nothing_behind(all: Endpoints<'_>) -> Option<String> {
+pub(super) fn nothing_behind(all: Endpoints<'_, '_>) -> Option<String> {
     all.live_slices().next().is_none().then(|| {
         format!(
             "connections will fail, since no endpoint is ready: {}",

@@ -7,6 +7,7 @@ use crate::answer::endpoints::Endpoints;
 use crate::answer::lookup::is_address;
 use crate::answer::record_type::RecordType;
 use crate::answer::records::NameKind;
+use crate::index::budget::Budget;
 use crate::{Id, PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
 
 impl Zone {
@@ -17,9 +18,9 @@ impl Zone {
             .map(|(id, _)| id)
     }
 
-    pub(super) fn why_no_name(&self, config: &ZoneConfig, name: &Name) -> Cause {
-        if let Some((all, front)) = self.split_at_service(config, name) {
-            return under_service(all, &front);
+    pub(super) fn why_no_name(&self, config: &ZoneConfig, name: &Name, budget: &Budget) -> Cause {
+        if let Some((members, front)) = self.split_at_service(config, name) {
+            return under_service(Endpoints::new(self, config, members, budget), &front);
         }
         let labels: Vec<_> = name
             .below(&config.domain)
@@ -40,9 +41,12 @@ impl Zone {
             {
                 self.no_namespace(config, namespace, front.last().copied())
             }
-            [ref front @ .., service, namespace, "svc"] => {
-                self.no_service(config, &Id::new(namespace, service), front.is_empty())
-            }
+            [ref front @ .., service, namespace, "svc"] => self.no_service(
+                config,
+                &Id::new(namespace, service),
+                front.is_empty(),
+                budget,
+            ),
             [.., namespace, "pod"] => Cause::new(
                 "not-an-address",
                 format!(
@@ -96,7 +100,13 @@ impl Zone {
         )
     }
 
-    fn no_service(&self, config: &ZoneConfig, id: &Id, asked_for_itself: bool) -> Cause {
+    fn no_service(
+        &self,
+        config: &ZoneConfig,
+        id: &Id,
+        asked_for_itself: bool,
+        budget: &Budget,
+    ) -> Cause {
         let namespace = id.namespace();
         let name = id.name();
         let similar = self
@@ -124,7 +134,9 @@ impl Zone {
             endpoint.hostname() == Some(name) || endpoint.pod_label() == Some(name)
         });
         let as_pod =
-            list(pods.filter_map(|pod| Endpoints::serving(self, config, pod)?.canonical_name(pod)));
+            list(pods.filter_map(|pod| {
+                Endpoints::serving(self, config, pod, budget)?.canonical_name(pod)
+            }));
         let fix = [
             (&similar, "did you mean {}?"),
             (&elsewhere, "the same name is in another namespace: {}"),
@@ -180,7 +192,7 @@ fn suggest(
     }
 }
 
-fn under_service(all: Endpoints<'_>, front: &[&[u8]]) -> Cause {
+fn under_service(all: Endpoints<'_, '_>, front: &[&[u8]]) -> Cause {
     let id = &all.service.id;
     let target = if let ServiceKind::ExternalName(target) = &all.service.kind {
         Some(&**target)
@@ -214,11 +226,13 @@ fn under_service(all: Endpoints<'_>, front: &[&[u8]]) -> Cause {
     }
 }
 
-pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type) -> Cause {
+pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type, budget: &Budget) -> Cause {
     let held: Vec<_> = RecordType::ALL
         .into_iter()
         .map(RecordType::on_wire)
-        .filter(|&rtype| node.each(rtype, 0, |_, _: &[u8], _| Err(nodens_wire::Full)))
+        .filter(|&rtype| {
+            node.each(rtype, 0, budget, |_, _: &[u8], _| Err(nodens_wire::Full)) == Ok(true)
+        })
         .collect();
     let (asked, other, other_type) = if qtype == Type::A {
         ("IPv4", "IPv6", Type::AAAA)

@@ -3,7 +3,7 @@
 use super::{Cause, endpoints, list, text};
 use crate::answer::endpoints::Endpoints;
 
-pub(super) fn why_no_port(all: Endpoints<'_>, name: Option<&[u8]>, protocol: &[u8]) -> Cause {
+pub(super) fn why_no_port(all: Endpoints<'_, '_>, name: Option<&[u8]>, protocol: &[u8]) -> Cause {
     let headless = all.service.is_headless();
     if headless && all.live_slices().next().is_none() {
         return endpoints::why_none_served(all);
@@ -11,7 +11,9 @@ pub(super) fn why_no_port(all: Endpoints<'_>, name: Option<&[u8]>, protocol: &[u
     let id = &all.service.id;
     let protocol = text(protocol);
     let ports: Vec<_> = if headless {
-        all.live_slices().flat_map(|slice| &slice.ports).collect()
+        all.live_slices()
+            .flat_map(|slice| all.budget.meter(slice.ports.iter()))
+            .collect()
     } else {
         all.service.ports.iter().collect()
     };

@@ -1,21 +1,29 @@
 //! Everything that claims an address.
 
+use std::collections::HashSet;
 use std::net::IpAddr;
 
 use crate::answer::endpoints::Endpoints;
+use crate::index::budget::Budget;
 use crate::{Zone, ZoneConfig};
 
 impl Zone {
     /// One line for each claimant, saying what became of its claim.
-    pub(super) fn claimants(&self, config: &ZoneConfig, address: IpAddr) -> Vec<String> {
+    pub(super) fn claimants(
+        &self,
+        config: &ZoneConfig,
+        address: IpAddr,
+        budget: &Budget,
+    ) -> Vec<String> {
         let service = self.service_at(address);
-        let winners: Vec<_> = self
-            .pointers(config, address)
-            .map(|(name, _)| name)
-            .collect();
-        let mut lines: Vec<_> = (self.endpoints_at(address))
+        let mut winners = HashSet::new();
+        let _ = self.pointers(config, address, budget, |name, _| {
+            winners.insert(name);
+            Ok(())
+        });
+        let mut lines: Vec<_> = (self.endpoints_at(address, budget))
             .map(|endpoint| {
-                let named = Endpoints::serving(self, config, endpoint).map(|all| all.canonical_name(endpoint));
+                let named = Endpoints::serving(self, config, endpoint, budget).map(|all| all.canonical_name(endpoint));
                 let fate = match (&endpoint.slice.owner, named) {
                     (None, _) => "nothing, since the slice has no kubernetes.io/service-name label".to_owned(),
                     (Some(owner), _) if self.service(owner).is_none() => format!("nothing, since there is no Service {owner}"),

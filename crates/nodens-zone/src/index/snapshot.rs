@@ -8,6 +8,7 @@ use foldhash::fast::RandomState;
 use imbl::OrdMap;
 use imbl::shared_ptr::DefaultSharedPtr;
 
+use crate::index::budget::Budget;
 use crate::index::multimap::MultiMap;
 use crate::model::label::Rank;
 use crate::model::slice::Endpoint;
@@ -65,6 +66,7 @@ pub(crate) struct Namespace {
 #[derive(Clone, Default)]
 pub(crate) struct Group {
     pub service: Option<Arc<Service>>,
+    /// By name, so that their order owes nothing to history or to other Services.
     pub slices: Vec<(SliceNumber, Arc<Slice>)>,
 }
 
@@ -139,27 +141,27 @@ impl Zone {
     }
 
     /// Every endpoint with this address.
-    pub(crate) fn endpoints_at(
-        &self,
+    pub(crate) fn endpoints_at<'a>(
+        &'a self,
         address: IpAddr,
-    ) -> impl Iterator<Item = Endpoint<'_>> + Clone {
-        let endpoints = self
-            .addresses
-            .get(self.address_key(address))
+        budget: &Budget,
+    ) -> impl Iterator<Item = Endpoint<'a>> + Clone {
+        let endpoints = budget
+            .meter(self.addresses.get(self.address_key(address)))
             .filter_map(|&position| self.endpoint(position));
         endpoints.filter(move |endpoint| endpoint.address() == Some(address))
     }
 
     /// Served endpoints of `service` that may claim `label` at this rank.
-    pub(crate) fn endpoints_labelled<'a>(
+    pub(crate) fn endpoints_labelled<'a, 'b>(
         &'a self,
         service: &'a Service,
         rank: Rank,
         label: &[u8],
-    ) -> impl Iterator<Item = Endpoint<'a>> + Clone + use<'a> {
-        let endpoints = self
-            .labels
-            .get(self.label_key(service, rank, label))
+        budget: &'b Budget,
+    ) -> impl Iterator<Item = Endpoint<'a>> + Clone + use<'a, 'b> {
+        let endpoints = budget
+            .meter(self.labels.get(self.label_key(service, rank, label)))
             .filter_map(|&position| self.endpoint(position));
         endpoints.filter(move |endpoint| endpoint.slice.owner.as_ref() == Some(&service.id))
     }
@@ -245,7 +247,7 @@ impl Zone {
             self.edit_group(owner, |group| {
                 match group
                     .slices
-                    .binary_search_by_key(&number, |(held, _)| *held)
+                    .binary_search_by_key(&&new.id, |(_, held)| &held.id)
                 {
                     Ok(at) => group.slices[at].1 = Arc::clone(new),
                     Err(at) => group.slices.insert(at, (number, Arc::clone(new))),

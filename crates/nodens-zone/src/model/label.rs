@@ -11,7 +11,7 @@ pub(crate) enum Rank {
 }
 
 /// A label, and by what right an endpoint has it.
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Label<'a> {
     Hostname(&'a [u8]),
     PodName(&'a [u8]),

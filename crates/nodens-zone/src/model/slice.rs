@@ -37,8 +37,6 @@ pub struct Slice {
     /// The hostnames and pod names, end to end.
     text: Box<str>,
     ready: u32,
-    /// Whether no address stands twice.
-    pub(crate) distinct: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -138,11 +136,6 @@ impl Slice {
                 .filter(|service| !service.is_empty() && !service.contains(char::is_uppercase)))
             .map(|service| Id::new(namespace, service)),
             ports: ports.into(),
-            distinct: match &addresses {
-                Addresses::V4(addresses) => all_differ(addresses),
-                Addresses::V6(addresses) => all_differ(addresses),
-                Addresses::Fqdn(_) => false,
-            },
             addresses,
             ready: entries.iter().map(|entry| u32::from(entry.ready)).sum(),
             entries: entries.into(),
@@ -169,12 +162,6 @@ impl Slice {
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = Endpoint<'_>> + Clone {
         (0..self.len()).map(|index| Endpoint { slice: self, index })
     }
-}
-
-fn all_differ<T: Ord + Copy>(items: &[T]) -> bool {
-    let mut sorted = items.to_vec();
-    sorted.sort_unstable();
-    sorted.is_sorted_by(|a, b| a < b)
 }
 
 fn is_object_name(text: &str) -> bool {

@@ -2,7 +2,7 @@
 
 use nodens_forward::Served;
 use nodens_wire::{AnswerKind, Full, Name, Record, Reply, Section, Type};
-use nodens_zone::ZoneNode;
+use nodens_zone::{OverBudget, ZoneNode};
 
 use super::{Link, Resolver};
 use crate::resolve::hosts::Host;
@@ -30,18 +30,21 @@ impl Resolver<'_, '_> {
     }
 
     #[inline]
-    pub(super) fn write_node(&mut self, owner: &Name, node: ZoneNode<'_>) {
+    pub(super) fn write_node(
+        &mut self,
+        owner: &Name,
+        node: ZoneNode<'_>,
+    ) -> Result<(), OverBudget> {
         let reply = &mut *self.reply;
         let qtype = self.question.qtype;
         let rotation = self.inputs.rotation;
-        reply.set_authoritative();
-        self.found = node.records(owner, qtype, rotation, |record| {
+        self.found = node.try_records(owner, qtype, rotation, |record| {
             reply.push(Section::Answer, record)
-        });
+        })?;
+        reply.set_authoritative();
         if !self.found {
-            return self.write_denial();
-        }
-        if qtype == Type::SRV {
+            self.write_denial();
+        } else if qtype == Type::SRV {
             fitted(node.targets(rotation, |name, target| {
                 reply.optional(|reply| {
                     let mut room = Ok(());
@@ -56,6 +59,7 @@ impl Resolver<'_, '_> {
                 })
             }));
         }
+        Ok(())
     }
 
     #[inline]
