@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 use std::net::IpAddr;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
 use nodens_zone::Zone;
@@ -20,6 +20,22 @@ use crate::settings::StartupSettings;
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
 
+const MAX_RETRY_PAUSE: Duration = Duration::from_mins(1);
+
+/// Why the files, as they are, were refused.
+struct Refusal {
+    cause: String,
+    since: Instant,
+    tried: Instant,
+}
+
+impl Refusal {
+    /// The longer a cause has lasted, the less likely it is to pass.
+    fn is_due(&self, now: Instant) -> bool {
+        now - self.tried >= ((self.tried - self.since) / 4).min(MAX_RETRY_PAUSE)
+    }
+}
+
 pub struct ConfigWatcher {
     pub config: Config,
     flags: Flags,
@@ -27,6 +43,7 @@ pub struct ConfigWatcher {
     /// Of the last attempt, good or bad.
     inputs: Inputs,
     discovered: Discovered,
+    refusal: Option<Refusal>,
 }
 
 #[derive(Default)]
@@ -85,6 +102,7 @@ impl ConfigWatcher {
             loaded,
             inputs,
             discovered,
+            refusal: None,
         })
     }
 
@@ -113,7 +131,23 @@ impl ConfigWatcher {
 
     /// Reads the files again. Returns what was in force before, unless the new settings are bad.
     pub async fn reload(&mut self, metrics: &ReloadMetrics) -> Option<Config> {
+        self.refusal = None;
+        self.attempt(metrics).await
+    }
+
+    /// Repeats a reload that failed, since the cause may have passed, as a want of descriptors does.
+    /// The same failure is neither logged nor counted again.
+    pub async fn retry(&mut self, metrics: &ReloadMetrics) -> Option<Config> {
+        // A file that has changed may be half written.
+        if !self.refusal.as_ref()?.is_due(Instant::now()) || self.inputs.changes().is_some() {
+            return None;
+        }
+        self.attempt(metrics).await
+    }
+
+    async fn attempt(&mut self, metrics: &ReloadMetrics) -> Option<Config> {
         let outcome = self.read_again(metrics).await;
+        let earlier = self.refusal.take();
         metrics.ok.set(outcome.is_ok().into());
         match &outcome {
             Ok(_) => {
@@ -121,10 +155,23 @@ impl ConfigWatcher {
                 tracing::info!("the settings are reloaded");
             }
             Err(error) => {
-                metrics.failed.inc();
-                tracing::error!(
-                    "the new settings are refused, and the last good ones stay: {error:#}"
-                );
+                let cause = format!("{error:#}");
+                if earlier
+                    .as_ref()
+                    .is_none_or(|earlier| earlier.cause != cause)
+                {
+                    metrics.failed.inc();
+                    tracing::error!(
+                        "the new settings are refused, and the last good ones stay: {cause}"
+                    );
+                }
+                let tried = Instant::now();
+                let since = earlier.map_or(tried, |earlier| earlier.since);
+                self.refusal = Some(Refusal {
+                    cause,
+                    since,
+                    tried,
+                });
             }
         }
         outcome.ok()
@@ -185,5 +232,29 @@ impl ConfigWatcher {
             .copied()
             .filter(unserved)
             .collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_grow_rare_but_never_end() {
+        let since = Instant::now();
+        for (lasted, pause, is_due) in [
+            (0, 1, true),
+            (40, 9, false),
+            (40, 10, true),
+            (86_400, 60, true),
+        ] {
+            let tried = since + Duration::from_secs(lasted);
+            let refusal = Refusal {
+                cause: String::new(),
+                since,
+                tried,
+            };
+            assert_eq!(refusal.is_due(tried + Duration::from_secs(pause)), is_due);
+        }
     }
 }

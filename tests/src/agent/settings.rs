@@ -290,3 +290,28 @@ fn a_hundred_reloads_lose_no_query() {
     }
     assert_eq!(loads.map(Load::lost), [0, 0]);
 }
+
+#[test]
+fn a_reload_that_failed_for_want_of_descriptors_is_tried_again_and_reported_once() {
+    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+
+    let agent = Launch::new().objects("").config("").start();
+    let pid = Pid::from_raw(agent.pid().as_raw());
+    let none = Rlimit {
+        current: Some(0),
+        ..getrlimit(Resource::Nofile)
+    };
+    let plenty = prlimit(pid, Resource::Nofile, none).unwrap();
+    let settings = "hosts: {www.example: 192.0.2.9}";
+    fs::write(agent.dir.path().join("nodens.yaml"), settings).unwrap();
+    agent.await_log("Too many open files");
+    let is_repeated = || agent.log().matches("are refused").count() > 1;
+    assert!(!crate::support::within(
+        std::time::Duration::from_secs(3),
+        is_repeated
+    ));
+    prlimit(pid, Resource::Nofile, plenty).unwrap();
+    agent.await_answer(WWW, "A 192.0.2.9");
+    assert_eq!(agent.metric("nodens_reload_ok"), 1);
+    assert_eq!(agent.metric("nodens_reload_failed_total"), 1);
+}

@@ -48,9 +48,12 @@ impl Supervisor {
                 () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
                 _ = hangup.recv() => true,
             };
-            if (told || self.settings.files_have_changed().await)
-                && let Some(before) = self.settings.reload(&self.reloads).await
-            {
+            let replaced = if told || self.settings.files_have_changed().await {
+                self.settings.reload(&self.reloads).await
+            } else {
+                self.settings.retry(&self.reloads).await
+            };
+            if let Some(before) = replaced {
                 self.apply_settings(Some(&before));
             }
         }
