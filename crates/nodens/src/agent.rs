@@ -2,6 +2,7 @@
 
 mod admin;
 mod clients;
+mod connections;
 mod control_server;
 mod domain_check;
 mod lifecycle;
@@ -11,6 +12,7 @@ mod observer;
 mod query_log;
 mod readiness;
 mod run;
+mod scrapes;
 mod supervisor;
 
 pub(crate) use self::run::run;

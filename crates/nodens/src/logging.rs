@@ -1,7 +1,10 @@
 //! The log, on standard error.
 
-use std::io::{IsTerminal as _, stderr};
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+mod queue;
+
+use std::backtrace::{Backtrace, BacktraceStatus};
+use std::io::{self, IsTerminal as _, stderr};
+use std::sync::{Arc, OnceLock};
 
 use nodens_config::{LogFormat, LogLevel};
 use tracing::Level;
@@ -10,20 +13,22 @@ use tracing_subscriber::layer::SubscriberExt as _;
 use tracing_subscriber::util::SubscriberInitExt as _;
 use tracing_subscriber::{Layer as _, fmt};
 
-/// Whether standard error is a log, rather than a person's terminal.
-static SERVING: AtomicBool = AtomicBool::new(false);
+pub(crate) use self::queue::Queue;
 
-pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) {
+/// Set where standard error is a log, rather than a person's terminal.
+static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
+
+pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) -> io::Result<Arc<Queue>> {
     let level = match verbosity {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    SERVING.store(true, Relaxed);
-    // A log that nobody reads any more must not stop the answers.
+    let queue = Arc::new(Queue::start(stderr())?);
+    QUEUE.get_or_init(|| Arc::clone(&queue));
     let lines = fmt::layer()
-        .with_writer(stderr)
+        .with_writer(Arc::clone(&queue))
         .with_target(false)
         .log_internal_errors(false);
     let lines = match format {
@@ -35,6 +40,21 @@ pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) {
         .with(lines)
         .with(Targets::new().with_target("nodens", level))
         .init();
+    // The standard hook would wait for a blocked log for ever, and the node could not fail open.
+    std::panic::set_hook(Box::new(|panic| {
+        let trace = Backtrace::capture();
+        let backtrace = (trace.status() == BacktraceStatus::Captured).then(|| trace.to_string());
+        tracing::error!(thread = std::thread::current().name(), backtrace, "{panic}");
+        flush();
+    }));
+    Ok(queue)
+}
+
+/// Gives the last lines before an exit a moment to get out.
+pub(crate) fn flush() {
+    if let Some(queue) = QUEUE.get() {
+        queue.await_written();
+    }
 }
 
 /// For commands that a person runs: only the warnings about their files, and no time.
@@ -52,7 +72,7 @@ pub(crate) fn init_warnings() {
 
 /// Reports the error that ends the process, in the log if there is one.
 pub(crate) fn fatal(error: &anyhow::Error) {
-    if SERVING.load(Relaxed) {
+    if QUEUE.get().is_some() {
         tracing::error!("{error:#}");
     } else {
         eprintln!("nodens: {error:#}");

@@ -37,7 +37,7 @@ fn main() -> ExitCode {
         runtime.shutdown_background();
         outcome
     });
-    outcome.unwrap_or_else(|error| {
+    let code = outcome.unwrap_or_else(|error| {
         // As when the output goes to `head`.
         if error
             .downcast_ref::<std::io::Error>()
@@ -47,7 +47,9 @@ fn main() -> ExitCode {
         }
         logging::fatal(&error);
         ExitCode::from(failure)
-    })
+    });
+    logging::flush();
+    code
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {

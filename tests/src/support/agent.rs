@@ -9,13 +9,14 @@ use std::os::unix::fs::PermissionsExt as _;
 use std::path::PathBuf;
 use std::process::{Command, ExitStatus, Stdio};
 use std::sync::LazyLock;
+use std::time::Duration;
 
 use nix::sys::signal::{Signal, kill};
 use nix::unistd::Pid;
 use tempfile::TempDir;
 
 use super::metrics::sum_of_series;
-use super::{Client, Process, eventually, kubeconfig_for, loopback, output, run, text};
+use super::{Client, Process, eventually, kubeconfig_for, loopback, output, run, text, within};
 
 /// `$NODENS`, or else a debug build.
 pub(crate) fn nodens() -> Command {
@@ -57,6 +58,7 @@ impl Launch {
         let dir = TempDir::new().unwrap();
         command
             .args(["serve", "--socket", "socket"])
+            .stderr(File::create(dir.path().join("log")).unwrap())
             .current_dir(&dir);
         Self {
             address,
@@ -130,6 +132,12 @@ impl Launch {
         self
     }
 
+    /// In place of the file that [`Agent::log`] reads.
+    pub(crate) fn stderr(mut self, log: impl Into<Stdio>) -> Self {
+        self.command.stderr(log);
+        self
+    }
+
     pub(crate) fn spawn(mut self) -> Agent {
         let mut admin = loopback(9253);
         if self.address.ip().is_loopback() {
@@ -143,8 +151,6 @@ impl Launch {
                 .file("resolv.conf", format!("nameserver {}\n", loopback(9)))
                 .flags("--resolv-conf resolv.conf");
         }
-        self.command
-            .stderr(File::create(self.dir.path().join("log")).unwrap());
         Agent {
             process: Process::spawn(&mut self.command),
             client: Client::new(self.address),
@@ -184,7 +190,15 @@ pub(crate) struct Agent {
 }
 
 impl Agent {
+    /// With all that has been logged so far: a thread of its own writes it, and then sleeps.
     pub(crate) fn log(&self) -> String {
+        within(Duration::from_secs(1), || {
+            let threads = fs::read_dir(format!("/proc/{}/task", self.pid()));
+            !threads.into_iter().flatten().flatten().any(|thread| {
+                let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
+                stat.contains("(log) R") || stat.contains("(log) D")
+            })
+        });
         text(&fs::read(self.dir.path().join("log")).unwrap())
     }
 

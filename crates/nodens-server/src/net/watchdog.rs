@@ -19,7 +19,7 @@ use crate::telemetry::stats::Count;
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Checks, not seconds: a process that was frozen as a whole has not hung.
 const WORKER_CHECKS: u32 = 3;
-/// The runtime also reads settings and writes the log.
+/// The runtime also applies settings.
 const RUNTIME_CHECKS: u32 = 10;
 
 struct Watched {
@@ -97,7 +97,7 @@ impl Watchdog {
 }
 
 fn give_up(what: &'static str) -> ! {
-    // The log may be the very thing that hangs.
+    // Logging may be the very thing that hangs. The pause lets the line get out.
     std::thread::spawn(move || {
         tracing::error!("{what} hangs; exiting, so that the node fails open");
     });

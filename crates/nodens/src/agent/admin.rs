@@ -13,16 +13,19 @@ use http_body_util::Full;
 use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
+use nix::libc::linger;
+use nix::sys::socket::{setsockopt, sockopt};
 use nodens_server::{Acceptor, is_shared};
-use prometheus_client::encoding::text::encode;
 use prometheus_client::registry::Registry;
-use tokio::task::{JoinHandle, JoinSet};
+use tokio::io::AsyncReadExt as _;
+use tokio::net::TcpStream;
+use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
+use super::connections::Connections;
 use super::readiness::Readiness;
+use super::scrapes::Scrapes;
 
-/// Past it, a new connection is closed. The port is open to the node's network.
-const MAX_CONNECTIONS: usize = 64;
 /// For a whole exchange. There is one to a connection, so none lingers on an agent that is stopping.
 const TIMEOUT: Duration = Duration::from_secs(5);
 
@@ -39,7 +42,7 @@ impl AdminPort {
         Self {
             address,
             admin: Arc::new(Admin {
-                registry,
+                scrapes: Scrapes::start(registry),
                 readiness,
             }),
             stop: CancellationToken::new(),
@@ -79,64 +82,76 @@ impl AdminPort {
 }
 
 struct Admin {
-    registry: Registry,
+    scrapes: Scrapes,
     readiness: Arc<Readiness>,
 }
 
 impl Admin {
     /// Returns once the acceptor has stopped and every request is answered.
     async fn serve(self: Arc<Self>, mut acceptor: Acceptor) {
-        let mut connections = JoinSet::new();
-        while let Some((stream, _)) = acceptor.accept().await {
-            while connections.try_join_next().is_some() {}
-            if connections.len() < MAX_CONNECTIONS {
-                let admin = Arc::clone(&self);
-                let service = service_fn(move |request| {
-                    std::future::ready(Ok::<_, Infallible>(admin.respond(&request)))
-                });
-                let mut http = http1::Builder::new();
-                http.timer(TokioTimer::new())
-                    .keep_alive(false)
-                    .max_buf_size(16 << 10);
-                connections.spawn(tokio::time::timeout(
-                    TIMEOUT,
-                    http.serve_connection(TokioIo::new(stream), service),
-                ));
-            }
+        let mut connections = Connections::new();
+        while let Some((stream, peer)) = acceptor.accept().await {
+            let exchange = tokio::time::timeout(TIMEOUT, Arc::clone(&self).exchange(stream));
+            connections.admit(peer.ip(), exchange).await;
         }
         // A connection that has said nothing by now is not waited for.
-        let _ = tokio::time::timeout(Duration::from_secs(1), connections.join_all()).await;
+        connections.finish(Duration::from_secs(1)).await;
     }
 
-    fn respond<B>(&self, request: &Request<B>) -> Response<Full<Bytes>> {
+    /// Lasts until the client has its response. One that is ended sooner is reset, so that the
+    /// kernel keeps nothing for a client that does not read.
+    async fn exchange(self: Arc<Self>, mut stream: TcpStream) -> Result<()> {
+        let reset = linger {
+            l_onoff: 1,
+            l_linger: 0,
+        };
+        setsockopt(&stream, sockopt::Linger, &reset)?;
+        let service = service_fn(|request| {
+            let admin = Arc::clone(&self);
+            async move { Ok::<_, Infallible>(admin.respond(request).await) }
+        });
+        http1::Builder::new()
+            .timer(TokioTimer::new())
+            .keep_alive(false)
+            .half_close(true)
+            .max_buf_size(16 << 10)
+            .serve_connection(TokioIo::new(&mut stream), service)
+            .await?;
+        let _ = stream.read_u8().await;
+        // A socket has a peer until both ends have closed, and all that was sent is acknowledged.
+        while stream.peer_addr().is_ok() {
+            tokio::time::sleep(Duration::from_millis(50)).await;
+        }
+        Ok(())
+    }
+
+    async fn respond<B>(&self, request: Request<B>) -> Response<Full<Bytes>> {
         let mut content_type = "text/plain; charset=utf-8";
         let (status, body) = match request.uri().path() {
             _ if !matches!(*request.method(), Method::GET | Method::HEAD) => {
-                (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".to_owned())
+                (StatusCode::METHOD_NOT_ALLOWED, "use GET\n".into())
             }
-            "/livez" => (StatusCode::OK, "ok\n".to_owned()),
+            "/livez" => (StatusCode::OK, "ok\n".into()),
             "/readyz" => match &self.readiness.not_ready_reasons()[..] {
-                [] => (StatusCode::OK, "ok\n".to_owned()),
+                [] => (StatusCode::OK, "ok\n".into()),
                 not_ready_reasons => (
                     StatusCode::SERVICE_UNAVAILABLE,
-                    not_ready_reasons.join("\n") + "\n",
+                    (not_ready_reasons.join("\n") + "\n").into(),
                 ),
             },
             "/metrics" => {
                 content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
-                let mut text = String::new();
-                (
-                    encode(&mut text, &self.registry)
-                        .map_or(StatusCode::INTERNAL_SERVER_ERROR, |()| StatusCode::OK),
-                    text,
-                )
+                match self.scrapes.text().await {
+                    Some(text) => (StatusCode::OK, text),
+                    None => (StatusCode::INTERNAL_SERVER_ERROR, Bytes::new()),
+                }
             }
             _ => (
                 StatusCode::NOT_FOUND,
-                "try /metrics, /livez or /readyz\n".to_owned(),
+                "try /metrics, /livez or /readyz\n".into(),
             ),
         };
-        let mut response = Response::new(body.into());
+        let mut response = Response::new(Full::new(body));
         *response.status_mut() = status;
         response
             .headers_mut()

@@ -14,15 +14,14 @@ use serde::Serialize;
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
 use tokio::net::{UnixListener, UnixStream};
 use tokio::sync::Semaphore;
-use tokio::task::JoinSet;
 
+use super::connections::Connections;
 use super::observer::QueryObserver;
 use super::readiness::Readiness;
 use crate::control::protocol::{Request, TIMEOUT};
 use crate::control::query_line::QueryFilter;
 use crate::explain::explain;
 
-const MAX_CONNECTIONS: usize = 64;
 const MAX_TAILS: usize = 8;
 const MAX_REQUEST: u64 = 16 << 10;
 
@@ -64,16 +63,16 @@ impl ControlServer {
     }
 
     pub(crate) async fn serve(self: Arc<Self>, listener: UnixListener) {
-        let mut connections = JoinSet::new();
+        let mut connections = Connections::new();
         loop {
             let Ok((stream, _)) = listener.accept().await else {
                 tokio::time::sleep(Duration::from_millis(100)).await;
                 continue;
             };
-            while connections.try_join_next().is_some() {}
-            if connections.len() < MAX_CONNECTIONS {
-                connections.spawn(Arc::clone(&self).converse(stream));
-            }
+            let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
+            connections
+                .admit(process, Arc::clone(&self).converse(stream))
+                .await;
         }
     }
 
@@ -106,7 +105,11 @@ impl ControlServer {
                 )
                 .await
             }
-            Ok(Request::Tail(filter)) => self.tail(stream, &filter).await,
+            Ok(Request::Tail(filter)) => {
+                // Readers have a limit of their own, and must not be evicted for their age.
+                tokio::spawn(async move { self.tail(stream, &filter).await });
+                Ok(())
+            }
             Err(error) => {
                 reply::<()>(
                     &mut stream,
@@ -120,7 +123,6 @@ impl ControlServer {
     }
 
     async fn tail(&self, mut stream: UnixStream, filter: &QueryFilter) -> io::Result<()> {
-        // Probes come through this socket too, and must always find room.
         let Ok(_seat) = self.tails.try_acquire() else {
             return reply::<()>(
                 &mut stream,

@@ -1,16 +1,25 @@
 //! `--query-log`.
 
+use std::sync::Arc;
+
 use super::observer::QueryObserver;
 use crate::control::query_line::{QueryFilter, QueryLine, TailEvent};
+use crate::logging::Queue;
 
-/// Writes every query to the log, from a thread that may wait for it.
-pub(super) fn log_queries(observer: &QueryObserver) -> std::io::Result<()> {
+/// Writes every query to the log, as far as that keeps up.
+pub(super) fn log_queries(observer: &QueryObserver, queue: Arc<Queue>) -> std::io::Result<()> {
     let mut feed = observer.attach();
     let runtime = tokio::runtime::Builder::new_current_thread().build()?;
     let log = async move {
         loop {
             match feed.next(&QueryFilter::default()).await {
-                TailEvent::Missed(missed) => tracing::warn!(missed, "the query log cannot keep up"),
+                TailEvent::Missed(missed) => {
+                    queue.dropped.inc_by(missed);
+                    if !queue.is_half_full() {
+                        tracing::warn!(missed, "the query log cannot keep up");
+                    }
+                }
+                TailEvent::Query(_) if queue.is_half_full() => drop(queue.dropped.inc()),
                 TailEvent::Query(line) => {
                     let QueryLine {
                         client,

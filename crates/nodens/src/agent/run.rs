@@ -34,7 +34,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let settings = ConfigWatcher::load(flags)?;
     let startup = &settings.config.startup;
     let policy = &settings.config.server;
-    logging::init(startup.log);
+    let log = logging::init(startup.log)?;
     tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = %policy.rules.domain, "nodens is starting");
     // Every query in flight has a socket, and the usual soft limit is 1,024.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
@@ -43,6 +43,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut registry = Registry::default();
     metrics::register_process(&mut registry);
     let ours = registry.sub_registry_with_prefix(&startup.metrics_prefix);
+    ours.register(
+        "log_lines_dropped",
+        "Lines that the log did not take",
+        log.dropped.clone(),
+    );
     let zone = Arc::new(ArcSwap::<Zone>::default());
     metrics::register_agent(ours, Arc::clone(&zone));
     let pods = Arc::default();
@@ -71,7 +76,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         pods,
     };
     if startup.query_log {
-        log_queries(&observer)?;
+        log_queries(&observer, log)?;
     }
     if startup.namespace_metrics {
         count_by_namespace(&observer, ours);
