@@ -5,6 +5,8 @@ use std::time::Duration;
 use tokio::task::JoinHandle;
 
 const MAX_CONNECTIONS: usize = 64;
+/// Up to this many count as one: the kubelet's probes and a scrape may all come from the node at once.
+const FAIR_SHARE: usize = 4;
 
 /// Each with its peer, oldest first.
 pub(super) struct Connections<Peer>(Vec<(Peer, JoinHandle<()>)>);
@@ -39,7 +41,10 @@ impl<Peer: PartialEq> Connections<Peer> {
 
 fn to_evict(peers: &[impl PartialEq]) -> usize {
     let held = |&at: &usize| peers.iter().filter(|&peer| *peer == peers[at]).count();
-    (0..peers.len()).rev().max_by_key(held).unwrap_or(0)
+    (0..peers.len())
+        .rev()
+        .max_by_key(|at| held(at).max(FAIR_SHARE))
+        .unwrap_or(0)
 }
 
 #[cfg(test)]
@@ -48,8 +53,8 @@ mod tests {
 
     #[test]
     fn the_peer_that_holds_the_most_loses_its_oldest() {
-        assert_eq!(to_evict(b"abcbb"), 1);
+        assert_eq!(to_evict(b"abcbbbb"), 1);
         assert_eq!(to_evict(b"abcde"), 0);
-        assert_eq!(to_evict(b"abccb"), 1);
+        assert_eq!(to_evict(b"abcdd"), 0);
     }
 }
