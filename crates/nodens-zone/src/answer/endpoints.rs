@@ -218,7 +218,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
                 .try_for_each(&mut keep),
         }?;
         few[..len].sort_unstable_by_key(|holder| holder.map(|one| (&one.slice.id, one.index)));
-        Some(few)
+        (!budget.is_spent()).then_some(few)
     }
 
     fn has(self, endpoint: Endpoint<'_>) -> bool {
