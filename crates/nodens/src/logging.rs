@@ -78,3 +78,32 @@ pub(crate) fn fatal(error: &anyhow::Error) {
         eprintln!("nodens: {error:#}");
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use std::process::{Command, Stdio};
+
+    use super::*;
+
+    /// The log and the hook belong to a whole process, so the test runs itself in another.
+    #[test]
+    fn a_panic_reaches_the_log_and_does_not_wait_for_a_blocked_one() {
+        const LINES: &str = "NODENS_TEST_LINES";
+        if let Ok(lines) = std::env::var(LINES) {
+            init((LogFormat::Text, LogLevel::Info)).unwrap();
+            for line in 0..lines.parse::<u32>().unwrap() {
+                tracing::info!(line);
+            }
+            let _ = std::panic::catch_unwind(|| panic!("last words"));
+            std::process::exit(70);
+        }
+        let mut child = Command::new(std::env::current_exe().unwrap());
+        child.args(["--nocapture", "a_panic_reaches_the_log"]);
+        let read = child.env(LINES, "1000").output().unwrap();
+        assert!(String::from_utf8_lossy(&read.stderr).contains("last words"));
+
+        let (_unread, log) = io::pipe().unwrap();
+        child.env(LINES, "10000").stdout(Stdio::null()).stderr(log);
+        assert_eq!(child.status().unwrap().code(), Some(70));
+    }
+}
