@@ -6,6 +6,7 @@ mod files;
 mod forwarding;
 mod handover;
 mod limits;
+mod neighbours;
 mod outlets;
 mod protocol;
 mod reasons;

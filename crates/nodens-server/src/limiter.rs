@@ -95,12 +95,29 @@ impl ConcurrencyLimiter {
     }
 
     pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Result<Permit, Exceeded> {
+        self.admit_within(client, usize::MAX)
+    }
+
+    /// Where the total is more than `most`, both limits shrink in proportion.
+    pub(crate) fn admit_within(
+        self: &Arc<Self>,
+        client: IpAddr,
+        most: usize,
+    ) -> Result<Permit, Exceeded> {
+        let Limit {
+            mut total,
+            mut per_client,
+        } = self.limit;
+        if most < total {
+            per_client = per_client.saturating_mul(most).div_ceil(total);
+            total = most;
+        }
         let mut state = self.state.lock();
-        let free = self.limit.total - state.total;
+        let free = total.saturating_sub(state.total);
         let held = state.by_client.get(&client).copied().unwrap_or(0);
         // Beside others, a client never holds more than is still free. So several greedy clients
         // together leave room for a modest one.
-        let greedy = held >= self.limit.per_client || held >= free && held < state.total;
+        let greedy = held >= per_client || held >= free && held < state.total;
         if free == 0 {
             self.over_total.inc();
             return Err(Exceeded::Total);

@@ -3,7 +3,11 @@
 pub(crate) mod accept;
 pub(crate) mod listeners;
 pub(crate) mod mmsg;
+mod outbox;
 pub(crate) mod packet_cache;
+mod shedding;
 mod tcp;
+pub(crate) mod turns;
 mod udp;
+pub(crate) mod unsent;
 mod watchdog;

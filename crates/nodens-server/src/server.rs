@@ -13,6 +13,8 @@ use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 
 use crate::limiter::ConcurrencyLimiter;
+use crate::net::turns::Turns;
+use crate::net::unsent::Unsent;
 use crate::telemetry::metrics::StatsCollector;
 use crate::telemetry::tap::{Subscription, Tap};
 use crate::{Limit, ServerConfig};
@@ -33,6 +35,8 @@ pub struct Server {
     pub(crate) tap: Arc<Tap>,
     pub(crate) in_flight: Arc<ConcurrencyLimiter>,
     pub(crate) connections: Arc<ConcurrencyLimiter>,
+    pub(crate) turns: Turns,
+    pub(crate) unsent: Arc<Unsent>,
     pub(crate) stats: StatsCollector,
     pub(crate) runtime: Handle,
     pub(crate) not_allowed: Counter,
@@ -73,6 +77,8 @@ impl Server {
             forwarder,
             in_flight: ConcurrencyLimiter::in_flight(limits.in_flight, registry),
             connections: ConcurrencyLimiter::connections(limits.tcp_connections, registry),
+            turns: Turns::default(),
+            unsent: Unsent::new(registry),
             runtime: Handle::current(),
         })
     }

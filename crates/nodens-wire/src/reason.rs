@@ -78,6 +78,9 @@ reasons! {
     SendFailed => "send_failed", DROPPED, "the reply could not be sent";
     QueueFull => "queue_full", DROPPED, "the socket's queue was full";
     TooManyConnections => "too_many_connections", DROPPED, "too many TCP connections are open";
+    NotReading => "not_reading", DROPPED, "the client does not take its TCP replies";
+    OverShare => "over_share", DROPPED, "the client has had its share of a busy worker";
+    SendBufferFull => "send_buffer_full", DROPPED, "the socket has no room for a large reply";
 }
 
 impl fmt::Display for Reason {

@@ -13,6 +13,9 @@ use tokio_util::sync::CancellationToken;
 
 /// Long enough for what the kernel had already chosen a socket for to arrive there.
 pub(crate) const SETTLE: Duration = Duration::from_millis(20);
+/// The kernel doubles both. Left alone, it would grow each connection's to megabytes.
+const RECEIVE_BUFFER: usize = 4 << 10;
+const SEND_BUFFER: usize = 64 << 10;
 
 fn socket(address: SocketAddr, kind: Type) -> io::Result<Socket> {
     let socket = Socket::new(Domain::for_address(address), kind, None)?;
@@ -50,6 +53,8 @@ impl Acceptor {
         let socket = shared_socket(address, Type::STREAM)?;
         socket.bind(&address.into())?;
         socket.set_tcp_nodelay(true)?;
+        socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+        socket.set_send_buffer_size(SEND_BUFFER)?;
         socket.set_nonblocking(true)?;
         socket.listen(4096)?;
         Ok(Self {

@@ -226,13 +226,21 @@ impl Batch {
     }
 }
 
-/// A socket's receive queue.
-pub(crate) struct Queue {
-    pub bytes: u32,
+/// A socket's memory in the kernel, in bytes and with the kernel's overhead.
+#[derive(Default)]
+pub(crate) struct Buffers {
+    pub received: u32,
+    pub receive_limit: u32,
+    /// Datagrams that have not left the node yet.
+    pub sending: u32,
+    pub send_limit: u32,
+    /// What TCP has yet to send, or may have to send again.
+    pub unacknowledged: u32,
+    /// The number of datagrams that found no room.
     pub dropped: u32,
 }
 
-pub(crate) fn queue(socket: &UdpSocket) -> io::Result<Queue> {
+pub(crate) fn buffers(socket: &impl AsRawFd) -> io::Result<Buffers> {
     let mut values = [0_u32; libc::SK_MEMINFO_DROPS as usize + 1];
     let mut len = size_of_val(&values) as libc::socklen_t;
     // SAFETY: the kernel writes at most `len` bytes to `values`.
@@ -245,8 +253,12 @@ pub(crate) fn queue(socket: &UdpSocket) -> io::Result<Queue> {
             &raw mut len,
         )
     })?;
-    Ok(Queue {
-        bytes: values[libc::SK_MEMINFO_RMEM_ALLOC as usize],
+    Ok(Buffers {
+        received: values[libc::SK_MEMINFO_RMEM_ALLOC as usize],
+        receive_limit: values[libc::SK_MEMINFO_RCVBUF as usize],
+        sending: values[libc::SK_MEMINFO_WMEM_ALLOC as usize],
+        send_limit: values[libc::SK_MEMINFO_SNDBUF as usize],
+        unacknowledged: values[libc::SK_MEMINFO_WMEM_QUEUED as usize],
         dropped: values[libc::SK_MEMINFO_DROPS as usize],
     })
 }

@@ -1,23 +1,28 @@
 //! DNS over TCP: queries may be pipelined, and replies leave as they are ready (RFC 7766).
 
 use std::io;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nix::sys::resource::{Resource, getrlimit};
 use nodens_wire::{Reason, Transport};
-use tokio::io::{AsyncReadExt as _, AsyncWriteExt as _};
+use tokio::io::AsyncReadExt as _;
 use tokio::net::TcpStream;
 use tokio::task::JoinSet;
-use tokio::time::{Instant, sleep_until, timeout};
+use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::net::outbox::Outbox;
+use crate::net::turns::{QUANTUM, Queue, Turn};
+use crate::net::unsent::Account;
 use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::WorkerStats;
 use crate::{Acceptor, MAX_QUERY, Server};
 
-/// For a whole query to arrive, and for the client to take a reply. Single bytes do not renew it.
+/// For a whole query to arrive, and for the client to take any of its replies.
 const IDLE: Duration = Duration::from_secs(10);
-/// The same, once the agent is stopping.
+/// For a query, once the agent is stopping.
 const IDLE_AT_STOP: Duration = Duration::from_millis(200);
 /// How long a busy connection is still read then. It is closed once those queries are answered.
 const BUSY_AT_STOP: Duration = Duration::from_millis(500);
@@ -36,28 +41,37 @@ pub(crate) async fn listen(
             address: peer.ip(),
             transport: Transport::Tcp,
         };
-        let Ok(permit) = server.connections.admit(client.address) else {
+        let Ok(permit) = (server.connections).admit_within(client.address, descriptors()) else {
             let context = RequestContext::new(&server);
             context.report_drop(&stats, &[], client, Reason::TooManyConnections);
             continue;
         };
-        let connection = Connection {
+        let mut connection = Connection {
             server: Arc::clone(&server),
             stats: Arc::clone(&stats),
             client,
             stream,
             input: Vec::new(),
-            output: Vec::new(),
+            outbox: Outbox::new(Arc::new(server.unsent.open(client.address))),
             waiting: JoinSet::new(),
         };
         let stop = stop.clone();
         tokio::spawn(async move {
             if let Err(error) = connection.serve(stop).await {
                 tracing::debug!(%peer, %error, "a TCP connection broke");
+                let _ = Outbox::discard(&connection.stream);
             }
             drop(permit);
         });
     }
+}
+
+/// Clients' share of the descriptors. The rest are for upstreams, reloads and the admin port. The
+/// limit is read each time, since it can be lowered from outside.
+fn descriptors() -> usize {
+    let limit = getrlimit(Resource::RLIMIT_NOFILE).ok();
+    let share = limit.and_then(|(soft, _)| usize::try_from(soft / 3).ok());
+    share.unwrap_or(usize::MAX)
 }
 
 struct Connection {
@@ -66,85 +80,134 @@ struct Connection {
     client: Client,
     stream: TcpStream,
     input: Vec<u8>,
-    output: Vec<u8>,
-    /// A query stays in flight until its reply is taken, which bounds what a client that does not read can hold.
+    outbox: Outbox,
+    /// A query stays in flight until its reply is taken from here.
     waiting: JoinSet<(Vec<u8>, Deferred)>,
 }
 
 impl Connection {
-    async fn serve(mut self, stop: CancellationToken) -> io::Result<()> {
+    async fn serve(&mut self, stop: CancellationToken) -> io::Result<()> {
+        let queue = self.server.turns.queue(self.client.address);
+        let account = Arc::clone(&self.outbox.account);
         let mut reading = true;
         let mut idle_timeout = IDLE;
-        let mut active = Instant::now();
         let mut last_call = None;
-        // Both outlive the loop, so that a query does not pay for setting them up.
-        let mut idle = std::pin::pin!(sleep_until(active + IDLE));
-        let mut stopped = std::pin::pin!(stop.cancelled());
-        while reading || !self.waiting.is_empty() {
-            self.input.reserve(512);
+        // These outlive the loop, so that a query does not pay for setting them up, and the
+        // connection keeps its place in the queue.
+        let mut timer = pin!(sleep_until(self.outbox.moved + IDLE));
+        let mut stopped = pin!(stop.cancelled());
+        let mut evicted = pin!(account.evicted.cancelled());
+        let mut turn = pin!(turn_with_room(&queue, &account));
+        loop {
+            let blocked = self.outbox.pending() > 0;
+            let has_query = split_query(&self.input).is_some();
+            let has_work = has_query || !self.waiting.is_empty();
+            let may_go_on = !blocked && self.waiting.len() < MAX_PIPELINED;
+            let closing = !reading && !has_work;
+            if closing {
+                self.outbox.look(&self.stream)?;
+                if self.outbox.is_empty() {
+                    return Ok(());
+                }
+            }
+            if !may_go_on {
+                // The client's other connections must not queue behind this one.
+                turn.set(turn_with_room(&queue, &account));
+            }
+            let next_look = self.outbox.next_look(closing);
+            if let Some(at) = next_look.filter(|at| *at < timer.deadline()) {
+                timer.as_mut().reset(at);
+            }
+            self.input.reserve(if has_query { 0 } else { 512 });
+            let (mut reader, writer) = self.stream.split();
             tokio::select! {
                 biased;
-                Some(reply) = self.waiting.join_next() => frame(&mut self.output, &reply?.0),
-                read = self.stream.read_buf(&mut self.input), if reading && self.waiting.len() < MAX_PIPELINED => {
+                () = &mut evicted => return Err(self.give_up()),
+                ready = writer.writable(), if blocked => {
+                    ready?;
+                    self.outbox.flush(&self.stream)?;
+                }
+                Some(joined) = self.waiting.join_next(), if !blocked => {
+                    let (reply, _deferred) = joined?;
+                    account.resize(reply.capacity(), 0);
+                    self.outbox.push(&reply);
+                    self.outbox.flush(&self.stream)?;
+                }
+                granted = &mut turn, if has_query && may_go_on => {
+                    let start = Instant::now();
+                    reading &= self.answer_some();
+                    if self.outbox.pending() > 0 {
+                        self.outbox.flush(&self.stream)?;
+                    }
+                    granted.end(start.elapsed());
+                    turn.set(turn_with_room(&queue, &account));
+                }
+                read = reader.read_buf(&mut self.input), if reading && !has_query && may_go_on => {
                     reading = read? > 0 && last_call.is_none_or(|at| Instant::now() < at);
                 }
-                () = &mut stopped, if idle_timeout == IDLE => {
+                () = &mut stopped, if last_call.is_none() => {
                     idle_timeout = IDLE_AT_STOP;
                     last_call = Some(Instant::now() + BUSY_AT_STOP);
-                    idle.as_mut().reset(active + idle_timeout);
+                    timer.as_mut().reset(Instant::now());
                 }
-                () = &mut idle, if self.waiting.is_empty() => {
-                    if active.elapsed() >= idle_timeout {
-                        break;
+                () = &mut timer => {
+                    // A delayed acknowledgement of a small reply is no sign of life.
+                    if next_look.is_some() {
+                        self.outbox.look(&self.stream)?;
                     }
-                    idle.as_mut().reset(active + idle_timeout);
+                    let quiet = self.outbox.moved.elapsed();
+                    if quiet >= IDLE && self.outbox.next_look(closing || blocked).is_some() {
+                        return Err(self.give_up());
+                    }
+                    reading &= has_work || blocked || quiet < idle_timeout;
+                    let left = idle_timeout.checked_sub(quiet).unwrap_or(IDLE_AT_STOP);
+                    timer.as_mut().reset(Instant::now() + left);
                 }
-            }
-            loop {
-                reading &= self.answer_some();
-                if self.output.is_empty() {
-                    break;
-                }
-                timeout(IDLE, self.stream.write_all(&self.output)).await??;
-                self.output.clear();
-                self.output.shrink_to(FLUSH_BYTES);
-                active = Instant::now();
             }
         }
-        Ok(())
     }
 
-    /// Handles whole queries from the input, until there is enough to write. Returns whether the
-    /// connection may be read further.
+    fn give_up(&self) -> io::Error {
+        let context = RequestContext::new(&self.server);
+        context.report_drop(&self.stats, &[], self.client, Reason::NotReading);
+        io::Error::other(Reason::NotReading.text())
+    }
+
+    /// Handles whole queries from the input, for a quantum or until there is enough to write.
+    /// Returns whether the connection may be read further.
     fn answer_some(&mut self) -> bool {
         let mut rest = self.input.as_slice();
-        if rest.is_empty() {
-            return true;
-        }
         let context = RequestContext::new(&self.server);
         let mut reply = Vec::with_capacity(512);
         let mut oversized = false;
-        while self.output.len() < FLUSH_BYTES
-            && let Some((&prefix, body)) = rest.split_first_chunk()
-            && let len = usize::from(u16::from_be_bytes(prefix))
-            && let Some((packet, after)) = body.split_at_checked(len.min(MAX_QUERY))
+        let mut took = Duration::ZERO;
+        while took < QUANTUM
+            && self.outbox.pending() < FLUSH_BYTES
+            && let Some((packet, after)) = split_query(rest)
         {
-            oversized = len > MAX_QUERY;
-            rest = if oversized { &[] } else { after };
-            match context.handle(packet, self.client, &mut reply) {
+            oversized = after.is_none();
+            rest = after.unwrap_or_default();
+            let handled = context.handle(packet, self.client, &mut reply);
+            took = context.now.elapsed();
+            match handled {
                 Handled::Dropped(reason) => {
                     context.report_drop(&self.stats, packet, self.client, reason);
                 }
                 Handled::Replied(outcome) => {
-                    frame(&mut self.output, &reply);
-                    self.stats.record(&outcome, context.now.elapsed());
+                    self.outbox.push(&reply);
+                    self.stats.record(&outcome, took);
                 }
                 Handled::Deferred(mut deferred) => {
                     let server = Arc::clone(&self.server);
                     let stats = Arc::clone(&self.stats);
+                    let account = Arc::clone(&self.outbox.account);
                     self.waiting.spawn(async move {
-                        let (reply, outcome) = deferred.reply(&server).await;
+                        let (mut reply, outcome) = deferred.reply(&server).await;
                         stats.record(&outcome, deferred.received.elapsed());
+                        if account.evicted.is_cancelled() {
+                            reply = Vec::new();
+                        }
+                        account.resize(0, reply.capacity());
                         (reply, deferred)
                     });
                 }
@@ -155,11 +218,17 @@ impl Connection {
     }
 }
 
-fn frame(output: &mut Vec<u8>, reply: &[u8]) {
-    output.extend(
-        u16::try_from(reply.len())
-            .expect("a reply fits its transport")
-            .to_be_bytes(),
-    );
-    output.extend(reply);
+async fn turn_with_room<'a>(queue: &'a Queue, account: &Account) -> Turn<'a> {
+    let turn = queue.turn().await;
+    account.room().await;
+    turn
+}
+
+/// The first query, if it is all there, and what follows it. Of one that is too long there is only
+/// the start, and nothing follows.
+fn split_query(input: &[u8]) -> Option<(&[u8], Option<&[u8]>)> {
+    let (&prefix, body) = input.split_first_chunk()?;
+    let len = usize::from(u16::from_be_bytes(prefix));
+    let (packet, after) = body.split_at_checked(len.min(MAX_QUERY))?;
+    Some((packet, (len <= MAX_QUERY).then_some(after)))
 }

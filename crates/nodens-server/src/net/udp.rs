@@ -4,21 +4,30 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::thread::JoinHandle;
+use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use nodens_wire::{Reason, Transport};
+use nix::time::ClockId;
+use nodens_wire::{Query, Rcode, Reason, Reply, Transport};
 use socket2::{SockRef, Type};
 
 use crate::Server;
 use crate::net::accept::shared_socket;
-use crate::net::mmsg::{BATCH, Batch, Peer};
+use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
+use crate::net::shedding::{BEHIND, Shedder, Treatment};
 use crate::net::watchdog::Watchdog;
 use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::{Count, WorkerStats};
 
 /// Holds a burst, and what arrives during a handover.
 const BUFFER_BYTES: usize = 4 << 20;
+/// What a small datagram takes of that, with the kernel's overhead.
+const DATAGRAM_BYTES: u32 = 768;
+/// A smaller batch has emptied the queue, and has kept nobody waiting for long.
+const TIMED_BATCH: usize = 8;
+/// A larger reply is sent only while the send buffer is mostly empty.
+const SMALL_REPLY: usize = 1232;
 
 pub(crate) struct Worker {
     socket: Arc<UdpSocket>,
@@ -98,6 +107,7 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
     let mut outcomes = Vec::with_capacity(BATCH);
     let mut ended = false;
     let mut packet_cache = PacketCache::new();
+    let mut shedder = Shedder::new(Instant::now());
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
         let Ok(slots) = batch.receive(socket) else {
@@ -107,6 +117,9 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
         let context = RequestContext::new(server);
         let mut misses = Vec::new();
         batches.add(1);
+        let count = slots.len();
+        let started = (count >= TIMED_BATCH).then(cpu_time);
+        let watching = shedder.is_watching(context.now);
         for slot in slots {
             if slot.is_end() {
                 ended = true;
@@ -114,7 +127,19 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
             }
             let client = client(&slot.peer);
             let (query, reply) = slot.query_and_reply();
-            match replay_or_handle(&context, &mut packet_cache, query, client, reply) {
+            let mut handle = |reply: &mut Vec<u8>| {
+                replay_or_handle(&context, &mut packet_cache, query, client, reply)
+            };
+            let handled = if watching {
+                within_share(&mut shedder, client, context.now, query, reply, handle)
+            } else {
+                handle(reply)
+            };
+            match handled {
+                Handled::Replied(_) if !has_room(socket, reply) => {
+                    truncate(query, reply);
+                    context.report_drop(stats, query, client, Reason::SendBufferFull);
+                }
                 Handled::Replied(outcome) => outcomes.push(outcome),
                 Handled::Dropped(reason) => context.report_drop(stats, query, client, reason),
                 Handled::Deferred(deferred) => {
@@ -139,6 +164,69 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
         for outcome in outcomes.drain(..) {
             stats.record(&outcome, took);
         }
+        let behind = started.is_some_and(|started| is_behind(socket, count, took, started));
+        shedder.observe(behind, context.now);
+    }
+}
+
+/// This thread's. The wall clock would blame clients for the time in which it had no core.
+fn cpu_time() -> Duration {
+    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
+    time.map_or(Duration::ZERO, Duration::from)
+}
+
+/// Judges by a batch of `count` queries that began at the CPU time `started`, and by the queue.
+fn is_behind(socket: &UdpSocket, count: usize, took: Duration, started: Duration) -> bool {
+    let buffers = (count == BATCH).then(|| mmsg::buffers(socket).ok());
+    let buffers = buffers.flatten().unwrap_or_default();
+    let batches = 1 + buffers.received / DATAGRAM_BYTES / u32::try_from(BATCH).unwrap_or(1);
+    buffers.received > buffers.receive_limit / 2
+        || took * batches > BEHIND && cpu_time().saturating_sub(started) * batches > BEHIND
+}
+
+#[cold]
+fn within_share(
+    shedder: &mut Shedder,
+    client: Client,
+    now: Instant,
+    query: &[u8],
+    reply: &mut Vec<u8>,
+    handle: impl FnOnce(&mut Vec<u8>) -> Handled,
+) -> Handled {
+    match shedder.treat(client.address, now) {
+        Treatment::Answer => {
+            let started = cpu_time();
+            let handled = handle(reply);
+            let bytes = reply.len().try_into().unwrap_or(u16::MAX);
+            shedder.charge(
+                client.address,
+                cpu_time().saturating_sub(started),
+                bytes,
+                now,
+            );
+            return handled;
+        }
+        Treatment::Truncate => truncate(query, reply),
+        Treatment::Drop => {}
+    }
+    Handled::Dropped(Reason::OverShare)
+}
+
+/// Replies stay in the send buffer, which all clients share, while a client's link is slow.
+#[inline]
+fn has_room(socket: &UdpSocket, reply: &[u8]) -> bool {
+    reply.len() <= SMALL_REPLY
+        || !mmsg::buffers(socket).is_ok_and(|held| held.sending > held.send_limit / 4)
+}
+
+/// Makes `reply` an empty one that sends the client to TCP.
+#[cold]
+fn truncate(packet: &[u8], reply: &mut Vec<u8>) {
+    const TC: u8 = 0b10;
+    reply.clear();
+    if let Some(query) = Query::parse(packet) {
+        Reply::new(&query, Transport::Udp, reply).finish(Rcode::NOERROR);
+        reply[2] |= TC;
     }
 }
 
@@ -176,10 +264,16 @@ async fn reply_later(sender: Arc<DeferredSender>, mut deferred: Deferred, peer: 
         socket,
         stats,
     } = &*sender;
-    let (reply, outcome) = deferred.reply(server).await;
+    let (mut reply, outcome) = deferred.reply(server).await;
+    let report = |reason| {
+        RequestContext::new(server).report_drop(stats, &deferred.packet, deferred.client, reason);
+    };
+    if !has_room(socket, &reply) {
+        truncate(&deferred.packet, &mut reply);
+        report(Reason::SendBufferFull);
+    }
     if peer.send(socket, &reply).is_err() {
-        let context = RequestContext::new(server);
-        context.report_drop(stats, &deferred.packet, deferred.client, Reason::SendFailed);
+        report(Reason::SendFailed);
     }
     stats.record(&outcome, deferred.received.elapsed());
 }

@@ -66,7 +66,7 @@ impl Watchdog {
             sleep(INTERVAL);
             for worker in self.workers.lock().iter_mut() {
                 let idle = std::mem::replace(&mut worker.seen, worker.batches.get()) == worker.seen;
-                let waiting = mmsg::queue(&worker.socket).is_ok_and(|queue| queue.bytes > 0);
+                let waiting = mmsg::buffers(&worker.socket).is_ok_and(|held| held.received > 0);
                 worker.stalled = if idle && waiting {
                     worker.stalled + 1
                 } else {

@@ -139,10 +139,10 @@ impl Collector for StatsCollector {
         let dropped = by_reason(&workers, |stats| &stats.dropped, &usual);
         let sockets = self.sockets.lock().clone();
         let overflows = sockets.iter().filter_map(|(address, socket)| {
-            let queue = mmsg::queue(&*socket.upgrade()?).ok()?;
+            let buffers = mmsg::buffers(&socket.upgrade()?).ok()?;
             Some((
                 reason_labels(*address, Reason::QueueFull),
-                queue.dropped.into(),
+                buffers.dropped.into(),
             ))
         });
         counters(

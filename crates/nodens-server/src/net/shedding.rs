@@ -1,0 +1,172 @@
+//! Which clients a UDP worker turns away when it cannot keep up.
+//!
+//! Datagrams cannot be served in turn, since all clients share the socket's one queue. So a worker
+//! that has fallen behind times each query for a while, and holds each client to a share of its
+//! time. A worker that keeps up counts nothing.
+
+use std::net::IpAddr;
+use std::time::{Duration, Instant};
+
+use foldhash::{HashMap, HashMapExt as _};
+
+/// A worker is behind when a query that arrives waits for this much work.
+pub(crate) const BEHIND: Duration = Duration::from_millis(2);
+/// How long queries are timed after that.
+const WATCH: Duration = Duration::from_secs(10);
+/// One client gets this part of the worker's time,
+const SHARE: u32 = 4;
+/// and this much work at once.
+const BURST: Duration = Duration::from_millis(8);
+/// Cheaper queries count only in a flood, so that a burst of them is answered in full.
+const COSTLY: Duration = Duration::from_micros(50);
+/// It is a flood when the worker stays behind for this long.
+const STANDING: Duration = Duration::from_millis(100);
+/// About what the kernel takes to receive a query and send a reply, and for each byte of that.
+const PER_REPLY: Duration = Duration::from_micros(2);
+const PER_BYTE: Duration = Duration::from_nanos(1);
+const MAX_CLIENTS: usize = 448;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Treatment {
+    Answer,
+    /// An empty reply with TC sends the client to TCP, where it is served in turn.
+    Truncate,
+    /// Even that would take too long.
+    Drop,
+}
+
+pub(crate) struct Shedder {
+    /// When each client's share will have made up for the work that it has had.
+    paid_at: HashMap<IpAddr, Instant>,
+    watch_until: Instant,
+    flood_until: Instant,
+    behind_since: Option<Instant>,
+}
+
+impl Shedder {
+    pub(crate) fn new(now: Instant) -> Self {
+        Self {
+            paid_at: HashMap::with_capacity(MAX_CLIENTS),
+            watch_until: now,
+            flood_until: now,
+            behind_since: None,
+        }
+    }
+
+    /// Whether queries must go through [`Self::treat`] and [`Self::charge`].
+    #[inline]
+    pub(crate) fn is_watching(&self, now: Instant) -> bool {
+        now < self.watch_until
+    }
+
+    /// Notes how a batch has left the worker.
+    #[inline]
+    pub(crate) fn observe(&mut self, is_behind: bool, now: Instant) {
+        if !is_behind {
+            self.behind_since = None;
+            return;
+        }
+        self.watch_until = now + WATCH;
+        let since = *self.behind_since.get_or_insert(now);
+        if now < self.flood_until || now >= since + STANDING {
+            self.flood_until = now + STANDING * 10;
+        }
+    }
+
+    pub(crate) fn treat(&mut self, client: IpAddr, now: Instant) -> Treatment {
+        let paid_at = self.paid_at.get(&client);
+        if paid_at.is_none_or(|paid_at| *paid_at <= now + BURST * SHARE) {
+            return Treatment::Answer;
+        }
+        self.watch_until = now + WATCH;
+        if self.is_flooded(now) {
+            Treatment::Drop
+        } else {
+            Treatment::Truncate
+        }
+    }
+
+    /// `work` is the CPU time that it took to make a reply of `bytes`.
+    pub(crate) fn charge(&mut self, client: IpAddr, work: Duration, bytes: u16, now: Instant) {
+        let cost = work + PER_REPLY + PER_BYTE * bytes.into();
+        if cost < COSTLY && !self.is_flooded(now) {
+            return;
+        }
+        if self.paid_at.len() == MAX_CLIENTS {
+            // Those who owe least go, which is at least one.
+            let least = self.paid_at.values().min().map_or(now, |at| now.max(*at));
+            self.paid_at.retain(|_, paid_at| *paid_at > least);
+        }
+        let paid_at = self.paid_at.entry(client).or_insert(now);
+        *paid_at = now.max(*paid_at) + cost * SHARE;
+    }
+
+    fn is_flooded(&self, now: Instant) -> bool {
+        self.behind_since.is_some() && now < self.flood_until
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use std::net::Ipv4Addr;
+
+    use super::*;
+
+    const HEAVY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
+    const MODEST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
+    const CHEAP: Duration = Duration::from_micros(1);
+
+    /// A worker is behind for `span`, with a query of the heavy client's every 4 µs. Returns the
+    /// work that this client got and how else it was treated. The other must always be answered.
+    fn behind_for(span: Duration, work: Duration) -> (Duration, Vec<Treatment>) {
+        let start = Instant::now();
+        let mut shedder = Shedder::new(start);
+        let mut now = start;
+        let mut worked = Duration::ZERO;
+        let mut refusals = Vec::new();
+        for n in (0..).take_while(|n| Duration::from_micros(4) * *n < span) {
+            now = start + Duration::from_micros(4) * n;
+            shedder.observe(true, now);
+            match shedder.treat(HEAVY, now) {
+                Treatment::Answer => {
+                    shedder.charge(HEAVY, work, 100, now);
+                    worked += work;
+                }
+                other => refusals.push(other),
+            }
+            if n % 100 == 0 {
+                assert_eq!(shedder.treat(MODEST, now), Treatment::Answer);
+                shedder.charge(MODEST, CHEAP, 100, now);
+            }
+        }
+        assert_eq!(shedder.treat(HEAVY, now + STANDING), Treatment::Answer);
+        assert!(!shedder.is_watching(now + WATCH));
+        refusals.dedup();
+        (worked, refusals)
+    }
+
+    #[test]
+    fn costly_queries_get_a_quarter_of_the_time() {
+        let (worked, refusals) = behind_for(Duration::from_secs(1), Duration::from_millis(1));
+        assert!((250..=260).contains(&worked.as_millis()), "{worked:?}");
+        assert_eq!(refusals, [Treatment::Truncate, Treatment::Drop]);
+    }
+
+    #[test]
+    fn cheap_queries_are_answered_in_a_burst_and_dropped_in_a_flood() {
+        assert_eq!(behind_for(STANDING, CHEAP).1, []);
+        assert_eq!(behind_for(STANDING * 2, CHEAP).1, [Treatment::Drop]);
+    }
+
+    #[test]
+    fn many_addresses_neither_grow_the_table_nor_clear_a_debt() {
+        let now = Instant::now();
+        let mut shedder = Shedder::new(now);
+        shedder.charge(HEAVY, BURST * 2, 100, now);
+        for n in 0..10_000_u32 {
+            shedder.charge(n.to_be_bytes().into(), COSTLY, 100, now);
+        }
+        assert!(shedder.paid_at.len() <= MAX_CLIENTS);
+        assert_eq!(shedder.treat(HEAVY, now), Treatment::Truncate);
+    }
+}

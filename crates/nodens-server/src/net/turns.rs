@@ -1,0 +1,106 @@
+//! Clients' TCP connections take turns on the thread that also carries misses and probes.
+//!
+//! All the connections of one address queue for one turn, so opening more gains nothing. For each
+//! quantum of work that a client has had, it sits out one round of the runtime's other tasks.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use tokio::sync::{Mutex, MutexGuard};
+
+pub(crate) const QUANTUM: Duration = Duration::from_micros(250);
+/// Work is timed by the wall clock, so a longer time may only mean that the thread had no core.
+const MAX_DEBT: Duration = QUANTUM.saturating_mul(32);
+
+#[derive(Default)]
+pub(crate) struct Turns {
+    queues: parking_lot::Mutex<HashMap<IpAddr, Weak<Queue>>>,
+}
+
+/// One client's connections, waiting for its turn.
+#[derive(Default)]
+pub(crate) struct Queue {
+    debt: Mutex<Duration>,
+}
+
+pub(crate) struct Turn<'a> {
+    debt: MutexGuard<'a, Duration>,
+}
+
+impl Turns {
+    pub(crate) fn queue(&self, client: IpAddr) -> Arc<Queue> {
+        let mut queues = self.queues.lock();
+        if let Some(queue) = queues.get(&client).and_then(Weak::upgrade) {
+            return queue;
+        }
+        if queues.len() == queues.capacity() {
+            queues.retain(|_, queue| queue.strong_count() > 0);
+        }
+        let queue = Arc::default();
+        queues.insert(client, Arc::downgrade(&queue));
+        queue
+    }
+}
+
+impl Queue {
+    pub(crate) async fn turn(&self) -> Turn<'_> {
+        let mut debt = self.debt.lock().await;
+        while let Some(left) = debt.checked_sub(QUANTUM) {
+            tokio::task::yield_now().await;
+            *debt = left;
+        }
+        Turn { debt }
+    }
+}
+
+impl Turn<'_> {
+    pub(crate) fn end(mut self, worked: Duration) {
+        *self.debt += worked.min(MAX_DEBT);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The work that each client has had by the time that 4,000 quanta are done. A client is its
+    /// number of connections, and the quanta that one of its turns takes.
+    async fn shares(clients: [(usize, u32); 2]) -> [u32; 2] {
+        let turns = Turns::default();
+        let done = Arc::new(parking_lot::Mutex::new([0; 2]));
+        let mut connections = tokio::task::JoinSet::new();
+        for (client, (count, cost)) in (0..).zip(clients) {
+            for _ in 0..count {
+                let queue = turns.queue([10, 0, 0, client].into());
+                let done = Arc::clone(&done);
+                connections.spawn(async move {
+                    while done.lock().iter().sum::<u32>() < 4000 {
+                        queue.turn().await.end(QUANTUM * cost);
+                        done.lock()[usize::from(client)] += cost;
+                    }
+                });
+            }
+        }
+        connections.join_next().await;
+        *done.lock()
+    }
+
+    #[tokio::test]
+    async fn neither_more_connections_nor_costlier_queries_win_more_work() {
+        for greedy in [(512, 1), (1, 20), (512, 20)] {
+            let [greedy, modest] = shares([greedy, (1, 1)]).await;
+            assert!(modest >= 1800, "{greedy} against {modest}");
+        }
+    }
+
+    #[test]
+    fn clients_that_have_gone_are_forgotten() {
+        let turns = Turns::default();
+        for client in 0..10_000_u32 {
+            turns.queue(client.to_be_bytes().into());
+        }
+        assert!(turns.queues.lock().len() < 16);
+    }
+}

@@ -1,0 +1,152 @@
+//! What one client can take of the agent's time, socket memory and descriptors.
+
+use std::io::{Read as _, Write as _};
+
+use hickory_proto::op::Message;
+use nix::sys::signal::Signal;
+use rustix::process::{Pid, Resource, Rlimit, prlimit};
+
+use crate::support::{
+    Agent, Client, Launch, Mock, Tcp, cluster_ip, eventually, headless, loopback, query, slice,
+    summary,
+};
+
+/// With `big`, whose addresses fill a TCP reply.
+fn agent_with_a_large_service(upstream: &Mock) -> Agent {
+    let slices = (0..50).map(|n| slice("big", n, (1..=100).map(|at| format!("10.244.{n}.{at}"))));
+    let objects = cluster_ip("cart", "10.96.0.5") + &headless("big") + &slices.collect::<String>();
+    Launch::new()
+        .objects(&objects)
+        .upstream(upstream.address)
+        .start()
+}
+
+fn pipeline(client: Client, question: &str, depth: usize) -> Tcp {
+    let packet = query(question).to_vec().unwrap();
+    let framed = [
+        &u16::try_from(packet.len()).unwrap().to_be_bytes(),
+        &packet[..],
+    ]
+    .concat();
+    let mut connection = client.connect().unwrap();
+    connection.0.write_all(&framed.repeat(depth)).unwrap();
+    connection
+}
+
+/// The bytes that the kernel has yet to deliver for the agent, on closed connections too.
+fn in_send_buffers(agent: &Agent) -> usize {
+    let std::net::SocketAddr::V4(address) = agent.address else {
+        unreachable!("agents listen on IPv4 loopback");
+    };
+    let ip = u32::from_ne_bytes(address.ip().octets());
+    let local = format!("{ip:08X}:{:04X}", address.port());
+    let table = std::fs::read_to_string("/proc/net/tcp").unwrap();
+    (table
+        .lines()
+        .map(|line| line.split_whitespace().collect::<Vec<_>>()))
+    .filter(|fields| fields[1] == local)
+    .map(|fields| usize::from_str_radix(&fields[4][..8], 16).unwrap())
+    .sum()
+}
+
+#[test]
+fn a_miss_does_not_wait_for_a_backlog_of_large_answers() {
+    let upstream = Mock::constant(1);
+    let agent = agent_with_a_large_service(&upstream);
+    let greedy = agent.from(loopback(0).ip());
+    agent.signal(Signal::SIGSTOP);
+    let _backlog = [(); 100].map(|()| pipeline(greedy, "big.shop.svc A", 20));
+    let mut modest = pipeline(agent.from(loopback(0).ip()), "miss.example. A", 1);
+    agent.signal(Signal::SIGCONT);
+    let reply = Message::from_vec(&modest.receive().unwrap()).unwrap();
+    assert_eq!(summary(&reply), "A 192.0.2.1");
+    // The backlog has 2,000, and one for each of its connections would be 100.
+    let answered = agent.metric("nodens_dns_requests_total proto=\"tcp\"");
+    assert!(answered < 100, "{answered}");
+}
+
+#[test]
+fn clients_that_never_read_hold_little_and_lock_out_no_slow_reader() {
+    let upstream = Mock::constant(1);
+    let agent = agent_with_a_large_service(&upstream);
+    let _unread: Vec<_> = (0..12)
+        .map(|_| agent.from(loopback(0).ip()))
+        .flat_map(|client| [(); 10].map(|()| pipeline(client, "big.shop.svc A", 20)))
+        .collect();
+    eventually("the total is reached", || {
+        let held = in_send_buffers(&agent);
+        assert!(held < 9 << 20, "{held} bytes");
+        let resets = agent.find_metric("nodens_dns_dropped_total reason=\"not_reading\"");
+        resets.is_some()
+    });
+    assert!((1 << 20..=8 << 20).contains(&agent.metric("nodens_tcp_unsent_bytes")));
+
+    let mut slow = pipeline(agent.from(loopback(0).ip()), "big.shop.svc A", 4);
+    for _ in 0..4 {
+        agent.expect(&[("cart.shop.svc A", "A 10.96.0.5")]);
+        assert!(slow.receive().unwrap().len() > 60_000);
+    }
+}
+
+#[test]
+fn a_client_that_has_closed_its_side_is_counted_until_it_has_read() {
+    let upstream = Mock::constant(1);
+    let agent = agent_with_a_large_service(&upstream);
+    let mut connection = pipeline(agent.from(loopback(0).ip()), "big.shop.svc A", 8);
+    connection.0.shutdown(std::net::Shutdown::Write).unwrap();
+    eventually("replies wait", || {
+        agent.metric("nodens_tcp_unsent_bytes") > 0
+    });
+    let mut replies = Vec::new();
+    connection.0.read_to_end(&mut replies).unwrap();
+    assert!(replies.len() > 8 * 60_000);
+    eventually("all is freed", || {
+        agent.metric("nodens_tcp_unsent_bytes") == 0
+    });
+}
+
+#[test]
+fn connections_leave_descriptors_for_misses_and_for_other_clients() {
+    let upstream = Mock::constant(1);
+    let agent = agent_with_a_large_service(&upstream);
+    let limit = Rlimit {
+        current: Some(120),
+        maximum: Some(120),
+    };
+    prlimit(Pid::from_raw(agent.pid().as_raw()), Resource::Nofile, limit).unwrap();
+    let greedy = [(); 3].map(|()| agent.from(loopback(0).ip()));
+    let _idle = greedy.map(|client| [(); 50].map(|()| client.connect().unwrap()));
+    assert_eq!(agent.ask("miss.example. A"), "A 192.0.2.1");
+    assert_eq!(
+        summary(&agent.tcp(&query("other.example. A"))),
+        "A 192.0.2.1"
+    );
+    assert_eq!(agent.metric("nodens_tcp_connection_rejects_total"), 120);
+}
+
+#[test]
+fn a_flood_of_costly_datagrams_is_shed_and_a_neighbour_in_it_is_answered() {
+    let upstream = Mock::constant(1);
+    let agent = agent_with_a_large_service(&upstream);
+    let flooder = agent.from(loopback(0).ip());
+    let [flood, modest] = [flooder, agent.from(loopback(0).ip())].map(|client| client.socket());
+    let mut costly = query("big.shop.svc SRV");
+    costly.edns.get_or_insert_default().set_max_payload(8192);
+    let costly = costly.to_vec().unwrap();
+    let cheap = query("cart.shop.svc A").to_vec().unwrap();
+    let mut buffer = [0; 512];
+    eventually("the flooder is turned away", || {
+        agent.signal(Signal::SIGSTOP);
+        for _ in 0..400 {
+            flood.send(&costly).unwrap();
+        }
+        modest.send(&cheap).unwrap();
+        agent.signal(Signal::SIGCONT);
+        let len = modest.recv(&mut buffer).unwrap();
+        let reply = Message::from_vec(&buffer[..len]).unwrap();
+        assert_eq!(summary(&reply), "A 10.96.0.5");
+        let shed = agent.find_metric("nodens_dns_dropped_total reason=\"over_share\"");
+        shed.is_some()
+    });
+    flooder.await_answer("cart.shop.svc A", "A 10.96.0.5");
+}
