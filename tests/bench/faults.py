@@ -2,29 +2,39 @@
 """nodens under a 100 MB memory cap, with bad upstreams, bad clients and reloads.
 
 Exits with 1 if a promise of docs/performance.md does not hold. Needs root, nsd and dnsperf.
+With --seconds, only the hostile pod runs, for that long.
 """
 
+import math
+import multiprocessing
 import os
 import resource
 import signal
 import socket
+import subprocess
 import tempfile
 import threading
 import time
 from contextlib import ExitStack, suppress
 from pathlib import Path
 
+import hostile
 from harness import (
+    ADMIN,
     CLUSTER_NAME,
     PORT,
     Dnsperf,
     arguments,
     listing,
     memory_cap,
+    memory_group,
     metric,
+    peak_mb,
     questions,
     report,
+    scrape,
     serve,
+    total,
 )
 from speed import (
     OUTSIDE,
@@ -35,9 +45,10 @@ from speed import (
     upstream_command,
     write,
 )
-from synthetic import objects
+from synthetic import objects, service_names
 
-SILENT, FADING = 15440, 15441
+SILENT, FADING, SHARED = 15440, 15441, 15442
+HOSTILE_SECONDS = 120
 
 
 def settings(work: Path, ttl: int) -> str:
@@ -113,11 +124,57 @@ def one_silent_of_two(work: Path) -> bool:
     return sent == answered and latencies[-1] < 100
 
 
-def main() -> int:
-    nodens = arguments(__doc__).nodens
-    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+def background(stack: ExitStack, process: multiprocessing.Process) -> multiprocessing.Process:
+    process.start()
+    stack.callback(process.join)
+    stack.callback(process.kill)
+    return process
+
+
+def neighbour(work: Path, seconds: int) -> bool:
+    outside = questions(work, "cached", OUTSIDE)
+    Dnsperf(outside, 2000, 1).counts()
+    loads = {
+        "cluster names": Dnsperf(questions(work, "cluster", service_names(1000)), 500, seconds, "-v"),
+        "cached names": Dnsperf(outside, 500, seconds, "-v"),
+        "misses": Dnsperf(questions(work, "misses", (f"{n}.example.test" for n in range(201 * seconds))), 200, seconds, "-v"),
+        "cluster names over TCP": Dnsperf(questions(work, "tcp", service_names(1000)), 100, seconds, "-v", "-m", "tcp"),
+    }
+    held = []
+    for name, load in loads.items():
+        latencies, (sent, answered) = load.latencies_ms() or [math.inf], load.counts()
+        p99 = latencies[len(latencies) * 99 // 100]
+        report(f"beside a hostile pod: {name}", queries=sent, lost=sent - answered, p99_ms=p99, slowest_ms=latencies[-1])
+        held.append(answered >= sent * 0.9999 and p99 < 20)
+    return all(held)
+
+
+def hostile_pod(nodens: str, work: Path, seconds: int) -> bool:
     with ExitStack() as stack:
-        work = Path(stack.enter_context(tempfile.TemporaryDirectory()))
+        background(stack, multiprocessing.Process(target=hostile.upstream, args=(SHARED,)))
+        group = stack.enter_context(memory_group(100))
+        command = serve(nodens, work, "--from", listing(work, [*objects(1000), *hostile.costly_objects()]), "--query-log", "on",
+                        "--upstream", f"127.0.0.1:{SHARED}", "--cluster-dns", f"127.0.0.1:{SHARED}")
+        # A socket is charged to the cgroup in which it was made. Nobody reads the log.
+        enter = ["sh", "-c", 'echo $$ > "$0" && exec taskset -c 0 "$@"', str(group / "cgroup.procs")]
+        agent = stack.enter_context(subprocess.Popen([*enter, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
+        stack.callback(agent.kill)
+        await_answer(PORT, OUTSIDE[0])
+        pod = background(stack, multiprocessing.Process(target=hostile.pod))
+        served = neighbour(work, seconds)
+        lives, peak = agent.poll() is None, peak_mb(group)
+        report("hostile pod", agent_lives=lives, peak_mb_with_sockets=peak)
+        if lives:
+            scraped = scrape(ADMIN)
+            reasons = ("over_share", "not_reading", "queue_full")
+            report("hostile pod's deeds", tcp_queries=int(total(scraped, "dns_requests_total", 'proto="tcp"')),
+                   failures=int(total(scraped, "dns_failures_total")),
+                   **{reason: int(total(scraped, "dns_dropped_total", reason)) for reason in reasons})
+        return served and lives and peak < 100 and pod.is_alive()
+
+
+def one_at_a_time(nodens: str, work: Path) -> bool:
+    with ExitStack() as stack:
         stack.enter_context(socket.socket(socket.AF_INET, socket.SOCK_DGRAM)).bind(("127.0.0.1", SILENT))
         stack.enter_context(running(upstream_command(work), 1, work))
         command = serve(nodens, work, "--from", listing(work, objects(1000)), "--config", settings(work, 60))
@@ -125,6 +182,15 @@ def main() -> int:
         stack.enter_context(memory_cap(pid, 100))
         await_answer(PORT, OUTSIDE[0])
         held = [silent_upstream(work, pid), bad_neighbour(work), reloads(work, pid), one_silent_of_two(work)]
+    return all(held)
+
+
+def main() -> int:
+    args = arguments(__doc__, timed=True)
+    resource.setrlimit(resource.RLIMIT_NOFILE, (resource.getrlimit(resource.RLIMIT_NOFILE)[1],) * 2)
+    with tempfile.TemporaryDirectory() as work:
+        held = [] if args.seconds else [one_at_a_time(args.nodens, Path(work))]
+        held.append(hostile_pod(args.nodens, Path(work), args.seconds or HOSTILE_SECONDS))
     return 0 if all(held) else 1
 
 

@@ -2,6 +2,7 @@
 
 import argparse
 import json
+import os
 import re
 import signal
 import statistics
@@ -18,11 +19,13 @@ PORT, ADMIN = 15430, 15431
 CLUSTER_NAME = "service-1.ns-0.svc.cluster.local"
 
 
-def arguments(description: str | None, rounds: int = 0, servers: str = "") -> argparse.Namespace:
+def arguments(description: str | None, rounds: int = 0, servers: str = "", timed: bool = False) -> argparse.Namespace:
     parser = argparse.ArgumentParser(description=description, formatter_class=argparse.RawDescriptionHelpFormatter)
     parser.add_argument("--nodens", default=str(Path("target/release/nodens").resolve()))
     if rounds:
         parser.add_argument("--rounds", type=int, default=rounds)
+    if timed:
+        parser.add_argument("--seconds", type=int)
     if servers:
         parser.add_argument("--coredns", default="coredns")
         parser.add_argument("--servers", default=servers)
@@ -111,24 +114,38 @@ class Dnsperf:
 
 
 @contextmanager
-def memory_cap(pid: int, megabytes: int) -> Iterator[None]:
-    """Puts a process in a cgroup of its own, beneath the one that it is in. It needs root."""
-    groups = dict(line.split(":", 2)[1:] for line in Path(f"/proc/{pid}/cgroup").read_text().splitlines())
-    if "memory" in groups:
-        parent, limit = Path("/sys/fs/cgroup/memory" + groups["memory"]), "memory.limit_in_bytes"
-        group = parent / f"nodens-bench-{pid}"
-    else:  # cgroup v2 gives no controller to the children of a group that has processes
-        parent, limit = Path("/sys/fs/cgroup" + groups[""]), "memory.max"
-        group = Path(f"/sys/fs/cgroup/nodens-bench-{pid}")
+def memory_group(megabytes: int) -> Iterator[Path]:
+    """A cgroup beneath the one that this process is in. It needs root."""
+    groups = dict(line.split(":", 2)[1:] for line in Path("/proc/self/cgroup").read_text().splitlines())
+    if "memory" in groups:  # v1 counts sockets apart, and only once they have a limit
+        parent, limits = Path("/sys/fs/cgroup/memory" + groups["memory"]), ["memory.limit_in_bytes", "memory.kmem.tcp.limit_in_bytes"]
+        group = parent / f"nodens-bench-{os.getpid()}"
+    else:  # v2 gives no controller to the children of a group that has processes
+        parent, limits = Path("/sys/fs/cgroup" + groups[""]), ["memory.max"]
+        group = Path(f"/sys/fs/cgroup/nodens-bench-{os.getpid()}")
     group.mkdir()
     try:
-        (group / limit).write_text(str(megabytes << 20))
-        (group / "cgroup.procs").write_text(str(pid))
-        yield
+        for limit in limits:
+            (group / limit).write_text(str(megabytes << 20))
+        yield group
     finally:
         for left in (group / "cgroup.procs").read_text().split():
             (parent / "cgroup.procs").write_text(left)
         group.rmdir()
+
+
+def peak_mb(group: Path) -> float:
+    """With sockets. In v1 it is the sum of two peaks, which need not have come together."""
+    files = ["memory.peak"] if (group / "memory.max").exists() else ["memory.max_usage_in_bytes", "memory.kmem.tcp.max_usage_in_bytes"]
+    return sum(int((group / file).read_text()) for file in files) / 2**20
+
+
+@contextmanager
+def memory_cap(pid: int, megabytes: int) -> Iterator[None]:
+    """For a process that is running. The sockets that it has already are not counted."""
+    with memory_group(megabytes) as group:
+        (group / "cgroup.procs").write_text(str(pid))
+        yield
 
 
 def report(measure: str, **figures: object) -> None:
