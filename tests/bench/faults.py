@@ -131,6 +131,11 @@ def background(stack: ExitStack, process: multiprocessing.Process) -> multiproce
     return process
 
 
+def stolen_seconds() -> float:
+    """The time for which a virtual machine's cores were kept waiting. It shows in the latencies."""
+    return int(Path("/proc/stat").read_text().split()[8]) / os.sysconf("SC_CLK_TCK")
+
+
 def neighbour(work: Path, seconds: int) -> bool:
     outside = questions(work, "cached", OUTSIDE)
     Dnsperf(outside, 2000, 1).counts()
@@ -160,10 +165,11 @@ def hostile_pod(nodens: str, work: Path, seconds: int) -> bool:
         agent = stack.enter_context(subprocess.Popen([*enter, *command], stdout=subprocess.PIPE, stderr=subprocess.STDOUT))
         stack.callback(agent.kill)
         await_answer(PORT, OUTSIDE[0])
+        stolen = stolen_seconds()
         pod = background(stack, multiprocessing.Process(target=hostile.pod))
         served = neighbour(work, seconds)
         lives, peak = agent.poll() is None, peak_mb(group)
-        report("hostile pod", agent_lives=lives, peak_mb_with_sockets=peak)
+        report("hostile pod", agent_lives=lives, peak_mb_with_sockets=peak, cpu_stolen_s=stolen_seconds() - stolen)
         if lives:
             scraped = scrape(ADMIN)
             reasons = ("over_share", "not_reading", "queue_full")

@@ -14,7 +14,8 @@ from ipaddress import IPv4Address
 from harness import ADMIN, PORT
 from synthetic import Object
 
-POD = ("127.0.1.66", 0)
+# It has two addresses, as in a dual-stack cluster. With one, its unread connections would stall those that it reads.
+POD, POD_TOO = ("127.0.1.66", 0), ("127.0.1.67", 0)
 A, PTR, SRV = 1, 12, 33
 BIG, PORTS = "big.ns-0.svc.cluster.local", "ports.ns-0.svc.cluster.local"
 FIRST_ENDPOINT = IPv4Address("10.64.0.1")
@@ -70,30 +71,29 @@ def pipeline(count: int) -> bytes:
     return b"".join(len(one).to_bytes(2, "big") + one for one in costly_queries()) * (count // 4)
 
 
-def connect(stack: ExitStack, port: int, count: int, first_bytes: bytes) -> list[socket.socket]:
+def connect(stack: ExitStack, source: tuple[str, int], port: int, count: int, first_bytes: bytes) -> list[socket.socket]:
     connections = []
     for _ in range(count):
         with suppress(OSError):
-            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), 2, POD))
+            connection = stack.enter_context(socket.create_connection(("127.0.0.1", port), 2, source))
             connection.sendall(first_bytes)
             connections.append(connection)
     return connections
 
 
-def hold(port: int, count: int, first_bytes: bytes, seconds: float, pause: float) -> None:
+def hold(port: int, count: int, first_bytes: bytes, seconds: float) -> None:
     """Connections that are never read, made anew again and again."""
     while True:
         with ExitStack() as stack:
-            connect(stack, port, count, first_bytes)
+            connect(stack, POD_TOO, port, count, first_bytes)
             time.sleep(seconds)
-        time.sleep(pause)
 
 
 def read_large_answers() -> None:
     buffer = bytearray(1 << 20)
     while True:
         with ExitStack() as stack:
-            connections = {one.fileno(): one for one in connect(stack, PORT, 100, pipeline(200))}
+            connections = {one.fileno(): one for one in connect(stack, POD, PORT, 100, pipeline(200))}
             poll = stack.enter_context(select.epoll())
             for descriptor in connections:
                 poll.register(descriptor, select.EPOLLIN)
@@ -129,10 +129,9 @@ def pod() -> None:
     costly, repeated = costly_queries(), query("one.hung.test", A)
     deeds: list[Callable[[], None]] = [
         read_large_answers,
-        # These stall the pod's own reading connections, which get the pause.
-        lambda: hold(PORT, 100, pipeline(200), 12, 12),
-        lambda: hold(PORT, 300, b"", 9, 0),
-        lambda: hold(ADMIN, 200, b"", 4, 0),
+        lambda: hold(PORT, 100, pipeline(200), 12),
+        lambda: hold(PORT, 300, b"", 9),
+        lambda: hold(ADMIN, 200, b"", 4),
         lambda: flood(8000, lambda n: costly[n % len(costly)]),
         lambda: flood(1000, lambda n: query(f"{n}.hung.test", A)),
         lambda: flood(1000, lambda n: query((IPv4Address("10.32.0.0") + n).reverse_pointer, PTR)),
