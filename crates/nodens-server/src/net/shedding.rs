@@ -9,16 +9,14 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt as _};
 
+use crate::net::share::Share;
+
 /// A worker is behind when a query that arrives waits for this much work.
 pub(crate) const BEHIND: Duration = Duration::from_millis(2);
 /// How long queries are timed after that.
 const WATCH: Duration = Duration::from_secs(10);
-/// One client gets this part of the worker's time,
-const SHARE: u32 = 4;
-/// and this much work at once.
-const BURST: Duration = Duration::from_millis(8);
 /// Cheaper queries count only in a flood, so that a burst of them is answered in full.
-const COSTLY: Duration = Duration::from_micros(50);
+const COSTLY: Duration = Duration::from_micros(25);
 /// It is a flood when the worker stays behind for this long.
 const STANDING: Duration = Duration::from_millis(100);
 /// About what the kernel takes to receive a query and send a reply, and for each byte of that.
@@ -36,8 +34,7 @@ pub(crate) enum Treatment {
 }
 
 pub(crate) struct Shedder {
-    /// When each client's share will have made up for the work that it has had.
-    paid_at: HashMap<IpAddr, Instant>,
+    shares: HashMap<IpAddr, Share>,
     watch_until: Instant,
     flood_until: Instant,
     behind_since: Option<Instant>,
@@ -46,7 +43,7 @@ pub(crate) struct Shedder {
 impl Shedder {
     pub(crate) fn new(now: Instant) -> Self {
         Self {
-            paid_at: HashMap::with_capacity(MAX_CLIENTS),
+            shares: HashMap::with_capacity(MAX_CLIENTS),
             watch_until: now,
             flood_until: now,
             behind_since: None,
@@ -74,8 +71,8 @@ impl Shedder {
     }
 
     pub(crate) fn treat(&mut self, client: IpAddr, now: Instant) -> Treatment {
-        let paid_at = self.paid_at.get(&client);
-        if paid_at.is_none_or(|paid_at| *paid_at <= now + BURST * SHARE) {
+        let share = self.shares.get(&client);
+        if share.is_none_or(|share| share.wait(now).is_none()) {
             return Treatment::Answer;
         }
         self.watch_until = now + WATCH;
@@ -92,13 +89,20 @@ impl Shedder {
         if cost < COSTLY && !self.is_flooded(now) {
             return;
         }
-        if self.paid_at.len() == MAX_CLIENTS {
+        let unused = Share::unused(now);
+        if self.shares.len() == MAX_CLIENTS {
             // Those who owe least go, which is at least one.
-            let least = self.paid_at.values().min().map_or(now, |at| now.max(*at));
-            self.paid_at.retain(|_, paid_at| *paid_at > least);
+            let least = self
+                .shares
+                .values()
+                .min()
+                .map_or(unused, |share| unused.max(*share));
+            self.shares.retain(|_, share| *share > least);
         }
-        let paid_at = self.paid_at.entry(client).or_insert(now);
-        *paid_at = now.max(*paid_at) + cost * SHARE;
+        self.shares
+            .entry(client)
+            .or_insert(unused)
+            .charge(cost, now);
     }
 
     fn is_flooded(&self, now: Instant) -> bool {
@@ -111,6 +115,7 @@ mod tests {
     use std::net::Ipv4Addr;
 
     use super::*;
+    use crate::net::share::BURST;
 
     const HEAVY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
     const MODEST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
@@ -146,9 +151,9 @@ mod tests {
     }
 
     #[test]
-    fn costly_queries_get_a_quarter_of_the_time() {
+    fn costly_queries_get_an_eighth_of_the_time() {
         let (worked, refusals) = behind_for(Duration::from_secs(1), Duration::from_millis(1));
-        assert!((250..=260).contains(&worked.as_millis()), "{worked:?}");
+        assert!((125..=135).contains(&worked.as_millis()), "{worked:?}");
         assert_eq!(refusals, [Treatment::Truncate, Treatment::Drop]);
     }
 
@@ -166,7 +171,7 @@ mod tests {
         for n in 0..10_000_u32 {
             shedder.charge(n.to_be_bytes().into(), COSTLY, 100, now);
         }
-        assert!(shedder.paid_at.len() <= MAX_CLIENTS);
+        assert!(shedder.shares.len() <= MAX_CLIENTS);
         assert_eq!(shedder.treat(HEAVY, now), Treatment::Truncate);
     }
 }

@@ -14,6 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::net::outbox::Outbox;
+use crate::net::share::cpu_time;
 use crate::net::turns::{QUANTUM, Queue, Turn};
 use crate::net::unsent::Account;
 use crate::request::{Client, Deferred, Handled, RequestContext};
@@ -134,12 +135,13 @@ impl Connection {
                     self.outbox.flush(&self.stream)?;
                 }
                 granted = &mut turn, if has_query && may_go_on => {
-                    let start = Instant::now();
-                    reading &= self.answer_some();
+                    let started = cpu_time();
+                    let (queries, may_read) = self.answer_some();
+                    reading &= may_read;
                     if self.outbox.pending() > 0 {
                         self.outbox.flush(&self.stream)?;
                     }
-                    granted.end(start.elapsed());
+                    granted.end(cpu_time().saturating_sub(started), queries);
                     turn.set(turn_with_room(&queue, &account));
                 }
                 read = reader.read_buf(&mut self.input), if reading && !has_query && may_go_on => {
@@ -174,17 +176,19 @@ impl Connection {
     }
 
     /// Handles whole queries from the input, for a quantum or until there is enough to write.
-    /// Returns whether the connection may be read further.
-    fn answer_some(&mut self) -> bool {
+    /// Returns how many, and whether the connection may be read further.
+    fn answer_some(&mut self) -> (u32, bool) {
         let mut rest = self.input.as_slice();
         let context = RequestContext::new(&self.server);
         let mut reply = Vec::with_capacity(512);
         let mut oversized = false;
+        let mut queries = 0;
         let mut took = Duration::ZERO;
         while took < QUANTUM
             && self.outbox.pending() < FLUSH_BYTES
             && let Some((packet, after)) = split_query(rest)
         {
+            queries += 1;
             oversized = after.is_none();
             rest = after.unwrap_or_default();
             let handled = context.handle(packet, self.client, &mut reply);
@@ -214,7 +218,7 @@ impl Connection {
             }
         }
         self.input.drain(..self.input.len() - rest.len());
-        !oversized
+        (queries, !oversized)
     }
 }
 

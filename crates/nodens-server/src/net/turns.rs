@@ -2,17 +2,20 @@
 //!
 //! All the connections of one address queue for one turn, so opening more gains nothing. For each
 //! quantum of work that a client has had, it sits out one round of the runtime's other tasks.
+//! Costly queries are also held to a share of the time, since UDP workers may need the same core.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, MutexGuard};
 
+use crate::net::share::Share;
+
 pub(crate) const QUANTUM: Duration = Duration::from_micros(250);
-/// Work is timed by the wall clock, so a longer time may only mean that the thread had no core.
-const MAX_DEBT: Duration = QUANTUM.saturating_mul(32);
+/// An ordinary query takes far less, with the writing of its reply.
+const COSTLY: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(crate) struct Turns {
@@ -20,13 +23,18 @@ pub(crate) struct Turns {
 }
 
 /// One client's connections, waiting for its turn.
-#[derive(Default)]
 pub(crate) struct Queue {
-    debt: Mutex<Duration>,
+    debt: Mutex<Debt>,
+}
+
+struct Debt {
+    /// The work for which no round has been sat out yet.
+    work: Duration,
+    share: Share,
 }
 
 pub(crate) struct Turn<'a> {
-    debt: MutexGuard<'a, Duration>,
+    debt: MutexGuard<'a, Debt>,
 }
 
 impl Turns {
@@ -38,7 +46,11 @@ impl Turns {
         if queues.len() == queues.capacity() {
             queues.retain(|_, queue| queue.strong_count() > 0);
         }
-        let queue = Arc::default();
+        let debt = Mutex::new(Debt {
+            work: Duration::ZERO,
+            share: Share::unused(Instant::now()),
+        });
+        let queue = Arc::new(Queue { debt });
         queues.insert(client, Arc::downgrade(&queue));
         queue
     }
@@ -47,23 +59,30 @@ impl Turns {
 impl Queue {
     pub(crate) async fn turn(&self) -> Turn<'_> {
         let mut debt = self.debt.lock().await;
-        while let Some(left) = debt.checked_sub(QUANTUM) {
+        if let Some(wait) = debt.share.wait(Instant::now()) {
+            tokio::time::sleep(wait).await;
+        }
+        while let Some(left) = debt.work.checked_sub(QUANTUM) {
             tokio::task::yield_now().await;
-            *debt = left;
+            debt.work = left;
         }
         Turn { debt }
     }
 }
 
 impl Turn<'_> {
-    pub(crate) fn end(mut self, worked: Duration) {
-        *self.debt += worked.min(MAX_DEBT);
+    pub(crate) fn end(mut self, worked: Duration, queries: u32) {
+        self.debt.work += worked;
+        if worked > COSTLY * queries {
+            self.debt.share.charge(worked, Instant::now());
+        }
     }
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::net::share::BURST;
 
     /// The work that each client has had by the time that 4,000 quanta are done. A client is its
     /// number of connections, and the quanta that one of its turns takes.
@@ -77,7 +96,7 @@ mod tests {
                 let done = Arc::clone(&done);
                 connections.spawn(async move {
                     while done.lock().iter().sum::<u32>() < 4000 {
-                        queue.turn().await.end(QUANTUM * cost);
+                        queue.turn().await.end(QUANTUM * cost, 100);
                         done.lock()[usize::from(client)] += cost;
                     }
                 });
@@ -88,10 +107,21 @@ mod tests {
     }
 
     #[tokio::test]
-    async fn neither_more_connections_nor_costlier_queries_win_more_work() {
+    async fn neither_more_connections_nor_longer_turns_win_more_work() {
         for greedy in [(512, 1), (1, 20), (512, 20)] {
             let [greedy, modest] = shares([greedy, (1, 1)]).await;
             assert!(modest >= 1800, "{greedy} against {modest}");
+        }
+    }
+
+    #[tokio::test]
+    async fn only_costly_queries_use_up_a_share() {
+        let queue = Turns::default().queue([10, 0, 0, 1].into());
+        let start = Instant::now();
+        for (queries, must_wait) in [(1000, false), (10, true)] {
+            queue.turn().await.end(BURST * 2, queries);
+            let wait = queue.debt.lock().await.share.wait(start);
+            assert!(must_wait == wait.is_some_and(|wait| wait >= BURST * 8));
         }
     }
 

@@ -7,7 +7,6 @@ use std::thread::JoinHandle;
 use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
-use nix::time::ClockId;
 use nodens_wire::{Query, Rcode, Reason, Reply, Transport};
 use socket2::{SockRef, Type};
 
@@ -15,6 +14,7 @@ use crate::Server;
 use crate::net::accept::shared_socket;
 use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
+use crate::net::share::cpu_time;
 use crate::net::shedding::{BEHIND, Shedder, Treatment};
 use crate::net::watchdog::Watchdog;
 use crate::request::{Client, Deferred, Handled, RequestContext};
@@ -167,12 +167,6 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
         let behind = started.is_some_and(|started| is_behind(socket, count, took, started));
         shedder.observe(behind, context.now);
     }
-}
-
-/// This thread's. The wall clock would blame clients for the time in which it had no core.
-fn cpu_time() -> Duration {
-    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
-    time.map_or(Duration::ZERO, Duration::from)
 }
 
 /// Judges by a batch of `count` queries that began at the CPU time `started`, and by the queue.
