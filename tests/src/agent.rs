@@ -13,4 +13,6 @@ mod reasons;
 mod records;
 mod routes;
 mod settings;
+mod upstream_connections;
+mod upstream_health;
 mod upstreams;

@@ -26,7 +26,7 @@ pub(crate) use self::client::{Client, Tcp, query, summary};
 pub(crate) use self::control_plane::{ControlPlane, Shared};
 pub(crate) use self::lab::Lab;
 pub(crate) use self::load::Load;
-pub(crate) use self::mock::{Mock, address_record, answer, deny};
+pub(crate) use self::mock::{Mock, Request, address_record, answer, deny};
 pub(crate) use self::namespace::{Namespace, sh};
 pub(crate) use self::objects::{alias, cluster_ip, headless, slice};
 pub(crate) use self::proxy::{Fault, Proxy};

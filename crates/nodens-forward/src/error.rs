@@ -1,27 +1,76 @@
-//! How an exchange with an upstream fails.
+//! How asking an upstream fails.
 
 use std::io;
 
-use nodens_wire::{BadAnswer, Reason};
+use nodens_wire::{Answer, BadAnswer, Rcode, Reason};
 
+/// An exchange that brought no reply.
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum ExchangeError {
-    #[error("no reply in time")]
-    Timeout,
+    /// The node is short of descriptors or ports. That says nothing about the upstream.
+    #[error("no socket: {0}")]
+    NoSocket(String),
     #[error("{0}")]
-    Io(#[from] io::Error),
-    #[error("{0}")]
-    Connection(String),
+    Unreachable(String),
     #[error("a bad reply: {0}")]
     Reply(#[from] BadAnswer),
 }
 
-impl ExchangeError {
-    pub(crate) fn reason(&self) -> Reason {
-        match self {
-            Self::Timeout => Reason::UpstreamTimeout,
-            Self::Io(_) | Self::Connection(_) => Reason::UpstreamUnreachable,
-            Self::Reply(_) => Reason::UpstreamBadReply,
+impl From<&io::Error> for ExchangeError {
+    fn from(error: &io::Error) -> Self {
+        use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+        match error.raw_os_error() {
+            Some(EMFILE | ENFILE | ENOBUFS | ENOMEM | EAGAIN) => Self::NoSocket(error.to_string()),
+            _ => Self::Unreachable(error.to_string()),
         }
+    }
+}
+
+impl From<io::Error> for ExchangeError {
+    fn from(error: io::Error) -> Self {
+        Self::from(&error)
+    }
+}
+
+/// Whatever says nothing about the name.
+#[derive(Clone, Debug)]
+pub(crate) struct Failure {
+    pub reason: Reason,
+    /// What the client is told. Where an upstream said it, it has that one's extended errors.
+    pub answer: Answer,
+}
+
+impl Failure {
+    /// Passes an answer that says something about its name.
+    pub(crate) fn check(mut answer: Answer) -> Result<Answer, Self> {
+        let reason = match answer.rcode {
+            Rcode::NOERROR if answer.is_referral() => return Err(Reason::UpstreamReferral.into()),
+            Rcode::NOERROR | Rcode::NXDOMAIN => return Ok(answer),
+            // A client can act on these two. Any other code would blame its query for ours.
+            Rcode::REFUSED => Reason::UpstreamRefused,
+            Rcode::NOTIMP => Reason::UpstreamNotImplemented,
+            _ => Reason::UpstreamFailed,
+        };
+        answer.rcode = reason.rcode().unwrap_or(Rcode::SERVFAIL);
+        Err(Self { reason, answer })
+    }
+}
+
+impl From<Reason> for Failure {
+    fn from(reason: Reason) -> Self {
+        Self {
+            reason,
+            answer: Answer::empty(reason.rcode().unwrap_or(Rcode::SERVFAIL)),
+        }
+    }
+}
+
+impl From<ExchangeError> for Failure {
+    fn from(error: ExchangeError) -> Self {
+        Self::from(match error {
+            ExchangeError::NoSocket(_) => Reason::NoSocket,
+            ExchangeError::Unreachable(_) => Reason::UpstreamUnreachable,
+            ExchangeError::Reply(_) => Reason::UpstreamBadReply,
+        })
     }
 }

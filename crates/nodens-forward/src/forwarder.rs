@@ -1,47 +1,75 @@
 //! The cache in front of the routes, with one flight for each question.
 
+mod scrape;
+
+use std::any::Any;
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
 use nodens_wire::{Name, Question, Reason};
 use parking_lot::Mutex;
+use prometheus_client::metrics::counter::Counter;
 use prometheus_client::registry::Registry;
-use tokio::sync::watch;
+use tokio::sync::{Semaphore, watch};
 
-use crate::cache::entry::Entry;
+use self::scrape::Scrape;
+use crate::cache::entry::{Entry, Origin};
 use crate::cache::store::{Cache, Key};
-use crate::metrics::{Metrics, Scrape};
-use crate::route::Routes;
-use crate::upstream::{hedge, loop_check};
-use crate::{CachePolicy, ForwardConfig, Served, Via};
+use crate::choice::{self, Held};
+use crate::metrics::Metrics;
+use crate::route::{Route, Routes};
+use crate::upstream::client::{Client, Network};
+use crate::upstream::flight::{self, Fetched};
+use crate::upstream::loop_check;
+use crate::upstream::name_server::NameServer;
+use crate::{ForwardConfig, Freshness, Served, Target, Via, now};
 
-/// How long a client waits for a refresh before it gets the stale answer (RFC 8767, 5).
-const STALE_AFTER: Duration = Duration::from_millis(1800);
-/// The same when every upstream is down: enough for one that has just come back to show it.
-const ALL_DOWN: Duration = Duration::from_millis(90);
+/// Between the first probes of two servers, so that thousands of them hold few sockets at a time.
+const FIRST_PROBE_SPACING: Duration = Duration::from_millis(50);
 
 /// A cache key and a route's id: a client that comes after a reload must not join an older flight.
 type FlightId = (Arc<[u8]>, u64);
 type InFlight = watch::Receiver<Option<Arc<Entry>>>;
+pub(crate) type MakeClient = Box<dyn Fn(&Target, Counter) -> Box<dyn Client> + Send + Sync>;
 
 pub struct Forwarder {
-    pub(crate) cache: Cache,
+    cache: Cache,
     pub(crate) routes: ArcSwap<Routes>,
-    pub(crate) flights: Mutex<HashMap<FlightId, InFlight>>,
-    max_flights: usize,
+    flights: Mutex<HashMap<FlightId, InFlight>>,
+    /// For clients' flights. Prefetches have their own, since no client answers for them.
+    flight_slots: Arc<Semaphore>,
+    prefetch_slots: Arc<Semaphore>,
+    recoveries: Arc<AtomicU64>,
+    make_client: MakeClient,
     metrics: Metrics,
 }
 
 impl Forwarder {
     /// It has no routes until [`Forwarder::configure`].
     pub fn new(cache_bytes: u64, max_flights: usize, registry: &mut Registry) -> Arc<Self> {
+        let network = Network::default();
+        let make_client = move |target: &Target, bad_replies| network.client(target, bad_replies);
+        Self::with_clients(cache_bytes, max_flights, Box::new(make_client), registry)
+    }
+
+    pub(crate) fn with_clients(
+        cache_bytes: u64,
+        max_flights: usize,
+        make_client: MakeClient,
+        registry: &mut Registry,
+    ) -> Arc<Self> {
+        let max_flights = max_flights.min(Semaphore::MAX_PERMITS);
         let forwarder = Arc::new(Self {
             cache: Cache::new(cache_bytes),
             routes: ArcSwap::default(),
             flights: Mutex::default(),
-            max_flights,
+            flight_slots: Arc::new(Semaphore::new(max_flights)),
+            prefetch_slots: Arc::new(Semaphore::new(max_flights.div_ceil(32))),
+            recoveries: Arc::default(),
+            make_client,
             metrics: Metrics::new(registry),
         });
         registry.register_collector(Box::new(Scrape(Arc::clone(&forwarder))));
@@ -50,13 +78,38 @@ impl Forwarder {
 
     /// Changes the routes, and forgets what was learnt through those that changed.
     pub fn configure(&self, config: ForwardConfig) {
-        let routes = Arc::new(self.routes.load().reconfigured(config, &self.metrics));
+        let make_server = |target: &Target| {
+            let metrics = self.metrics.upstream(target.address);
+            let client = (self.make_client)(target, metrics.bad_replies.clone());
+            NameServer::new(
+                target.clone(),
+                client,
+                metrics,
+                Arc::clone(&self.recoveries),
+            )
+        };
+        let routes = Arc::new(self.routes.load().reconfigured(config, make_server));
         self.routes.store(Arc::clone(&routes));
         self.cache.purge(|name, via, entry| {
             routes
                 .find(name, via)
                 .is_none_or(|route| route.id != entry.route)
         });
+    }
+
+    /// Sends a first probe to each upstream that has had none. Without this, an upstream hears
+    /// nothing until it is needed.
+    pub fn probe_upstreams(&self) {
+        let routes = self.routes.load();
+        let mut upstreams: Vec<_> = routes.upstreams().filter(|one| !one.is_looping()).collect();
+        // The root's come first.
+        upstreams.sort_by_key(|upstream| upstream.zone.as_bytes().len());
+        let mut at = now();
+        for upstream in upstreams {
+            if upstream.server.start(at) && upstream.zone != Name::ROOT {
+                at += FIRST_PROBE_SPACING;
+            }
+        }
     }
 
     /// Forgets the answers at and beneath `zone`, and returns how many.
@@ -72,9 +125,11 @@ impl Forwarder {
 
     /// What can be said at once, without an upstream.
     pub fn cached(&self, question: &Question, via: Via, now: Instant) -> Option<Served> {
-        self.cache
-            .served(&Key::new(question, via), now)
-            .filter(Served::is_usable)
+        let key = Key::new(question, via);
+        match self.cache.answers.served(&key, now) {
+            Some(answer) if answer.freshness() == Freshness::Fresh => Some(answer),
+            answer => self.held_beside(answer, &key, now).usable(),
+        }
     }
 
     /// For a miss that may not wait, for `reason`: a stale answer, or else that failure.
@@ -85,7 +140,8 @@ impl Forwarder {
         reason: Reason,
         now: Instant,
     ) -> Served {
-        stale_or_failure(self.cache.served(&Key::new(question, via), now), reason)
+        let held = self.held(&Key::new(question, via), now);
+        held.best_with(Served::failure(reason))
     }
 
     #[doc(hidden)]
@@ -96,143 +152,149 @@ impl Forwarder {
 
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
-        if loop_check::may_be_probe(question)
-            && self
-                .routes
-                .load()
-                .upstreams()
-                .any(|upstream| upstream.recognises(question))
-        {
+        self.resolve_holding(question, via, ()).await
+    }
+
+    /// [`Self::resolve`] for a client with a limit. A flight can outlast the wait for it, so one
+    /// that starts here keeps `permit` to its end.
+    pub async fn resolve_holding(
+        self: &Arc<Self>,
+        question: &Question,
+        via: Via,
+        permit: impl Any + Send,
+    ) -> Served {
+        if self.is_own_loop_check(question) {
             return Served::failure(Reason::LoopProbe);
         }
-        // Its flight may have landed since the caller looked.
-        let held = self.cache.served(&Key::new(question, via), Instant::now());
-        let stale = match held {
-            Some(served) if served.is_usable() => return served,
-            stale => stale,
-        };
-        // A caller that asks the cluster's DNS has the snapshot to fall back on, or nothing to lose.
-        let route = self
-            .routes
-            .load()
-            .find(&question.name, via)
-            .filter(|_| stale.is_some() || via == Via::ClusterDns)
-            .cloned();
-        let down = route.filter(|route| {
-            route
-                .upstreams
-                .iter()
-                .all(|upstream| upstream.health().is_down())
-        });
-        let hopeless = down.is_some();
-        // Such a flight outlives its client's place in the queue, so only the odd one may start.
-        if down.is_some_and(|route| {
-            !route
-                .upstreams
-                .iter()
-                .any(|upstream| upstream.health().may_probe(Instant::now()))
-        }) {
-            return stale_or_failure(stale, Reason::UpstreamsDown);
+        // Its flight may have ended since the caller looked.
+        let held = self.held(&Key::new(question, via), now());
+        if let Some(served) = held.usable() {
+            return served;
         }
-        let mut in_flight = match self.join(question, via) {
-            Ok(flight) => flight,
-            Err(reason) => return stale_or_failure(stale, reason),
+        let Some(route) = self.routes.load().find(&question.name, via).cloned() else {
+            return Served::failure(Reason::NoUpstream);
         };
-        let landed = async {
-            in_flight
-                .wait_for(Option::is_some)
-                .await
-                .ok()?
-                .clone()
-                .map(Served::just_fetched)
+        let timeouts = held.timeouts(via, route.spec.timeout, route.is_down());
+        let slots = &self.flight_slots;
+        let Some(mut flight) = self.join(route, question, via, timeouts.flight, slots, permit)
+        else {
+            self.metrics.too_many_flights.inc();
+            return held.best_with(Served::failure(Reason::TooManyInFlight));
         };
-        let timeout = if hopeless {
-            Some(ALL_DOWN)
-        } else {
-            stale.as_ref().map(|_| STALE_AFTER)
+        let outcome = async {
+            let entry = flight.wait_for(Option::is_some).await.ok()?.clone();
+            entry.map(Served::just_fetched)
         };
-        let fresh = match timeout {
-            Some(timeout) => tokio::time::timeout(timeout, landed).await.ok().flatten(),
-            None => landed.await,
+        let outcome = match timeouts.stale_after {
+            Some(limit) => tokio::time::timeout(limit, outcome).await.ok().flatten(),
+            None => outcome.await,
         };
-        match fresh {
-            Some(fresh) => fresh
-                .reason()
-                .map_or(fresh, |reason| stale_or_failure(stale, reason)),
-            None if hopeless => stale_or_failure(stale, Reason::UpstreamsDown),
-            None => stale_or_failure(stale, Reason::UpstreamSlow),
+        match (outcome, &held.answer) {
+            (Some(outcome), _) => held.best_with(outcome),
+            (None, Some(stale)) => stale.clone().in_place_of(Reason::UpstreamSlow),
+            (None, None) => Served::failure(Reason::UpstreamSlow),
         }
     }
 
     /// Fetches a cached answer again, with nobody waiting.
     pub fn prefetch(self: &Arc<Self>, question: &Question, via: Via) {
-        if self.join(question, via).is_ok() {
+        let Some(route) = self.routes.load().find(&question.name, via).cloned() else {
+            return;
+        };
+        let timeout = route.spec.timeout;
+        let flight = self.join(route, question, via, timeout, &self.prefetch_slots, ());
+        if flight.is_some() {
             self.metrics.prefetches.inc();
         }
     }
 
-    fn join(self: &Arc<Self>, question: &Question, via: Via) -> Result<InFlight, Reason> {
-        let route = Arc::clone(
-            self.routes
-                .load()
-                .find(&question.name, via)
-                .ok_or(Reason::NoUpstream)?,
-        );
+    pub(crate) fn held(&self, key: &Key, now: Instant) -> Held {
+        self.held_beside(self.cache.answers.served(key, now), key, now)
+    }
+
+    fn held_beside(&self, answer: Option<Served>, key: &Key, now: Instant) -> Held {
+        Held {
+            answer,
+            stand_in: self.cache.stand_ins.served(key, now),
+            failure: self.cache.failures.served(key, now),
+            recoveries: self.recoveries.load(Relaxed),
+        }
+    }
+
+    fn is_own_loop_check(&self, question: &Question) -> bool {
+        loop_check::may_be_check(question)
+            && (self.routes.load().upstreams()).any(|upstream| upstream.recognises(question))
+    }
+
+    /// The question's flight. `None` if there is none, and no slot for one.
+    fn join(
+        self: &Arc<Self>,
+        route: Arc<Route>,
+        question: &Question,
+        via: Via,
+        timeout: Duration,
+        slots: &Arc<Semaphore>,
+        permit: impl Any + Send,
+    ) -> Option<InFlight> {
         let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
         let mut flights = self.flights.lock();
-        if let Some(in_flight) = flights.get(&id) {
+        if let Some(flight) = flights.get(&id) {
             self.metrics.joined.inc();
-            return Ok(in_flight.clone());
+            return Some(flight.clone());
         }
-        if flights.len() >= self.max_flights {
-            self.metrics.too_many_flights.inc();
-            return Err(Reason::TooManyInFlight);
-        }
-        let (land, in_flight) = watch::channel(None);
-        flights.insert(id.clone(), in_flight.clone());
+        let slot = Arc::clone(slots).try_acquire_owned().ok()?;
+        let (outcome, flight) = watch::channel(None);
+        flights.insert(id.clone(), flight.clone());
         let forwarder = Arc::clone(self);
         let question = Arc::new(question.clone());
+        let deadline = now() + timeout;
         tokio::spawn(async move {
-            let answer = hedge::ask(&route, &question, &forwarder.metrics).await;
-            let mut entry = match answer {
-                Ok(answer) => Entry::new(answer, route.id, &route.spec.cache, Instant::now()),
-                Err(reason) => Entry::failed(reason, route.id, &route.spec.cache, Instant::now()),
-            };
-            entry.rotate = route.spec.rotate;
-            let entry = Arc::new(entry);
-            if forwarder
-                .routes
-                .load()
-                .find(&question.name, via)
-                .is_some_and(|current| current.id == route.id)
-            {
-                forwarder.store(&Key::new(&question, via), &entry, &route.spec.cache);
-            }
+            let entry = forwarder.fetch(&route, &question, deadline).await;
+            forwarder.store(&question, via, &entry);
             forwarder.flights.lock().remove(&id);
-            land.send_replace(Some(entry));
+            drop((slot, permit));
+            outcome.send_replace(Some(entry));
         });
-        Ok(in_flight)
+        Some(flight)
     }
 
-    fn store(&self, key: &Key, entry: &Arc<Entry>, policy: &CachePolicy) {
-        let now = Instant::now();
-        // A failure never replaces an answer that can still be given.
-        if let Some(reason) = entry.failure()
-            && let Some(held) = self.cache.served(key, now)
-            && !held.answer().rcode.is_failure()
-        {
-            return held.entry.refresh_failed(reason, policy, now);
+    async fn fetch(
+        &self,
+        route: &Route,
+        question: &Arc<Question>,
+        deadline: Instant,
+    ) -> Arc<Entry> {
+        let recoveries = self.recoveries.load(Relaxed);
+        let was_down = route.is_down();
+        if was_down {
+            self.metrics.all_down.inc();
         }
-        self.cache.set(
-            key.as_bytes(),
-            entry.is_cacheable().then(|| Arc::clone(entry)),
-        );
+        let order = route.spec.order;
+        let fetched = flight::ask(&route.upstreams, order, question, deadline, &self.metrics).await;
+        let (answer, origin) = match fetched {
+            Fetched::Answer(answer) => (answer, Origin::Upstream),
+            Fetched::StandIn(answer, reason) => (answer, Origin::StandIn(reason)),
+            Fetched::Failure(failure) if was_down && failure.reason == Reason::UpstreamTimeout => {
+                (failure.answer, Origin::Failure(Reason::UpstreamsDown))
+            }
+            Fetched::Failure(failure) => (failure.answer, Origin::Failure(failure.reason)),
+        };
+        let mut entry = Entry::new(answer, origin, &route.spec.cache, now());
+        entry.rotate = route.spec.rotate;
+        entry.route = route.id;
+        entry.recoveries = recoveries;
+        Arc::new(entry)
     }
-}
 
-fn stale_or_failure(stale: Option<Served>, reason: Reason) -> Served {
-    stale.map_or_else(
-        || Served::failure(reason),
-        |stale| stale.in_place_of(reason),
-    )
+    fn store(&self, question: &Question, via: Via, entry: &Arc<Entry>) {
+        let routes = self.routes.load();
+        let route = routes.find(&question.name, via);
+        let is_worth_keeping = match entry.origin {
+            Origin::Upstream | Origin::StandIn(_) => true,
+            Origin::Failure(reason) => choice::is_remembered(reason, via),
+        };
+        if is_worth_keeping && route.is_some_and(|route| route.id == entry.route) {
+            self.cache.put(&Key::new(question, via), entry);
+        }
+    }
 }

@@ -4,21 +4,33 @@
 //! or starts the one flight for that question, which asks the upstreams of its [`RouteSpec`].
 //! Everything that is `async` here, and [`Forwarder::configure`], must run on one single-threaded
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
+//!
+//! Three decisions do no I/O: `choice` picks among fresh, stale and failed answers, `upstream::hedge`
+//! says whom to ask and whose word counts, and `upstream::health` says who is alive.
 
 mod cache;
+mod choice;
+mod config;
 mod error;
 mod forwarder;
 mod metrics;
 mod report;
 mod route;
+#[cfg(test)]
+mod simulation;
 mod upstream;
 
 pub use cache::entry::{CachePolicy, Freshness, Served};
+pub use config::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};
-pub use route::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use upstream::tls::{BadTls, Tls};
 
 #[doc(hidden)]
 #[deprecated(note = "renamed to ForwardConfig")]
 pub type Plan = ForwardConfig;
+
+/// Tokio's clock, which tests can pause.
+fn now() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
+}

@@ -1,11 +1,11 @@
 //! What the forwarder would do with a question, for a person to read.
 
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use nodens_wire::{Name, Question, Rcode};
 
 use crate::cache::store::Key;
-use crate::{Forwarder, Freshness, Target, Via};
+use crate::{Forwarder, Freshness, Target, Via, now};
 
 pub struct Report {
     pub zone: Name,
@@ -26,18 +26,18 @@ impl Forwarder {
         let routes = self.routes.load();
         let route = routes.find(&question.name, via)?;
         let upstreams = route.upstreams.iter().map(|upstream| {
-            let health = upstream.health();
+            let health = upstream.server.health();
             let looping = upstream
-                .loops
                 .is_looping()
                 .then(|| "it leads back to nodens".to_owned());
             UpstreamReport {
-                target: upstream.target.clone(),
+                target: upstream.server.target.clone(),
                 fault: looping.or_else(|| health.fault().map(str::to_owned)),
-                round_trip: health.round_trip(),
+                round_trip: health.round_trip().or(health.probe_time()),
             }
         });
-        let served = self.cache.served(&Key::new(question, via), Instant::now());
+        let held = self.held(&Key::new(question, via), now());
+        let served = held.usable().or_else(|| held.stale().cloned());
         let cached = served.map(|served| {
             let ttl = served
                 .records(&question.name)

@@ -1,99 +1,14 @@
 //! Which upstreams a name goes to.
 
 use std::collections::HashMap;
-use std::fmt;
 use std::net::SocketAddr;
 use std::sync::Arc;
-use std::time::Duration;
 
 use nodens_wire::Name;
-use rand::seq::SliceRandom as _;
 
-use crate::metrics::Metrics;
 use crate::upstream::Upstream;
-use crate::{CachePolicy, Tls};
-
-/// Whom a question is put to.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub enum Via {
-    /// The route with the longest zone that holds the name.
-    Routes,
-    /// The cluster's own DNS, for a name that must not reach an outside resolver.
-    ClusterDns,
-}
-
-/// Everything about forwarding that can change while the agent runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct ForwardConfig {
-    /// Of two with one zone, the later counts.
-    pub routes: Vec<RouteSpec>,
-    pub cluster_dns: RouteSpec,
-    /// Where the agent listens. An upstream there is never asked.
-    pub own: Vec<SocketAddr>,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct RouteSpec {
-    pub zone: Name,
-    pub upstreams: Vec<Target>,
-    pub order: Order,
-    pub cache: CachePolicy,
-    /// Whether clients get the addresses of a set in varying order, or in the upstream's.
-    pub rotate: bool,
-    /// For one question, over all upstreams.
-    pub timeout: Duration,
-    /// After this, a TCP or TLS connection takes no new queries.
-    pub max_connection_age: Duration,
-}
-
-impl RouteSpec {
-    pub fn new(zone: Name, upstreams: Vec<Target>) -> Self {
-        Self {
-            zone,
-            upstreams,
-            order: Order::default(),
-            cache: CachePolicy::default(),
-            rotate: true,
-            // Resolvers in pods give up after 5 s, and should hear from us first.
-            timeout: Duration::from_secs(4),
-            max_connection_age: Duration::from_secs(30),
-        }
-    }
-}
-
-/// Which healthy upstream is asked first.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
-pub enum Order {
-    #[default]
-    Sequential,
-    Fastest,
-    Random,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct Target {
-    pub address: SocketAddr,
-    pub protocol: Protocol,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Protocol {
-    /// With TCP after a truncated reply.
-    Udp,
-    Tcp,
-    Tls(Tls),
-}
-
-impl fmt::Display for Target {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let scheme = match self.protocol {
-            Protocol::Udp => "",
-            Protocol::Tcp => "tcp://",
-            Protocol::Tls(_) => "tls://",
-        };
-        write!(f, "{scheme}{}", self.address)
-    }
-}
+use crate::upstream::name_server::NameServer;
+use crate::{ForwardConfig, RouteSpec, Target, Via};
 
 pub(crate) struct Route {
     /// New whenever the spec changes.
@@ -103,22 +18,9 @@ pub(crate) struct Route {
 }
 
 impl Route {
-    /// The upstreams to ask, in turn. Those that are down come last, and those that loop not at all.
-    pub(crate) fn candidates(&self) -> Vec<&Arc<Upstream>> {
-        let mut candidates: Vec<_> = self
-            .upstreams
-            .iter()
-            .filter(|upstream| !upstream.loops.is_looping())
-            .collect();
-        match self.spec.order {
-            Order::Sequential => {}
-            Order::Fastest => {
-                candidates.sort_by_cached_key(|upstream| upstream.health().round_trip());
-            }
-            Order::Random => candidates.shuffle(&mut rand::rng()),
-        }
-        candidates.sort_by_cached_key(|upstream| upstream.health().is_down());
-        candidates
+    pub(crate) fn is_down(&self) -> bool {
+        let is_down = |upstream: &Arc<Upstream>| upstream.server.health().is_down();
+        !self.upstreams.is_empty() && self.upstreams.iter().all(is_down)
     }
 }
 
@@ -128,17 +30,48 @@ pub(crate) struct Routes {
     cluster_dns: Option<Arc<Route>>,
 }
 
+/// One [`NameServer`] for each [`Target`], however many routes name it.
+#[derive(Default)]
+struct NameServers(HashMap<SocketAddr, Vec<Arc<NameServer>>>);
+
+impl NameServers {
+    fn get_or_add(
+        &mut self,
+        target: &Target,
+        make: impl FnOnce() -> Arc<NameServer>,
+    ) -> Arc<NameServer> {
+        let at_address = self.0.entry(target.address).or_default();
+        let known = at_address.iter().find(|server| server.target == *target);
+        known.cloned().unwrap_or_else(|| {
+            let server = make();
+            at_address.push(Arc::clone(&server));
+            server
+        })
+    }
+}
+
 impl Routes {
-    /// The routes of `config`. Those that are unchanged keep their health, connections and cache.
-    pub(crate) fn reconfigured(&self, config: ForwardConfig, metrics: &Metrics) -> Self {
-        let keep_or_make = |old: Option<&Arc<Route>>, spec: RouteSpec| match old {
+    /// The routes of `config`. Those that are unchanged keep their cache, and servers that stay keep
+    /// their health and connections.
+    pub(crate) fn reconfigured(
+        &self,
+        config: ForwardConfig,
+        make_server: impl Fn(&Target) -> Arc<NameServer>,
+    ) -> Self {
+        let mut servers = NameServers::default();
+        for Upstream { server, .. } in self.upstreams().map(Arc::as_ref) {
+            servers.get_or_add(&server.target, || Arc::clone(server));
+        }
+        let mut keep_or_make = |old: Option<&Arc<Route>>, spec: RouteSpec| match old {
             Some(old) if old.spec == spec => Arc::clone(old),
             _ => {
-                let upstream =
-                    |target| Arc::new(Upstream::new(target, &spec, &config.own, metrics));
+                let upstreams = spec.upstreams.iter().map(|target| {
+                    let server = servers.get_or_add(target, || make_server(target));
+                    Arc::new(Upstream::new(server, &spec, &config.own))
+                });
                 Arc::new(Route {
                     id: rand::random(),
-                    upstreams: spec.upstreams.iter().map(upstream).collect(),
+                    upstreams: upstreams.collect(),
                     spec,
                 })
             }

@@ -1,100 +1,85 @@
-//! One upstream of one route.
+//! Asking upstreams. An [`Upstream`] is one name server in one route.
 
+pub(crate) mod client;
+pub(crate) mod flight;
 mod health;
-pub(crate) mod hedge;
+mod hedge;
 pub(crate) mod loop_check;
+pub(crate) mod name_server;
 mod stream;
 pub(crate) mod tls;
 mod udp;
 
 use std::net::SocketAddr;
-use std::time::Instant;
+use std::sync::Arc;
+use std::time::Duration;
 
-use nodens_wire::{Answer, Edns, Name, Question, Rcode, Reason};
-use parking_lot::{Mutex, MutexGuard};
+use nodens_wire::{Name, Question};
 
-use crate::error::ExchangeError;
-use crate::metrics::{Metrics, UpstreamMetrics};
-use crate::upstream::health::Health;
-use crate::upstream::loop_check::LoopCheck;
-use crate::upstream::stream::ConnectionPool;
-use crate::{Protocol, RouteSpec, Target};
+use self::loop_check::LoopCheck;
+use self::name_server::NameServer;
+use crate::{RouteSpec, now};
+
+/// By then a query that is going to come back has done so.
+const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub(crate) struct Upstream {
-    pub target: Target,
+    pub server: Arc<NameServer>,
     pub zone: Name,
-    pub loops: LoopCheck,
-    pub pool: ConnectionPool,
-    pub sockets: udp::SocketPool,
-    pub metrics: UpstreamMetrics,
-    health: Mutex<Health>,
+    max_connection_age: Duration,
+    /// A server may send one zone back here and resolve the others.
+    loops: LoopCheck,
 }
 
 impl Upstream {
-    pub(crate) fn new(
-        target: &Target,
-        route: &RouteSpec,
-        own: &[SocketAddr],
-        metrics: &Metrics,
-    ) -> Self {
+    pub(crate) fn new(server: Arc<NameServer>, route: &RouteSpec, own: &[SocketAddr]) -> Self {
         let upstream = Self {
-            target: target.clone(),
             zone: route.zone.clone(),
-            loops: LoopCheck::new(target.address, &route.zone, own),
-            pool: ConnectionPool::new(target.clone(), route.max_connection_age),
-            sockets: udp::SocketPool::default(),
-            metrics: metrics.upstream(target.address),
-            health: Mutex::default(),
+            max_connection_age: route.max_connection_age,
+            loops: LoopCheck::new(server.target.address, &route.zone, own),
+            server,
         };
-        if upstream.loops.is_looping() {
+        if upstream.is_looping() {
             upstream.report_loop();
         }
         upstream
     }
 
-    pub(crate) fn health(&self) -> MutexGuard<'_, Health> {
-        self.health.lock()
+    pub(crate) fn is_looping(&self) -> bool {
+        self.loops.is_looping()
     }
 
-    /// Asks, and learns from the outcome.
-    pub(crate) async fn ask(
-        &self,
-        question: &Question,
-        deadline: Instant,
-    ) -> Result<Answer, Reason> {
-        let sent = Instant::now();
-        let outcome = tokio::time::timeout_at(deadline.into(), self.exchange(question)).await;
-        match outcome.unwrap_or(Err(ExchangeError::Timeout)) {
-            Ok(answer) => {
-                let now = Instant::now();
-                self.metrics.replied(answer.rcode, now - sent);
-                if self.health().replied(sent, now) {
-                    tracing::info!(upstream = %self.target, zone = %self.zone, "the upstream answers again");
-                }
-                Ok(answer)
+    /// Asks for the name that only this upstream is told, unless that was done lately.
+    fn check_for_loop(self: &Arc<Self>) {
+        let Some(question) = self.loops.begin(now()) else {
+            return;
+        };
+        let upstream = Arc::clone(self);
+        tokio::spawn(async move {
+            let asking = upstream.server.ask(&question, upstream.max_connection_age);
+            // Only whether it came back matters.
+            let _ = tokio::time::timeout(LOOP_CHECK_TIMEOUT, asking).await;
+            if upstream.loops.end() {
+                tracing::info!(upstream = %upstream.server.target, "the forwarding loop is gone");
             }
-            Err(failure) => {
-                self.metrics.failures.inc();
-                if self.health().failed(sent, &failure) {
-                    tracing::warn!(upstream = %self.target, zone = %self.zone, cause = %failure, "the upstream is down");
-                }
-                Err(failure.reason())
-            }
-        }
+        });
     }
 
-    pub(crate) async fn exchange(&self, question: &Question) -> Result<Answer, ExchangeError> {
-        let mut edns = Edns::On;
-        loop {
-            let answer = match self.target.protocol {
-                Protocol::Udp => udp::exchange(self, question, edns).await?,
-                Protocol::Tcp | Protocol::Tls(_) => self.pool.exchange(question, edns).await?,
-            };
-            // RFC 6891, 7: that is how a server from before EDNS says so.
-            if answer.rcode != Rcode::FORMERR || edns == Edns::Off {
-                return Ok(answer);
-            }
-            edns = Edns::Off;
+    /// Whether `question` is this upstream's check for a loop, come back.
+    pub(crate) fn recognises(&self, question: &Question) -> bool {
+        let is_ours = self.loops.is_its_question(question);
+        if is_ours && self.loops.came_back() {
+            self.report_loop();
         }
+        is_ours
+    }
+
+    fn report_loop(&self) {
+        tracing::error!(
+            upstream = %self.server.target,
+            zone = %self.zone,
+            "forwarding loop: this upstream leads back to nodens and is not used; name a real resolver with \
+             --upstream or --resolv-conf"
+        );
     }
 }

@@ -8,6 +8,7 @@
 #[cfg(feature = "fuzzing")]
 #[doc(hidden)]
 pub mod fuzzing;
+mod in_flight;
 mod limiter;
 mod net;
 mod request;

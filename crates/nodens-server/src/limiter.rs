@@ -5,6 +5,7 @@ use std::collections::hash_map::Entry;
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use nix::sys::resource::{Resource, getrlimit};
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -21,8 +22,31 @@ pub(crate) struct ConcurrencyLimiter {
     limit: Limit,
     state: Mutex<State>,
     in_use: Gauge,
+    rejects: Rejects,
+}
+
+#[derive(Clone)]
+pub(crate) struct Rejects {
     over_total: Counter,
     over_share: Counter,
+}
+
+impl Rejects {
+    pub(crate) fn new(name: &str, help: &str, registry: &mut Registry) -> Self {
+        let family = Family::<[(&str, &str); 1], Counter>::default();
+        registry.register(name, help, family.clone());
+        Self {
+            over_total: family.get_or_create_owned(&[("limit", "total")]),
+            over_share: family.get_or_create_owned(&[("limit", "client")]),
+        }
+    }
+}
+
+/// A third of the descriptors that the process may have, which can change while it runs. Clients'
+/// connections get one third, and upstream sockets another.
+pub(crate) fn descriptor_share() -> usize {
+    let (soft, _) = getrlimit(Resource::RLIMIT_NOFILE).unwrap_or((u64::MAX, 0));
+    usize::try_from(soft / 3).unwrap_or(usize::MAX)
 }
 
 #[derive(Default)]
@@ -44,54 +68,28 @@ pub(crate) struct Permit {
 }
 
 impl ConcurrencyLimiter {
-    pub(crate) fn in_flight(limit: Limit, registry: &mut Registry) -> Arc<Self> {
-        let rejects = (
-            "forward_max_concurrent_rejects",
-            "Queries refused because too many wait for an upstream",
-        );
-        Self::new(
-            limit,
-            (
-                "dns_requests_in_flight",
-                "Queries that wait for an upstream",
-            ),
-            rejects,
-            registry,
-        )
-    }
-
-    pub(crate) fn connections(limit: Limit, registry: &mut Registry) -> Arc<Self> {
-        let rejects = (
-            "tcp_connection_rejects",
-            "TCP connections closed because there are too many",
-        );
-        Self::new(
-            limit,
-            ("tcp_connections", "Open TCP connections of clients"),
-            rejects,
-            registry,
-        )
-    }
-
-    fn new(
-        limit: Limit,
-        gauge: (&str, &str),
-        counter: (&str, &str),
-        registry: &mut Registry,
-    ) -> Arc<Self> {
-        let in_use = Gauge::default();
-        let rejects = Family::<[(&str, &str); 1], Counter>::default();
-        registry.register(gauge.0, gauge.1, in_use.clone());
-        registry.register(counter.0, counter.1, rejects.clone());
-        let [over_total, over_share] =
-            ["total", "client"].map(|limit| rejects.get_or_create_owned(&[("limit", limit)]));
+    pub(crate) fn new(limit: Limit, in_use: Gauge, rejects: Rejects) -> Arc<Self> {
         Arc::new(Self {
             limit,
             state: Mutex::default(),
             in_use,
-            over_total,
-            over_share,
+            rejects,
         })
+    }
+
+    pub(crate) fn connections(limit: Limit, registry: &mut Registry) -> Arc<Self> {
+        let open = Gauge::default();
+        registry.register(
+            "tcp_connections",
+            "Open TCP connections of clients",
+            open.clone(),
+        );
+        let help = "TCP connections closed because there are too many";
+        Self::new(
+            limit,
+            open,
+            Rejects::new("tcp_connection_rejects", help, registry),
+        )
     }
 
     pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Result<Permit, Exceeded> {
@@ -119,11 +117,11 @@ impl ConcurrencyLimiter {
         // together leave room for a modest one.
         let greedy = held >= per_client || held >= free && held < state.total;
         if free == 0 {
-            self.over_total.inc();
+            self.rejects.over_total.inc();
             return Err(Exceeded::Total);
         }
         if greedy {
-            self.over_share.inc();
+            self.rejects.over_share.inc();
             return Err(Exceeded::PerClient);
         }
         state.total += 1;
@@ -190,6 +188,12 @@ mod tests {
             &mut Registry::default(),
         );
         assert_eq!(greedily(&limiter, 1).len(), 10);
-        assert_eq!((limiter.over_total.get(), limiter.over_share.get()), (1, 0));
+        assert_eq!(
+            (
+                limiter.rejects.over_total.get(),
+                limiter.rejects.over_share.get()
+            ),
+            (1, 0)
+        );
     }
 }

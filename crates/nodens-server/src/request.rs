@@ -9,7 +9,8 @@ use nodens_forward::{Served, Via};
 use nodens_wire::{Name, Query, Question, Rcode, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
-use crate::limiter::{Exceeded, Permit};
+use crate::in_flight::Admission;
+use crate::limiter::{Exceeded, descriptor_share};
 use crate::resolve::respond::{Action, Inputs, UpstreamQuery, Verdict, reject, respond};
 use crate::telemetry::stats::{Outcome, WorkerStats};
 use crate::{QueryEvent, Server, ServerConfig, Source};
@@ -47,7 +48,7 @@ pub(crate) struct Deferred {
     pub client: Client,
     pub received: Instant,
     missing: Box<UpstreamQuery>,
-    _permit: Permit,
+    admission: Admission,
 }
 
 /// One query, as it has been read.
@@ -98,13 +99,14 @@ impl<'a> RequestContext<'a> {
             Decided::Replied(outcome) => return Handled::Replied(outcome),
             Decided::Missing(missing) => missing,
         };
-        match self.server.in_flight.admit(client.address) {
-            Ok(permit) => Handled::Deferred(Deferred {
+        let in_flight = &self.server.in_flight;
+        match in_flight.admit(client.address, &missing, descriptor_share()) {
+            Ok(admission) => Handled::Deferred(Deferred {
                 packet: packet.into(),
                 client,
                 received: self.now,
                 missing,
-                _permit: permit,
+                admission,
             }),
             Err(exceeded) => Handled::Replied(self.over_limit(request, *missing, exceeded, out)),
         }
@@ -225,7 +227,11 @@ impl Deferred {
         let mut out = Vec::new();
         loop {
             let UpstreamQuery { question, via } = &*self.missing;
-            let answer = server.forwarder.resolve(question, *via).await;
+            let share = Arc::clone(&self.admission.share);
+            let answer = server
+                .forwarder
+                .resolve_holding(question, *via, share)
+                .await;
             fetched.push((*self.missing.clone(), answer));
             let context = RequestContext {
                 received: self.received,

@@ -12,6 +12,7 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 
+use crate::in_flight::InFlight;
 use crate::limiter::ConcurrencyLimiter;
 use crate::net::turns::Turns;
 use crate::net::unsent::Unsent;
@@ -33,7 +34,7 @@ pub struct Server {
     pub(crate) forwarder: Arc<Forwarder>,
     pub(crate) pods: Arc<ArcSwapOption<Pods>>,
     pub(crate) tap: Arc<Tap>,
-    pub(crate) in_flight: Arc<ConcurrencyLimiter>,
+    pub(crate) in_flight: Arc<InFlight>,
     pub(crate) connections: Arc<ConcurrencyLimiter>,
     pub(crate) turns: Turns,
     pub(crate) unsent: Arc<Unsent>,
@@ -75,7 +76,7 @@ impl Server {
             config: ArcSwap::from_pointee(config),
             config_changes: AtomicU64::new(0),
             forwarder,
-            in_flight: ConcurrencyLimiter::in_flight(limits.in_flight, registry),
+            in_flight: InFlight::new(limits.in_flight, registry),
             connections: ConcurrencyLimiter::connections(limits.tcp_connections, registry),
             turns: Turns::default(),
             unsent: Unsent::new(registry),

@@ -70,8 +70,8 @@ fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
 fn a_failure_of_the_clusters_dns_does_not_approve_a_domain_that_it_has_denied() {
     let start = std::sync::OnceLock::new();
     let cluster_dns = Mock::new(move |request| {
-        let first =
-            start.get_or_init(|| request.message.metadata.id) == &request.message.metadata.id;
+        let first = !request.is_probe()
+            && start.get_or_init(|| request.message.metadata.id) == &request.message.metadata.id;
         Some(deny(
             request,
             if first {

@@ -4,7 +4,6 @@ use std::io::{Read as _, Write as _};
 
 use hickory_proto::op::Message;
 use nix::sys::signal::Signal;
-use rustix::process::{Pid, Resource, Rlimit, prlimit};
 
 use crate::support::{
     Agent, Client, Launch, Mock, Tcp, cluster_ip, eventually, headless, loopback, query, slice,
@@ -109,11 +108,7 @@ fn a_client_that_has_closed_its_side_is_counted_until_it_has_read() {
 fn connections_leave_descriptors_for_misses_and_for_other_clients() {
     let upstream = Mock::constant(1);
     let agent = agent_with_a_large_service(&upstream);
-    let limit = Rlimit {
-        current: Some(120),
-        maximum: Some(120),
-    };
-    prlimit(Pid::from_raw(agent.pid().as_raw()), Resource::Nofile, limit).unwrap();
+    agent.limit_descriptors(120);
     let greedy = [(); 3].map(|()| agent.from(loopback(0).ip()));
     let _idle = greedy.map(|client| [(); 50].map(|()| client.connect().unwrap()));
     assert_eq!(agent.ask("miss.example. A"), "A 192.0.2.1");

@@ -246,7 +246,9 @@ fn tcp_replies_leave_as_they_are_ready_even_after_a_half_close() {
     let release = Arc::new(Barrier::new(2));
     let held = Arc::clone(&release);
     let upstream = Mock::new(move |request| {
-        held.wait();
+        if !request.is_probe() {
+            held.wait();
+        }
         Some(answer(
             request,
             [address_record(request, 60, [192, 0, 2, 1])],

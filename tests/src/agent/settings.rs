@@ -293,15 +293,8 @@ fn a_hundred_reloads_lose_no_query() {
 
 #[test]
 fn a_reload_that_failed_for_want_of_descriptors_is_tried_again_and_reported_once() {
-    use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
-
     let agent = Launch::new().objects("").config("").start();
-    let pid = Pid::from_raw(agent.pid().as_raw());
-    let none = Rlimit {
-        current: Some(0),
-        ..getrlimit(Resource::Nofile)
-    };
-    let plenty = prlimit(pid, Resource::Nofile, none).unwrap();
+    agent.limit_descriptors(0);
     let settings = "hosts: {www.example: 192.0.2.9}";
     fs::write(agent.dir.path().join("nodens.yaml"), settings).unwrap();
     agent.await_log("Too many open files");
@@ -310,7 +303,7 @@ fn a_reload_that_failed_for_want_of_descriptors_is_tried_again_and_reported_once
         std::time::Duration::from_secs(3),
         is_repeated
     ));
-    prlimit(pid, Resource::Nofile, plenty).unwrap();
+    agent.limit_descriptors(256);
     agent.await_answer(WWW, "A 192.0.2.9");
     assert_eq!(agent.metric("nodens_reload_ok"), 1);
     assert_eq!(agent.metric("nodens_reload_failed_total"), 1);

@@ -105,15 +105,17 @@ fn what_was_sent_to_one_exchange_is_not_read_by_the_next() {
 
 #[test]
 fn a_server_from_before_edns_is_asked_again_without_it() {
-    let upstream = Mock::new(|request| {
-        let good = answer(request, [address_record(request, 60, [192, 0, 2, 1])]);
-        Some(if request.message.edns.is_some() {
-            deny(request, ResponseCode::FormErr)
-        } else {
-            good
-        })
-    });
-    assert_eq!(ask_new(&forwarding_to(&[&upstream], "")), "A 192.0.2.1");
+    for code in [ResponseCode::FormErr, ResponseCode::NotImp] {
+        let upstream = Mock::new(move |request| {
+            let good = answer(request, [address_record(request, 60, [192, 0, 2, 1])]);
+            Some(if request.message.edns.is_some() {
+                deny(request, code)
+            } else {
+                good
+            })
+        });
+        assert_eq!(ask_new(&forwarding_to(&[&upstream], "")), "A 192.0.2.1");
+    }
 }
 
 #[test]

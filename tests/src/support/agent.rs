@@ -261,6 +261,16 @@ impl Agent {
         Pid::from_raw(self.process.0.id().cast_signed())
     }
 
+    /// Sets the soft limit on its open files.
+    pub(crate) fn limit_descriptors(&self, most: u64) {
+        use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
+        let limit = Rlimit {
+            current: Some(most),
+            ..getrlimit(Resource::Nofile)
+        };
+        prlimit(Pid::from_raw(self.pid().as_raw()), Resource::Nofile, limit).unwrap();
+    }
+
     pub(crate) fn signal(&self, signal: Signal) {
         kill(self.pid(), signal).unwrap();
     }

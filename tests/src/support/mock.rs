@@ -21,6 +21,10 @@ impl Request {
     pub(crate) fn name(&self) -> String {
         self.message.queries[0].name.to_ascii()
     }
+
+    pub(crate) fn is_probe(&self) -> bool {
+        self.name() == "."
+    }
 }
 
 pub(crate) fn address_record(request: &Request, ttl: u32, address: [u8; 4]) -> Record {
@@ -93,6 +97,21 @@ impl Mock {
         address: SocketAddr,
         respond: impl Fn(&Request) -> Vec<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
+        Self::start(address, Some(TcpListener::bind(address).unwrap()), respond)
+    }
+
+    /// Its TCP port is closed.
+    pub(crate) fn udp_only(respond: impl Fn(&Request) -> Message + Send + Sync + 'static) -> Self {
+        Self::start(loopback(1054), None, move |request| {
+            vec![respond(request).to_vec().unwrap()]
+        })
+    }
+
+    fn start(
+        address: SocketAddr,
+        listener: Option<TcpListener>,
+        respond: impl Fn(&Request) -> Vec<Vec<u8>> + Send + Sync + 'static,
+    ) -> Self {
         let mock = Self {
             address,
             requests: Arc::default(),
@@ -127,7 +146,9 @@ impl Mock {
             }
         });
 
-        let listener = TcpListener::bind(mock.address).unwrap();
+        let Some(listener) = listener else {
+            return mock;
+        };
         let connections = Arc::clone(&mock.connections);
         spawn(move || {
             while let Ok((stream, peer)) = listener.accept() {
@@ -155,13 +176,13 @@ impl Mock {
         mock
     }
 
-    /// What it was asked, less the agent's checks for a loop.
+    /// What it was asked, less the agent's probes and its checks for a loop.
     pub(crate) fn requests(&self) -> Vec<Request> {
         self.requests
             .lock()
             .unwrap()
             .iter()
-            .filter(|request| !request.name().starts_with("nodens-loop-"))
+            .filter(|request| !request.is_probe() && !request.name().starts_with("nodens-loop-"))
             .cloned()
             .collect()
     }

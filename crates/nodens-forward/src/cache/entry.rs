@@ -4,10 +4,14 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, AnswerKind, Name, Rcode, Reason, Record, Section};
+use nodens_wire::{Answer, AnswerKind, Name, Reason, Record, Section};
+
+use crate::error::Failure;
 
 /// RFC 8767, 4.
 const STALE_TTL: u32 = 30;
+/// A stand-in is kept, here and by clients, for no longer.
+const STAND_IN_TTL: u32 = 5;
 /// Hits that make a name popular enough to fetch again before it expires.
 const POPULAR: u32 = 3;
 /// A shorter TTL has no last tenth worth the name.
@@ -21,7 +25,7 @@ pub struct CachePolicy {
     pub max_negative_ttl: u32,
     /// How long a failure is remembered (RFC 9520).
     pub failure_ttl: u32,
-    /// How long after it expires an answer may stand in for a failure (RFC 8767).
+    /// How long after it expires an answer may be given in place of a failure (RFC 8767).
     pub serve_stale: u32,
     pub prefetch: bool,
 }
@@ -45,12 +49,24 @@ pub enum Freshness {
     Stale,
 }
 
+/// Who gave an entry.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Origin {
+    /// The upstream whose word counts.
+    Upstream,
+    /// A later upstream, because the first failed for this reason.
+    StandIn(Reason),
+    /// Nobody.
+    Failure(Reason),
+}
+
 pub(crate) struct Entry {
     pub answer: Answer,
-    /// Why it is a failure, or else why the last refresh of it failed.
-    failure: parking_lot::Mutex<Option<Reason>>,
+    pub origin: Origin,
     /// The id of the route that gave it.
     pub route: u64,
+    /// How often an upstream had recovered when it was asked for.
+    pub recoveries: u64,
     pub rotate: bool,
     stored: Instant,
     ttl: u32,
@@ -58,50 +74,36 @@ pub(crate) struct Entry {
     serve_stale: u32,
     /// Counts down to 0, which makes the entry due for a prefetch. `u32::MAX` is never.
     hits_to_go: AtomicU32,
-    /// The age, in milliseconds, up to which a failed refresh is not tried again.
-    failed_until: AtomicU32,
 }
 
 impl Entry {
-    pub(crate) fn new(answer: Answer, route: u64, policy: &CachePolicy, now: Instant) -> Self {
-        let max = if answer.completeness == AnswerKind::Positive {
-            policy.max_ttl
-        } else {
-            policy.max_negative_ttl
+    pub(crate) fn new(answer: Answer, origin: Origin, policy: &CachePolicy, now: Instant) -> Self {
+        let mut max = match answer.completeness {
+            AnswerKind::Positive => policy.max_ttl,
+            AnswerKind::Denial | AnswerKind::Incomplete => policy.max_negative_ttl,
         };
+        if let Origin::StandIn(_) = origin {
+            max = max.min(STAND_IN_TTL);
+        }
         let min = policy.min_ttl.min(max);
-        let (ttl, serve_stale) = match answer.completeness {
-            AnswerKind::Incomplete if answer.rcode.is_failure() => (policy.failure_ttl, 0),
-            AnswerKind::Incomplete => (0, 0),
-            AnswerKind::Positive | AnswerKind::Denial => {
-                (answer.ttl().clamp(min, max), policy.serve_stale)
-            }
+        let (ttl, serve_stale) = match (origin, answer.completeness) {
+            (Origin::Failure(_), _) => (policy.failure_ttl, 0),
+            (_, AnswerKind::Incomplete) => (0, 0),
+            _ => (answer.ttl().clamp(min, max), policy.serve_stale),
         };
-        let prefetch = policy.prefetch && ttl >= MIN_PREFETCH_TTL && !answer.rcode.is_failure();
+        let prefetch = policy.prefetch && ttl >= MIN_PREFETCH_TTL && origin == Origin::Upstream;
         Self {
             answer,
-            failure: None.into(),
-            route,
+            origin,
+            route: 0,
+            recoveries: 0,
             rotate: true,
             stored: now,
             ttl,
             ttl_bounds: (min, max),
             serve_stale,
             hits_to_go: AtomicU32::new(if prefetch { POPULAR } else { u32::MAX }),
-            failed_until: AtomicU32::new(0),
         }
-    }
-
-    pub(crate) fn failed(reason: Reason, route: u64, policy: &CachePolicy, now: Instant) -> Self {
-        let answer = Answer::empty(reason.rcode().unwrap_or(Rcode::SERVFAIL));
-        Self {
-            failure: Some(reason).into(),
-            ..Self::new(answer, route, policy, now)
-        }
-    }
-
-    pub(crate) fn failure(&self) -> Option<Reason> {
-        *self.failure.lock()
     }
 
     pub(crate) fn is_cacheable(&self) -> bool {
@@ -122,13 +124,6 @@ impl Entry {
             age,
             reason: None,
         })
-    }
-
-    pub(crate) fn refresh_failed(&self, reason: Reason, policy: &CachePolicy, now: Instant) {
-        *self.failure.lock() = Some(reason);
-        let until = self.age(now) + Duration::from_secs(policy.failure_ttl.into());
-        self.failed_until
-            .store(until.as_millis().try_into().unwrap_or(0), Relaxed);
     }
 }
 
@@ -151,18 +146,21 @@ impl Served {
     }
 
     pub fn failure(reason: Reason) -> Self {
-        Self::just_fetched(Arc::new(Entry::failed(
-            reason,
-            0,
-            &CachePolicy::default(),
-            Instant::now(),
-        )))
+        let answer = Failure::from(reason).answer;
+        let policy = CachePolicy::default();
+        let entry = Entry::new(answer, Origin::Failure(reason), &policy, Instant::now());
+        Self::just_fetched(Arc::new(entry))
     }
 
     /// `answer` as it is given `age` after it was fetched, for tests of those who pass it on.
     #[cfg(feature = "testing")]
     pub fn aged(answer: Answer, age: Duration) -> Self {
-        let entry = Entry::new(answer, 0, &CachePolicy::default(), Instant::now());
+        let entry = Entry::new(
+            answer,
+            Origin::Upstream,
+            &CachePolicy::default(),
+            Instant::now(),
+        );
         let served = Self {
             age,
             ..Self::just_fetched(Arc::new(entry))
@@ -181,12 +179,9 @@ impl Served {
     /// Why it is a failure, or stale.
     #[inline]
     pub fn reason(&self) -> Option<Reason> {
-        if self.answer().rcode.is_failure() {
-            self.entry.failure()
-        } else if self.freshness() == Freshness::Stale {
-            self.reason.or_else(|| self.entry.failure())
-        } else {
-            None
+        match self.entry.origin {
+            Origin::Failure(reason) => Some(reason),
+            _ => self.reason.filter(|_| self.freshness() == Freshness::Stale),
         }
     }
 
@@ -227,13 +222,6 @@ impl Served {
         })
     }
 
-    /// Whether it can be given without asking an upstream first.
-    #[inline]
-    pub(crate) fn is_usable(&self) -> bool {
-        self.freshness() == Freshness::Fresh
-            || self.age.as_millis() < self.entry.failed_until.load(Relaxed).into()
-    }
-
     /// Counts a hit. True once, for a popular entry near its end.
     #[inline]
     pub fn is_due_for_prefetch(&self) -> bool {
@@ -255,7 +243,9 @@ impl Served {
             u32::MAX => true,
             left => left == 0 && !self.is_ending(),
         };
-        if counted && self.freshness() == Freshness::Fresh {
+        // The others end when an upstream recovers.
+        let is_settled = self.entry.origin == Origin::Upstream;
+        if counted && is_settled && self.freshness() == Freshness::Fresh {
             Duration::from_millis((999 - self.age.subsec_millis()).into())
         } else {
             Duration::ZERO
@@ -277,29 +267,22 @@ impl Served {
 
 #[cfg(test)]
 mod tests {
-    use nodens_wire::{Edns, Question, Type};
+    use nodens_wire::{Question, Rcode, Type};
 
     use super::*;
 
     fn answer(ttl: u32) -> Answer {
-        let question = Question::new(Name::ROOT, Type::A);
-        let mut packet = question.encode(0, Edns::Off);
-        packet[2] = 0x80;
-        packet[7] = 1;
-        packet.extend(
-            [
-                &[0, 0, 1, 0, 1][..],
-                &ttl.to_be_bytes(),
-                &[0, 4, 192, 0, 2, 1],
-            ]
-            .concat(),
-        );
-        Answer::parse(&packet, 0, &question).unwrap()
+        crate::simulation::address(&Question::new(Name::ROOT, Type::A), 1, ttl)
     }
 
     fn at(answer: Answer, policy: CachePolicy) -> impl Fn(u64) -> Option<Served> {
         let start = Instant::now();
-        let entry = Arc::new(Entry::new(answer, 0, &policy, start));
+        let origin = if answer.rcode.is_failure() {
+            Origin::Failure(Reason::UpstreamFailed)
+        } else {
+            Origin::Upstream
+        };
+        let entry = Arc::new(Entry::new(answer, origin, &policy, start));
         move |seconds| Arc::clone(&entry).served(start + Duration::from_secs(seconds))
     }
 

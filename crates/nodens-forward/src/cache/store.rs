@@ -1,4 +1,4 @@
-//! The store of entries, bounded in bytes.
+//! The stores of entries, bounded in bytes.
 
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
@@ -8,7 +8,7 @@ use std::time::Instant;
 use moka::policy::EvictionPolicy;
 use nodens_wire::{AnswerKind, Name, Question};
 
-use crate::cache::entry::Entry;
+use crate::cache::entry::{Entry, Origin};
 use crate::{Served, Via};
 
 /// What moka and the allocator spend on an entry, besides its key and records.
@@ -43,20 +43,29 @@ impl Key {
     }
 }
 
+/// Three stores, so that a flood of failures or of stand-ins evicts no answer.
+pub(crate) struct Cache {
+    pub answers: Store,
+    pub stand_ins: Store,
+    pub failures: Store,
+    purges: AtomicU64,
+}
+
 /// Entries have no timer: readers check the age, and what has expired is the first to be evicted
 /// because nobody reads it.
-pub(crate) struct Cache {
+pub(crate) struct Store {
     entries: moka::sync::Cache<Arc<[u8]>, Arc<Entry>>,
     /// Entries put in and not taken out by us, by [`class`]. Those of them that are missing were
     /// evicted; an eviction listener would run on the UDP workers.
     kept: [AtomicU64; 2],
-    purges: AtomicU64,
 }
 
-/// By [`class`].
+/// The counts are by [`class`].
+#[derive(Default)]
 pub(crate) struct CacheStats {
     pub entries: [u64; 2],
     pub evictions: [u64; 2],
+    /// Of the answers alone.
     pub bytes: u64,
 }
 
@@ -67,6 +76,80 @@ fn class(entry: &Entry) -> usize {
 
 impl Cache {
     pub(crate) fn new(bytes: u64) -> Self {
+        Self {
+            answers: Store::new(bytes),
+            stand_ins: Store::new(bytes / 4),
+            failures: Store::new(bytes / 8),
+            purges: AtomicU64::new(0),
+        }
+    }
+
+    #[inline]
+    pub(crate) fn purges(&self) -> u64 {
+        self.purges.load(Acquire)
+    }
+
+    /// Keeps a flight's outcome. It ends what was lesser than it, and never what was better.
+    pub(crate) fn put(&self, key: &Key, entry: &Arc<Entry>) {
+        let (store, lesser): (_, &[&Store]) = match entry.origin {
+            Origin::Upstream => (&self.answers, &[&self.stand_ins, &self.failures]),
+            Origin::StandIn(_) => (&self.stand_ins, &[&self.failures]),
+            Origin::Failure(_) => (&self.failures, &[]),
+        };
+        store.set(
+            key.as_bytes(),
+            entry.is_cacheable().then(|| Arc::clone(entry)),
+        );
+        for store in lesser {
+            store.set(key.as_bytes(), None);
+        }
+    }
+
+    /// Removes the entries that `doomed` picks, and returns how many.
+    pub(crate) fn purge(&self, doomed: impl Fn(&Name, Via, &Entry) -> bool) -> usize {
+        let mut count = 0;
+        for store in self.stores() {
+            for (key, entry) in &store.entries {
+                let via = if key.last().is_some_and(|flags| flags & 1 == 1) {
+                    Via::ClusterDns
+                } else {
+                    Via::Routes
+                };
+                if Name::from_wire(&key).is_some_and(|name| doomed(&name, via, &entry)) {
+                    store.set(&key, None);
+                    count += 1;
+                }
+            }
+        }
+        self.purges.fetch_add(1, Release);
+        count
+    }
+
+    pub(crate) fn stats(&self) -> CacheStats {
+        let mut stats = CacheStats::default();
+        for store in self.stores() {
+            store.entries.run_pending_tasks();
+            for (_, entry) in &store.entries {
+                stats.entries[class(&entry)] += 1;
+            }
+        }
+        stats.evictions = [0, 1].map(|class| {
+            let kept = self.stores().map(|store| store.kept[class].load(Relaxed));
+            kept.iter()
+                .sum::<u64>()
+                .saturating_sub(stats.entries[class])
+        });
+        stats.bytes = self.answers.entries.weighted_size();
+        stats
+    }
+
+    fn stores(&self) -> [&Store; 3] {
+        [&self.answers, &self.stand_ins, &self.failures]
+    }
+}
+
+impl Store {
+    fn new(bytes: u64) -> Self {
         let entries = moka::sync::Cache::<Arc<[u8]>, Arc<Entry>>::builder()
             .max_capacity(bytes)
             .weigher(|key, entry| {
@@ -80,68 +163,39 @@ impl Cache {
         Self {
             entries,
             kept: Default::default(),
-            purges: AtomicU64::new(0),
         }
-    }
-
-    #[inline]
-    pub(crate) fn purges(&self) -> u64 {
-        self.purges.load(Acquire)
     }
 
     /// The entry as it may be given at `now`, fresh or stale.
     #[inline]
     pub(crate) fn served(&self, key: &Key, now: Instant) -> Option<Served> {
-        self.entries.get(key.as_bytes())?.served(now)
+        self.get(key.as_bytes())?.served(now)
+    }
+
+    #[inline]
+    fn get(&self, key: &[u8]) -> Option<Arc<Entry>> {
+        // Two of the stores are mostly empty, and then cost a miss nothing.
+        let is_empty = self.kept.iter().all(|kept| kept.load(Relaxed) == 0);
+        if is_empty {
+            None
+        } else {
+            self.entries.get(key)
+        }
     }
 
     /// Replaces or removes the entry. Never on a UDP worker: moka sleeps while its write log is full.
-    pub(crate) fn set(&self, key: &[u8], entry: Option<Arc<Entry>>) {
-        if let Some(old) = self.entries.get(key) {
-            self.kept[class(&old)].fetch_sub(1, Relaxed);
-        }
+    fn set(&self, key: &[u8], entry: Option<Arc<Entry>>) {
+        let old = self.get(key);
         match entry {
             Some(entry) => {
                 self.kept[class(&entry)].fetch_add(1, Relaxed);
                 self.entries.insert(key.into(), entry);
             }
-            None => self.entries.invalidate(key),
+            None if old.is_some() => self.entries.invalidate(key),
+            None => {}
         }
-    }
-
-    /// Removes the entries that `doomed` picks, and returns how many.
-    pub(crate) fn purge(&self, doomed: impl Fn(&Name, Via, &Entry) -> bool) -> usize {
-        let mut count = 0;
-        for (key, entry) in &self.entries {
-            let via = if key.last().is_some_and(|flags| flags & 1 == 1) {
-                Via::ClusterDns
-            } else {
-                Via::Routes
-            };
-            if Name::from_wire(&key).is_some_and(|name| doomed(&name, via, &entry)) {
-                self.set(&key, None);
-                count += 1;
-            }
-        }
-        self.purges.fetch_add(1, Release);
-        count
-    }
-
-    pub(crate) fn stats(&self) -> CacheStats {
-        self.entries.run_pending_tasks();
-        let mut entries = [0; 2];
-        for (_, entry) in &self.entries {
-            entries[class(&entry)] += 1;
-        }
-        let evictions = [0, 1].map(|class| {
-            self.kept[class]
-                .load(Relaxed)
-                .saturating_sub(entries[class])
-        });
-        CacheStats {
-            entries,
-            evictions,
-            bytes: self.entries.weighted_size(),
+        if let Some(old) = old {
+            self.kept[class(&old)].fetch_sub(1, Relaxed);
         }
     }
 }

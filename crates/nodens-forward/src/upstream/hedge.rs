@@ -1,128 +1,163 @@
-//! One question, put to a route's upstreams in turn until one answers.
+//! Whom to ask next, and whose word counts. No I/O.
 
-use std::future::poll_fn;
-use std::pin::Pin;
-use std::sync::Arc;
-use std::task::Poll;
-use std::time::{Duration, Instant};
-
-use nodens_wire::{Answer, AnswerKind, Question, Rcode, Reason};
-
+use super::health::Liveness;
 use crate::Order;
-use crate::metrics::Metrics;
-use crate::route::Route;
-use crate::upstream::Upstream;
 
-/// With nobody left to ask, this much silence is a reason to look for a loop.
-const SUSPICIOUS: Duration = Duration::from_secs(1);
+/// Where one question stands with one upstream.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Attempt {
+    Unasked,
+    /// It is down, and so is asked last.
+    Skipped,
+    Waiting {
+        liveness: Liveness,
+        is_overdue: bool,
+    },
+    /// Records of the type asked.
+    Positive,
+    /// Any other answer, such as NXDOMAIN or NODATA.
+    Negative,
+    Failed,
+}
 
-struct Attempt {
-    upstream: Arc<Upstream>,
-    outcome: Pin<Box<dyn Future<Output = Result<Answer, Reason>> + Send>>,
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Next {
+    Ask(usize),
+    Wait,
+    Take(usize),
+    Fail,
+}
+
+/// `attempts` are in the order of preference.
+pub(super) fn next(order: Order, attempts: &[Attempt], is_time_up: bool) -> Next {
+    let is_answer = |attempt: &Attempt| matches!(attempt, Attempt::Positive | Attempt::Negative);
+    if let Some(best) = attempts.iter().position(is_answer) {
+        let earlier = &attempts[..best];
+        let counts = order != Order::Sequential
+            || is_time_up
+            || earlier
+                .iter()
+                .all(|attempt| attempt.gives_way_to(attempts[best]));
+        return if counts { Next::Take(best) } else { Next::Wait };
+    }
+    if is_time_up {
+        return Next::Fail;
+    }
+    let first = |wanted| attempts.iter().position(|&attempt| attempt == wanted);
+    let is_waiting = |attempt: &Attempt| matches!(attempt, Attempt::Waiting { .. });
+    match first(Attempt::Unasked).or(first(Attempt::Skipped)) {
+        Some(at) if !attempts.iter().any(|attempt| attempt.is_promising()) => Next::Ask(at),
+        _ if attempts.iter().any(is_waiting) => Next::Wait,
+        _ => Next::Fail,
+    }
 }
 
 impl Attempt {
-    fn new(upstream: &Arc<Upstream>, question: &Arc<Question>, deadline: Instant) -> Self {
-        let asked = Arc::clone(upstream);
-        let question = Arc::clone(question);
-        Self {
-            upstream: Arc::clone(upstream),
-            outcome: Box::pin(async move { asked.ask(&question, deadline).await }),
+    /// People list a private resolver before a public one, which denies the private names. So a
+    /// wrong denial is likely where a wrong address is not, and needs the firmer evidence.
+    fn gives_way_to(self, later: Self) -> bool {
+        match self {
+            Self::Waiting { liveness, .. } => match liveness {
+                Liveness::OnTime | Liveness::Unknown | Liveness::Alive => false,
+                Liveness::Silent => later == Self::Positive,
+                Liveness::Down => true,
+            },
+            _ => true,
         }
     }
 
-    /// Lets it run with nobody waiting, now and then, to learn whether the upstream is slow or dead.
-    fn detach(self) {
-        if self.upstream.health().may_probe(Instant::now()) {
-            tokio::spawn(self.outcome);
-        }
+    /// Whether it is likely to be answered before a further upstream would.
+    fn is_promising(self) -> bool {
+        matches!(
+            self,
+            Self::Waiting {
+                liveness: Liveness::OnTime | Liveness::Unknown | Liveness::Alive,
+                is_overdue: false,
+            }
+        )
     }
 }
 
-/// The first answer that says something about the name, or else a failure.
-pub(crate) async fn ask(
-    route: &Route,
-    question: &Arc<Question>,
-    metrics: &Metrics,
-) -> Result<Answer, Reason> {
-    let deadline = Instant::now() + route.spec.timeout;
-    let candidates = route.candidates();
-    for upstream in &route.upstreams {
-        if upstream.loops.is_looping() {
-            upstream.check_for_loop();
+#[cfg(test)]
+mod tests {
+    use super::Attempt::{Failed, Negative, Positive, Skipped, Unasked};
+    use super::Liveness::{Alive, Down, OnTime, Silent, Unknown};
+    use super::Next::{Ask, Fail, Take, Wait};
+    use super::*;
+
+    fn waiting(liveness: Liveness) -> Attempt {
+        Attempt::Waiting {
+            liveness,
+            is_overdue: false,
         }
-    }
-    if candidates
-        .first()
-        .is_some_and(|first| first.health().is_down())
-    {
-        metrics.all_down.inc();
     }
 
-    let mut failure = match (&route.upstreams[..], &candidates[..]) {
-        ([], _) => Reason::NoUpstream,
-        (_, []) => Reason::ForwardingLoop,
-        _ => Reason::UpstreamTimeout,
-    };
-    let mut waiting = candidates.into_iter().peekable();
-    let mut attempts: Vec<Attempt> = Vec::new();
-    loop {
-        let mut hedge_delay = SUSPICIOUS;
-        if let Some(next) = waiting.next().filter(|_| Instant::now() < deadline) {
-            attempts.push(Attempt::new(next, question, deadline));
-            if waiting.peek().is_some() {
-                hedge_delay = next.health().hedge_delay();
-            }
-        } else if attempts.is_empty() {
-            return Err(failure);
-        }
-        match tokio::time::timeout(hedge_delay, first_of(&mut attempts)).await {
-            Ok(Ok(mut answer)) if !answer.rcode.is_failure() => {
-                // A preferred upstream that is merely slow may know the name, so this denial is not kept.
-                let overtook = attempts.first().is_some_and(|late| {
-                    Arc::ptr_eq(&late.upstream, &route.upstreams[0])
-                        && !late.upstream.health().is_down()
-                });
-                if overtook
-                    && route.spec.order == Order::Sequential
-                    && answer.completeness == AnswerKind::Denial
-                {
-                    answer.completeness = AnswerKind::Incomplete;
-                }
-                let unasked = waiting.filter(|upstream| upstream.health().is_down());
-                let probes = unasked.map(|upstream| Attempt::new(upstream, question, deadline));
-                attempts.into_iter().chain(probes).for_each(Attempt::detach);
-                return Ok(answer);
-            }
-            // A client can act on these two. Any other code would blame its query for ours.
-            Ok(Ok(answer)) if answer.rcode == Rcode::REFUSED => failure = Reason::UpstreamRefused,
-            Ok(Ok(answer)) if answer.rcode == Rcode::NOTIMP => {
-                failure = Reason::UpstreamNotImplemented;
-            }
-            Ok(Ok(_)) => failure = Reason::UpstreamFailed,
-            Ok(Err(reason)) => failure = reason,
-            Err(_late) => {
-                for attempt in &attempts {
-                    attempt.upstream.check_for_loop();
-                }
-                if waiting.peek().is_some() {
-                    metrics.hedged.inc();
-                }
-            }
+    fn overdue(liveness: Liveness) -> Attempt {
+        Attempt::Waiting {
+            liveness,
+            is_overdue: true,
         }
     }
-}
 
-/// Takes the first attempt to end out of `attempts`.
-async fn first_of(attempts: &mut Vec<Attempt>) -> Result<Answer, Reason> {
-    poll_fn(|context| {
-        for at in 0..attempts.len() {
-            if let Poll::Ready(outcome) = attempts[at].outcome.as_mut().poll(context) {
-                attempts.remove(at);
-                return Poll::Ready(outcome);
-            }
+    #[test]
+    fn in_sequential_order_the_firsts_word_counts_while_it_lives() {
+        for (first, address, denial) in [
+            (waiting(OnTime), Wait, Wait),
+            (overdue(Unknown), Wait, Wait),
+            (overdue(Alive), Wait, Wait),
+            (overdue(Silent), Take(1), Wait),
+            (overdue(Down), Take(1), Take(1)),
+            (Skipped, Take(1), Take(1)),
+            (Failed, Take(1), Take(1)),
+            (Negative, Take(0), Take(0)),
+        ] {
+            let decide = |second| next(Order::Sequential, &[first, second], false);
+            assert_eq!(
+                (decide(Positive), decide(Negative)),
+                (address, denial),
+                "{first:?}"
+            );
         }
-        Poll::Pending
-    })
-    .await
+    }
+
+    #[test]
+    fn the_third_waits_for_the_second_as_that_does_for_the_first() {
+        let attempts = [overdue(Down), overdue(Alive), Positive];
+        assert_eq!(next(Order::Sequential, &attempts, false), Wait);
+    }
+
+    #[test]
+    fn any_answer_will_do_among_equals_or_when_time_is_up() {
+        let attempts = [overdue(Alive), Negative];
+        assert_eq!(next(Order::Fastest, &attempts, false), Take(1));
+        assert_eq!(next(Order::Random, &attempts, false), Take(1));
+        assert_eq!(next(Order::Sequential, &attempts, true), Take(1));
+        assert_eq!(
+            next(Order::Sequential, &[overdue(Alive), Unasked], true),
+            Fail
+        );
+    }
+
+    #[test]
+    fn a_further_upstream_is_asked_once_no_other_is_promising() {
+        let cases: [(&[Attempt], Next); 10] = [
+            (&[Unasked, Unasked], Ask(0)),
+            (&[Skipped, Unasked], Ask(1)),
+            (&[Skipped, Failed], Ask(0)),
+            (&[waiting(Alive), Unasked], Wait),
+            (&[overdue(Alive), Unasked], Ask(1)),
+            (&[waiting(Silent), Unasked], Ask(1)),
+            (&[overdue(Silent), waiting(OnTime), Unasked], Wait),
+            (&[Failed, overdue(Down)], Wait),
+            (&[Failed, Failed], Fail),
+            (&[], Fail),
+        ];
+        for (attempts, expected) in cases {
+            assert_eq!(
+                next(Order::Sequential, attempts, false),
+                expected,
+                "{attempts:?}"
+            );
+        }
+    }
 }

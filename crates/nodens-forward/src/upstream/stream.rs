@@ -1,232 +1,159 @@
-//! Pooled and pipelined connections to one upstream, over TCP or TLS.
+//! The TCP or TLS connections to one upstream.
+//!
+//! Queries are pipelined on a few connections (RFC 7766). But some servers, CoreDNS among them,
+//! answer a connection's queries in order, and some close it after one reply. A query that is held
+//! up so is sent again on a connection of its own, and for a while every query gets one.
 
-use std::collections::HashMap;
-use std::io;
+mod connection;
+
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, Edns, Question};
 use parking_lot::Mutex;
-use tokio::io::{AsyncRead, AsyncReadExt as _, AsyncWrite, AsyncWriteExt as _, BufReader};
-use tokio::net::TcpStream;
-use tokio::sync::{mpsc, oneshot};
-use tokio::time::timeout;
 
+pub(super) use self::connection::Open;
+use self::connection::{Connection, Sent};
 use crate::error::ExchangeError;
-use crate::{Protocol, Target};
+use crate::{Target, now};
 
-/// Many servers answer one query at a time on a connection, so a few are opened before pipelining.
-const MAX_CONNECTIONS: usize = 4;
-/// Queries that wait on one connection. Past it, a query fails at once.
-const MAX_PENDING: usize = 4096;
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// A connection that is silent for this long under a query may have been dropped on the way.
-const SUSPECT_AFTER: Duration = Duration::from_secs(2);
+/// So many are opened before queries are pipelined.
+const PIPELINED_CONNECTIONS: usize = 4;
+/// For how long a server that has held up a query is sent one at a time on a connection.
+const ONE_AT_A_TIME_FOR: Duration = Duration::from_mins(1);
 
-pub(crate) struct ConnectionPool {
+pub(super) struct ConnectionPool {
     target: Target,
-    max_age: Duration,
-    connections: Mutex<Vec<Connection>>,
+    open: Open,
+    connections: Arc<Mutex<Vec<Arc<Connection>>>>,
+    one_at_a_time_until: Mutex<Option<Instant>>,
 }
 
-/// The connection closes when the pool and the last query have let go of it.
-#[derive(Clone)]
-struct Connection {
-    outbox: mpsc::Sender<Vec<u8>>,
-    state: Arc<Mutex<State>>,
-    opened: Instant,
+/// Which connections a query may go on, beside a new one.
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Reuse {
+    Any,
+    Idle,
+    None,
 }
 
-#[derive(Default)]
-struct State {
-    pending: HashMap<u16, oneshot::Sender<Vec<u8>>>,
-    replies: u64,
-    /// Why it takes no more queries.
-    ended: Option<String>,
-}
-
-/// Takes a query off its connection when its asker stops waiting.
-struct Pending<'a> {
-    state: &'a Mutex<State>,
-    id: u16,
-    sent: Instant,
-    replies_before: u64,
-}
-
-impl Drop for Pending<'_> {
-    fn drop(&mut self) {
-        let mut state = self.state.lock();
-        state.pending.remove(&self.id);
-        if state.replies == self.replies_before && self.sent.elapsed() >= SUSPECT_AFTER {
-            state
-                .ended
-                .get_or_insert_with(|| "the connection went silent".to_owned());
-        }
-    }
+/// The least busy connection, by its place in `loads`, or `None` for a new one. Of equals it is the
+/// first, so that the others fall idle and close.
+fn choose(loads: impl ExactSizeIterator<Item = usize>, reuse: Reuse) -> Option<usize> {
+    let may_pipeline = reuse == Reuse::Any && loads.len() >= PIPELINED_CONNECTIONS;
+    let (at, load) = loads.enumerate().min_by_key(|&(_, load)| load)?;
+    (may_pipeline || load == 0 && reuse != Reuse::None).then_some(at)
 }
 
 impl ConnectionPool {
-    pub(crate) fn new(target: Target, max_age: Duration) -> Self {
+    pub(super) fn new(target: Target, open: Open) -> Self {
         Self {
             target,
-            max_age,
-            connections: Mutex::default(),
+            open,
+            connections: Arc::default(),
+            one_at_a_time_until: Mutex::default(),
         }
     }
 
-    pub(crate) async fn exchange(
+    /// The reply to `packet`. Both have the id 0; the connection uses one of its own.
+    pub(super) async fn exchange(
         &self,
-        question: &Question,
-        edns: Edns,
-    ) -> Result<Answer, ExchangeError> {
-        loop {
-            let connection = self.pick();
-            let (pending, reply) = connection.send(question, edns)?;
-            if let Ok(packet) = reply.await {
-                return Ok(Answer::parse(&packet, pending.id, question)?);
-            }
-            // Servers close connections that are idle or have had their share of queries. One that
-            // never answered anything would fail the same way again.
-            let state = connection.state.lock();
-            if state.replies == 0 {
-                return Err(ExchangeError::Connection(
-                    state.ended.clone().unwrap_or_default(),
-                ));
-            }
-        }
-    }
-
-    /// The least busy connection, or a new one while all are busy and there are few.
-    fn pick(&self) -> Connection {
-        let mut connections = self.connections.lock();
-        connections.retain(|held| {
-            held.opened.elapsed() < self.max_age && held.state.lock().ended.is_none()
-        });
-        let loads = connections
-            .iter()
-            .map(|held| (held.state.lock().pending.len(), held));
-        if let Some((load, held)) = loads.min_by_key(|&(load, _)| load)
-            && (load == 0 || connections.len() >= MAX_CONNECTIONS)
-        {
-            return held.clone();
-        }
-        let connection = Connection::open(self.target.clone());
-        connections.push(connection.clone());
-        connection
-    }
-}
-
-impl Connection {
-    fn open(target: Target) -> Self {
-        let (outbox, queries) = mpsc::channel(MAX_PENDING);
-        let connection = Self {
-            outbox,
-            state: Arc::default(),
-            opened: Instant::now(),
+        packet: &[u8],
+        max_age: Duration,
+        sends_left: &mut u8,
+    ) -> Result<Vec<u8>, ExchangeError> {
+        let mut reuse = if self.is_one_at_a_time() {
+            Reuse::Idle
+        } else {
+            Reuse::Any
         };
-        let state = Arc::clone(&connection.state);
-        tokio::spawn(async move {
-            let outcome = run(&target, queries, &state).await;
-            let mut state = state.lock();
-            state.ended = Some(outcome.map_or_else(
-                |error| error.to_string(),
-                |()| "the connection was idle".to_owned(),
-            ));
-            state.pending.clear();
-        });
-        connection
-    }
-
-    fn send(
-        &self,
-        question: &Question,
-        edns: Edns,
-    ) -> Result<(Pending<'_>, oneshot::Receiver<Vec<u8>>), ExchangeError> {
-        let busy =
-            || ExchangeError::Connection("too many queries wait on the connection".to_owned());
-        let mut state = self.state.lock();
-        if state.pending.len() >= MAX_PENDING {
-            return Err(busy());
-        }
-        let id = std::iter::repeat_with(rand::random)
-            .find(|id| !state.pending.contains_key(id))
-            .ok_or_else(busy)?;
-        let mut frame = question.encode(id, edns);
-        let len = u16::try_from(frame.len()).map_err(io::Error::other)?;
-        frame.splice(..0, len.to_be_bytes());
-        self.outbox.try_send(frame).map_err(|_| busy())?;
-        let (sender, reply) = oneshot::channel();
-        state.pending.insert(id, sender);
-        Ok((
-            Pending {
-                state: &self.state,
-                id,
-                sent: Instant::now(),
-                replies_before: state.replies,
-            },
-            reply,
-        ))
-    }
-}
-
-async fn run(
-    target: &Target,
-    queries: mpsc::Receiver<Vec<u8>>,
-    state: &Mutex<State>,
-) -> io::Result<()> {
-    let stream = timeout(CONNECT_TIMEOUT, TcpStream::connect(target.address)).await??;
-    stream.set_nodelay(true)?;
-    match &target.protocol {
-        Protocol::Tls(tls) => {
-            pump(
-                timeout(CONNECT_TIMEOUT, tls.connect(stream)).await??,
-                queries,
-                state,
-            )
-            .await
-        }
-        Protocol::Udp | Protocol::Tcp => pump(stream, queries, state).await,
-    }
-}
-
-async fn pump(
-    stream: impl AsyncRead + AsyncWrite,
-    mut queries: mpsc::Receiver<Vec<u8>>,
-    state: &Mutex<State>,
-) -> io::Result<()> {
-    let (reader, mut writer) = tokio::io::split(stream);
-    let write = async {
-        let mut frames = Vec::new();
-        while timeout(IDLE_TIMEOUT, queries.recv_many(&mut frames, 64))
-            .await
-            .is_ok_and(|count| count > 0)
-        {
-            timeout(IDLE_TIMEOUT, async {
-                writer.write_all(&frames.concat()).await?;
-                writer.flush().await
-            })
-            .await??;
-            frames.clear();
-        }
-        Ok(())
-    };
-    let read = async {
-        let mut reader = BufReader::new(reader);
         loop {
-            let mut packet = vec![0; reader.read_u16().await?.into()];
-            reader.read_exact(&mut packet).await?;
-            let mut state = state.lock();
-            if let Some(asker) = packet
-                .first_chunk()
-                .and_then(|&id| state.pending.remove(&u16::from_be_bytes(id)))
-            {
-                state.replies += 1;
-                // The asker may have just given up.
-                let _ = asker.send(packet);
+            *sends_left = sends_left.saturating_sub(1);
+            let mut sent = self.send(packet, max_age, reuse);
+            let is_held_up = sent.until_held_up();
+            let may_send_again = *sends_left > 0;
+            let outcome = tokio::select! {
+                biased;
+                outcome = sent.reply() => outcome,
+                () = is_held_up, if may_send_again => {
+                    *sends_left -= 1;
+                    self.overtake(&mut sent, packet, max_age).await
+                }
+            };
+            // Servers close connections that are idle or have had their share of queries.
+            if outcome.is_ok() || !sent.may_fare_better_elsewhere() || *sends_left == 0 {
+                return outcome;
+            }
+            if sent.was_queued() && sent.replies_on_its_connection() <= 1 {
+                self.stop_pipelining();
+            }
+            if self.is_one_at_a_time() || *sends_left == 1 {
+                reuse = Reuse::None;
             }
         }
-    };
-    // Replies that have arrived count even if the next write fails.
-    tokio::select! { biased; ended = read => ended, ended = write => ended }
+    }
+
+    /// Races a query that is held up against a copy of it on a connection of its own.
+    async fn overtake(
+        &self,
+        held_up: &mut Sent,
+        packet: &[u8],
+        max_age: Duration,
+    ) -> Result<Vec<u8>, ExchangeError> {
+        let mut copy = self.send(packet, max_age, Reuse::Idle);
+        tokio::select! {
+            biased;
+            outcome = held_up.reply() => match outcome {
+                Ok(reply) => Ok(reply),
+                Err(_) => copy.reply().await,
+            },
+            Ok(reply) = copy.reply() => {
+                self.stop_pipelining();
+                Ok(reply)
+            }
+        }
+    }
+
+    fn send(&self, packet: &[u8], max_age: Duration, reuse: Reuse) -> Sent {
+        let mut connections = self.connections.lock();
+        let now = now();
+        connections.retain(|connection| connection.is_usable(max_age, now));
+        let loads = connections.iter().map(|connection| connection.load());
+        let at = choose(loads, reuse).unwrap_or_else(|| {
+            let pool = Arc::downgrade(&self.connections);
+            connections.push(Connection::open(self.target.clone(), &self.open, pool));
+            connections.len() - 1
+        });
+        connections[at].send(packet)
+    }
+
+    fn is_one_at_a_time(&self) -> bool {
+        self.one_at_a_time_until
+            .lock()
+            .is_some_and(|until| now() < until)
+    }
+
+    fn stop_pipelining(&self) {
+        *self.one_at_a_time_until.lock() = Some(now() + ONE_AT_A_TIME_FOR);
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_idle_connection_comes_first_and_pipelining_last() {
+        let cases: [(&[usize], Reuse, Option<usize>); 7] = [
+            (&[], Reuse::Any, None),
+            (&[1, 0, 0], Reuse::Any, Some(1)),
+            (&[1, 1, 1], Reuse::Any, None),
+            (&[3, 2, 1, 2], Reuse::Any, Some(2)),
+            (&[3, 2, 1, 2], Reuse::Idle, None),
+            (&[3, 2, 1, 0], Reuse::Idle, Some(3)),
+            (&[0], Reuse::None, None),
+        ];
+        for (loads, reuse, expected) in cases {
+            assert_eq!(choose(loads.iter().copied(), reuse), expected, "{loads:?}");
+        }
+    }
 }

@@ -1,18 +1,28 @@
 //! How an upstream's certificate is verified (RFC 7858).
 
 use std::io;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 
+use parking_lot::Mutex;
 use tokio::net::TcpStream;
 use tokio_rustls::client::TlsStream;
 use tokio_rustls::rustls::pki_types::pem::PemObject as _;
 use tokio_rustls::rustls::pki_types::{CertificateDer, ServerName};
 use tokio_rustls::rustls::{ClientConfig, RootCertStore};
 
+/// The roots in use. A bundle takes a megabyte, and thousands of routes may name the same one.
+static IN_USE: Mutex<Vec<Weak<Trust>>> = Mutex::new(Vec::new());
+
 #[derive(Clone, Debug)]
 pub struct Tls {
     server_name: ServerName<'static>,
-    ca: Option<Arc<str>>,
+    trust: Arc<Trust>,
+}
+
+#[derive(Debug)]
+struct Trust {
+    /// PEM text, or `None` for the system's roots.
+    ca: Option<String>,
     config: Arc<ClientConfig>,
 }
 
@@ -28,7 +38,7 @@ pub enum BadTls {
 
 impl PartialEq for Tls {
     fn eq(&self, other: &Self) -> bool {
-        (&self.server_name, &self.ca) == (&other.server_name, &other.ca)
+        self.server_name == other.server_name && Arc::ptr_eq(&self.trust, &other.trust)
     }
 }
 
@@ -39,6 +49,31 @@ impl Tls {
     pub fn new(server_name: &str, ca: Option<&str>) -> Result<Self, BadTls> {
         let name = ServerName::try_from(server_name.trim_end_matches('.').to_owned());
         let server_name = name.map_err(|_| BadTls::ServerName(server_name.to_owned()))?;
+        let trust = Trust::shared(ca)?;
+        Ok(Self { server_name, trust })
+    }
+
+    pub(crate) async fn connect(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
+        tokio_rustls::TlsConnector::from(Arc::clone(&self.trust.config))
+            .connect(self.server_name.clone(), stream)
+            .await
+    }
+}
+
+impl Trust {
+    fn shared(ca: Option<&str>) -> Result<Arc<Self>, BadTls> {
+        let mut in_use = IN_USE.lock();
+        in_use.retain(|trust| trust.strong_count() > 0);
+        let mut known = in_use.iter().filter_map(Weak::upgrade);
+        if let Some(trust) = known.find(|trust| trust.ca.as_deref() == ca) {
+            return Ok(trust);
+        }
+        let trust = Arc::new(Self::load(ca)?);
+        in_use.push(Arc::downgrade(&trust));
+        Ok(trust)
+    }
+
+    fn load(ca: Option<&str>) -> Result<Self, BadTls> {
         let (certificates, if_none) = match ca {
             Some(pem) => (
                 CertificateDer::pem_slice_iter(pem.as_bytes())
@@ -64,15 +99,8 @@ impl Tls {
             .with_root_certificates(roots)
             .with_no_client_auth();
         Ok(Self {
-            server_name,
-            ca: ca.map(Arc::from),
+            ca: ca.map(str::to_owned),
             config: Arc::new(config),
         })
-    }
-
-    pub(crate) async fn connect(&self, stream: TcpStream) -> io::Result<TlsStream<TcpStream>> {
-        tokio_rustls::TlsConnector::from(Arc::clone(&self.config))
-            .connect(self.server_name.clone(), stream)
-            .await
     }
 }

@@ -1,26 +1,23 @@
-//! One exchange over UDP, from a port of its own.
+//! UDP sockets for exchanges with upstreams. Each exchange has a port of its own.
 
 use std::cell::RefCell;
 use std::io::{self, Read as _};
 use std::net::SocketAddr;
 use std::os::fd::AsRawFd as _;
+use std::sync::Arc;
 use std::time::Duration;
 
 use nix::libc;
 use nix::sys::socket::{SockaddrIn, connect};
-use nodens_wire::{Answer, BadAnswer, Edns, Question};
+use nodens_wire::{Answer, BadAnswer, Question};
 use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::io::Interest;
 use tokio::net::UdpSocket;
-use tokio::time::{Instant, timeout_at};
 
-use crate::error::ExchangeError;
-use crate::upstream::Upstream;
-
-const RESEND: Duration = Duration::from_secs(1);
-/// For each upstream.
-const MAX_IDLE_SOCKETS: usize = 64;
+/// For all upstreams together.
+const MAX_IDLE_SOCKETS: usize = 128;
+const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
 
 thread_local! {
     /// Some servers send more than they were offered, and a short buffer would cut it silently.
@@ -31,103 +28,90 @@ thread_local! {
 /// Sockets between exchanges. They have no port then, and get a new one when they are connected:
 /// that takes half the system calls of a new socket.
 #[derive(Default)]
-pub(crate) struct SocketPool(Mutex<Vec<UdpSocket>>);
+pub(super) struct SocketPool {
+    /// `Some` while a task is waiting to close them.
+    idle: Mutex<Option<Vec<UpstreamSocket>>>,
+}
+
+pub(super) struct UpstreamSocket {
+    socket: UdpSocket,
+    domain: Domain,
+}
 
 impl SocketPool {
     /// The kernel picks a random port, takes replies from `address` alone, and reports a closed
     /// port at once.
-    fn connect(&self, address: SocketAddr) -> io::Result<UdpSocket> {
-        let socket = match self.0.lock().pop() {
-            Some(spare) => spare,
-            None => UdpSocket::from_std(
-                Socket::new(
-                    Domain::for_address(address),
-                    Type::DGRAM.nonblocking(),
-                    None,
-                )?
-                .into(),
-            )?,
+    pub(super) fn connect(&self, address: SocketAddr) -> io::Result<UpstreamSocket> {
+        let domain = Domain::for_address(address);
+        let idle = self.idle.lock().as_mut().and_then(|idle| {
+            let at = idle.iter().rposition(|one| one.domain == domain)?;
+            Some(idle.swap_remove(at))
+        });
+        let socket = if let Some(idle) = idle {
+            idle.socket
+        } else {
+            UdpSocket::from_std(Socket::new(domain, Type::DGRAM.nonblocking(), None)?.into())?
         };
         SockRef::from(&socket).connect(&address.into())?;
-        Ok(socket)
+        Ok(UpstreamSocket { socket, domain })
     }
 
-    /// A socket that holds anything more is closed, so that nothing sent to one port is read at the next.
-    fn give_back(&self, socket: UdpSocket) {
-        let mut sockets = self.0.lock();
-        // The family is `AF_UNSPEC`, which disconnects.
+    pub(super) fn give_back(self: &Arc<Self>, socket: UpstreamSocket) {
+        let mut idle = self.idle.lock();
+        let idle = idle.get_or_insert_with(|| {
+            // Closing all of them costs a busy pool a few new sockets, and needs no ages.
+            let pool = Arc::clone(self);
+            tokio::spawn(async move {
+                tokio::time::sleep(IDLE_TIMEOUT).await;
+                *pool.idle.lock() = None;
+            });
+            Vec::new()
+        });
+        if idle.len() < MAX_IDLE_SOCKETS && socket.disconnect() {
+            idle.push(socket);
+        }
+    }
+}
+
+impl UpstreamSocket {
+    /// Not through tokio, which would first wait to hear that a new socket is writable.
+    pub(super) fn send(&self, packet: &[u8]) -> io::Result<()> {
+        SockRef::from(&self.socket).send(packet).map(drop)
+    }
+
+    /// The next datagram, read as a reply to the query with this id.
+    pub(super) async fn receive(
+        &self,
+        id: u16,
+        question: &Question,
+    ) -> io::Result<Result<Answer, BadAnswer>> {
+        let read = || {
+            BUFFER.with_borrow_mut(|buffer| {
+                let len = (&*SockRef::from(&self.socket)).read(buffer)?;
+                Ok(Answer::parse(&buffer[..len], id, question))
+            })
+        };
+        let interest = Interest::READABLE | Interest::ERROR;
+        self.socket.async_io(interest, read).await
+    }
+
+    /// Returns whether it is empty, so that nothing sent to its last port can be read at the next.
+    fn disconnect(&self) -> bool {
+        // The family is `AF_UNSPEC`.
         let nowhere = libc::sockaddr_in {
             sin_family: 0,
             sin_port: 0,
             sin_addr: libc::in_addr { s_addr: 0 },
             sin_zero: [0; 8],
         };
-        if sockets.len() < MAX_IDLE_SOCKETS
-            && connect(socket.as_raw_fd(), &SockaddrIn::from(nowhere)).is_ok()
-        {
-            let left = (&*SockRef::from(&socket)).read(&mut [0]);
-            if left.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock) {
-                // Tokio still takes it for readable.
-                let _ = socket.try_io(Interest::READABLE, || {
-                    Err::<(), _>(io::ErrorKind::WouldBlock.into())
-                });
-                sockets.push(socket);
-            }
+        if connect(self.socket.as_raw_fd(), &SockaddrIn::from(nowhere)).is_err() {
+            return false;
         }
-    }
-}
-
-pub(crate) async fn exchange(
-    upstream: &Upstream,
-    question: &Question,
-    edns: Edns,
-) -> Result<Answer, ExchangeError> {
-    let socket = upstream.sockets.connect(upstream.target.address)?;
-    let answer = exchange_on(&socket, upstream, question, edns).await?;
-    upstream.sockets.give_back(socket);
-    Ok(answer)
-}
-
-async fn exchange_on(
-    socket: &UdpSocket,
-    upstream: &Upstream,
-    question: &Question,
-    edns: Edns,
-) -> Result<Answer, ExchangeError> {
-    let interest = Interest::READABLE | Interest::ERROR;
-    let id = rand::random();
-    let packet = question.encode(id, edns);
-    let receive = || -> io::Result<_> {
-        BUFFER.with_borrow_mut(|buffer| {
-            (&*SockRef::from(socket))
-                .read(buffer)
-                .map(|len| Answer::parse(&buffer[..len], id, question))
-        })
-    };
-    let mut tried_tcp = false;
-    loop {
-        // Not through tokio, which would first wait to hear that a new socket is writable.
-        SockRef::from(socket).send(&packet)?;
-        let resend = Instant::now() + RESEND;
-        while let Ok(received) = timeout_at(resend, socket.async_io(interest, receive)).await {
-            match received? {
-                Ok(answer) => return Ok(answer),
-                Err(BadAnswer::Truncated) => {
-                    return Box::pin(upstream.pool.exchange(question, edns)).await;
-                }
-                Err(bad) => {
-                    upstream.metrics.bad_replies.inc();
-                    // It may have been cut short without TC. If TCP fails, a good reply may yet come.
-                    if bad == BadAnswer::Malformed
-                        && !std::mem::replace(&mut tried_tcp, true)
-                        && let Ok(Ok(answer)) =
-                            timeout_at(resend, Box::pin(upstream.pool.exchange(question, edns)))
-                                .await
-                    {
-                        return Ok(answer);
-                    }
-                }
-            }
-        }
+        let left = (&*SockRef::from(&self.socket)).read(&mut [0]);
+        // Tokio still takes it for readable.
+        let _ = self.socket.try_io(Interest::READABLE, || {
+            Err::<(), _>(io::ErrorKind::WouldBlock.into())
+        });
+        left.is_err_and(|error| error.kind() == io::ErrorKind::WouldBlock)
     }
 }

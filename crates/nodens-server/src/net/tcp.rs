@@ -5,7 +5,6 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::sys::resource::{Resource, getrlimit};
 use nodens_wire::{Reason, Transport};
 use tokio::io::AsyncReadExt as _;
 use tokio::net::TcpStream;
@@ -13,6 +12,7 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
+use crate::limiter::descriptor_share;
 use crate::net::outbox::Outbox;
 use crate::net::share::cpu_time;
 use crate::net::turns::{QUANTUM, Queue, Turn};
@@ -42,7 +42,8 @@ pub(crate) async fn listen(
             address: peer.ip(),
             transport: Transport::Tcp,
         };
-        let Ok(permit) = (server.connections).admit_within(client.address, descriptors()) else {
+        let Ok(permit) = (server.connections).admit_within(client.address, descriptor_share())
+        else {
             let context = RequestContext::new(&server);
             context.report_drop(&stats, &[], client, Reason::TooManyConnections);
             continue;
@@ -65,14 +66,6 @@ pub(crate) async fn listen(
             drop(permit);
         });
     }
-}
-
-/// Clients' share of the descriptors. The rest are for upstreams, reloads and the admin port. The
-/// limit is read each time, since it can be lowered from outside.
-fn descriptors() -> usize {
-    let limit = getrlimit(Resource::RLIMIT_NOFILE).ok();
-    let share = limit.and_then(|(soft, _)| usize::try_from(soft / 3).ok());
-    share.unwrap_or(usize::MAX)
 }
 
 struct Connection {

@@ -124,6 +124,7 @@ impl Supervisor {
         let now = &self.settings.config;
         announce(now, before);
         self.forwarder.configure(now.forward.clone());
+        self.forwarder.probe_upstreams();
         self.apply_policy();
     }
 

@@ -1,0 +1,151 @@
+//! Upstreams that follow a script. Times are in milliseconds from the start.
+
+use std::ops::Range;
+use std::time::Duration;
+
+use futures_util::future::BoxFuture;
+use nodens_wire::{Answer, Edns, Name, Question, Rcode};
+use tokio::time::{Instant, sleep, sleep_until};
+
+use crate::error::ExchangeError;
+use crate::upstream::client::Client;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(super) enum Says {
+    Address,
+    Denial,
+    Servfail,
+    Referral,
+    Nothing,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Outage {
+    pub during: Range<u64>,
+    /// Whether its port is closed. Otherwise packets vanish.
+    pub refuses: bool,
+}
+
+#[derive(Clone, Debug)]
+pub(super) struct Script {
+    /// The round trip of a probe.
+    pub distance: u64,
+    /// For the name `N.example`: what it says, after how much more time, and with what TTL.
+    pub names: Vec<(Says, u64, u32)>,
+    pub outages: Vec<Outage>,
+}
+
+impl Script {
+    pub(super) fn answers(&self, name: usize) -> bool {
+        matches!(self.names[name].0, Says::Address | Says::Denial)
+    }
+
+    pub(super) fn is_up_throughout(&self, time: Range<u64>) -> bool {
+        let is_apart = |during: &Range<u64>| during.end <= time.start || time.end < during.start;
+        self.outages.iter().all(|outage| is_apart(&outage.during))
+    }
+
+    pub(super) fn is_steady_throughout(&self, time: &Range<u64>) -> bool {
+        let edges = self.outages.iter();
+        let mut edges = edges.flat_map(|outage| [outage.during.start, outage.during.end]);
+        edges.all(|edge| !time.contains(&edge))
+    }
+}
+
+pub(super) struct ScriptedClient {
+    pub number: u8,
+    pub script: Script,
+    pub start: Instant,
+}
+
+impl ScriptedClient {
+    fn outage(&self) -> Option<&Outage> {
+        let now = u64::try_from(self.start.elapsed().as_millis()).unwrap();
+        let mut outages = self.script.outages.iter();
+        outages.find(|outage| outage.during.contains(&now))
+    }
+
+    /// Returns when a reply arrives. A packet that is lost either way is sent again a second later.
+    async fn exchange(&self, delay: u64, sends: u32) -> Result<(), ExchangeError> {
+        for _ in 0..sends {
+            let sent = Instant::now();
+            match self.outage() {
+                Some(outage) if outage.refuses => {
+                    return Err(ExchangeError::Unreachable("refused".to_owned()));
+                }
+                Some(_) => {}
+                None => {
+                    sleep(Duration::from_millis(self.script.distance + delay)).await;
+                    if self.outage().is_none() {
+                        return Ok(());
+                    }
+                }
+            }
+            sleep_until(sent + Duration::from_secs(1)).await;
+        }
+        std::future::pending().await
+    }
+}
+
+impl Client for ScriptedClient {
+    fn ask<'a>(
+        &'a self,
+        question: &'a Question,
+        _: Duration,
+    ) -> BoxFuture<'a, Result<Answer, ExchangeError>> {
+        let label = question.name.labels().next().unwrap();
+        let name = str::from_utf8(label).unwrap().parse::<usize>();
+        let (says, delay, ttl) = name.map_or((Says::Nothing, 0, 0), |at| self.script.names[at]);
+        Box::pin(async move {
+            self.exchange(delay, 3).await?;
+            Ok(match says {
+                Says::Address => address(question, self.number, ttl),
+                Says::Denial => denial(question, self.number, ttl),
+                Says::Servfail => Answer::empty(Rcode::SERVFAIL),
+                Says::Referral => with_record(question, 0, AUTHORITIES, 2, ttl, &[0]),
+                Says::Nothing => std::future::pending().await,
+            })
+        })
+    }
+
+    fn probe(&self) -> BoxFuture<'_, Result<(), ExchangeError>> {
+        Box::pin(self.exchange(0, 1))
+    }
+}
+
+/// Where the low bytes of these counts are in a header.
+const ANSWERS: usize = 7;
+const AUTHORITIES: usize = 9;
+
+pub(crate) fn address(question: &Question, author: u8, ttl: u32) -> Answer {
+    with_record(question, 0, ANSWERS, 1, ttl, &[192, 0, 2, author])
+}
+
+/// The author is in the last byte of the SOA's minimum, which is high.
+pub(crate) fn denial(question: &Question, author: u8, ttl: u32) -> Answer {
+    let soa = [&[0; 20][..], &[1, author]].concat();
+    with_record(question, 3, AUTHORITIES, 6, ttl, &soa)
+}
+
+pub(super) fn author(answer: &Answer) -> Option<u8> {
+    let (_, record) = answer.records(&Name::ROOT).next()?;
+    record.rdata.last().copied()
+}
+
+fn with_record(
+    question: &Question,
+    rcode: u8,
+    count_at: usize,
+    rtype: u8,
+    ttl: u32,
+    data: &[u8],
+) -> Answer {
+    let mut packet = question.encode(0, Edns::Off);
+    packet[2..4].copy_from_slice(&[0x80, rcode]);
+    packet[count_at] = 1;
+    packet.extend([0xc0, 12, 0, rtype, 0, 1]);
+    packet.extend(ttl.to_be_bytes());
+    packet.extend([0, u8::try_from(data.len()).unwrap()]);
+    packet.extend(data);
+    Answer::parse(&packet, 0, question).unwrap()
+}

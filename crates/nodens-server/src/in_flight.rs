@@ -1,0 +1,165 @@
+//! Which misses may wait for an upstream.
+//!
+//! A client's share counts its distinct questions, since each of those holds sockets. A repeat of
+//! one holds only memory, and has a limit apart, so that one hung name cannot use up the share.
+
+use std::collections::HashMap;
+use std::collections::hash_map::Entry;
+use std::hash::BuildHasher as _;
+use std::net::IpAddr;
+use std::sync::{Arc, Weak};
+
+use parking_lot::Mutex;
+use prometheus_client::metrics::gauge::Gauge;
+use prometheus_client::registry::Registry;
+
+use crate::Limit;
+use crate::limiter::{ConcurrencyLimiter, Exceeded, Permit, Rejects};
+use crate::resolve::respond::UpstreamQuery;
+
+const MAX_REPEATS: Limit = Limit {
+    total: 4096,
+    per_client: 1024,
+};
+/// So many of a question's holders, its flight among them, count against no limit of repeats. A
+/// name that two threads look up at once then resolves, however many repeats of others hang.
+const FREE_HOLDERS: usize = 3;
+
+/// A client, and the hash of its question.
+type Key = (IpAddr, u64);
+
+pub(crate) struct InFlight {
+    questions: Arc<ConcurrencyLimiter>,
+    repeats: Arc<ConcurrencyLimiter>,
+    shares: Mutex<HashMap<Key, Weak<Share>>>,
+    hasher: foldhash::quality::RandomState,
+    waiting: Gauge,
+}
+
+/// One question of one client. Its queries hold it, and so does the flight that they start.
+pub(crate) struct Share {
+    in_flight: Arc<InFlight>,
+    key: Key,
+    _permit: Permit,
+}
+
+/// One query's leave to wait.
+pub(crate) struct Admission {
+    pub share: Arc<Share>,
+    _repeat: Option<Permit>,
+}
+
+impl InFlight {
+    pub(crate) fn new(limit: Limit, registry: &mut Registry) -> Arc<Self> {
+        let waiting = Gauge::default();
+        let help = "Queries that wait for an upstream";
+        registry.register("dns_requests_in_flight", help, waiting.clone());
+        let help = "Queries refused because too many wait for an upstream";
+        let rejects = Rejects::new("forward_max_concurrent_rejects", help, registry);
+        Arc::new(Self {
+            questions: ConcurrencyLimiter::new(limit, Gauge::default(), rejects.clone()),
+            repeats: ConcurrencyLimiter::new(MAX_REPEATS, Gauge::default(), rejects),
+            shares: Mutex::default(),
+            hasher: foldhash::quality::RandomState::default(),
+            waiting,
+        })
+    }
+
+    /// `descriptors` is how many upstream sockets the process can afford.
+    pub(crate) fn admit(
+        self: &Arc<Self>,
+        client: IpAddr,
+        query: &UpstreamQuery,
+        descriptors: usize,
+    ) -> Result<Admission, Exceeded> {
+        let key = (client, self.hasher.hash_one(&query.question));
+        let known = self.shares.lock().get(&key).and_then(Weak::upgrade);
+        let mut repeat = None;
+        let share = if let Some(share) = known {
+            if Arc::strong_count(&share) > FREE_HOLDERS {
+                repeat = Some(self.repeats.admit(client)?);
+            }
+            share
+        } else {
+            let permit = self.questions.admit_within(client, descriptors)?;
+            let share = Arc::new(Share {
+                in_flight: Arc::clone(self),
+                key,
+                _permit: permit,
+            });
+            self.shares.lock().insert(key, Arc::downgrade(&share));
+            share
+        };
+        self.waiting.inc();
+        Ok(Admission {
+            share,
+            _repeat: repeat,
+        })
+    }
+
+    /// Whether no client waits. Flights may still be under way.
+    pub(crate) fn is_idle(&self) -> bool {
+        self.waiting.get() == 0
+    }
+}
+
+impl Drop for Admission {
+    fn drop(&mut self) {
+        self.share.in_flight.waiting.dec();
+    }
+}
+
+impl Drop for Share {
+    fn drop(&mut self) {
+        // Another thread may have put a new share in its place.
+        if let Entry::Occupied(entry) = self.in_flight.shares.lock().entry(self.key)
+            && entry.get().strong_count() == 0
+        {
+            entry.remove();
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodens_forward::Via;
+    use nodens_wire::{Question, Type};
+
+    use super::*;
+
+    fn in_flight() -> Arc<InFlight> {
+        let limit = Limit {
+            total: 40,
+            per_client: 2,
+        };
+        InFlight::new(limit, &mut Registry::default())
+    }
+
+    fn admit(in_flight: &Arc<InFlight>, name: &str) -> Result<Admission, Exceeded> {
+        let query = UpstreamQuery {
+            question: Question::new(name.parse().unwrap(), Type::A),
+            via: Via::Routes,
+        };
+        in_flight.admit([127, 0, 0, 1].into(), &query, usize::MAX)
+    }
+
+    #[test]
+    fn repeats_have_a_limit_of_their_own_and_leave_the_share_alone() {
+        let in_flight = in_flight();
+        let hung: Vec<_> = std::iter::from_fn(|| admit(&in_flight, "hung").ok()).collect();
+        assert_eq!(hung.len(), FREE_HOLDERS + MAX_REPEATS.per_client);
+        let good = [(); 2].map(|()| admit(&in_flight, "good").unwrap());
+        assert_eq!(admit(&in_flight, "third").err(), Some(Exceeded::PerClient));
+        drop((hung, good));
+        assert!(in_flight.is_idle() && in_flight.shares.lock().is_empty());
+    }
+
+    #[test]
+    fn a_flight_that_outlives_its_query_still_counts_against_the_client() {
+        let in_flight = in_flight();
+        let flights = ["a", "b"].map(|name| Arc::clone(&admit(&in_flight, name).unwrap().share));
+        assert!(in_flight.is_idle() && admit(&in_flight, "c").is_err());
+        drop(flights);
+        assert!(admit(&in_flight, "c").is_ok());
+    }
+}
