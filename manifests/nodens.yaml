@@ -144,6 +144,7 @@ spec:
         - --list-spread
         - 10s
         env:
+        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         # There are no ports: on the host's network they would keep a surge pod Pending.
         # Not HTTP: the old pod shares the port, and could answer for a broken new one.

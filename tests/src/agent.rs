@@ -2,9 +2,11 @@
 
 mod admin;
 mod cache;
+mod clients;
 mod files;
 mod forwarding;
 mod handover;
+mod haproxy;
 mod limits;
 mod neighbours;
 mod outlets;

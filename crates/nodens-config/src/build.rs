@@ -7,10 +7,11 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use anyhow::{Result, ensure};
+use nix::sys::utsname::uname;
 use nodens_forward::{CachePolicy, ForwardConfig, Protocol, RouteSpec, Target};
 use nodens_kube::{Slices, WatchOptions};
 use nodens_node::{LOCAL_V4, LOCAL_V6, NodeConfig};
-use nodens_server::{Limit, Limits, ServerConfig};
+use nodens_server::{Limit, Limits, ServerConfig, SpecialNames};
 use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::discovery::{self, Discovered};
@@ -18,7 +19,7 @@ use crate::flags::ClusterFlags;
 use crate::inputs::Inputs;
 use crate::load::{Loaded, Machine};
 use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
-use crate::values::{Destination, LogFormat, LogLevel, Watch};
+use crate::values::{Destination, LogFormat, LogLevel, NodeName, Watch};
 
 pub struct Config {
     pub startup: StartupConfig,
@@ -142,6 +143,9 @@ impl Loaded {
             search_shortcut,
             node_search: self.node_search.clone(),
             allow,
+            special: SpecialNames::except(self.routes.iter().map(|route| &route.spec.zone)),
+            max_udp_size: answers.max_udp_size.0,
+            identity: startup.identity(),
         };
         Ok(Config {
             startup: startup.startup()?,
@@ -255,6 +259,17 @@ impl StartupSettings {
         Ok(listen)
     }
 
+    /// The host's name is the node's only on the host's network, so the chart sets `NODE_NAME`.
+    fn identity(&self) -> String {
+        let from_env = || std::env::var("NODE_NAME").ok()?.parse().ok();
+        let host = || uname().ok()?.nodename().to_str()?.parse().ok();
+        let program = concat!("nodens ", env!("CARGO_PKG_VERSION"));
+        match self.watch_pods.clone().or_else(from_env).or_else(host) {
+            Some(NodeName(node)) => format!("{program} on {node}"),
+            None => program.to_owned(),
+        }
+    }
+
     fn watch(&self) -> Result<WatchOptions> {
         let slices = match self.watch {
             Watch::All => Slices::All,
@@ -342,6 +357,10 @@ mod tests {
             ..ZoneConfig::default()
         };
         assert_eq!(config.server.rules, zone);
+        assert_eq!(
+            config.server.max_udp_size,
+            ServerConfig::default().max_udp_size
+        );
         assert_eq!(
             config.forward.routes,
             [RouteSpec::new(Name::ROOT, Vec::new())]

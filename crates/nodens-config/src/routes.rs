@@ -145,13 +145,13 @@ impl RouteSettings {
             "timeout must be between 10ms and 10s"
         );
         let spec = RouteSpec {
-            rotate: true,
             zone,
             upstreams: Vec::new(),
             order: self.order.into(),
             max_connection_age: self.max_connection_age.0,
             cache,
             timeout,
+            rotate: self.rotate.0,
         };
         Ok(PendingRoute {
             spec,

@@ -13,7 +13,7 @@ use clap::{Args, Command, FromArgMatches};
 use crate::values::{
     AdminAddress, ByteSize, ClusterDomain, Destination, ListenAddress, MetricsPrefix, Network,
     NodeName, Order, PodNames, ProtocolName, Seconds, ServerAddress, ServiceName, Span, Switch,
-    Watch,
+    UdpSize, Watch,
 };
 use crate::values::{LogFormat, LogLevel};
 
@@ -75,6 +75,9 @@ pub(crate) struct AnswerSettings {
     /// Refuse clients outside these networks. Repeatable [default: refuse nobody]
     #[arg(long, value_name = "CIDR", value_delimiter = ',')]
     pub allow: Vec<Network>,
+    /// The largest UDP reply, for a client that offers as much. Upstreams are asked with 1232
+    #[arg(long, value_name = "BYTES", default_value = "8192")]
+    pub max_udp_size: UdpSize,
 }
 
 /// For the root, and in the file for each route.
@@ -122,6 +125,9 @@ pub(crate) struct RouteSettings {
     /// Fetch popular names again before they expire
     #[arg(long, value_name = "on|off", default_value = "on")]
     pub prefetch: Switch,
+    /// Start each reply at a random one of the addresses; off keeps the upstream's order
+    #[arg(long, value_name = "on|off", default_value = "on")]
+    pub rotate: Switch,
 }
 
 #[derive(Clone, Debug, Args)]

@@ -282,6 +282,21 @@ impl FromStr for ByteSize {
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct UdpSize(pub u16);
+
+impl FromStr for UdpSize {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        // Every client takes the first, and the second is all that a datagram holds over IPv4.
+        match u16::try_from(text.parse::<ByteSize>()?.0) {
+            Ok(size @ 512..=65507) => Ok(Self(size)),
+            _ => Err(format!("{text:?} is not between 512 and 65507 bytes")),
+        }
+    }
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Switch(pub bool);
 
 impl FromStr for Switch {

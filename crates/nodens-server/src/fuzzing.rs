@@ -32,6 +32,9 @@ pub fn exchange(
     let mut config = fixture::config();
     config.cut_off = bit(0);
     config.fallthrough = bit(1);
+    if bit(5) {
+        config.max_udp_size = 600;
+    }
     let pod = bit(2).then(fixture::pod);
     let not_synced = Zone::default();
     let zone = if bit(3) { &not_synced } else { &*ZONE };
@@ -46,6 +49,7 @@ pub fn exchange(
             cache: &|_, _| None,
             fetched: &fetched,
             rotation: options.into(),
+            client: [10, 0, 0, options].into(),
             pod: pod.as_ref(),
             recorder: None,
         };

@@ -24,6 +24,7 @@ pub use resolve::config::ServerConfig;
 pub use resolve::hosts::Hosts;
 pub use resolve::respond::{Hop, Source};
 pub use resolve::rewrites::Rewrites;
+pub use resolve::special::SpecialNames;
 pub use server::{Limits, Server};
 pub use telemetry::tap::{QueryEvent, Subscription};
 pub use trace::{Trace, TraceMode};

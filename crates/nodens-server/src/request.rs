@@ -164,6 +164,7 @@ impl<'a> RequestContext<'a> {
             cache: &|question: &Question, via: Via| forwarder.cached(question, via, self.now),
             fetched,
             rotation: fastrand::u32(..),
+            client: request.client.address,
             pod: pods.and_then(|pods| pods.at(request.client.address)),
             recorder: None,
         };
@@ -181,7 +182,13 @@ impl<'a> RequestContext<'a> {
     }
 
     fn fail(&self, request: Request<'_>, reason: Reason, out: &mut Vec<u8>) -> Outcome {
-        let verdict = reject(request.query, reason, request.client.transport, out);
+        let verdict = reject(
+            &self.config,
+            request.query,
+            reason,
+            request.client.transport,
+            out,
+        );
         self.conclude(request, verdict, out)
     }
 

@@ -6,3 +6,4 @@ pub(crate) mod fixture;
 pub(crate) mod hosts;
 pub(crate) mod respond;
 pub(crate) mod rewrites;
+pub(crate) mod special;

@@ -1,6 +1,7 @@
 //! A question put to the server's own `respond`, with a record of where it went.
 
 use std::cell::RefCell;
+use std::net::Ipv4Addr;
 use std::sync::Arc;
 use std::time::Instant;
 
@@ -49,6 +50,7 @@ impl Server {
                     cache: &|question, via| self.forwarder.cached(question, via, Instant::now()),
                     fetched: &fetched,
                     rotation: 0,
+                    client: Ipv4Addr::LOCALHOST.into(),
                     pod: None,
                     recorder: Some(&recorder),
                 };

@@ -138,7 +138,10 @@ fn zone_answers_and_cache_hits_allocate_nothing() {
     socket.connect(start()).unwrap();
     // How many of the rounds allocate, after one to warm up.
     let allocating = |name: &str, qtype, answered: bool| {
-        let packet = Question::new(name.parse().unwrap(), qtype).encode(1, Edns::On);
+        let mut packet = Question::new(name.parse().unwrap(), qtype).encode(1, Edns::On);
+        // It offers 4096 bytes, which the SRV set of `db` overflows.
+        let size = packet.len() - 8;
+        packet[size..size + 2].copy_from_slice(&4096_u16.to_be_bytes());
         let round = |_: &usize| {
             let region = Region::new(ALLOCATOR);
             let mut reply = [0; 1232];
@@ -163,6 +166,7 @@ fn zone_answers_and_cache_hits_allocate_nothing() {
         ("10-1-0-7.db.shop.svc.cluster.local", Type::A, true),
         ("10-1-0-7.shop.pod.cluster.local", Type::A, true),
         ("7.0.1.10.in-addr.arpa", Type::PTR, true),
+        ("localhost", Type::A, true),
     ] {
         assert_eq!(allocating(name, qtype, answered), 0, "{name} {qtype}");
     }

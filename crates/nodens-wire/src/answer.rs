@@ -2,8 +2,9 @@
 
 use crate::codes::{AA, AD, CLASS_IN, OPCODE, QR, RCODE, TC};
 use crate::cursor::{Cursor, Fields};
+use crate::edns::ExtendedErrors;
 use crate::record::Layout;
-use crate::{Name, Question, Rcode, Record, Section, Type};
+use crate::{ExtendedError, Name, Question, Rcode, Record, Section, Type};
 
 /// More CNAMEs than any resolver follows.
 const MAX_CHAIN: usize = 32;
@@ -17,6 +18,7 @@ pub struct Answer {
     authoritative: bool,
     /// Per record: section, owner length (0 for the name asked), owner, type, TTL, data length, data.
     records: Box<[u8]>,
+    errors: ExtendedErrors,
 }
 
 /// What an answer proves, and so whether it may be cached.
@@ -49,6 +51,7 @@ impl Answer {
             completeness: AnswerKind::Incomplete,
             authoritative: false,
             records: Box::default(),
+            errors: ExtendedErrors::default(),
         }
     }
 
@@ -74,8 +77,12 @@ impl Answer {
         if truncated {
             return Err(BadAnswer::Truncated);
         }
+        let errors = extended_errors(cursor.clone(), header.counts).unwrap_or_default();
         if rcode.is_failure() {
-            return Ok(Self::empty(rcode));
+            return Ok(Self {
+                errors,
+                ..Self::empty(rcode)
+            });
         }
 
         let mut records = Vec::with_capacity(packet.len());
@@ -106,11 +113,15 @@ impl Answer {
         }
         if rcode.is_failure() {
             // An extended code speaks of the hop to the upstream, and a client may have no OPT for it.
-            return Ok(Self::empty(Rcode::SERVFAIL));
+            return Ok(Self {
+                errors,
+                ..Self::empty(Rcode::SERVFAIL)
+            });
         }
         let whole = Self {
             records: records.into(),
             authentic: header.flags & AD != 0,
+            errors,
             authoritative: header.flags & AA != 0,
             ..Self::empty(rcode)
         };
@@ -161,6 +172,11 @@ impl Answer {
             && records.clone().any(is_delegation)
     }
 
+    /// The first few Extended DNS Errors that came with it.
+    pub fn extended_errors(&self) -> impl Iterator<Item = ExtendedError<'_>> {
+        self.errors.iter()
+    }
+
     /// The lowest TTL, which is how long the whole answer holds.
     pub fn ttl(&self) -> u32 {
         self.records(&Name::ROOT)
@@ -171,10 +187,11 @@ impl Answer {
 
     /// The bytes that it keeps on the heap.
     pub fn size(&self) -> usize {
-        self.records.len()
+        self.records.len() + self.errors.size()
     }
 
-    /// Drops answer records that have nothing to do with the question, and judges what is left.
+    /// Drops answer records that have nothing to do with the question, puts the others in order,
+    /// and judges them.
     fn narrowed_to(self, question: &Question) -> Self {
         let all = self.records(&question.name);
         let answers = all
@@ -201,7 +218,7 @@ impl Answer {
         } else {
             AnswerKind::Incomplete
         };
-        let mut records = Vec::with_capacity(self.records.len());
+        let mut kept = Vec::new();
         for (section, mut record) in all {
             let related = matches!(record.rtype, Type::DNAME | Type::RRSIG)
                 || chain.iter().any(|name| owns(Some(name), &record));
@@ -214,14 +231,78 @@ impl Answer {
                 record.ttl = record.ttl.min(u32::from_be_bytes(minimum));
                 completeness = AnswerKind::Denial;
             }
+            kept.push((section, record));
+        }
+        // glibc reads an answer once, from the name asked onwards.
+        kept.sort_by_cached_key(|(section, record)| {
+            let place = (*section == Section::Answer).then(|| place_in(&chain, record));
+            (*section, place)
+        });
+        unify_sets(&mut kept);
+        let mut records = Vec::with_capacity(self.records.len());
+        for (section, record) in kept {
             store(&mut records, &question.name, section, record);
         }
         Self {
             completeness,
             records: records.into(),
+            errors: self.errors.clone(),
             ..self
         }
     }
+}
+
+/// What an answer record is sorted by: the first name of `chain` that it speaks of, a DNAME before
+/// the CNAME that it makes, and signatures after the sets.
+fn place_in(chain: &[&[u8]], record: &Record<'_>) -> (usize, bool, bool, Type) {
+    let is_above = |name: &&[u8]| {
+        let front = name.len().saturating_sub(record.owner.len());
+        front > 0 && name.split_at(front).1.eq_ignore_ascii_case(record.owner)
+    };
+    let own = chain.iter().position(|name| owns(Some(name), record));
+    let link = own.or_else(|| chain.iter().position(is_above));
+    (
+        link.unwrap_or(chain.len()),
+        own.is_some(),
+        record.rtype == Type::RRSIG,
+        record.rtype,
+    )
+}
+
+/// Gives the records of each set its lowest TTL (RFC 2181, 5.2), and one spelling of its owner.
+fn unify_sets(records: &mut [(Section, Record<'_>)]) {
+    let set = |(section, record): &(Section, Record<'_>)| {
+        (*section, record.rtype, record.owner.to_ascii_lowercase())
+    };
+    // Each signature has the TTL of the set that it covers (RFC 4034, 3).
+    let mut by_set: Vec<_> = records
+        .iter_mut()
+        .filter(|(_, record)| record.rtype != Type::RRSIG)
+        .map(|one| (set(one), &mut one.1))
+        .collect();
+    by_set.sort_by(|(a, _), (b, _)| a.cmp(b));
+    for members in by_set.chunk_by_mut(|(a, _), (b, _)| a == b) {
+        let lowest = members.iter().map(|(_, record)| (record.ttl, record.owner));
+        let Some((ttl, owner)) = lowest.min() else {
+            continue;
+        };
+        for (_, record) in members {
+            record.ttl = ttl;
+            record.owner = owner;
+        }
+    }
+}
+
+/// Those of the OPT record. `cursor` stands after the question.
+fn extended_errors(mut cursor: Cursor<'_>, counts: [u16; 3]) -> Option<ExtendedErrors> {
+    for _ in 0..counts.into_iter().map(u32::from).sum() {
+        cursor.skip_name()?;
+        let record = cursor.fields()?;
+        if record.rtype == Type::OPT {
+            return Some(ExtendedErrors::read(record.rdata.rest()));
+        }
+    }
+    None
 }
 
 fn owns(name: Option<&&[u8]>, record: &Record<'_>) -> bool {

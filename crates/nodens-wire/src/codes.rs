@@ -7,6 +7,7 @@ use hickory_proto::rr::RecordType;
 
 pub(crate) const HEADER: usize = 12;
 pub(crate) const CLASS_IN: u16 = 1;
+pub(crate) const CLASS_CHAOS: u16 = 3;
 
 pub(crate) const QR: u16 = 0x8000;
 pub(crate) const OPCODE: u16 = 0x7800;
@@ -34,6 +35,8 @@ impl Type {
     pub const TXT: Self = Self(16);
     pub const AAAA: Self = Self(28);
     pub const SRV: Self = Self(33);
+    pub const SVCB: Self = Self(64);
+    pub const HTTPS: Self = Self(65);
     pub const ANY: Self = Self(255);
     pub(crate) const DNAME: Self = Self(39);
     pub(crate) const OPT: Self = Self(41);

@@ -84,6 +84,14 @@ impl<'a> Cursor<'a> {
         })
     }
 
+    /// The code and the data of one option of an OPT record.
+    #[inline]
+    pub(crate) fn option(&mut self) -> Option<(u16, &'a [u8])> {
+        let code = self.u16()?;
+        let len = self.u16()?;
+        Some((code, self.take(len.into())?))
+    }
+
     /// Steps over a name without following its pointer.
     pub(crate) fn skip_name(&mut self) -> Option<()> {
         while let Some((label, _)) = split_label(self.rest()) {

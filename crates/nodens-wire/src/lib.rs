@@ -8,23 +8,27 @@
 mod answer;
 mod codes;
 mod cursor;
+mod edns;
 mod name;
 mod query;
 mod question;
 mod reason;
 mod record;
 mod reply;
+mod rotation;
 
 pub use answer::{Answer, AnswerKind, BadAnswer};
 pub use codes::{Rcode, Type};
+pub use edns::ExtendedError;
 pub use name::{BadName, Labels, Name};
 pub use query::{Query, Rejection};
 pub use question::{Edns, Question};
 pub use reason::Reason;
 pub use record::{Record, Section};
 pub use reply::{Full, Reply, Transport};
+pub use rotation::AddressSet;
 
-/// The largest UDP message sent or invited: it fits IPv6's minimum MTU without fragments.
+/// The largest UDP message that is invited: it fits IPv6's minimum MTU without fragments.
 pub const MAX_UDP: u16 = 1232;
 
 // A `use`, since a type alias would not let its variants be imported.

@@ -1,7 +1,8 @@
 //! A client's query, read in place.
 
-use crate::codes::{AD, CD, CLASS_IN, DO, HEADER, OPCODE, QR};
+use crate::codes::{AD, CD, CLASS_CHAOS, CLASS_IN, DO, HEADER, OPCODE, QR};
 use crate::cursor::{Cursor, Header};
+use crate::edns::NSID;
 use crate::{Name, Question, Rcode, Reason, Type};
 
 const CLASS_ANY: u16 = 255;
@@ -16,6 +17,8 @@ pub struct Query<'a> {
     pub(crate) as_asked: &'a [u8],
     /// The size in the client's OPT record.
     pub(crate) udp_size: Option<u16>,
+    pub(crate) wants_nsid: bool,
+    class: u16,
     rejection: Option<Rejection>,
 }
 
@@ -58,6 +61,8 @@ impl<'a> Query<'a> {
             flags: header.flags,
             as_asked: &[],
             udp_size: None,
+            wants_nsid: false,
+            class: 0,
             rejection: None,
         };
         query.question.checking_disabled = header.flags & CD != 0;
@@ -65,17 +70,15 @@ impl<'a> Query<'a> {
         query.rejection = match body {
             _ if header.flags & OPCODE != 0 => Some(Rejection::NotImplemented),
             None => Some(Rejection::Malformed),
-            Some(Body {
-                edns_version: 1.., ..
-            }) => Some(Rejection::EdnsVersion),
-            Some(Body { class, .. }) => match query.question.qtype {
+            Some(Body { edns_version: 1.. }) => Some(Rejection::EdnsVersion),
+            Some(_) => match query.question.qtype {
                 Type::AXFR | Type::IXFR => Some(Rejection::ZoneTransfer),
                 Type::MAILA | Type::MAILB => Some(Rejection::NotImplemented),
                 Type::OPT | Type::TSIG => Some(Rejection::Malformed),
                 _ if header.questions != 1 || header.counts[..2] != [0, 0] => {
                     Some(Rejection::Malformed)
                 }
-                _ if class != CLASS_IN && class != CLASS_ANY => Some(Rejection::ForeignClass),
+                _ if !matches!(query.class, CLASS_IN | CLASS_ANY) => Some(Rejection::ForeignClass),
                 _ => None,
             },
         };
@@ -85,6 +88,14 @@ impl<'a> Query<'a> {
     /// Set if the only reply is an error.
     pub fn rejection(&self) -> Option<Rejection> {
         self.rejection
+    }
+
+    /// Whether it is `id.server` CH TXT (RFC 4892, 2.2), which a server may answer in spite of its class.
+    pub fn asks_for_identity(&self) -> bool {
+        self.rejection == Some(Rejection::ForeignClass)
+            && self.class == CLASS_CHAOS
+            && self.question.qtype == Type::TXT
+            && self.question.name.as_bytes() == b"\x02id\x06server\0"
     }
 
     /// Whether the client understands the AD bit (RFC 6840, 5.8).
@@ -99,16 +110,13 @@ impl<'a> Query<'a> {
         packet: &'a [u8],
         mut cursor: Cursor<'a>,
     ) -> Option<Body> {
-        let mut body = Body {
-            class: 0,
-            edns_version: 0,
-        };
+        let mut body = Body { edns_version: 0 };
         if header.questions == 1 {
             // Nothing comes before the question that a pointer in it could mean.
             self.question.name = Name::from_wire(cursor.rest())?;
             let len = cursor.take(self.question.name.as_bytes().len())?.len();
             self.question.qtype = Type(cursor.u16()?);
-            body.class = cursor.u16()?;
+            self.class = cursor.u16()?;
             self.as_asked = packet.get(HEADER..HEADER + len + 4)?;
         } else {
             for _ in 0..header.questions {
@@ -128,9 +136,8 @@ impl<'a> Query<'a> {
                 self.question.dnssec_ok = record.ttl & DO != 0;
                 body.edns_version = record.ttl.to_be_bytes()[1];
                 while body.edns_version == 0 && !record.rdata.rest().is_empty() {
-                    let _code = record.rdata.u16()?;
-                    let len = record.rdata.u16()?;
-                    record.rdata.take(len.into())?;
+                    let (option, _) = record.rdata.option()?;
+                    self.wants_nsid |= option == NSID;
                 }
             }
         }
@@ -139,6 +146,5 @@ impl<'a> Query<'a> {
 }
 
 struct Body {
-    class: u16,
     edns_version: u8,
 }

@@ -2,11 +2,11 @@
 
 use std::fmt;
 
-use crate::Rcode;
+use crate::{ExtendedError, Rcode};
 
 /// Makes [`Reason`] from one table, so that no reason can lack a column.
 macro_rules! reasons {
-    ($($variant:ident => $label:literal, $rcode:expr, $text:literal;)*) => {
+    ($($variant:ident => $label:literal, $rcode:expr, $extended:expr, $text:literal;)*) => {
         /// The cause of a failure, of a stale answer in place of one, or of no reply at all.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
         #[non_exhaustive]
@@ -32,6 +32,19 @@ macro_rules! reasons {
                 }
             }
 
+            fn extended_code(self) -> u16 {
+                match self {
+                    $(Self::$variant => $extended,)*
+                }
+            }
+
+            /// Its text on the wire, where an upstream's may stand beside it.
+            fn signed_text(self) -> &'static str {
+                match self {
+                    $(Self::$variant => concat!("nodens: ", $text),)*
+                }
+            }
+
             /// A few words for a person.
             pub fn text(self) -> &'static str {
                 match self {
@@ -49,38 +62,63 @@ const REFUSED: Option<Rcode> = Some(Rcode::REFUSED);
 const BADVERS: Option<Rcode> = Some(Rcode::BADVERS);
 const DROPPED: Option<Rcode> = None;
 
+// Extended DNS Errors (RFC 8914, 4).
+const OTHER: u16 = 0;
+const STALE_ANSWER: u16 = 3;
+const NOT_READY: u16 = 14;
+const PROHIBITED: u16 = 18;
+const STALE_NXDOMAIN: u16 = 19;
+const UNSUPPORTED: u16 = 21;
+const NO_AUTHORITY: u16 = 22;
+const NETWORK: u16 = 23;
+
 reasons! {
-    UpstreamTimeout => "upstream_timeout", SERVFAIL, "no upstream replied in time";
-    UpstreamSlow => "upstream_slow", SERVFAIL, "the upstream has not replied yet";
-    UpstreamUnreachable => "upstream_unreachable", SERVFAIL, "the upstream cannot be reached";
-    UpstreamBadReply => "upstream_bad_reply", SERVFAIL, "the upstream's reply is unusable";
-    UpstreamReferral => "upstream_referral", SERVFAIL, "the upstream does not recurse";
-    UpstreamFailed => "upstream_failed", SERVFAIL, "the upstream failed on this name";
-    UpstreamRefused => "upstream_refused", REFUSED, "the upstream refused this name";
-    UpstreamNotImplemented => "upstream_not_implemented", NOTIMP, "the upstream lacks this kind of query";
-    UpstreamsDown => "upstreams_down", SERVFAIL, "every upstream of the route is down";
-    NoUpstream => "no_upstream", SERVFAIL, "the route has no upstream";
-    ForwardingLoop => "forwarding_loop", SERVFAIL, "the upstream leads back to nodens";
-    LoopProbe => "loop_probe", REFUSED, "nodens's own check for a loop came back";
-    NoSocket => "no_socket", SERVFAIL, "nodens could not open a socket";
-    NotSynced => "not_synced", SERVFAIL, "not synced yet, and the cluster's DNS failed";
-    CnameLoop => "cname_loop", SERVFAIL, "the CNAMEs loop, or their chain is too long";
-    TooManyLookups => "too_many_lookups", SERVFAIL, "the query needs too many upstream answers";
-    TooManyInFlight => "too_many_in_flight", REFUSED, "too many queries wait for upstreams";
-    ClientLimit => "client_limit", REFUSED, "too many of this client's queries wait for upstreams";
-    NotAllowed => "not_allowed", REFUSED, "the client is not in allow";
-    ZoneTransfer => "zone_transfer", REFUSED, "zone transfers are not served";
-    ForeignClass => "foreign_class", REFUSED, "only class IN is served";
-    Malformed => "malformed", FORMERR, "the query is malformed";
-    NotImplemented => "not_implemented", NOTIMP, "this kind of message is not served";
-    EdnsVersion => "edns_version", BADVERS, "only EDNS version 0 is served";
-    NotAQuery => "not_a_query", DROPPED, "the message is a response, or shorter than a header";
-    SendFailed => "send_failed", DROPPED, "the reply could not be sent";
-    QueueFull => "queue_full", DROPPED, "the socket's queue was full";
-    TooManyConnections => "too_many_connections", DROPPED, "too many TCP connections are open";
-    NotReading => "not_reading", DROPPED, "the client does not take its TCP replies";
-    OverShare => "over_share", DROPPED, "the client has had its share of a busy worker";
-    SendBufferFull => "send_buffer_full", DROPPED, "the socket has no room for a large reply";
+    UpstreamTimeout => "upstream_timeout", SERVFAIL, NO_AUTHORITY, "no upstream replied in time";
+    UpstreamSlow => "upstream_slow", SERVFAIL, NO_AUTHORITY, "the upstream has not replied yet";
+    UpstreamUnreachable => "upstream_unreachable", SERVFAIL, NETWORK, "the upstream cannot be reached";
+    UpstreamBadReply => "upstream_bad_reply", SERVFAIL, NETWORK, "the upstream's reply is unusable";
+    UpstreamReferral => "upstream_referral", SERVFAIL, NO_AUTHORITY, "the upstream does not recurse";
+    UpstreamFailed => "upstream_failed", SERVFAIL, OTHER, "the upstream failed on this name";
+    UpstreamRefused => "upstream_refused", REFUSED, OTHER, "the upstream refused this name";
+    UpstreamNotImplemented => "upstream_not_implemented", NOTIMP, UNSUPPORTED, "the upstream lacks this kind of query";
+    UpstreamsDown => "upstreams_down", SERVFAIL, NO_AUTHORITY, "every upstream of the route is down";
+    NoUpstream => "no_upstream", SERVFAIL, NO_AUTHORITY, "the route has no upstream";
+    ForwardingLoop => "forwarding_loop", SERVFAIL, OTHER, "the upstream leads back to nodens";
+    LoopProbe => "loop_probe", REFUSED, OTHER, "nodens's own check for a loop came back";
+    NoSocket => "no_socket", SERVFAIL, NETWORK, "nodens could not open a socket";
+    NotSynced => "not_synced", SERVFAIL, NOT_READY, "not synced yet, and the cluster's DNS failed";
+    CnameLoop => "cname_loop", SERVFAIL, OTHER, "the CNAMEs loop, or their chain is too long";
+    TooManyLookups => "too_many_lookups", SERVFAIL, OTHER, "the query needs too many upstream answers";
+    TooManyInFlight => "too_many_in_flight", REFUSED, OTHER, "too many queries wait for upstreams";
+    ClientLimit => "client_limit", REFUSED, OTHER, "too many of this client's queries wait for upstreams";
+    NotAllowed => "not_allowed", REFUSED, PROHIBITED, "the client is not in allow";
+    ZoneTransfer => "zone_transfer", REFUSED, UNSUPPORTED, "zone transfers are not served";
+    ForeignClass => "foreign_class", REFUSED, UNSUPPORTED, "only class IN is served";
+    Malformed => "malformed", FORMERR, OTHER, "the query is malformed";
+    NotImplemented => "not_implemented", NOTIMP, UNSUPPORTED, "this kind of message is not served";
+    EdnsVersion => "edns_version", BADVERS, UNSUPPORTED, "only EDNS version 0 is served";
+    NotAQuery => "not_a_query", DROPPED, OTHER, "the message is a response, or shorter than a header";
+    SendFailed => "send_failed", DROPPED, OTHER, "the reply could not be sent";
+    QueueFull => "queue_full", DROPPED, OTHER, "the socket's queue was full";
+    TooManyConnections => "too_many_connections", DROPPED, OTHER, "too many TCP connections are open";
+    NotReading => "not_reading", DROPPED, OTHER, "the client does not take its TCP replies";
+    OverShare => "over_share", DROPPED, OTHER, "the client has had its share of a busy worker";
+    SendBufferFull => "send_buffer_full", DROPPED, OTHER, "the socket has no room for a large reply";
+}
+
+impl Reason {
+    /// What goes with a reply that has `rcode` for this reason. One that is no failure is stale.
+    pub fn extended_error(self, rcode: Rcode) -> ExtendedError<'static> {
+        let code = match rcode {
+            Rcode::NOERROR => STALE_ANSWER,
+            Rcode::NXDOMAIN => STALE_NXDOMAIN,
+            _ => self.extended_code(),
+        };
+        ExtendedError {
+            code,
+            text: self.signed_text(),
+        }
+    }
 }
 
 impl fmt::Display for Reason {

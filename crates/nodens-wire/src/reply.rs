@@ -7,14 +7,17 @@
 //! Most replies fit without compressing any name but the question's, and are much cheaper so. For
 //! the others, [`retry_compressed`](Reply::retry_compressed) asks for a second pass.
 
-use crate::codes::{AA, AD, CD, CLASS_IN, DO, HEADER, OPCODE, QR, RA, RCODE, RD, TC};
+use crate::codes::{AA, AD, CD, CLASS_CHAOS, CLASS_IN, DO, HEADER, OPCODE, QR, RA, RCODE, RD, TC};
 use crate::cursor::POINTER;
+use crate::edns::{EXTENDED_ERROR, NSID, OPTION_HEADER};
 use crate::name::{split_label, wire_len};
 use crate::question::{OPT_LEN, write_opt};
 use crate::record::Layout;
-use crate::{MAX_UDP, Query, Rcode, Record, Section, Type};
+use crate::{ExtendedError, MAX_UDP, Query, Rcode, Record, Section, Type};
 
 const PLAIN_UDP: u16 = 512;
+/// Node.js aborts at an answer to ANY with more than 256 records, and RFC 8482 allows a part.
+const MAX_ANY: u16 = 64;
 const MAX_POINTER: u16 = 0x3fff;
 const TO_QUESTION: [u8; 2] = [POINTER, 12];
 
@@ -54,14 +57,26 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    /// A buffer of this capacity never grows for a UDP reply: there is room for the record that
-    /// is written and then taken back.
+    /// A buffer of this capacity never grows for a reply of up to [`MAX_UDP`] bytes: there is room
+    /// for the record that is written and then taken back.
     pub const UDP_CAPACITY: usize = 2560;
 
+    /// A reply that has at most [`MAX_UDP`] bytes on UDP.
     #[inline]
     pub fn new(query: &'a Query<'a>, transport: Transport, out: &'a mut Vec<u8>) -> Self {
+        Self::with_max_udp(query, transport, MAX_UDP, out)
+    }
+
+    /// A reply that on UDP is as large as the client offers, up to `max_udp`.
+    #[inline]
+    pub fn with_max_udp(
+        query: &'a Query<'a>,
+        transport: Transport,
+        max_udp: u16,
+        out: &'a mut Vec<u8>,
+    ) -> Self {
         let size = match transport {
-            Transport::Udp => query.udp_size.unwrap_or(0).clamp(PLAIN_UDP, MAX_UDP),
+            Transport::Udp => query.udp_size.unwrap_or(0).min(max_udp).max(PLAIN_UDP),
             Transport::Tcp => u16::MAX,
         };
         out.clear();
@@ -107,6 +122,11 @@ impl<'a> Reply<'a> {
         retry
     }
 
+    /// Whether any record has not fitted, even an optional one.
+    pub fn has_overflowed(&self) -> bool {
+        self.overflowed
+    }
+
     pub fn set_authoritative(&mut self) {
         self.flags |= AA;
     }
@@ -119,14 +139,30 @@ impl<'a> Reply<'a> {
     }
 
     /// Adds a record that the client needs. Where it does not fit, a UDP client is told to use TCP.
+    /// An answer to ANY is full at 64 records, on TCP too, and so without TC.
     #[inline]
     pub fn push(&mut self, section: Section, record: Record<'_>) -> Result<(), Full> {
+        if self.query.question.qtype == Type::ANY && self.counts.iter().sum::<u16>() >= MAX_ANY {
+            self.overflowed = true;
+            return Err(Full);
+        }
         let written = self.write(section, record);
         self.overflowed |= written.is_err();
         if written.is_err() && self.transport == Transport::Udp {
             self.flags |= TC;
         }
         written
+    }
+
+    /// Answers a query that [asks for the server's identity](Query::asks_for_identity).
+    pub fn push_identity(&mut self, identity: &str) {
+        let len = u8::try_from(identity.len()).unwrap_or(u8::MAX);
+        self.out.extend(TO_QUESTION);
+        let fields = [Type::TXT.0, CLASS_CHAOS, 0, 0, u16::from(len) + 1];
+        self.out.extend(fields.map(u16::to_be_bytes).as_flattened());
+        self.out.push(len);
+        self.out.extend(identity.bytes().take(len.into()));
+        self.counts = [1, 0, 0];
     }
 
     /// Adds the records that `write` pushes if all of them fit, and else none and no TC (RFC 2181, 9).
@@ -151,11 +187,33 @@ impl<'a> Reply<'a> {
     /// Completes the message in the buffer.
     #[inline]
     pub fn finish(&mut self, rcode: Rcode) {
+        self.finish_with(rcode, [], "");
+    }
+
+    /// The same, with `errors` for a client that speaks EDNS, and `identity` for one that asks for
+    /// NSID. They take only the room that the records have left; an error may lose its text.
+    #[inline]
+    pub fn finish_with<'e>(
+        &mut self,
+        rcode: Rcode,
+        errors: impl IntoIterator<Item = ExtendedError<'e>>,
+        identity: &str,
+    ) {
         let [answers, authorities, mut additionals] = self.counts;
         if self.query.udp_size.is_some() {
             let dnssec_ok = if self.query.question.dnssec_ok { DO } else { 0 };
             write_opt(self.out, u32::from(rcode.0 >> 4) << 24 | dnssec_ok);
             additionals += 1;
+            let start = self.out.len();
+            for ExtendedError { code, text } in errors {
+                let code = code.to_be_bytes();
+                let _ = self
+                    .write_option(start, EXTENDED_ERROR, &code, text)
+                    .or_else(|Full| self.write_option(start, EXTENDED_ERROR, &code, ""));
+            }
+            if self.query.wants_nsid && !identity.is_empty() {
+                let _ = self.write_option(start, NSID, &[], identity);
+            }
         }
         let flags = QR | RA | self.query.flags & (OPCODE | RD | CD) | self.flags | rcode.0 & RCODE;
         let questions = u16::from(!self.query.as_asked.is_empty());
@@ -170,6 +228,29 @@ impl<'a> Reply<'a> {
         if let Some(header) = self.out.first_chunk_mut::<HEADER>() {
             header.copy_from_slice(words.map(u16::to_be_bytes).as_flattened());
         }
+    }
+
+    /// Appends an option to the OPT record, whose data begins at `start`.
+    fn write_option(
+        &mut self,
+        start: usize,
+        code: u16,
+        fixed: &[u8],
+        text: &str,
+    ) -> Result<(), Full> {
+        let len = fixed.len() + text.len();
+        let end = self.out.len() + OPTION_HEADER + len;
+        if end > self.limit + OPT_LEN {
+            return Err(Full);
+        }
+        let as_field = |len: usize| u16::try_from(len).map(u16::to_be_bytes).or(Err(Full));
+        self.out.extend(code.to_be_bytes());
+        self.out.extend(as_field(len)?);
+        self.out.extend(fixed);
+        self.out.extend(text.bytes());
+        let opt_len = self.out.get_mut(start - 2..start).ok_or(Full)?;
+        opt_len.copy_from_slice(&as_field(end - start)?);
+        Ok(())
     }
 
     #[inline]

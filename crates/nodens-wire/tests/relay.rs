@@ -4,7 +4,10 @@
 use hickory_proto::op::{Message, OpCode, Query as Asked, ResponseCode};
 use hickory_proto::rr::rdata::{A, CNAME, MX, NS, SOA, SRV, TXT};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
-use nodens_wire::{Answer, AnswerKind, BadAnswer, Edns, Query, Question, Reply, Transport, Type};
+use nodens_wire::{
+    AddressSet, Answer, AnswerKind, BadAnswer, Edns, ExtendedError, Query, Question, Rcode, Reply,
+    Transport, Type,
+};
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 
@@ -188,6 +191,78 @@ fn answer_records_off_the_chain_are_dropped() {
     );
     let relayed = Message::from_vec(&relay(&parse(&message).unwrap(), Transport::Udp)).unwrap();
     assert_eq!(relayed.answers, [address("www.example.")]);
+}
+
+#[test]
+fn a_chain_comes_in_order_and_a_set_has_its_lowest_ttl() {
+    let cname = |owner, target| record(owner, 60, RData::CNAME(CNAME(name(target))));
+    let a = |ttl, last| record("b.example.", ttl, RData::A(A::new(192, 0, 2, last)));
+    let first = cname("www.example.", "a.example.");
+    let second = cname("a.example.", "b.example.");
+    let sent = vec![a(50, 2), second.clone(), a(9, 1), first.clone(), a(70, 3)];
+    let answer = parse(&response(ResponseCode::NoError, sent, vec![])).unwrap();
+    let relayed = Message::from_vec(&relay(&answer, Transport::Udp)).unwrap();
+    let text = |records: &[Record]| records.iter().map(ToString::to_string).collect::<Vec<_>>();
+    assert_eq!(
+        text(&relayed.answers),
+        text(&[first, second, a(9, 2), a(9, 1), a(9, 3)])
+    );
+}
+
+#[test]
+fn addresses_rotate_in_a_finished_reply_however_their_owners_are_written() {
+    // The owner is the question, spelt out each time, or spelt out once and then pointed to.
+    for (owner, count) in [
+        ("www.example.", 3),
+        ("edge.cdn.example.", 2),
+        ("edge.cdn.example.", 20),
+    ] {
+        let chain = Vec::from_iter((owner != "www.example.").then(alias));
+        let addresses = (0..count).map(|last| record(owner, 60, RData::A(A::new(192, 0, 2, last))));
+        let mut answers: Vec<_> = chain.iter().cloned().chain(addresses).collect();
+        let sent = response(ResponseCode::NoError, answers.clone(), vec![soa()]);
+        let packet = relay(&parse(&sent).unwrap(), Transport::Udp);
+        for rotation in 0..25 {
+            let mut rotated = packet.clone();
+            AddressSet::find(&packet)
+                .unwrap()
+                .rotate(&mut rotated, rotation);
+            let rotated = Message::from_vec(&rotated).unwrap();
+            assert_eq!(
+                (&rotated.answers, rotated.authorities),
+                (&answers, vec![soa()])
+            );
+            answers[chain.len()..].rotate_left(1);
+        }
+    }
+}
+
+#[test]
+fn an_extended_error_takes_only_the_room_that_the_records_leave() {
+    let packet = question().encode(9, Edns::On);
+    let query = Query::parse(&packet).unwrap();
+    let error = ExtendedError {
+        code: 3,
+        text: "late",
+    };
+    for (room, expected) in [(10, Some("late")), (9, Some("")), (6, Some("")), (5, None)] {
+        let mut out = Vec::new();
+        let mut reply = Reply::with_max_udp(&query, Transport::Udp, 600, &mut out);
+        let filler = nodens_wire::Record {
+            owner: query.question.name.as_bytes(),
+            rtype: Type(65280),
+            ttl: 1,
+            rdata: &vec![0; 600 - packet.len() - 12 - room],
+        };
+        reply.push(nodens_wire::Section::Answer, filler).unwrap();
+        reply.finish_with(Rcode::NOERROR, [error], "");
+        assert!(out.len() <= 600 && Message::from_vec(&out).is_ok());
+        let read = Answer::parse(&out, 9, &question()).unwrap();
+        assert_eq!(
+            read.extended_errors().next().map(|error| error.text),
+            expected
+        );
+    }
 }
 
 #[test]

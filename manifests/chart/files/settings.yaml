@@ -10,6 +10,7 @@ hosts-file: answers
 kube-dns-config: answers
 resolv-conf: answers
 allow: answers
+max-udp-size: answers
 upstream: route
 order: route
 protocol: route
@@ -23,6 +24,7 @@ max-negative-ttl: route
 failure-ttl: route
 serve-stale: route
 prefetch: route
+rotate: route
 from: startup
 kubeconfig: startup
 api-server: startup

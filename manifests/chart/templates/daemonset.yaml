@@ -72,9 +72,7 @@ spec:
         {{- else }}
         args: {{- $args | nindent 8 }}
         env:
-        {{- if .Values.watchPods }}
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-        {{- end }}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         {{- if $host }}
         # There are no ports: on the host's network they would keep a surge pod Pending.

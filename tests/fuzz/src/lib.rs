@@ -5,7 +5,8 @@ use hickory_proto::op::Message;
 use nodens_forward::Via;
 use nodens_kube::fuzzing;
 use nodens_wire::{
-    Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport, Type,
+    AddressSet, Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport,
+    Type,
 };
 use nodens_zone::{Index, Kind};
 
@@ -53,7 +54,9 @@ pub fn respond(input: &[u8]) {
     };
     let reply = &exchange.reply;
     assert_eq!(reply[..2], packet[..2]);
-    assert!(transport == Transport::Tcp || reply.len() <= 1232);
+    let max_udp_size = if options & 0x20 == 0 { 8192 } else { 600 };
+    let offered = Message::from_vec(packet).map_or(u16::MAX, |query| query.max_payload());
+    assert!(transport == Transport::Tcp || reply.len() <= offered.min(max_udp_size).into());
     let is_failure = !matches!(reply[3] & 0xf, 0 | 3);
     assert!(exchange.reason.is_some() || !is_failure);
     // An upstream's records are passed on as they are, and hickory-proto dislikes some.
@@ -110,6 +113,25 @@ pub fn answer(input: &[u8]) {
                     .records(&question.name)
                     .eq(answer.records(&question.name))
             );
+            // A rotation moves addresses within their set, and nothing else.
+            if let Some(addresses) = AddressSet::find(&out) {
+                addresses.rotate(&mut out, 1);
+                let rotated = Answer::parse(&out, 0, &question).expect("it is still well formed");
+                let [before, after] = [&again, &rotated].map(|answer| {
+                    let mut records: Vec<_> = answer.records(&question.name).collect();
+                    records.sort_by_key(|&(section, record)| {
+                        (
+                            section,
+                            record.owner,
+                            record.rtype,
+                            record.ttl,
+                            record.rdata,
+                        )
+                    });
+                    records
+                });
+                assert_eq!(before, after);
+            }
         }
     }
 }

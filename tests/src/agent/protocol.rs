@@ -203,7 +203,7 @@ fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
     )
         .prop_map(|(question, size, damage, keep)| {
             let mut message = query(&question);
-            message.edns = size.map(|size| Edns::new().set_max_payload(size % 1500).clone());
+            message.edns = size.map(|size| Edns::new().set_max_payload(size % 10_000).clone());
             let mut packet = message.to_vec().unwrap();
             for (at, byte) in damage {
                 let at = at % packet.len();
@@ -224,10 +224,10 @@ fn hickory_decodes_every_reply_within_the_clients_size_for_any_bytes_sent() {
         let datagram = agent.raw(&packet).unwrap();
         let has_opt = Message::from_vec(&datagram).unwrap().edns.is_some();
         let offered = Message::from_vec(&packet)
-            .map_or(if has_opt { 1232 } else { 512 }, |query| {
+            .map_or(if has_opt { 8192 } else { 512 }, |query| {
                 query.max_payload()
             });
-        prop_assert!(datagram.len() <= offered.min(1232).into());
+        prop_assert!(datagram.len() <= offered.min(8192).into());
         for bytes in [datagram, connection.receive().unwrap()] {
             let reply = Message::from_vec(&bytes).unwrap();
             prop_assert_eq!(&bytes[..2], &packet[..2]);

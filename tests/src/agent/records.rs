@@ -138,7 +138,7 @@ fn a_large_set_has_equal_weights_and_fits_its_transport() {
         let mut message = query(question);
         let plain = agent.udp(&message);
         let whole = agent.tcp(&message);
-        message.set_edns(Edns::new().set_max_payload(4096).clone());
+        message.set_edns(Edns::new().set_max_payload(2048).clone());
         let extended = agent.udp(&message);
         assert!(
             plain.metadata.truncation && extended.metadata.truncation && !whole.metadata.truncation
@@ -161,16 +161,18 @@ fn a_large_set_has_equal_weights_and_fits_its_transport() {
 
 /// coredns/coredns#3930
 #[test]
-fn a_set_too_big_for_tcp_gives_a_different_window_each_time() {
+fn a_set_too_big_for_tcp_gives_each_client_a_window_of_its_own() {
     let (agent, _) = serving(&farm(5000));
     for (question, at_least) in [("farm.shop.svc A", 4000), ("farm.shop.svc SRV", 1000)] {
-        let replies = [(); 3].map(|()| agent.tcp(&query(question)));
+        let replies =
+            [1, 1, 2].map(|last| agent.from([127, 0, 0, last].into()).tcp(&query(question)));
         assert!(
             replies
                 .iter()
                 .all(|reply| !reply.metadata.truncation && reply.answers.len() > at_least)
         );
-        assert!(replies.iter().map(summary).collect::<BTreeSet<_>>().len() > 1);
+        let [first, again, other] = replies.each_ref().map(summary);
+        assert!(first == again && first != other, "{question}");
     }
 }
 

@@ -110,7 +110,7 @@ impl Client {
     pub(crate) fn udp(&self, query: &Message) -> Message {
         let packet = self.raw(&query.to_vec().unwrap()).unwrap();
         assert!(
-            packet.len() <= query.max_payload().min(1232).into(),
+            packet.len() <= query.max_payload().min(8192).into(),
             "{} bytes are too many",
             packet.len()
         );

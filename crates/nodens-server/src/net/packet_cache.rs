@@ -1,13 +1,14 @@
 //! A UDP worker's copies of the replies that it has just made from the cache.
 //!
-//! Such a reply stays the same, byte for byte, until its TTLs next count down. Giving it again
-//! takes one lookup and one copy, where making it reads moka and three blocks of the heap. A hot
+//! Such a reply stays the same, byte for byte, until its TTLs next count down, apart from which
+//! address comes first. Giving it again takes one lookup and one copy, where making it reads moka and three blocks of the heap. A hot
 //! name still goes the long way once a second, which keeps its place in the LRU order.
 
 use std::hash::BuildHasher as _;
 use std::time::Instant;
 
 use foldhash::{HashMap, HashMapExt as _};
+use nodens_wire::{AddressSet, MAX_UDP};
 
 use crate::telemetry::stats::Outcome;
 
@@ -30,6 +31,8 @@ struct CachedPacket {
     bounds: [usize; 3],
     until: Instant,
     outcome: Outcome,
+    /// Those that each asking gets in a new rotation.
+    addresses: Option<AddressSet>,
 }
 
 impl PacketCache {
@@ -57,10 +60,14 @@ impl PacketCache {
             bounds: [start, middle, end],
             until,
             outcome,
+            addresses,
         } = *self.copies.get(&self.hash(query))?;
         (now < until && self.bytes[start..middle] == *query).then(|| {
             out.extend_from_slice(id);
             out.extend_from_slice(&self.bytes[middle..end]);
+            if let Some(addresses) = addresses {
+                addresses.rotate(out, fastrand::u32(..));
+            }
             outcome
         })
     }
@@ -68,9 +75,11 @@ impl PacketCache {
     /// Copies a reply that was made at `now`, if it will stay the same for a while.
     #[inline]
     pub(crate) fn keep(&mut self, packet: &[u8], reply: &[u8], outcome: Outcome, now: Instant) {
-        if outcome.verdict.cacheable_for.is_zero() {
+        // A few large replies would push out all the others.
+        if outcome.verdict.cacheable_for.is_zero() || reply.len() > MAX_UDP.into() {
             return;
         }
+        let addresses = outcome.verdict.rotates.then(|| AddressSet::find(reply));
         let query = &packet[ID..];
         let reply = &reply[ID..];
         if self.copies.len() == MAX_COPIES
@@ -89,6 +98,7 @@ impl PacketCache {
                 bounds,
                 until,
                 outcome,
+                addresses: addresses.flatten(),
             },
         );
     }

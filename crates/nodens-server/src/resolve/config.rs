@@ -7,13 +7,14 @@ use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::ZoneConfig;
 
-use crate::{Hosts, Rewrites};
+use crate::{Hosts, Rewrites, SpecialNames};
 
-#[derive(Clone, Debug, Default)]
+#[derive(Clone, Debug)]
 pub struct ServerConfig {
     pub rules: ZoneConfig,
     pub aliases: Arc<Rewrites>,
     pub hosts: Arc<Hosts>,
+    pub special: SpecialNames,
     /// Asks the cluster's DNS about names that the zone denies.
     pub fallthrough: bool,
     /// The snapshot may be far out of date, so the cluster's DNS is asked first.
@@ -24,6 +25,27 @@ pub struct ServerConfig {
     pub node_search: Vec<Name>,
     /// Empty for everyone.
     pub allow: Vec<IpNet>,
+    pub max_udp_size: u16,
+    /// What NSID and `id.server` say.
+    pub identity: String,
+}
+
+impl Default for ServerConfig {
+    fn default() -> Self {
+        Self {
+            rules: ZoneConfig::default(),
+            aliases: Arc::default(),
+            hosts: Arc::default(),
+            special: SpecialNames::default(),
+            fallthrough: false,
+            cut_off: false,
+            search_shortcut: false,
+            node_search: Vec::new(),
+            allow: Vec::new(),
+            max_udp_size: 8192,
+            identity: "nodens".to_owned(),
+        }
+    }
 }
 
 impl ServerConfig {

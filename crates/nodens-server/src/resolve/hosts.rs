@@ -60,6 +60,17 @@ impl Hosts {
 }
 
 impl Host<'_> {
+    /// Whether it has the last word on `qtype`. HTTPS and SVCB would lead a client to other addresses.
+    pub(crate) fn decides(self, qtype: Type) -> bool {
+        match self {
+            Self::Addresses(_) => matches!(
+                qtype,
+                Type::A | Type::AAAA | Type::HTTPS | Type::SVCB | Type::ANY
+            ),
+            Self::Pointer(_) => matches!(qtype, Type::PTR | Type::ANY),
+        }
+    }
+
     /// Hands `push` the type and data of each record of `qtype`, and returns whether there was any.
     pub(crate) fn records(self, qtype: Type, mut push: impl FnMut(Type, &[u8])) -> bool {
         let mut found = false;

@@ -9,11 +9,16 @@ mod tests;
 mod write;
 
 use std::cell::RefCell;
+use std::hash::BuildHasher as _;
+use std::net::IpAddr;
 use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
+use foldhash::quality::FixedState;
 use nodens_forward::{Freshness, Served, Via};
-use nodens_wire::{AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Transport, Type};
+use nodens_wire::{
+    AddressSet, AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Section, Transport, Type,
+};
 use nodens_zone::{Lookup, OverBudget, Pod, Zone};
 
 use crate::ServerConfig;
@@ -32,6 +37,8 @@ pub(crate) struct Inputs<'a> {
     pub fetched: &'a [(UpstreamQuery, Served)],
     /// A random number, which picks the record that a set starts with.
     pub rotation: u32,
+    /// Its address picks the members of a set that does not fit.
+    pub client: IpAddr,
     /// The client, if the search shortcut is on and it is known.
     pub pod: Option<&'a Pod>,
     pub recorder: Option<&'a RefCell<Recorder>>,
@@ -62,6 +69,8 @@ pub(crate) struct Verdict {
     pub reason: Option<Reason>,
     /// For how long the same query will get the same reply, whatever becomes of the zone.
     pub cacheable_for: Duration,
+    /// Whether the finished reply's addresses are rotated, and so each copy's must be.
+    pub rotates: bool,
 }
 
 impl Verdict {
@@ -71,6 +80,7 @@ impl Verdict {
             source,
             reason: None,
             cacheable_for: Duration::ZERO,
+            rotates: false,
         }
     }
 
@@ -95,6 +105,8 @@ pub enum Source {
     Upstream,
     /// A later name on the client's search path.
     Shortcut,
+    /// A special-use name, such as `localhost`, or `id.server`.
+    Local,
 }
 
 /// Where a query went, for `explain`.
@@ -119,45 +131,77 @@ pub(crate) fn respond(
     transport: Transport,
     out: &mut Vec<u8>,
 ) -> Action {
+    let config = inputs.config;
     if let Some(rejection) = query.rejection() {
+        let verdict = if query.asks_for_identity() {
+            identify(config, query, transport, out)
+        } else {
+            reject(config, query, rejection.reason(), transport, out)
+        };
         return Action::Reply {
-            verdict: reject(query, rejection.reason(), transport, out),
+            verdict,
             prefetch: None,
         };
     }
-    let mut reply = Reply::new(query, transport, out);
-    let mut resolver = Resolver {
-        inputs,
-        question: &query.question,
-        reply: &mut reply,
-        prefetch: None,
-        found: false,
-    };
-    loop {
+    let mut reply = Reply::with_max_udp(query, transport, config.max_udp_size, out);
+    let mut resolver = Resolver::new(inputs, &query.question, &mut reply);
+    let verdict = loop {
         match resolver.resolve() {
             Break(missing) => return Action::Fetch(missing),
-            Continue(_) if resolver.reply.retry_compressed() => {}
-            Continue(verdict) => {
-                resolver.reply.finish(verdict.rcode);
-                return Action::Reply {
-                    verdict,
-                    prefetch: resolver.prefetch,
-                };
+            Continue(_) if resolver.reply.has_overflowed() && !resolver.is_tight => {
+                resolver.start_tight();
             }
+            Continue(verdict) => break verdict,
         }
+    };
+    let Resolver {
+        prefetch, relayed, ..
+    } = resolver;
+    let upstreams = relayed
+        .iter()
+        .flat_map(|served| served.answer().extended_errors());
+    let own = verdict
+        .reason
+        .map(|reason| reason.extended_error(verdict.rcode));
+    reply.finish_with(verdict.rcode, upstreams.chain(own), &config.identity);
+    if verdict.rotates
+        && let Some(addresses) = AddressSet::find(out)
+    {
+        addresses.rotate(out, inputs.rotation);
     }
+    Action::Reply { verdict, prefetch }
 }
 
-/// Writes a reply that has only a response code.
+/// Writes a reply that has only a response code, and the reason for it.
 pub(crate) fn reject(
+    config: &ServerConfig,
     query: &Query<'_>,
     reason: Reason,
     transport: Transport,
     out: &mut Vec<u8>,
 ) -> Verdict {
     let verdict = Verdict::failed(reason, Source::Rejected);
-    Reply::new(query, transport, out).finish(verdict.rcode);
+    let error = reason.extended_error(verdict.rcode);
+    // A stranger learns neither the version nor the node's name.
+    let identity = match reason {
+        Reason::NotAllowed => "",
+        _ => &config.identity,
+    };
+    Reply::new(query, transport, out).finish_with(verdict.rcode, [error], identity);
     verdict
+}
+
+fn identify(
+    config: &ServerConfig,
+    query: &Query<'_>,
+    transport: Transport,
+    out: &mut Vec<u8>,
+) -> Verdict {
+    let mut reply = Reply::new(query, transport, out);
+    reply.set_authoritative();
+    reply.push_identity(&config.identity);
+    reply.finish_with(Rcode::NOERROR, [], &config.identity);
+    Verdict::new(Rcode::NOERROR, Source::Local)
 }
 
 /// A value, unless the work breaks off for want of an upstream's answer.
@@ -170,6 +214,12 @@ struct Resolver<'a, 'q> {
     prefetch: Option<Box<UpstreamQuery>>,
     /// Whether the last name followed had records of the type asked.
     found: bool,
+    /// The upstream's answer that the reply ends with, if Extended DNS Errors came with it.
+    relayed: Option<Served>,
+    /// Whether the reply has overflowed once, and is being made again.
+    is_tight: bool,
+    /// Whether an upstream's set was cut to the members that this client gets.
+    is_for_one_client: bool,
 }
 
 /// One name of a CNAME chain.
@@ -181,6 +231,19 @@ struct Link<'a> {
     name: &'a Name,
     /// Whether no rewrite or CNAME has led here. Equal names do not tell: a chain can come round.
     is_as_asked: bool,
+    /// Whether it is a static host, which exists whatever is said about its other types.
+    is_host: bool,
+}
+
+impl Link<'_> {
+    /// NXDOMAIN for one type would make a cache forget a host's addresses too (RFC 2308, 5).
+    fn denied_by(self, source: Source) -> Verdict {
+        if self.is_host {
+            Verdict::new(Rcode::NOERROR, Source::Hosts)
+        } else {
+            Verdict::new(Rcode::NXDOMAIN, source)
+        }
+    }
 }
 
 /// The forwarder's answer, and how it was come by.
@@ -195,7 +258,38 @@ impl Forwarded {
     }
 }
 
-impl Resolver<'_, '_> {
+/// In a denial, these are the CNAMEs that lead to the name that is denied.
+fn has_answers(served: &Served) -> bool {
+    let first = served.answer().records(&Name::ROOT).next();
+    first.is_some_and(|(section, _)| section == Section::Answer)
+}
+
+impl<'a, 'q> Resolver<'a, 'q> {
+    #[inline]
+    fn new(inputs: Inputs<'a>, question: &'a Question, reply: &'a mut Reply<'q>) -> Self {
+        Self {
+            inputs,
+            question,
+            reply,
+            prefetch: None,
+            found: false,
+            relayed: None,
+            is_tight: false,
+            is_for_one_client: false,
+        }
+    }
+
+    /// Starts again, with names compressed and with sets that start at a place of the client's own.
+    /// HAProxy never turns to TCP, and takes down a server that its last reply had and this one lacks.
+    #[cold]
+    fn start_tight(&mut self) {
+        self.reply.retry_compressed();
+        self.reply.clear();
+        self.is_tight = true;
+        let hash = FixedState::default().hash_one(self.inputs.client);
+        self.inputs.rotation = (hash >> u32::BITS) as u32;
+    }
+
     #[inline]
     fn resolve(&mut self) -> OrFetch<Verdict> {
         let Inputs { zone, config, .. } = self.inputs;
@@ -220,19 +314,22 @@ impl Resolver<'_, '_> {
     }
 
     /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
-    /// is rewrites, hosts, the zone, the cache and the routes.
+    /// is rewrites, hosts, the zone, special-use names, the cache and the routes.
     fn follow(&mut self, shown: &Name, cnames: usize) -> OrFetch<Verdict> {
         let Inputs { zone, config, .. } = self.inputs;
-        let from_zone = |rcode| Continue(Verdict::new(rcode, Source::Zone));
         self.found = false;
+        self.relayed = None;
         if cnames > MAX_CHAIN {
             self.reply.clear();
             return Continue(Verdict::failed(Reason::CnameLoop, Source::Zone));
         }
         let rewritten = config.aliases.apply(shown);
+        let name = rewritten.as_ref().unwrap_or(shown);
+        let host = config.hosts.get(name);
         let link = Link {
             shown,
-            name: rewritten.as_ref().unwrap_or(shown),
+            name,
+            is_host: host.is_some(),
             is_as_asked: cnames == 0 && rewritten.is_none(),
         };
         if let Some(recorder) = self.inputs.recorder {
@@ -241,11 +338,21 @@ impl Resolver<'_, '_> {
                 name: link.name.clone(),
             });
         }
-        if let Some(host) = config.hosts.get(link.name) {
-            self.write_host(shown, host);
+        if let Some(host) = host.filter(|host| host.decides(self.question.qtype)) {
+            self.write_host(shown, host, None);
             return Continue(Verdict::new(Rcode::NOERROR, Source::Hosts));
         }
         let lookup = zone.lookup(&config.rules, link.name);
+        if matches!(lookup, Lookup::NotOurs | Lookup::Unknown)
+            && let Some(special) = config.special.get(name)
+            && name.below(&config.rules.domain).is_none()
+        {
+            self.write_special(shown, &special);
+            return Continue(match special.host {
+                Some(_) => Verdict::new(Rcode::NOERROR, Source::Local),
+                None => link.denied_by(Source::Local),
+            });
+        }
         if (config.cut_off || config.fallthrough)
             && let Some(verdict) = self.ask_cluster_dns(link, &lookup)?
         {
@@ -255,17 +362,21 @@ impl Resolver<'_, '_> {
             Lookup::Unknown => self.leave_to_cluster_dns(link),
             Lookup::NotOurs => self.forward(link),
             Lookup::Found(node) => match self.write_node(shown, node) {
-                Ok(()) => from_zone(Rcode::NOERROR),
+                Ok(()) => Continue(Verdict {
+                    // The client keeps its members, and still starts at any of them.
+                    rotates: self.is_tight,
+                    ..Verdict::new(Rcode::NOERROR, Source::Zone)
+                }),
                 Err(OverBudget) => self.leave_to_cluster_dns(link),
             },
             Lookup::NoSuchName => {
-                self.write_denial();
-                from_zone(Rcode::NXDOMAIN)
+                self.write_denial(shown, None);
+                Continue(link.denied_by(Source::Zone))
             }
             Lookup::Alias(target) => {
                 self.write_cname(shown, target);
                 if self.question.qtype == Type::CNAME {
-                    from_zone(Rcode::NOERROR)
+                    Continue(Verdict::new(Rcode::NOERROR, Source::Zone))
                 } else {
                     self.follow(target, cnames + 1)
                 }
@@ -280,6 +391,7 @@ impl Resolver<'_, '_> {
         let mut verdict = self.relay(link, &forwarded);
         // A reverse name becomes the zone's as soon as a pod has that address.
         if link.is_as_asked
+            && !self.is_for_one_client
             && matches!(verdict.source, Source::CachedSuccess | Source::CachedDenial)
             && link.name.reversed_address().is_none()
         {
@@ -328,10 +440,19 @@ impl Resolver<'_, '_> {
 
     #[inline]
     fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
-        self.write_forwarded(link, &forwarded.served);
+        let Forwarded { served, source } = forwarded;
+        if link.is_host && forwarded.rcode() == Rcode::NXDOMAIN && !has_answers(served) {
+            self.write_denial(link.shown, None);
+            return link.denied_by(*source);
+        }
+        self.write_forwarded(link, served);
+        if served.answer().extended_errors().next().is_some() {
+            self.relayed = Some(served.clone());
+        }
         Verdict {
-            reason: forwarded.served.reason(),
-            ..Verdict::new(forwarded.rcode(), forwarded.source)
+            reason: served.reason(),
+            rotates: self.found && served.rotates(),
+            ..Verdict::new(forwarded.rcode(), *source)
         }
     }
 

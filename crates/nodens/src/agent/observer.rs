@@ -62,6 +62,7 @@ impl QueryFeed {
             Source::Rejected if event.is_drop() => "dropped",
             Source::Rejected => "refused",
             Source::Hosts => "hosts",
+            Source::Local => "local",
             Source::Zone => "zone",
             Source::CachedSuccess | Source::CachedDenial => "cache",
             Source::Stale => "stale",

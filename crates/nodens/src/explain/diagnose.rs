@@ -2,7 +2,7 @@
 
 use nodens_forward::{Freshness, Report, Via};
 use nodens_server::{Source, Trace};
-use nodens_wire::{Answer, Question, Rcode, Reason, Section, Type};
+use nodens_wire::{Answer, Name, Question, Rcode, Reason, Section, Type};
 use nodens_zone::{Cause, Lookup, Sourced};
 
 use super::report::{CauseCode, Explanation, Record, RouteReport, UpstreamReport, Verdict};
@@ -27,13 +27,10 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
                 hop.shown, hop.name
             ));
         }
-        if source == Some(Source::Hosts) && at + 1 == hops.len() {
-            notes.push(format!("{} is a static host in the settings", hop.name));
-            cause = Some(Cause::new(
-                "no-such-type",
-                format!("the static host has no {} record", question.qtype),
-                "add one to hosts, or remove the name there",
-            ));
+        let ended_here = source.filter(|_| at + 1 == hops.len());
+        if let Some((note, if_denied)) = built_in(ended_here, &hop.name, question.qtype) {
+            notes.push(note);
+            cause = Some(if_denied);
         } else {
             let findings = zone.explain(&policy.rules, &hop.name, question.qtype);
             // The client sees them under the name that it asked.
@@ -48,7 +45,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
             cause = findings.cause;
         }
     }
-    let relayed = !matches!(source, Some(Source::Zone | Source::Hosts));
+    let relayed = !matches!(source, Some(Source::Zone | Source::Hosts | Source::Local));
     if policy.cut_off {
         notes.push(
             "this node has lost the API for longer than max-stale, so the cluster's DNS is asked first"
@@ -109,6 +106,32 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         notes,
         route: forwarded.as_ref().map(|(_, report)| route(report)),
         search: Vec::new(),
+    }
+}
+
+/// For a name that neither the zone nor an upstream answers: a note, and the cause of a denial.
+fn built_in(source: Option<Source>, name: &Name, qtype: Type) -> Option<(String, Cause)> {
+    match source? {
+        Source::Hosts => Some((
+            format!("{name} is a static host in the settings"),
+            Cause::new(
+                "no-such-type",
+                format!("the static host has no {qtype} record"),
+                "add one to hosts, or remove the name there",
+            ),
+        )),
+        Source::Local => Some((
+            format!("{name} is a special-use name, which nodens answers itself"),
+            Cause {
+                near: false,
+                ..Cause::new(
+                    "special-use-name",
+                    format!("the RFCs give it no {qtype} record"),
+                    "give it a route, a host or an alias in the settings",
+                )
+            },
+        )),
+        _ => None,
     }
 }
 

@@ -79,13 +79,7 @@ impl Resolver<'_, '_> {
             qtype,
             ..self.question.clone()
         };
-        let mut other = Resolver {
-            inputs: self.inputs,
-            question: &question,
-            reply: self.reply,
-            prefetch: None,
-            found: false,
-        };
+        let mut other = Resolver::new(self.inputs, &question, self.reply);
         other.through(candidate)?;
         Continue(other.found)
     }

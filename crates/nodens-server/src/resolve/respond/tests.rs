@@ -59,6 +59,7 @@ impl Setup {
             cache: &|_, _| None,
             fetched,
             rotation: 0,
+            client: [10, 0, 0, 1].into(),
             pod: self.pod.as_ref(),
             recorder: None,
         }
@@ -126,6 +127,104 @@ fn the_order_is_rewrites_hosts_the_zone_and_the_routes() {
             "Routes(www.example.) NOERROR Upstream ad, www.example. 192.0.2.1",
         ),
     ]);
+}
+
+#[test]
+fn a_host_decides_its_addresses_alone_and_exists_whatever_an_upstream_says() {
+    let mut setup = Setup::new();
+    setup.routes = Says::Fails(Reason::UpstreamTimeout);
+    setup.expect(&[
+        ("printer.lan HTTPS", "NOERROR Hosts"),
+        ("printer.lan SVCB", "NOERROR Hosts"),
+        ("printer.lan ANY", "NOERROR Hosts, printer.lan. 192.0.2.9"),
+        (
+            "printer.lan MX",
+            "Routes(printer.lan.) SERVFAIL Upstream upstream_timeout",
+        ),
+        (
+            "9.2.0.192.in-addr.arpa PTR",
+            "NOERROR Hosts, 9.2.0.192.in-addr.arpa. printer.lan.",
+        ),
+    ]);
+    setup.routes = Says::Nxdomain;
+    setup.expect(&[("printer.lan MX", "Routes(printer.lan.) NOERROR Hosts")]);
+}
+
+#[test]
+fn special_use_names_are_answered_here_even_before_a_sync_or_once_cut_off() {
+    let v6 = Name::reverse("::1".parse().unwrap());
+    for (zone, cut_off) in [
+        (fixture::zone(), false),
+        (fixture::zone(), true),
+        (Zone::default(), false),
+    ] {
+        let mut setup = Setup {
+            zone,
+            ..Setup::new()
+        };
+        setup.config.cut_off = cut_off;
+        setup.expect(&[
+            ("localhost A", "NOERROR Local, localhost. 127.0.0.1"),
+            ("app.localhost AAAA", "NOERROR Local, app.localhost. ::1"),
+            ("localhost MX", "NOERROR Local"),
+            ("invalid SOA", "NXDOMAIN Local"),
+            ("a.b.invalid A", "NXDOMAIN Local"),
+            ("hidden.onion A", "NXDOMAIN Local"),
+            ("_dns.resolver.arpa SVCB", "NOERROR Local"),
+            (
+                "1.0.0.127.in-addr.arpa PTR",
+                "NOERROR Local, 1.0.0.127.in-addr.arpa. localhost.",
+            ),
+            ("2.0.0.127.in-addr.arpa PTR", "NXDOMAIN Local"),
+            ("0.127.in-addr.arpa PTR", "NOERROR Local"),
+            (
+                "127.in-addr.arpa NS",
+                "NOERROR Local, 127.in-addr.arpa. 127.in-addr.arpa.",
+            ),
+            (
+                &format!("{v6} PTR"),
+                &format!("NOERROR Local, {v6} localhost."),
+            ),
+        ]);
+    }
+}
+
+#[test]
+fn only_a_route_within_a_special_use_zone_takes_names_from_it() {
+    let mut setup = Setup::new();
+    setup.routes = Says::Nxdomain;
+    let routes = [".", "in-addr.arpa", "onion", "dev.localhost"].map(name);
+    setup.config.special = crate::SpecialNames::except(&routes);
+    setup.expect(&[
+        ("hidden.onion A", "Routes(hidden.onion.) NXDOMAIN Upstream"),
+        (
+            "a.dev.localhost A",
+            "Routes(a.dev.localhost.) NXDOMAIN Upstream",
+        ),
+        ("localhost A", "NOERROR Local, localhost. 127.0.0.1"),
+        ("2.0.0.127.in-addr.arpa PTR", "NXDOMAIN Local"),
+        ("notlocalhost A", "Routes(notlocalhost.) NXDOMAIN Upstream"),
+        (
+            "1.0.168.192.in-addr.arpa PTR",
+            "Routes(1.0.168.192.in-addr.arpa.) NXDOMAIN Upstream",
+        ),
+    ]);
+}
+
+#[test]
+fn a_cluster_domain_within_a_special_use_zone_is_the_clusters() {
+    let mut setup = Setup::new();
+    setup.config.rules.domain = name("k8s.invalid");
+    setup.expect(&[(
+        "web.shop.svc.k8s.invalid A",
+        "NOERROR Zone, web.shop.svc.k8s.invalid. 10.96.0.5",
+    )]);
+    setup.zone = Zone::default();
+    setup.cluster_dns = Says::Nxdomain;
+    setup.expect(&[(
+        "k8s.invalid A",
+        "ClusterDns(k8s.invalid.) NXDOMAIN Upstream",
+    )]);
 }
 
 #[test]

@@ -4,15 +4,32 @@ use nodens_forward::Served;
 use nodens_wire::{AnswerKind, Full, Name, Record, Reply, Section, Type};
 use nodens_zone::{OverBudget, ZoneNode};
 
-use super::{Link, Resolver};
+use super::{Link, Resolver, has_answers};
 use crate::resolve::hosts::Host;
+use crate::resolve::special::Special;
 
 /// A record that does not fit has set TC where that helps, and leaves nothing else to do.
 fn fitted(_: Result<(), Full>) {}
 
+/// The owner for the SOA that denies `name`: `zone` if that is above it, and else its parent.
+/// Resolvers drop any other SOA, and then do not cache the denial.
+#[inline]
+fn zone_above<'a>(name: &'a Name, zone: &'a [u8]) -> &'a [u8] {
+    let mut suffixes = name.suffixes();
+    if suffixes.any(|suffix| suffix.eq_ignore_ascii_case(zone)) {
+        zone
+    } else {
+        parent(name)
+    }
+}
+
+fn parent(name: &Name) -> &[u8] {
+    name.suffixes().nth(1).unwrap_or(name.as_bytes())
+}
+
 impl Resolver<'_, '_> {
-    pub(super) fn write_host(&mut self, owner: &Name, host: Host<'_>) {
-        let owner = owner.as_bytes();
+    pub(super) fn write_host(&mut self, name: &Name, host: Host<'_>, zone: Option<&[u8]>) {
+        let owner = name.as_bytes();
         let ttl = self.inputs.config.rules.ttl;
         self.reply.set_authoritative();
         self.found = host.records(self.question.qtype, |rtype, rdata| {
@@ -25,8 +42,36 @@ impl Resolver<'_, '_> {
             fitted(self.reply.push(Section::Answer, record));
         });
         if !self.found {
-            self.write_denial();
+            self.write_denial(name, zone);
         }
+    }
+
+    pub(super) fn write_special(&mut self, name: &Name, special: &Special) {
+        let Some(host) = special.host else {
+            // `invalid` itself does not exist, so it cannot own the SOA.
+            let is_zone = name.as_bytes() == special.zone;
+            let zone = if is_zone { parent(name) } else { special.zone };
+            return self.write_denial(name, Some(zone));
+        };
+        let rtype = self.question.qtype;
+        if !(special.is_apex && matches!(rtype, Type::SOA | Type::NS)) {
+            return self.write_host(name, host, Some(special.zone));
+        }
+        self.found = true;
+        self.reply.set_authoritative();
+        fitted(self.inputs.zone.soa(&self.inputs.config.rules, |soa| {
+            let record = Record {
+                owner: name.as_bytes(),
+                rtype,
+                rdata: if rtype == Type::SOA {
+                    soa.rdata
+                } else {
+                    special.zone
+                },
+                ..soa
+            };
+            self.reply.push(Section::Answer, record)
+        }));
     }
 
     #[inline]
@@ -43,7 +88,7 @@ impl Resolver<'_, '_> {
         })?;
         reply.set_authoritative();
         if !self.found {
-            self.write_denial();
+            self.write_denial(owner, None);
         } else if qtype == Type::SRV {
             fitted(node.targets(rotation, |name, target| {
                 reply.optional(|reply| {
@@ -62,11 +107,13 @@ impl Resolver<'_, '_> {
         Ok(())
     }
 
+    /// `zone` is the one that the name is in, unless that is the cluster's or none.
     #[inline]
-    pub(super) fn write_denial(&mut self) {
+    pub(super) fn write_denial(&mut self, name: &Name, zone: Option<&[u8]>) {
         self.reply.set_authoritative();
         fitted(self.inputs.zone.soa(&self.inputs.config.rules, |soa| {
-            self.reply.push(Section::Authority, soa)
+            let owner = zone_above(name, zone.unwrap_or(soa.owner));
+            self.reply.push(Section::Authority, Record { owner, ..soa })
         }));
     }
 
@@ -93,18 +140,56 @@ impl Resolver<'_, '_> {
         if !answer.rcode.is_failure() && link.name.below(domain).is_some() {
             self.reply.set_authoritative();
         }
-        let all = |reply: &mut Reply<'_>| {
-            served
-                .records(link.shown)
-                .try_for_each(|(section, record)| reply.push(section, record))
-        };
-        if self.reply.optional(all).is_err() {
-            // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
-            let mut needed = served.records(link.shown).filter(|&(section, record)| {
-                section == Section::Answer
-                    || section == Section::Authority && record.rtype != Type::NS
-            });
-            fitted(needed.try_for_each(|(section, record)| self.reply.push(section, record)));
+        let denies_a_rewrite = !link.is_as_asked && link.shown != link.name && !has_answers(served);
+        let records = served.records(link.shown).map(|(section, mut record)| {
+            if denies_a_rewrite && record.rtype == Type::SOA {
+                record.owner = zone_above(link.shown, record.owner);
+            }
+            (section, record)
+        });
+        if self
+            .reply
+            .optional(|reply| push_all(reply, records.clone()))
+            .is_ok()
+        {
+            return;
+        }
+        // The name servers beside an answer are no part of it. SOAs and DNSSEC's proofs are.
+        let needed = records.filter(|&(section, record)| {
+            section == Section::Answer || section == Section::Authority && record.rtype != Type::NS
+        });
+        if !(self.is_tight && self.found && served.rotates()) {
+            return fitted(push_all(self.reply, needed));
+        }
+        if self
+            .reply
+            .optional(|reply| push_all(reply, needed.clone()))
+            .is_err()
+        {
+            self.write_part(needed.collect());
         }
     }
+
+    /// Writes the client's own part of an upstream's answer, in whatever order the upstream gave it.
+    #[cold]
+    fn write_part(&mut self, mut records: Vec<(Section, Record<'_>)>) {
+        self.is_for_one_client = true;
+        let sets = records.chunk_by_mut(|(a_section, a), (b_section, b)| {
+            (a_section, a.rtype, a.owner) == (b_section, b.rtype, b.owner)
+        });
+        for set in sets {
+            set.sort_unstable_by_key(|(_, record)| record.rdata);
+            set.rotate_left(self.inputs.rotation as usize % set.len());
+        }
+        fitted(push_all(self.reply, records));
+    }
+}
+
+#[inline]
+fn push_all<'a>(
+    reply: &mut Reply<'_>,
+    records: impl IntoIterator<Item = (Section, Record<'a>)>,
+) -> Result<(), Full> {
+    let mut records = records.into_iter();
+    records.try_for_each(|(section, record)| reply.push(section, record))
 }
