@@ -16,7 +16,7 @@ pub(crate) const BEHIND: Duration = Duration::from_millis(2);
 /// How long queries are timed after that.
 const WATCH: Duration = Duration::from_secs(10);
 /// Cheaper queries count only in a flood, so that a burst of them is answered in full.
-const COSTLY: Duration = Duration::from_micros(25);
+pub(crate) const COSTLY: Duration = Duration::from_micros(25);
 /// It is a flood when the worker stays behind for this long.
 const STANDING: Duration = Duration::from_millis(100);
 /// About what the kernel takes to receive a query and send a reply, and for each byte of that.

@@ -14,8 +14,8 @@ use tokio_util::sync::CancellationToken;
 
 use crate::limiter::descriptor_share;
 use crate::net::outbox::Outbox;
-use crate::net::share::cpu_time;
-use crate::net::turns::{QUANTUM, Queue, Turn};
+use crate::net::share::Stopwatch;
+use crate::net::turns::{COSTLY, QUANTUM, Queue, Turn};
 use crate::net::unsent::Account;
 use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::WorkerStats;
@@ -128,13 +128,14 @@ impl Connection {
                     self.outbox.flush(&self.stream)?;
                 }
                 granted = &mut turn, if has_query && may_go_on => {
-                    let started = cpu_time();
+                    let stopwatch = Stopwatch::start(std::time::Instant::now());
                     let (queries, may_read) = self.answer_some();
                     reading &= may_read;
                     if self.outbox.pending() > 0 {
                         self.outbox.flush(&self.stream)?;
                     }
-                    granted.end(cpu_time().saturating_sub(started), queries);
+                    let worked = stopwatch.worked(COSTLY * queries, std::time::Instant::now());
+                    granted.end(worked, queries);
                     turn.set(turn_with_room(&queue, &account));
                 }
                 read = reader.read_buf(&mut self.input), if reading && !has_query && may_go_on => {

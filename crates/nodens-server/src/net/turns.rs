@@ -15,7 +15,7 @@ use crate::net::share::Share;
 
 pub(crate) const QUANTUM: Duration = Duration::from_micros(250);
 /// An ordinary query takes far less, with the writing of its reply.
-const COSTLY: Duration = Duration::from_micros(100);
+pub(crate) const COSTLY: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(crate) struct Turns {

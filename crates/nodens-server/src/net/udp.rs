@@ -4,7 +4,7 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::{Duration, Instant};
+use std::time::Instant;
 
 use nix::sys::socket::{setsockopt, sockopt};
 use nodens_wire::{Query, Rcode, Reason, Reply, Transport};
@@ -14,8 +14,8 @@ use crate::Server;
 use crate::net::accept::shared_socket;
 use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
-use crate::net::share::cpu_time;
-use crate::net::shedding::{BEHIND, Shedder, Treatment};
+use crate::net::share::Stopwatch;
+use crate::net::shedding::{BEHIND, COSTLY, Shedder, Treatment};
 use crate::net::watchdog::Watchdog;
 use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::{Count, WorkerStats};
@@ -118,7 +118,8 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
         let mut misses = Vec::new();
         batches.add(1);
         let count = slots.len();
-        let started = (count >= TIMED_BATCH).then(cpu_time);
+        let started = (count >= TIMED_BATCH).then(|| Stopwatch::start(context.now));
+        let mut lap = context.now;
         let watching = shedder.is_watching(context.now);
         for slot in slots {
             if slot.is_end() {
@@ -131,7 +132,7 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
                 replay_or_handle(&context, &mut packet_cache, query, client, reply)
             };
             let handled = if watching {
-                within_share(&mut shedder, client, context.now, query, reply, handle)
+                within_share(&mut shedder, client, &mut lap, query, reply, handle)
             } else {
                 handle(reply)
             };
@@ -164,45 +165,43 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
         for outcome in outcomes.drain(..) {
             stats.record(&outcome, took);
         }
-        let behind = started.is_some_and(|started| is_behind(socket, count, took, started));
+        let behind =
+            started.is_some_and(|started| is_behind(socket, count, started, context.now + took));
         shedder.observe(behind, context.now);
     }
 }
 
-/// Judges by a batch of `count` queries that began at the CPU time `started`, and by the queue.
-fn is_behind(socket: &UdpSocket, count: usize, took: Duration, started: Duration) -> bool {
+/// Judges by a batch of `count` queries that has just ended, and by the queue.
+fn is_behind(socket: &UdpSocket, count: usize, started: Stopwatch, now: Instant) -> bool {
     let buffers = (count == BATCH).then(|| mmsg::buffers(socket).ok());
     let buffers = buffers.flatten().unwrap_or_default();
     let batches = 1 + buffers.received / DATAGRAM_BYTES / u32::try_from(BATCH).unwrap_or(1);
     buffers.received > buffers.receive_limit / 2
-        || took * batches > BEHIND && cpu_time().saturating_sub(started) * batches > BEHIND
+        || started.worked(BEHIND / batches, now) * batches > BEHIND
 }
 
-#[cold]
+/// `lap` is when the query before this one was done.
 fn within_share(
     shedder: &mut Shedder,
     client: Client,
-    now: Instant,
+    lap: &mut Instant,
     query: &[u8],
     reply: &mut Vec<u8>,
     handle: impl FnOnce(&mut Vec<u8>) -> Handled,
 ) -> Handled {
-    match shedder.treat(client.address, now) {
+    match shedder.treat(client.address, *lap) {
         Treatment::Answer => {
-            let started = cpu_time();
+            let stopwatch = Stopwatch::start(*lap);
             let handled = handle(reply);
             let bytes = reply.len().try_into().unwrap_or(u16::MAX);
-            shedder.charge(
-                client.address,
-                cpu_time().saturating_sub(started),
-                bytes,
-                now,
-            );
+            *lap = Instant::now();
+            shedder.charge(client.address, stopwatch.worked(COSTLY, *lap), bytes, *lap);
             return handled;
         }
         Treatment::Truncate => truncate(query, reply),
         Treatment::Drop => {}
     }
+    *lap = Instant::now();
     Handled::Dropped(Reason::OverShare)
 }
 
