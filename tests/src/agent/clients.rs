@@ -282,6 +282,7 @@ fn failures_and_stale_answers_say_why_and_an_upstreams_errors_are_cached() {
             let denial =
                 |code, error: &[u8]| with_option(deny(request, code), EXTENDED_ERROR, error);
             Some(match request.name().as_str() {
+                "bogus.example." => denial(ResponseCode::ServFail, b"\0\x06bad signature"),
                 "ads.example." => denial(ResponseCode::NXDomain, b"\0\x0fon a list"),
                 _ if broken.load(Relaxed) => deny(request, ResponseCode::ServFail),
                 "gone.example." => deny(request, ResponseCode::NXDomain),
@@ -299,9 +300,13 @@ fn failures_and_stale_answers_say_why_and_an_upstreams_errors_are_cached() {
     let said = |question| errors(&agent.udp(&offering(1232, question)));
     let failed = "nodens: the upstream failed on this name";
     for _ in 0..2 {
+        assert_eq!(
+            said("bogus.example. A"),
+            ["6 bad signature", &format!("0 {failed}")]
+        );
         assert_eq!(said("ads.example. A"), ["15 on a list"]);
     }
-    assert_eq!(upstream.count(), 1);
+    assert_eq!(upstream.count(), 2);
     assert_eq!(
         said("ring.shop.svc A"),
         ["0 nodens: the CNAMEs loop, or their chain is too long"]
