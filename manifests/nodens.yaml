@@ -9,6 +9,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 ---
 # Source: nodens/templates/settings.yaml
 apiVersion: v1
@@ -19,6 +20,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 data:
   nodens.yaml: |
     kube-dns-config: /etc/kube-dns
@@ -32,6 +34,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 rules:
 - apiGroups: [""]
   resources: [services, namespaces]
@@ -48,6 +51,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
 subjects:
 - {kind: ServiceAccount, name: nodens, namespace: kube-system}
@@ -64,6 +68,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   ipFamilyPolicy: PreferDualStack
   selector:
@@ -84,6 +89,7 @@ metadata:
   labels:
     app.kubernetes.io/name: nodens
     app.kubernetes.io/version: "0.2.0"
+  annotations: {helm.sh/resource-policy: keep}
 spec:
   selector:
     matchLabels:

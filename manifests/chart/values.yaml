@@ -21,6 +21,7 @@ conntrack: false
 clusterDomain: cluster.local
 # The cluster's own DNS, which stays. The chart makes a second Service for its pods.
 clusterDns:
+  # If none is called kube-dns, Helm takes the one labelled k8s-app=kube-dns.
   service: kube-dns
   # Helm copies these two from that Service. Where it cannot, as under `helm template`, they default
   # to the label k8s-app=kube-dns and the pods' ports named dns and dns-tcp.
@@ -48,6 +49,8 @@ watchPods: false
 # Changes reach running agents within about a minute. Those that need a restart become flags, and
 # so start a rollout.
 settings: {}
+# Before an install or upgrade, a Job runs `nodens check-config` on the new settings, with the new image.
+checkSettings: true
 # Files beside it, by name, for hosts-file and tls-ca.
 files: {}
 # An optional ConfigMap with stubDomains and upstreamNameservers. Empty for none.
@@ -86,5 +89,7 @@ rollout:
   maxSurge: 10%
   minReadySeconds: 5
 
-# The second step of uninstalling: replace the agents with pods that clean their nodes.
+# The second step of uninstalling: replace the agents with pods that clean every Linux node.
 teardown: false
+# Names of nodes that have left nodeSelector, to clean while the others keep their agents.
+teardownNodes: []

@@ -92,6 +92,57 @@ fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
 
 #[test]
 #[ignore = "needs Helm; scripts/test runs it"]
+fn a_key_means_the_same_in_every_spelling() {
+    for key in ["cachesize", "CacheSize", "CACHE_SIZE", "ca-che_size"] {
+        let manifests = render(&format!("--set settings.{key}=9Mi"));
+        assert_has(&manifests, &["- --cache-size\n        - 9Mi\n"]);
+        assert_eq!(manifests.matches("9Mi").count(), 1);
+    }
+    let live = "--set settings.MAXTTL=7,settings.ROUTES.corp.Min_Ttl=3,settings.kubeDnsConfig=/own";
+    let map = rendered(live, "ConfigMap");
+    assert_eq!(
+        map["data"]["nodens.yaml"],
+        "MAXTTL: 7\nROUTES:\n  corp:\n    Min_Ttl: 3\nkube-dns-config: /own\n"
+    );
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn the_check_of_the_settings_runs_where_an_agent_could_and_avoids_nodes_that_are_down() {
+    let plane = ControlPlane::shared();
+    let node = |name: &str, ready: &str| {
+        let object = format!(
+            "{{apiVersion: v1, kind: Node, metadata: {{name: {name}, labels: {{kubernetes.io/os: linux}}}}, \
+             status: {{conditions: [{{type: Ready, status: '{ready}'}}]}}}}"
+        );
+        plane.apply(&format!("---\n{object}"));
+    };
+    let arguments = format!(
+        "--dry-run=server --kubeconfig {} --set imagePullSecrets[0].name=mine,tolerations[0].key=ours",
+        plane.kubeconfig().display()
+    );
+    node("down", "Unknown");
+    assert!(!render(&arguments).contains("kind: Job"));
+    node("up", "True");
+    let pod = &rendered(&arguments, "Job")["spec"]["template"]["spec"];
+    assert_eq!(pod["imagePullSecrets"][0]["name"], "mine");
+    assert_eq!(pod["tolerations"][0]["key"], "ours");
+    assert_has(
+        &pod["affinity"].to_string(),
+        &[r#""operator":"NotIn","values":["down"]"#],
+    );
+    plane.kubectl(
+        "apply --dry-run=server --validate=strict -f -",
+        &render(&arguments),
+    );
+    for without in ["checkSettings=false", "teardown=true", "nodeSelector.a=b"] {
+        assert!(!render(&format!("{arguments},{without}")).contains("kind: Job"));
+    }
+    plane.kubectl("delete node up down", "");
+}
+
+#[test]
+#[ignore = "needs Helm; scripts/test runs it"]
 fn the_default_resources_are_those_of_the_sizing_table() {
     let requests = &rendered("", "DaemonSet")["spec"]["template"]["spec"]["containers"][0]["resources"]
         ["requests"];
@@ -127,6 +178,16 @@ fn a_mistyped_or_contradictory_value_is_refused() {
         ("--set takeClusterIp=true", "takeClusterIp"),
         ("--set network=bridge", "network"),
         ("--set listSpread=off", "listSpread"),
+        ("--set settings.cache-sise=1Mi", "settings.cache-sise: "),
+        ("--set settings.config=other.yaml", "settings.config: "),
+        (
+            "--set settings.Routes.corp.upstreem=192.0.2.53",
+            "settings.routes.corp.upstreem: ",
+        ),
+        (
+            "--set settings.routes.corp.ttl=5",
+            "settings.routes.corp.ttl: ",
+        ),
         (
             "-f values/cilium.yaml -f values/cluster-ip.yaml",
             "need network: host",

@@ -8,22 +8,43 @@ app.kubernetes.io/name: nodens
 app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- end }}
 
-{{/* Given the chart and a key of .Values.settings: its flag, if that setting is read at start-up only. */}}
-{{- define "nodens.startupFlag" -}}
-{{- $groups := (first .).Files.Get "files/settings.yaml" | fromYaml }}
-{{- $key := last . }}
-{{- $flag := kebabcase $key | replace "_" "-" }}
-{{- if has $flag (list
-  "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "list-spread" "listen"
-  "metrics-prefix" "node-setup" "socket" "take-service" "watch" "watch-pods"
-) }}{{ fail (printf "settings.%s belongs to the chart; see its own values" $key) }}
-{{- else if eq (get $groups $flag) "startup" }}--{{ $flag }}
+{{- define "nodens.image" -}}
+image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+imagePullPolicy: {{ .Values.image.pullPolicy }}
+{{- end }}
+
+{{/*
+On all that the agents need. Kubelets and pods go on asking the link-local address after a bare
+`helm uninstall`, so Helm may delete these only once the nodes are clean. A pre-delete hook could
+refuse instead, but would leave the release `uninstalling`, which no upgrade accepts.
+*/}}
+{{- define "nodens.keep" -}}
+{{- if and (eq .Values.network "host") (not .Values.teardown) }}
+  annotations: {helm.sh/resource-policy: keep}
 {{- end }}
 {{- end }}
 
-{{- define "nodens.args" -}}
+{{/*
+The Service of the cluster's DNS, as JSON, or {} where Helm cannot look. Where none is called kube-dns,
+as on RKE2, it is the one with that label and a cluster IP.
+*/}}
+{{- define "nodens.dnsService" -}}
+{{- $found := lookup "v1" "Service" .Values.namespace .Values.clusterDns.service }}
+{{- if and (not $found) (eq .Values.clusterDns.service "kube-dns") }}
+  {{- range (lookup "v1" "Service" .Values.namespace "").items }}
+    {{- $service := . }}
+    {{- if and (eq (dig "metadata" "labels" "k8s-app" "" .) "kube-dns") (ne (toString .spec.clusterIP) "None") }}
+      {{- range .spec.ports }}{{ if eq (int .port) 53 }}{{ $found = $found | default $service }}{{ end }}{{ end }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- toJson $found }}
+{{- end }}
+
+{{/* The flags of `serve` and `check-config`. */}}
+{{- define "nodens.flags" -}}
 {{- $host := eq .Values.network "host" }}
-{{- $args := list "serve" "--config" "/etc/nodens/nodens.yaml" "--cluster-domain" .Values.clusterDomain }}
+{{- $args := list "--config" "/etc/nodens/nodens.yaml" "--cluster-domain" .Values.clusterDomain }}
 {{- $args = concat $args (list "--cluster-dns-service" (printf "%s/nodens-cluster-dns" .Values.namespace)) }}
 {{- $args = concat $args (list "--admin" (printf "[$(POD_IP)]:%v" .Values.metrics.port) "--metrics-prefix" .Values.metrics.prefix) }}
 {{- if $host }}
@@ -31,7 +52,8 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
   {{- range .Values.listen }}{{ $args = concat $args (list "--listen" .) }}{{ end }}
   {{- if .Values.conntrack }}{{ $args = append $args "--conntrack" }}{{ end }}
   {{- if .Values.takeClusterIP }}
-    {{- $args = concat $args (list "--take-service" (printf "%s/%s" .Values.namespace .Values.clusterDns.service)) }}
+    {{- $service := include "nodens.dnsService" . | fromJson | dig "metadata" "name" .Values.clusterDns.service }}
+    {{- $args = concat $args (list "--take-service" (printf "%s/%s" .Values.namespace $service)) }}
   {{- end }}
 {{- else if or .Values.takeClusterIP .Values.listen .Values.teardown }}
   {{- fail "takeClusterIP, listen and teardown need network: host" }}
@@ -43,7 +65,20 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 {{- if .Values.watchPods }}{{ $args = concat $args (list "--watch-pods" "$(NODE_NAME)") }}{{ end }}
 {{- with .Values.apiServer }}{{ $args = concat $args (list "--api-server" .) }}{{ end }}
 {{- range $key, $value := .Values.settings }}
-  {{- with include "nodens.startupFlag" (list $ $key) }}{{ $args = concat $args (list . (toJson $value | trimAll "\"")) }}{{ end }}
+  {{- with $flag := include "nodens.startupFlag" (list $ $key) }}
+    {{- range kindIs "slice" $value | ternary $value (list $value) }}
+      {{- if not (kindIs "invalid" .) }}{{ $args = concat $args (list $flag (toJson . | trimAll "\"")) }}{{ end }}
+    {{- end }}
+  {{- end }}
 {{- end }}
 {{- toYaml (concat $args .Values.extraArgs) }}
+{{- end }}
+
+{{/* What those flags refer to. */}}
+{{- define "nodens.env" -}}
+- {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
+- {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+{{- if ne .Values.network "host" }}
+- {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
+{{- end }}
 {{- end }}

@@ -1,4 +1,4 @@
-{{- $found := (lookup "v1" "Service" .Values.namespace .Values.clusterDns.service).spec | default dict }}
+{{- $found := (include "nodens.dnsService" . | fromJson).spec | default dict }}
 {{- $ports := dict "udp" "dns" "tcp" "dns-tcp" }}
 {{- range $found.ports }}
   {{- if eq (int .port) 53 }}{{ $_ := set $ports (lower .protocol) .targetPort }}{{ end }}
@@ -12,6 +12,7 @@ metadata:
   name: nodens-cluster-dns
   namespace: {{ .Values.namespace }}
   labels: {{- include "nodens.labels" . | nindent 4 }}
+  {{- include "nodens.keep" . }}
 spec:
   ipFamilyPolicy: PreferDualStack
   selector: {{- .Values.clusterDns.selector | default $found.selector | default (dict "k8s-app" "kube-dns") | toYaml | nindent 4 }}

@@ -5,6 +5,7 @@ metadata:
   name: nodens
   namespace: {{ .Values.namespace }}
   labels: {{- include "nodens.labels" . | nindent 4 }}
+  {{- include "nodens.keep" . }}
 spec:
   selector:
     matchLabels: {{- include "nodens.selector" . | nindent 6 }}
@@ -36,10 +37,16 @@ spec:
       # The node's resolvers are the upstreams.
       dnsPolicy: Default
       terminationGracePeriodSeconds: 10
+      {{- if .Values.teardown }}
+      # Every node, since one that is not chosen any more may once have had an agent.
+      tolerations: [{operator: Exists}]
+      nodeSelector: {kubernetes.io/os: linux}
+      {{- else }}
       tolerations: {{- toYaml .Values.tolerations | nindent 6 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
       {{- with .Values.affinity }}
       affinity: {{- toYaml . | nindent 8 }}
+      {{- end }}
       {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 6 }}
@@ -51,8 +58,7 @@ spec:
         {{- end }}
       containers:
       - name: nodens
-        image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
-        imagePullPolicy: {{ .Values.image.pullPolicy }}
+        {{- include "nodens.image" . | nindent 8 }}
         securityContext:
           allowPrivilegeEscalation: false
           readOnlyRootFilesystem: true
@@ -66,18 +72,17 @@ spec:
           capabilities: {drop: [ALL]}
           {{- end }}
         resources: {{- toYaml .Values.resources | nindent 10 }}
-        {{- $args := include "nodens.args" . }}
+        {{- $flags := include "nodens.flags" . }}
         {{- if .Values.teardown }}
         args: [teardown, --stay]
         {{- else }}
-        args: {{- $args | nindent 8 }}
-        env:
-        - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
-        - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        args:
+        - serve
+        {{- $flags | nindent 8 }}
+        env: {{- include "nodens.env" . | nindent 8 }}
         {{- if $host }}
         # There are no ports: on the host's network they would keep a surge pod Pending.
         {{- else }}
-        - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
         ports:
         - {name: dns, containerPort: 53, protocol: UDP}
         - {name: dns-tcp, containerPort: 53, protocol: TCP}

@@ -4,12 +4,14 @@ metadata:
   name: nodens
   namespace: {{ .Values.namespace }}
   labels: {{- include "nodens.labels" . | nindent 4 }}
+  {{- include "nodens.keep" . }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
 metadata:
   name: nodens
   labels: {{- include "nodens.labels" . | nindent 4 }}
+  {{- include "nodens.keep" . }}
 rules:
 - apiGroups: [""]
   resources: [services, namespaces{{ if .Values.watchPods }}, pods{{ end }}]
@@ -23,6 +25,7 @@ kind: ClusterRoleBinding
 metadata:
   name: nodens
   labels: {{- include "nodens.labels" . | nindent 4 }}
+  {{- include "nodens.keep" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
 subjects:
 - {kind: ServiceAccount, name: nodens, namespace: {{ .Values.namespace }}}
