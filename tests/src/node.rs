@@ -5,6 +5,9 @@
 //! ```
 
 mod fail_open;
+mod host_tools;
+mod kernels;
+mod proof;
 mod setup;
 
 use crate::support::{

@@ -219,6 +219,10 @@ impl StartupSettings {
             node_setup || self.take_service.is_none(),
             "take-service needs node-setup"
         );
+        ensure!(
+            node_setup || !self.remove_nodelocaldns.0,
+            "remove-nodelocaldns needs node-setup"
+        );
         let mut wanted: Vec<_> = self.listen.iter().map(|listen| listen.0).collect();
         if wanted.is_empty() && node_setup {
             // The API server's address shows an IPv6 cluster, and the DNS Service's a dual-stack one.

@@ -194,6 +194,9 @@ pub(crate) struct StartupSettings {
     /// Let conntrack see UDP to the agent, for network plugins that need it
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
     pub conntrack: Switch,
+    /// Remove the rules and the link that a killed node-local-dns left behind, once nothing else listens on its addresses
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
+    pub remove_nodelocaldns: Switch,
     /// Where to serve /metrics, /livez and /readyz
     #[arg(long, value_name = "IP:PORT", default_value_t = AdminAddress::DEFAULT)]
     pub admin: AdminAddress,

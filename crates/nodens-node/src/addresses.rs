@@ -53,12 +53,16 @@ fn message(address: IpAddr) -> Vec<u8> {
 
 /// The addresses on `lo`, and whether each is ours.
 pub(crate) fn list() -> Result<Vec<(IpAddr, bool)>, Error> {
+    list_on(LOOPBACK)
+}
+
+pub(crate) fn list_on(link: u32) -> Result<Vec<(IpAddr, bool)>, Error> {
     let replies = request(NetlinkRoute, RTM_GETADDR, NLM_F_DUMP, &[0; IFADDRMSG_LEN])
         .map_err(Error::system("list the addresses"))?;
     let parse = |reply: &Vec<u8>| {
         let attributes = reply
             .get(IFA_INDEX_OFFSET..)?
-            .strip_prefix(&LOOPBACK.to_ne_bytes())?;
+            .strip_prefix(&link.to_ne_bytes())?;
         let bytes = find(attributes, libc::IFA_ADDRESS)?;
         let address = <[u8; 4]>::try_from(bytes)
             .map(IpAddr::from)
@@ -105,4 +109,17 @@ pub(crate) fn remove(address: IpAddr) -> Result<(), Error> {
         }
         _ => Ok(()),
     }
+}
+
+pub(crate) fn remove_link(index: u32) -> Result<(), Error> {
+    // An `ifinfomsg`: the family and the type, the index, flags, and which of them to change.
+    let body = [0, index, 0, 0].map(u32::to_ne_bytes);
+    request(
+        NetlinkRoute,
+        libc::RTM_DELLINK,
+        NLM_F_ACK,
+        body.as_flattened(),
+    )
+    .map(drop)
+    .map_err(Error::system("remove a link"))
 }

@@ -174,12 +174,11 @@ pub(crate) fn has_notrack(listen: SocketAddr) -> Result<bool, Error> {
         "raw",
         Some("PREROUTING"),
     )?;
-    let untracks = |rule: &Rule| {
-        [&b"NOTRACK\0"[..], b"notrack\0", b"CT\0"]
-            .iter()
-            .any(|word| rule.mentions(word))
-    };
-    Ok(rules
-        .iter()
-        .any(|rule| rule.mentions(&crate::addresses::octets(listen.ip())) && untracks(rule)))
+    Ok(rules.iter().any(|rule| untracks(rule, listen)))
+}
+
+pub(crate) fn untracks(rule: &Rule, listen: SocketAddr) -> bool {
+    let targets = [&b"NOTRACK\0"[..], b"notrack\0", b"CT\0"];
+    rule.mentions(&crate::addresses::octets(listen.ip()))
+        && targets.iter().any(|target| rule.mentions(target))
 }

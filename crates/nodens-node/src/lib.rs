@@ -2,16 +2,22 @@
 //! firewall.
 //!
 //! All of it outlives the process, which is what lets a node fail open; only [`teardown`] removes
-//! it. Call [`Node::reconcile`] every few seconds. It looks through netlink, which costs next to
+//! it. The exception is [`Presence`], whose end tells the kernel that the agent is gone.
+//!
+//! Call [`Node::reconcile`] every few seconds. It looks through netlink, which costs next to
 //! nothing, and runs `nft` or `iptables` only to change something. `docs/node.md` has the reasons.
 
 mod addresses;
 mod firewall;
+mod nodelocaldns;
+mod presence;
+mod proof;
 mod reconcile;
 mod ruleset;
 mod sys;
 
-pub use reconcile::{Node, Role, Status, teardown};
+pub use presence::Presence;
+pub use reconcile::{Node, NodeOptions, Role, Status, teardown};
 pub use ruleset::{LOCAL_V4, LOCAL_V6, NodeConfig};
 
 #[doc(hidden)]

@@ -1,6 +1,7 @@
 //! Bringing the node to what a [`NodeConfig`] asks, and saying what is in the way.
 
-use std::net::IpAddr;
+use std::collections::HashMap;
+use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
 use prometheus_client::metrics::counter::Counter;
@@ -8,9 +9,11 @@ use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::ruleset::{Fingerprint, Ruleset, SocketMatch, TABLE};
+use crate::proof::{self, ArrivalProof, DivertProof};
+use crate::ruleset::{DIVERT_PORT, Fingerprint, Ruleset, Sensor, TABLE};
 use crate::sys::nftables::{self, Family, Rule};
-use crate::{Error, NodeConfig, addresses, firewall};
+use crate::sys::sockets;
+use crate::{Error, NodeConfig, Presence, addresses, firewall, nodelocaldns};
 
 /// Another agent's table stands for this long, since two overlap in a rollout and must not fight.
 const TAKEOVER_GRACE: Duration = Duration::from_mins(1);
@@ -29,13 +32,44 @@ pub struct Status {
     pub errors: Vec<String>,
     /// Whether queries reach the cluster's DNS while no agent listens.
     pub fails_open: bool,
+    /// Cluster IPs that stay with kube-proxy, and so cannot be bound.
+    pub left_out: Vec<SocketAddr>,
     warnings: Vec<String>,
+    /// What real queries have shown to work.
+    proven: Vec<String>,
+}
+
+/// What holds for the whole life of an agent.
+#[derive(Clone, Debug)]
+#[non_exhaustive]
+pub struct NodeOptions {
+    pub cluster_domain: String,
+    /// The Service whose cluster IPs should be among the listen addresses.
+    pub take_service: Option<String>,
+    pub remove_nodelocaldns: bool,
+}
+
+impl Default for NodeOptions {
+    fn default() -> Self {
+        Self {
+            cluster_domain: "cluster.local".to_owned(),
+            take_service: None,
+            remove_nodelocaldns: false,
+        }
+    }
 }
 
 type ByLabel<M> = Labelled<[(&'static str, &'static str); 1], M>;
 
 pub struct Node {
-    socket: SocketMatch,
+    options: NodeOptions,
+    presence: Presence,
+    /// Of the table that this agent wants.
+    sensor: Sensor,
+    /// Those that this node has turned out to lack.
+    lacking: Vec<Sensor>,
+    diverts: HashMap<IpAddr, DivertProof>,
+    arrivals: HashMap<SocketAddr, ArrivalProof>,
     /// The table that this agent last made its own.
     owned: Option<Fingerprint>,
     displaced: Option<Instant>,
@@ -45,12 +79,23 @@ pub struct Node {
     errors: ByLabel<Counter>,
     loads: Counter,
     leftovers: Gauge,
+    service_taken: Gauge,
 }
 
 impl Node {
     pub fn new(registry: &mut Registry) -> Self {
+        Self::with_options(registry, NodeOptions::default())
+    }
+
+    pub fn with_options(registry: &mut Registry, options: NodeOptions) -> Self {
         let node = Self {
-            socket: SocketMatch::Present,
+            options,
+            presence: Presence::default(),
+            sensor: Sensor::Tag,
+            lacking: Vec::new(),
+            diverts: HashMap::new(),
+            arrivals: HashMap::new(),
+            service_taken: Gauge::default(),
             owned: None,
             displaced: None,
             reported: Status::default(),
@@ -67,7 +112,7 @@ impl Node {
         );
         registry.register(
             "node_fail_open",
-            "Whether queries would reach the cluster's DNS without the agent",
+            "Whether a query along the path that is taken without the agent has lately been answered",
             node.fail_open.clone(),
         );
         registry.register(
@@ -85,21 +130,38 @@ impl Node {
             "Listen addresses that iptables takes out of conntrack",
             node.leftovers.clone(),
         );
+        if node.options.take_service.is_some() {
+            registry.register(
+                "node_service_taken",
+                "Whether queries for the cluster IPs of take-service reach the agent",
+                node.service_taken.clone(),
+            );
+        }
         node
+    }
+
+    pub fn presence(&self) -> Presence {
+        self.presence.clone()
     }
 
     /// `unserved` holds those of the cluster's DNS addresses that have no pod behind them. This
     /// blocks while programs run.
     pub fn reconcile(&mut self, config: &NodeConfig, unserved: &[IpAddr], role: Role) -> Status {
         let mut status = Status::default();
-        let taking_over = role == Role::Owner
-            && self.owned != Some(Ruleset::new(config, self.socket).fingerprint());
+        let owned_before = self.owned;
         // Rules first: an address with neither rules nor a socket would refuse queries.
         let table = self.table(config, role);
         let table = self.note("nftables", table, &mut status);
-        self.note("interface_add", add_addresses(config), &mut status);
+        let asked = config;
+        let config = &self.possible(asked);
+        let has_rules = table == Some(Ruleset::new(asked, self.sensor).fingerprint());
+        self.note(
+            "interface_add",
+            add_addresses(config, has_rules),
+            &mut status,
+        );
         // An agent whose own set-up has failed will not serve, so the older one keeps what it has.
-        let taking_over = taking_over && status.errors.is_empty();
+        let taking_over = self.owned != owned_before && status.errors.is_empty();
         if taking_over {
             self.note("interface_add", remove_other_addresses(config), &mut status);
         }
@@ -125,6 +187,21 @@ impl Node {
                 .iter()
                 .filter_map(|&address| firewall::legacy_advice(address)),
         );
+        if self.options.remove_nodelocaldns
+            && role == Role::Owner
+            && status.errors.is_empty()
+            && let Err(error) = nodelocaldns::remove_leftovers(&config.listen)
+        {
+            let warning = format!("what NodeLocal DNSCache left behind stays: {error}");
+            status.warnings.push(warning);
+        }
+        if let Ok(held) = addresses::list() {
+            let is_missing = |shared: &SocketAddr| held.iter().all(|&(ip, _)| ip != shared.ip());
+            status.left_out = asked.shared().filter(is_missing).collect();
+        }
+        if role == Role::Owner {
+            self.check_service(asked, &mut status);
+        }
         status.fails_open = table.is_some_and(|found| found.fails_open);
         self.check_fail_open(config, unserved, &mut status);
         self.ok.set(status.errors.is_empty().into());
@@ -132,11 +209,31 @@ impl Node {
         status
     }
 
-    /// Call it after binding, so that host-network clients come back at once rather than in 5 s.
+    /// Call it after binding all of the addresses, to draw queries to them.
     pub fn welcome(&self, config: &NodeConfig) {
-        if let Err(error) = nftables::nft(&Ruleset::new(config, self.socket).welcome()) {
+        self.presence.announce(&config.listen);
+        self.recall_host_clients(config);
+    }
+
+    /// Under the `socket` match, host-network clients would take 5 s to find an agent that has
+    /// just bound. This may run a program.
+    pub fn recall_host_clients(&self, config: &NodeConfig) {
+        if self.sensor == Sensor::Socket
+            && let Err(error) = nftables::nft(&Ruleset::new(config, self.sensor).welcome())
+        {
             tracing::debug!(%error, "cannot clear the absent addresses");
         }
+    }
+
+    /// Without the cluster IPs, if they would be dead whenever the agent is.
+    fn possible(&self, config: &NodeConfig) -> NodeConfig {
+        let mut possible = config.clone();
+        if self.sensor == Sensor::Blind {
+            possible
+                .listen
+                .retain(|&address| config.shared().all(|shared| shared != address));
+        }
+        possible
     }
 
     fn note<T>(
@@ -158,14 +255,22 @@ impl Node {
 
     /// Returns the fingerprint of the table that is then in place.
     fn table(&mut self, config: &NodeConfig, role: Role) -> Result<Fingerprint, Error> {
-        let ruleset = Ruleset::new(config, self.socket);
-        let wanted = ruleset.fingerprint();
+        if !self.presence.renew()? && !self.lacking.contains(&Sensor::Tag) {
+            self.lacking.push(Sensor::Tag);
+        }
         let rules = nftables::rules(Family::Inet, TABLE, None)?;
         let intact = rules
             .iter()
             .find_map(Rule::mark)
             .and_then(Fingerprint::parse)
             .filter(|found| found.rules == rules.len());
+        // NodeLocal DNSCache and 0.2.0 tag nothing, and keep their queries until this agent listens.
+        let untagged_server = !self.presence.is_bound()
+            && !intact.is_some_and(|found| found.needs_tag)
+            && sockets::held_by_another(&config.listen).unwrap_or(false);
+        self.sensor = choose_sensor(&self.lacking, untagged_server);
+        let ruleset = Ruleset::new(config, self.sensor);
+        let wanted = ruleset.fingerprint();
         match intact {
             Some(found) if found == wanted => {}
             Some(found) if role == Role::Standby => return Ok(found),
@@ -178,14 +283,12 @@ impl Node {
             }
             _ => match nftables::nft(&ruleset.script()) {
                 // nft quotes the rule that the kernel refused.
-                Err(Error::Program { stderr, .. })
-                    if self.socket == SocketMatch::Present
-                        && stderr.contains("socket wildcard") =>
-                {
-                    self.socket = SocketMatch::Absent;
+                Err(Error::Program { stderr, .. }) if is_quoted(self.sensor, &stderr) => {
+                    let refused = self.sensor;
+                    self.lacking.push(refused);
                     return self
                         .table(config, role)
-                        .inspect_err(|_| self.socket = SocketMatch::Present);
+                        .inspect_err(|_| self.lacking.retain(|&sensor| sensor != refused));
                 }
                 loaded => {
                     loaded?;
@@ -204,7 +307,42 @@ impl Node {
         Ok(wanted)
     }
 
-    fn check_fail_open(&self, config: &NodeConfig, unserved: &[IpAddr], status: &mut Status) {
+    fn check_service(&mut self, config: &NodeConfig, status: &mut Status) {
+        let Some(service) = &self.options.take_service else {
+            return;
+        };
+        let query = proof::query(&self.options.cluster_domain);
+        self.arrivals
+            .retain(|address, _| config.listen.contains(address));
+        let mut faults = Vec::new();
+        if config.shared().next().is_none() {
+            faults.push("there is no such Service, or it has no cluster IP".to_owned());
+        }
+        for address in config.shared() {
+            let arrivals = self.arrivals.entry(address).or_default();
+            if status.left_out.contains(&address) {
+                faults.push(format!(
+                    "{address} stays with kube-proxy, since the rules for it cannot be loaded"
+                ));
+            } else if arrivals.check(&query, address, &self.presence) == Some(false) {
+                faults.push(format!(
+                    "no query for {address} reaches the agent; a network plugin may translate cluster IPs in BPF"
+                ));
+            }
+        }
+        let taken = faults.is_empty() && self.presence.is_bound();
+        self.service_taken.set(taken.into());
+        status
+            .proven
+            .extend(taken.then(|| format!("take-service {service} works")));
+        for fault in faults {
+            status
+                .warnings
+                .push(format!("take-service {service}: {fault}"));
+        }
+    }
+
+    fn check_fail_open(&mut self, config: &NodeConfig, unserved: &[IpAddr], status: &mut Status) {
         let untracked: Vec<_> = config
             .listen
             .iter()
@@ -214,29 +352,42 @@ impl Node {
         for address in &untracked {
             status.warnings.push(format!(
                 "iptables' raw table has NOTRACK rules for {address}, as NodeLocal DNSCache leaves them when it is killed; \
-                 once it is gone, delete them (iptables -t raw -S)"
+                 once it is gone, delete them (iptables -t raw -S) or set remove-nodelocaldns"
             ));
         }
         let mut works = false;
-        for (ipv4, family) in [(true, "ipv4"), (false, "ipv6")]
-            .into_iter()
-            .filter(|&(ipv4, _)| config.local(ipv4).is_some())
-        {
+        let query = proof::query(&self.options.cluster_domain);
+        self.diverts
+            .retain(|backup, _| config.cluster_dns.contains(backup));
+        for (ipv4, family) in [(true, "ipv4"), (false, "ipv6")] {
+            let Some(local) = config.local(ipv4) else {
+                continue;
+            };
             let why_not = match config.backup(ipv4) {
-                _ if self.socket == SocketMatch::Absent => Some(
-                    "nftables has no socket match here (Linux 5.10, CONFIG_NFT_SOCKET)".to_owned(),
+                _ if self.sensor == Sensor::Blind => Some(
+                    "nftables has no socket match here (CONFIG_NFT_SOCKET), and no owned tables (Linux 5.12)".to_owned(),
                 ),
                 None => Some("there is no --cluster-dns address in that family".to_owned()),
                 Some(backup) if unserved.contains(&backup) => {
                     Some(format!("no DNS pod is behind {backup}"))
                 }
                 Some(_) if !status.fails_open => Some("the rules are not loaded".to_owned()),
+                Some(backup) if !self.diverts.entry(backup).or_default().check(&query, local, backup) => {
+                    Some(format!(
+                        "a diverted query to port {DIVERT_PORT} of {backup} gets no answer; check that Service's target ports, and kube-proxy"
+                    ))
+                }
                 Some(_) => (config
                     .shared()
                     .find(|shared| shared.is_ipv4() == ipv4 && untracked.contains(&shared)))
                 .map(|shared| format!("NOTRACK rules keep kube-proxy from {shared}")),
             };
             works |= why_not.is_none();
+            status.proven.extend(
+                why_not
+                    .is_none()
+                    .then(|| format!("fail-open works for {family}")),
+            );
             self.fail_open
                 .get_or_create(&[("family", family)])
                 .set(why_not.is_none().into());
@@ -262,6 +413,11 @@ impl Node {
         {
             tracing::warn!("{warning}");
         }
+        for proven in &status.proven {
+            if !self.reported.proven.contains(proven) {
+                tracing::info!("{proven}");
+            }
+        }
         if status.errors.is_empty()
             && (!self.reported.errors.is_empty() || status.fails_open != self.reported.fails_open)
         {
@@ -271,11 +427,33 @@ impl Node {
     }
 }
 
-fn add_addresses(config: &NodeConfig) -> Result<(), Error> {
+fn choose_sensor(lacking: &[Sensor], untagged_server: bool) -> Sensor {
+    let best_first = if untagged_server {
+        [Sensor::Socket, Sensor::Tag]
+    } else {
+        [Sensor::Tag, Sensor::Socket]
+    };
+    let mut usable = best_first
+        .into_iter()
+        .filter(|sensor| !lacking.contains(sensor));
+    usable.next().unwrap_or(Sensor::Blind)
+}
+
+fn is_quoted(sensor: Sensor, complaint: &str) -> bool {
+    match sensor {
+        Sensor::Tag => complaint.contains("meta priority"),
+        Sensor::Socket => complaint.contains("socket wildcard"),
+        Sensor::Blind => false,
+    }
+}
+
+/// A cluster IP on `lo` without its rules would cut host-network clients off from kube-proxy.
+fn add_addresses(config: &NodeConfig, has_rules: bool) -> Result<(), Error> {
     let held = addresses::list()?;
     let missing = config
         .listen
         .iter()
+        .filter(|&&listen| has_rules || config.shared().all(|shared| shared != listen))
         .filter(|listen| !held.iter().any(|&(address, _)| address == listen.ip()));
     // One family's failure must not keep the other from its address.
     let outcomes: Vec<_> = missing.map(|listen| addresses::add(listen.ip())).collect();

@@ -1,4 +1,4 @@
-//! The table that sends DNS to the agent while it has a socket, and to the cluster's DNS otherwise.
+//! The table that sends DNS to the agent while it listens, and to the cluster's DNS otherwise.
 //!
 //! The kernel decides for each packet and kube-proxy knows the DNS pods, so the table needs no
 //! upkeep, and holds however long the agent is dead.
@@ -7,6 +7,7 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use siphasher::sip::SipHasher13;
 
+use crate::presence::TAG;
 use crate::sys::nftables::MARKER;
 
 pub const LOCAL_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
@@ -14,7 +15,7 @@ pub const LOCAL_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x169, 0x254, 0x20, 0, 0, 0
 pub(crate) const TABLE: &str = "nodens";
 /// Only diverted queries use this port of the cluster's DNS, which is how their replies are known
 /// without a packet mark.
-const DIVERT_PORT: u16 = 5300;
+pub(crate) const DIVERT_PORT: u16 = 5300;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct NodeConfig {
@@ -60,10 +61,15 @@ fn is_node_local(address: IpAddr) -> bool {
     address == LOCAL_V6 || matches!(address, IpAddr::V4(address) if address.is_link_local())
 }
 
+/// How the table knows that an agent listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum SocketMatch {
-    Present,
-    Absent,
+pub(crate) enum Sensor {
+    /// The agent's own table has tagged the packet.
+    Tag,
+    /// The `socket` match. It also sees programs that tag nothing, but not from the output hook.
+    Socket,
+    /// It does not, so nothing fails open.
+    Blind,
 }
 
 /// The base chains. Both raw ones run before iptables' raw table, so that a NOTRACK rule left there
@@ -84,6 +90,8 @@ pub(crate) struct Fingerprint {
     pub digest: u64,
     pub rules: usize,
     pub fails_open: bool,
+    /// In a last field, which 0.2.0 neither writes nor reads.
+    pub needs_tag: bool,
 }
 
 impl Fingerprint {
@@ -95,6 +103,7 @@ impl Fingerprint {
             digest,
             rules,
             fails_open: fields.next()? == "fails-open",
+            needs_tag: fields.next() == Some("tag"),
         })
     }
 }
@@ -106,6 +115,7 @@ pub(crate) struct Ruleset {
     rules: Vec<(String, String)>,
     /// The suffixes of the families that divert.
     diverting: Vec<u8>,
+    needs_tag: bool,
 }
 
 /// The words that differ between IPv4 and IPv6.
@@ -121,8 +131,11 @@ const END_OF_TEXT: u8 = 0xff;
 const SYN: &str = "tcp flags & (syn | ack) == syn";
 
 impl Ruleset {
-    pub(crate) fn new(config: &NodeConfig, socket: SocketMatch) -> Self {
-        let mut ruleset = Self::default();
+    pub(crate) fn new(config: &NodeConfig, sensor: Sensor) -> Self {
+        let mut ruleset = Self {
+            needs_tag: sensor == Sensor::Tag,
+            ..Self::default()
+        };
         for (ipv4, words) in [
             (true, Words { ip: "ip", n: 4 }),
             (false, Words { ip: "ip6", n: 6 }),
@@ -130,7 +143,7 @@ impl Ruleset {
             let Some(local) = config.local(ipv4) else {
                 continue;
             };
-            if socket == SocketMatch::Absent {
+            if sensor == Sensor::Blind {
                 // Taking a cluster IP would leave it dead with the agent, so kube-proxy keeps those.
                 if !config.track_udp {
                     let Words { ip, .. } = words;
@@ -168,15 +181,18 @@ impl Ruleset {
         self.rules.push((chain.to_owned(), rule));
     }
 
-    fn declare_sets(&mut self, Words { n, .. }: Words) {
-        self.declarations.extend([
+    /// With `typeof`: nft 1.0.6 crashes as it lists a set that 1.1.3 has declared with `type`.
+    fn declare_sets(&mut self, Words { ip, n }: Words) {
+        if !self.needs_tag {
             // Addresses where a host-network query has just found no socket.
-            format!("set absent{n} {{ type ipv{n}_addr; flags dynamic, timeout; timeout 5s; }}"),
-            // TCP clients that connected while the agent was away. They stay diverted.
-            format!(
-                "set diverted{n} {{ type ipv{n}_addr . inet_service; flags dynamic, timeout; timeout 2m; }}"
-            ),
-        ]);
+            self.declarations.push(format!(
+                "set absent{n} {{ typeof {ip} daddr; flags dynamic, timeout; timeout 5s; }}"
+            ));
+        }
+        // TCP clients that connected while the agent was away. They stay diverted.
+        self.declarations.push(format!(
+            "set diverted{n} {{ typeof {ip} saddr . tcp sport; flags dynamic, timeout; timeout 2m; }}"
+        ));
     }
 
     fn listen(
@@ -194,34 +210,33 @@ impl Ruleset {
         let notrack = if track_udp { "" } else { "notrack" };
         let forget = format!("delete @diverted{n} {{ {ip} saddr . tcp sport }}");
 
-        // `socket wildcard 0` matches only a socket bound to this very address, not some other server
-        // on the wildcard. For TCP only a SYN tells: the match also fails on half-open sockets.
-        self.add(
-            "prerouting",
-            format!("{udp} socket wildcard 0 {notrack} accept"),
-        );
-        self.add(
-            "prerouting",
-            format!("{tcp} {SYN} socket wildcard 0 {forget} accept"),
-        );
-        // In output, `socket` sees the sender's socket. So the agent is taken to be there; a miss is
-        // refused, and marks the address as absent.
-        self.add(
-            "prerouting",
-            format!("iif lo {udp} update @absent{n} {{ {ip} daddr }}"),
-        );
-        self.add(
-            "prerouting",
-            format!("iif lo {tcp} {SYN} update @absent{n} {{ {ip} daddr }}"),
-        );
+        // What says that the agent is here, in prerouting and in output.
+        let (here, here_for_host) = if self.needs_tag {
+            let tagged = format!("meta priority {:x}:{:x}", TAG >> 16, TAG & 0xffff);
+            (tagged.clone(), tagged)
+        } else {
+            // This matches only a socket bound to the very address, not a server on the wildcard.
+            (
+                "socket wildcard 0".to_owned(),
+                format!("{ip} daddr != @absent{n}"),
+            )
+        };
+
+        // For TCP only a SYN decides, so that a connection stays with whoever accepted it.
+        self.add("prerouting", format!("{udp} {here} {notrack} accept"));
+        self.add("prerouting", format!("{tcp} {SYN} {here} {forget} accept"));
+        if !self.needs_tag {
+            // In output, `socket` sees the sender's socket. So the agent is taken to be there; a miss
+            // is refused, and marks the address as absent.
+            let missed = format!("update @absent{n} {{ {ip} daddr }}");
+            self.add("prerouting", format!("iif lo {udp} {missed}"));
+            self.add("prerouting", format!("iif lo {tcp} {SYN} {missed}"));
+        }
         self.add(
             "output",
             format!("{ip} saddr {address} udp sport {port} {notrack} accept"),
         );
-        self.add(
-            "output",
-            format!("{udp} {ip} daddr != @absent{n} {notrack} accept"),
-        );
+        self.add("output", format!("{udp} {here_for_host} {notrack} accept"));
         // A host-network client picks the listen address as its source, and a DNS pod on another node
         // could not answer to that.
         self.add(
@@ -236,14 +251,14 @@ impl Ruleset {
             for query in [&tcp, &udp] {
                 self.add(
                     "nat_prerouting",
-                    format!("{query} socket wildcard 0 dnat {ip} to {address}"),
+                    format!("{query} {here} dnat {ip} to {address}"),
                 );
             }
         }
         if let Some(backup) = backup {
             self.add(
                 "output",
-                format!("{tcp} {SYN} {ip} daddr != @absent{n} {forget} accept"),
+                format!("{tcp} {SYN} {here_for_host} {forget} accept"),
             );
             for query in [&udp, &tcp] {
                 self.add("prerouting", format!("iif != lo {query} goto divert{n}"));
@@ -289,6 +304,7 @@ impl Ruleset {
             digest: self.digest(),
             rules: self.rules.len() + 1,
             fails_open: !self.diverting.is_empty(),
+            needs_tag: self.needs_tag,
         }
     }
 
@@ -318,14 +334,16 @@ impl Ruleset {
             digest,
             rules,
             fails_open,
+            needs_tag,
         } = self.fingerprint();
+        let sensor = if needs_tag { ":tag" } else { "" };
         let mode = if fails_open {
             "fails-open"
         } else {
             "fails-closed"
         };
         let stamp = format!(
-            "chain stamp {{\n    return comment \"{MARKER}{digest:x}:{rules}:{mode}\"\n  }}"
+            "chain stamp {{\n    return comment \"{MARKER}{digest:x}:{rules}:{mode}{sensor}\"\n  }}"
         );
         let hooks = HOOKS
             .iter()
@@ -366,16 +384,17 @@ impl Ruleset {
 mod tests {
     use super::*;
 
-    /// The comment is from a table that 0.2.0 loaded. It may change only when the rules do.
+    /// The comment is from a table that 0.2.0 loaded.
     #[test]
-    fn a_table_that_0_2_0_loaded_needs_no_new_load() {
+    fn a_table_that_0_2_0_loaded_is_understood() {
         let config = NodeConfig {
             listen: vec![(LOCAL_V4, 53).into()],
             cluster_dns: vec![Ipv4Addr::new(10, 96, 0, 53).into()],
             track_udp: false,
         };
-        let ruleset = Ruleset::new(&config, SocketMatch::Present);
+        let ours = Ruleset::new(&config, Sensor::Socket).fingerprint();
+        let digest = 0x320f_8bbd_50b1_9c11;
         let loaded = Fingerprint::parse("320f8bbd50b19c11:20:fails-open");
-        assert_eq!(loaded, Some(ruleset.fingerprint()));
+        assert_eq!(loaded, Some(Fingerprint { digest, ..ours }));
     }
 }

@@ -8,6 +8,7 @@ mod domain_check;
 mod lifecycle;
 mod metrics;
 mod namespace_metrics;
+mod node_worker;
 mod observer;
 mod query_log;
 mod readiness;

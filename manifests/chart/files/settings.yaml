@@ -45,6 +45,7 @@ max-tcp-connections-per-client: startup
 node-setup: startup
 take-service: startup
 conntrack: startup
+remove-nodelocaldns: startup
 admin: startup
 metrics-prefix: startup
 socket: startup

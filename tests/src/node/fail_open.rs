@@ -30,9 +30,8 @@ fn a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
     node.expect(FROM_BACKUP);
     assert!(load.lost() <= 30);
 
-    // The node's own clients lose one query, which is how the kernel learns.
+    // The node's own clients fail open too.
     for address in LOCAL {
-        let _ = Client::routed(address).raw(&query(CART).to_vec().unwrap());
         assert_eq!(
             [
                 Client::routed(address).ask(CART),
@@ -59,7 +58,7 @@ fn a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
 fn a_handover_keeps_the_addresses_and_rules() {
     let node = Node::enter();
     let mut old = launch().start();
-    let rules = sh("nft --handle list ruleset");
+    let rules = sh("nft --handle list table inet nodens");
     let loads = node
         .pod
         .run(|| LOCAL.map(|address| Load::start(Client::routed(address), CART, FROM_AGENT)));
@@ -70,7 +69,7 @@ fn a_handover_keeps_the_addresses_and_rules() {
     node.expect(FROM_AGENT);
     assert_eq!(
         (
-            sh("nft --handle list ruleset"),
+            sh("nft --handle list table inet nodens"),
             new.command("probe ready").0
         ),
         (rules, 0)
@@ -198,16 +197,6 @@ fn where_fail_open_cannot_work_the_agent_says_so_and_serves() {
             .map(|family| agent.metric(&format!("nodens_node_fail_open family=\"{family}\""))),
         [1, 0]
     );
-    node.expect(FROM_AGENT);
-    drop(agent);
-
-    let no_socket_match = r#"rules=$(cat); if grep -m1 socket <<<"$rules" >&2; then exit 1; fi; exec nft "$@" <<<"$rules""#;
-    let agent = launch().wrapping("nft", no_socket_match).start();
-    assert_has(
-        &agent.log(),
-        &["no fail-open for ipv4: nftables has no socket match"],
-    );
-    assert_eq!(agent.metric("nodens_node_fail_open"), 0);
     node.expect(FROM_AGENT);
 }
 

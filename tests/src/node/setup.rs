@@ -105,8 +105,8 @@ fn a_failing_load_is_retried_and_repairs_leave_one_copy_of_each_rule() {
     assert_eq!(agent.metric("nodens_node_ruleset_loads_total"), 4);
 
     // Each start runs the repair twice: before it serves, and as the owner.
-    let whole = state();
     drop(agent);
+    let whole = state();
     (0..50).for_each(|_| drop(launch().start()));
     assert_eq!(state(), whole);
 }
@@ -119,8 +119,9 @@ fn udp_makes_no_conntrack_entry_unless_asked_to() {
         let _agent = launch().flags(flags).start();
         node.expect(FROM_AGENT);
         assert_eq!(Client::routed(LOCAL[0]).ask(CART), FROM_AGENT);
-        let entries =
-            sh("conntrack -L -p udp 2>/dev/null; conntrack -L -f ipv6 -p udp 2>/dev/null");
+        let entries = sh(
+            "conntrack -L -p udp --dport 53 2>/dev/null; conntrack -L -f ipv6 -p udp --dport 53 2>/dev/null",
+        );
         assert_eq!(
             [
                 entries.contains("169.254.20.10"),

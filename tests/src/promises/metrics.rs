@@ -37,7 +37,8 @@ fn every_metric_keeps_its_name_and_labels() {
 #[ignore = "needs root; scripts/test runs it"]
 fn every_metric_of_the_node_keeps_its_name_and_labels() {
     Namespace::new().enter();
-    let agent = Launch::on_node().objects("").flags("--node-setup").start();
+    let agent = Launch::on_node().objects("");
+    let agent = agent.flags("--node-setup --take-service shop/dns").start();
     let mut offered = offered(&agent);
     offered.retain(|line| line.starts_with("nodens_node"));
     hold("node-metrics.txt", &offered);

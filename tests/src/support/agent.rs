@@ -92,6 +92,17 @@ impl Launch {
         self
     }
 
+    /// With another binary. Of what came before, it keeps the flags and files.
+    pub(crate) fn running(mut self, binary: &str) -> Self {
+        let mut command = Command::new(binary);
+        command
+            .args(self.command.get_args())
+            .stderr(File::create(self.dir.path().join("log")).unwrap())
+            .current_dir(&self.dir);
+        self.command = command;
+        self
+    }
+
     pub(crate) fn flag(mut self, flag: &str, value: impl AsRef<OsStr>) -> Self {
         self.command.arg(flag).arg(value);
         self

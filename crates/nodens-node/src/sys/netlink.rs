@@ -32,14 +32,21 @@ pub(crate) fn request(
     flags: u16,
     body: &[u8],
 ) -> io::Result<Vec<Vec<u8>>> {
-    let mut socket = File::from(socket(
+    exchange(&mut open(protocol)?, &message(kind, flags, body)?)
+}
+
+pub(crate) fn open(protocol: SockProtocol) -> io::Result<File> {
+    Ok(File::from(socket(
         AddressFamily::Netlink,
         SockType::Raw,
         SockFlag::SOCK_CLOEXEC,
         protocol,
-    )?);
+    )?))
+}
+
+pub(crate) fn message(kind: u16, flags: u16, body: &[u8]) -> io::Result<Vec<u8>> {
     let len = u32::try_from(NLMSG_HDRLEN + body.len()).map_err(io::Error::other)?;
-    let message = [
+    Ok([
         &len.to_ne_bytes()[..],
         &kind.to_ne_bytes(),
         &(NLM_F_REQUEST | flags).to_ne_bytes(),
@@ -47,11 +54,14 @@ pub(crate) fn request(
         &[0; 8],
         body,
     ]
-    .concat();
+    .concat())
+}
+
+pub(crate) fn exchange(socket: &mut File, messages: &[u8]) -> io::Result<Vec<Vec<u8>>> {
     // A dump that a change interrupts may miss entries, which would look like damage.
     for _ in 0..DUMP_ATTEMPTS {
-        socket.write_all(&message)?;
-        if let Some(replies) = read_replies(&mut socket)? {
+        socket.write_all(messages)?;
+        if let Some(replies) = read_replies(socket)? {
             return Ok(replies);
         }
     }
@@ -95,15 +105,20 @@ pub(crate) fn attribute(kind: u16, value: &[u8]) -> Vec<u8> {
     bytes
 }
 
-/// The value of the first attribute of this kind.
-pub(crate) fn find(mut attributes: &[u8], kind: u16) -> Option<&[u8]> {
-    loop {
-        let &[l0, l1, k0, k1] = attributes.first_chunk()?;
+/// The kind and the value of each.
+pub(crate) fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])> {
+    std::iter::from_fn(move || {
+        let &[l0, l1, k0, k1] = bytes.first_chunk()?;
         let len = usize::from(u16::from_ne_bytes([l0, l1]));
-        let value = attributes.get(NLA_HDRLEN..len)?;
-        if u16::from_ne_bytes([k0, k1]) & NLA_TYPE_MASK == kind {
-            return Some(value);
-        }
-        attributes = attributes.get(len.next_multiple_of(NLA_ALIGNTO)..)?;
-    }
+        let value = bytes.get(NLA_HDRLEN..len)?;
+        bytes = bytes
+            .get(len.next_multiple_of(NLA_ALIGNTO)..)
+            .unwrap_or_default();
+        Some((u16::from_ne_bytes([k0, k1]) & NLA_TYPE_MASK, value))
+    })
+}
+
+/// The value of the first attribute of this kind.
+pub(crate) fn find(bytes: &[u8], kind: u16) -> Option<&[u8]> {
+    attributes(bytes).find_map(|(found, value)| (found == kind).then_some(value))
 }

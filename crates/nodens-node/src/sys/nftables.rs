@@ -10,21 +10,21 @@ use crate::sys::command;
 use crate::sys::netlink::{NLM_F_ACK, NLM_F_DUMP, attribute, find, request};
 
 // From linux/netfilter/nfnetlink.h, linux/netfilter/nf_tables.h and linux/netfilter.h.
-const NFNL_SUBSYS_NFTABLES: u16 = 10;
+pub(super) const NFNL_SUBSYS_NFTABLES: u16 = 10;
 const NFT_MSG_GETTABLE: u16 = 1;
 const NFT_MSG_GETCHAIN: u16 = 4;
 const NFT_MSG_GETRULE: u16 = 7;
-const NFTA_TABLE_NAME: u16 = 1;
-const NFTA_CHAIN_TABLE: u16 = 1;
-const NFTA_CHAIN_NAME: u16 = 3;
-const NFTA_CHAIN_HOOK: u16 = 4;
+pub(super) const NFTA_TABLE_NAME: u16 = 1;
+pub(super) const NFTA_CHAIN_TABLE: u16 = 1;
+pub(super) const NFTA_CHAIN_NAME: u16 = 3;
+pub(super) const NFTA_CHAIN_HOOK: u16 = 4;
 const NFTA_CHAIN_POLICY: u16 = 5;
-const NFTA_HOOK_HOOKNUM: u16 = 1;
-const NFTA_RULE_TABLE: u16 = 1;
-const NFTA_RULE_CHAIN: u16 = 2;
+pub(super) const NFTA_HOOK_HOOKNUM: u16 = 1;
+pub(super) const NFTA_RULE_TABLE: u16 = 1;
+pub(super) const NFTA_RULE_CHAIN: u16 = 2;
 const NFTA_RULE_HANDLE: u16 = 3;
 const NF_INET_LOCAL_IN: u32 = 1;
-const NF_INET_LOCAL_OUT: u32 = 3;
+pub(super) const NF_INET_LOCAL_OUT: u32 = 3;
 const NF_DROP: u32 = 0;
 /// An `nfgenmsg` begins each body: the family, and three bytes that are zero in a request.
 const NFGENMSG_LEN: usize = 4;
@@ -70,7 +70,7 @@ impl fmt::Display for Chain {
 }
 
 /// A rule's attributes.
-pub(crate) struct Rule(Vec<u8>);
+pub(crate) struct Rule(pub(super) Vec<u8>);
 
 impl Rule {
     pub(crate) fn handle(&self) -> Option<u64> {

@@ -19,6 +19,7 @@ use super::control_server::{self, ControlServer};
 use super::lifecycle::Lifecycle;
 use super::metrics;
 use super::namespace_metrics::count_by_namespace;
+use super::node_worker::NodeWorker;
 use super::observer::QueryObserver;
 use super::query_log::log_queries;
 use super::readiness::Readiness;
@@ -68,7 +69,11 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         startup.limits,
         ours,
     );
-    let node = settings.config.node.as_ref().map(|_| Node::new(ours));
+    let node = settings
+        .config
+        .node
+        .as_ref()
+        .map(|_| NodeWorker::new(Node::with_options(ours, settings.node_options())));
     let reloads = ReloadMetrics::new(ours);
     let observer = QueryObserver {
         server: Arc::clone(&server),
@@ -115,6 +120,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     // The addresses and rules stay, for the next agent and for failing open until it comes.
     tracing::info!("stopping");
     supervisor.readiness.set(vec!["stopping".to_owned()]);
+    supervisor.announce(&[]).await;
     tokio::join!(supervisor.listeners.drain(), supervisor.admin.drain());
     outcome
 }

@@ -8,7 +8,7 @@ use anyhow::{Context as _, Result, bail};
 use arc_swap::ArcSwap;
 use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
 use nodens_forward::Forwarder;
-use nodens_node::{Node, NodeConfig, Role, Status};
+use nodens_node::{NodeConfig, Role, Status};
 use nodens_server::{Listeners, Server, ServerConfig, is_shared};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
@@ -16,6 +16,7 @@ use tokio::signal::unix::{SignalKind, signal};
 use super::admin::AdminPort;
 use super::domain_check;
 use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
+use super::node_worker::NodeWorker;
 use super::readiness::Readiness;
 
 const TICK: Duration = Duration::from_secs(1);
@@ -29,7 +30,7 @@ pub(crate) struct Supervisor {
     pub readiness: Arc<Readiness>,
     pub listeners: Listeners,
     pub admin: AdminPort,
-    pub node: Option<Node>,
+    pub node: Option<NodeWorker>,
     pub lifecycle: Lifecycle,
     pub bound: Vec<SocketAddr>,
     /// As the server was last told.
@@ -177,19 +178,18 @@ impl Supervisor {
             );
         }
         let unserved = self.settings.unserved_cluster_dns(&self.zone.load());
-        self.with_node(move |node| node.reconcile(&config, &unserved, role))
-            .await
+        let node = self
+            .node
+            .as_mut()
+            .context("the node is not ours to set up")?;
+        node.reconcile(config, unserved, role).await
     }
 
-    /// Off the runtime's thread, since it may run programs.
-    async fn with_node<T: Send + 'static>(
-        &mut self,
-        work: impl FnOnce(&mut Node) -> T + Send + 'static,
-    ) -> Result<T> {
-        let mut node = self.node.take().context("the node is not ours to set up")?;
-        let (result, node) = tokio::task::spawn_blocking(move || (work(&mut node), node)).await?;
-        self.node = Some(node);
-        Ok(result)
+    /// Tells the node to send queries for these addresses here, and to let the others fail open.
+    pub(crate) async fn announce(&self, bound: &[SocketAddr]) {
+        if let Some(node) = &self.node {
+            node.announce(bound.to_vec()).await;
+        }
     }
 
     /// Binds what is not bound yet, and returns what could not be.
@@ -198,7 +198,11 @@ impl Supervisor {
         let before = self.bound.len();
         let mut problems = Vec::new();
         for &address in &config.listen {
-            if self.bound.contains(&address) {
+            let left_out = self
+                .node
+                .as_ref()
+                .is_some_and(|node| node.leaves_out(address));
+            if left_out || self.bound.contains(&address) {
                 continue;
             }
             match self
@@ -216,8 +220,9 @@ impl Supervisor {
         }
         if self.bound.len() > before {
             self.admin.open()?;
-            if let Some(config) = config.node.clone() {
-                self.with_node(move |node| node.welcome(&config)).await?;
+            self.announce(&self.bound).await;
+            if let Some((node, config)) = self.node.as_ref().zip(config.node.clone()) {
+                node.recall_host_clients(config)?;
             }
         }
         Ok(problems)

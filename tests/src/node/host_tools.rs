@@ -1,0 +1,66 @@
+//! Living with the host's programs, and with what they leave behind.
+
+use std::net::UdpSocket;
+
+use nix::sys::signal::Signal;
+
+use super::{FROM_AGENT, Node, launch};
+use crate::support::{assert_has, eventually, sh};
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn every_set_is_declared_in_the_way_that_an_older_nft_can_list() {
+    let _node = Node::enter();
+    let _agent = launch().start();
+    let ruleset = sh("nft list ruleset");
+    assert_has(&ruleset, &["typeof ip saddr . tcp sport"]);
+    assert!(!ruleset.contains("type ipv"), "{ruleset}");
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_program_that_dies_of_a_signal_is_reported_so() {
+    let _node = Node::enter();
+    let agent = launch().wrapping("nft", "kill -KILL $$").spawn();
+    agent.await_log("cannot run nft: it died of signal 9 (SIGKILL)");
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_program_that_hangs_holds_up_neither_a_reload_nor_a_stop() {
+    let _node = Node::enter();
+    let hanging =
+        r#"[[ -e hang ]] || exec nft "$@"; touch hung; exec tail --pid $PPID -f /dev/null"#;
+    let mut agent = launch().config("{}").wrapping("nft", hanging).start();
+    std::fs::write(agent.dir.path().join("hang"), "").unwrap();
+    sh("nft delete table inet nodens");
+    eventually("nft hangs", || agent.dir.path().join("hung").exists());
+    agent.rewrite("nodens.yaml", "max-stale: 1h");
+    agent.signal(Signal::SIGTERM);
+    assert!(agent.wait().success());
+    assert!(!agent.log().contains("was killed after"));
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn what_nodelocal_dnscache_left_is_removed_once_it_is_gone() {
+    let node = Node::enter();
+    sh("ip link add nodelocaldns type bridge; ip address add 169.254.25.10/32 dev nodelocaldns
+        iptables-nft -t raw -A PREROUTING -d 169.254.25.10 -p udp --dport 53 -j NOTRACK
+        iptables-nft -t raw -A OUTPUT -s 169.254.25.10 -p tcp --sport 8080 -j NOTRACK
+        iptables-nft -A INPUT -d 169.254.25.10 -m comment --comment 'NodeLocal DNS Cache: allow DNS traffic' -j ACCEPT
+        iptables-nft -t raw -A PREROUTING -d 192.0.2.7 -j NOTRACK");
+    let state = || sh("iptables-nft-save; ip -oneline address");
+    let leftovers = || state().matches("169.254.25.10").count();
+    drop(launch().start());
+    assert_eq!(leftovers(), 4);
+
+    let cache = UdpSocket::bind("169.254.25.10:53").unwrap();
+    let agent = launch().flags("--remove-nodelocaldns").start();
+    assert_eq!(leftovers(), 4);
+    drop(cache);
+    agent.await_log("removed what NodeLocal DNSCache left behind");
+    assert_eq!(leftovers(), 0);
+    assert_has(&state(), &["192.0.2.7"]);
+    node.expect(FROM_AGENT);
+}

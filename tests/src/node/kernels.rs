@@ -1,0 +1,204 @@
+//! Failing open with each set of features that a kernel may have, behind kube-proxy's rules.
+//!
+//! ```text
+//! pod --veth-- node --veth-- DNS pod 10.244.1.2, behind the Services 10.96.0.10 and 10.96.0.12
+//! ```
+
+use nix::sys::signal::Signal;
+
+use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, bare};
+use crate::support::{
+    Client, Launch, Load, Mock, Namespace, address_record, answer, assert_has, cluster_ip, nodens,
+    query, run, sh, summary,
+};
+
+const TAKEN: [&str; 2] = ["10.96.0.10:53", "[fd00:96::a]:53"];
+const ALL: [&str; 4] = [LOCAL[0], LOCAL[1], TAKEN[0], TAKEN[1]];
+const NO_SOCKET_MATCH: &str = "socket wildcard";
+const NO_TAG: &str = "meta priority";
+
+pub(super) struct Cluster {
+    node: Node,
+    _dns_pod: Namespace,
+}
+
+impl Cluster {
+    pub(super) fn enter() -> Self {
+        let node = Node::enter();
+        let dns_pod = Namespace::new();
+        sh(&format!(
+            "sysctl -qw net.ipv4.ip_forward=1 net.ipv6.conf.all.forwarding=1
+             ip link add dns up type veth peer eth0 netns {}
+             ip address add 10.244.1.1/24 dev dns; ip address add fd00:244:1::1/64 dev dns",
+            dns_pod.path()
+        ));
+        dns_pod.run(|| {
+            sh(
+                "sysctl -qw net.ipv6.conf.eth0.accept_dad=0; ip link set eth0 up
+                ip address add 10.244.1.2/24 dev eth0; ip address add fd00:244:1::2/64 dev eth0
+                ip route add default via 10.244.1.1; ip route add default via fd00:244:1::1",
+            );
+            for address in ["10.244.1.2:53", "[fd00:244:1::2]:53"] {
+                Mock::raw_at(address.parse().unwrap(), |request| {
+                    let reply = answer(request, [address_record(request, 5, [10, 96, 0, 53])]);
+                    vec![reply.to_vec().unwrap()]
+                });
+            }
+        });
+        sh("ip route add default via 10.244.1.2; ip route add default via fd00:244:1::2
+            nft 'table inet proxy {
+              chain services {
+                ip daddr { 10.96.0.10, 10.96.0.12 } meta l4proto { tcp, udp } dnat ip to 10.244.1.2:53
+                ip6 daddr { fd00:96::a, fd00:96::c } meta l4proto { tcp, udp } dnat ip6 to [fd00:244:1::2]:53
+              }
+              chain pods { type nat hook prerouting priority -100; jump services; }
+              chain host { type nat hook output priority -100; jump services; }
+            }'");
+        Self {
+            node,
+            _dns_pod: dns_pod,
+        }
+    }
+
+    /// Asserts what a pod and the node itself hear at every address.
+    #[track_caller]
+    fn expect(&self, want: &str) {
+        assert_eq!(self.node.pod.run(|| ALL.map(heard)), [[want; 2]; 4]);
+        assert_eq!(LOCAL.map(heard), [[want; 2]; 2]);
+        // The node's own connections to a cluster IP are always kube-proxy's.
+        assert_eq!(TAKEN.map(heard), [[want, FROM_BACKUP]; 2]);
+    }
+
+    /// From a pod and from the node, to every address.
+    fn loads(&self) -> [[Load; 4]; 2] {
+        let load = |to| Load::accepting(Client::routed(to), CART, &[FROM_AGENT, FROM_BACKUP]);
+        [self.node.pod.run(|| ALL.map(load)), ALL.map(load)]
+    }
+}
+
+/// Over UDP and over TCP.
+fn heard(address: &str) -> [String; 2] {
+    let client = Client::routed(address);
+    [client.ask(CART), summary(&client.tcp(&query(CART)))]
+}
+
+fn lost(loads: [[Load; 4]; 2]) -> Vec<usize> {
+    loads.into_iter().flatten().map(Load::lost).collect()
+}
+
+pub(super) fn launch() -> Launch {
+    bare()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .flags("--cluster-dns 10.96.0.12 --cluster-dns fd00:96::c")
+        .flag("--listen", ALL.join(","))
+}
+
+/// With an nft that quotes the first rule with one of these features, as when the kernel refuses it.
+fn lacking(features: &[&str]) -> Launch {
+    let script = format!(
+        r#"rules=$(cat); if grep -m1 -oE '{}' <<<"$rules" >&2; then exit 1; fi; exec nft "$@" <<<"$rules""#,
+        features.join("|")
+    );
+    launch().wrapping("nft", &script)
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn without_the_socket_match_every_client_fails_open_once_the_last_agent_is_gone() {
+    let cluster = Cluster::enter();
+    let first = lacking(&[NO_SOCKET_MATCH]).start();
+    cluster.expect(FROM_AGENT);
+    let second = lacking(&[NO_SOCKET_MATCH]).start();
+    for (mut agent, then) in [(first, FROM_AGENT), (second, FROM_BACKUP)] {
+        agent.signal(Signal::SIGKILL);
+        agent.wait();
+        cluster.expect(then);
+    }
+    assert_eq!(
+        sh("nft list tables"),
+        "table inet proxy\ntable inet nodens\n"
+    );
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn with_the_socket_match_alone_pods_fail_open() {
+    let cluster = Cluster::enter();
+    let agent = lacking(&[NO_TAG]).start();
+    cluster.expect(FROM_AGENT);
+    drop(agent);
+    let pods = cluster.node.pod.run(|| ALL.map(heard));
+    assert_eq!(pods, [[FROM_BACKUP; 2]; 4]);
+    // The node's own clients lose one query, which is how the kernel learns.
+    let _ = Client::routed(LOCAL[0]).raw(&query(CART).to_vec().unwrap());
+    assert_eq!(heard(LOCAL[0]), [FROM_BACKUP; 2]);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn where_nothing_can_fail_open_the_cluster_ip_stays_with_kube_proxy() {
+    let cluster = Cluster::enter();
+    let agent = lacking(&[NO_TAG, NO_SOCKET_MATCH]).start();
+    assert_has(
+        &agent.log(),
+        &["no fail-open for ipv4: nftables has no socket match"],
+    );
+    assert_eq!(agent.metric("nodens_node_fail_open"), 0);
+    cluster.node.expect(FROM_AGENT);
+    assert!(!sh("ip address show lo").contains("10.96.0.10"));
+    assert_eq!(TAKEN.map(heard), [[FROM_BACKUP; 2]; 2]);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_cluster_ip_is_not_taken_without_its_rules() {
+    let _cluster = Cluster::enter();
+    let agent = launch().wrapping("nft", "exit 1").spawn();
+    agent.await_log("serving DNS");
+    assert!(!sh("ip address show lo").contains("10.96.0.10"));
+    assert_eq!(TAKEN.map(heard), [[FROM_BACKUP; 2]; 2]);
+}
+
+#[test]
+#[ignore = "needs root and a quiet machine; scripts/node-losses runs it"]
+fn measured_ten_kills_lose_at_most_50_at_each_address() {
+    let cluster = Cluster::enter();
+    drop(launch().start());
+    let loads = cluster.loads();
+    for _ in 0..10 {
+        let mut agent = launch().start();
+        loads[0][0].run_for(200);
+        agent.signal(Signal::SIGKILL);
+        agent.wait();
+        loads[0][0].run_for(200);
+    }
+    let lost = lost(loads);
+    assert!(lost.iter().all(|&lost| lost <= 50), "{lost:?}");
+}
+
+#[test]
+#[ignore = "needs root and a quiet machine; scripts/node-losses runs it"]
+fn measured_an_upgrade_and_a_rollback_lose_nothing() {
+    let released = std::env::var("NODENS_RELEASED").expect("the path of a released binary");
+    let cluster = Cluster::enter();
+    let state = || sh("ip -oneline address show lo; nft list ruleset");
+    let before = state();
+    let mut serving = launch().running(&released).start();
+    let loads = cluster.loads();
+    for next in [launch(), launch().running(&released), launch()] {
+        let next = next.start();
+        // Long enough for each to look at the other's rules twice.
+        (0..8).for_each(|_| loads[0][0].run_for(1000));
+        serving.signal(Signal::SIGTERM);
+        assert!(serving.wait().success());
+        serving = next;
+        cluster.expect(FROM_AGENT);
+    }
+    assert_eq!(lost(loads), [0; 8]);
+    drop(serving);
+    sh(&format!("'{released}' teardown"));
+    assert_eq!(state(), before);
+    drop(launch().running(&released).start());
+    run(nodens().arg("teardown"), "");
+    assert_eq!(state(), before);
+}
