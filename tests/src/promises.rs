@@ -5,6 +5,7 @@
 
 mod commands;
 mod exports;
+mod exports_after_0_2_0;
 mod json;
 mod metrics;
 mod stored;

@@ -119,7 +119,7 @@ pub(crate) struct RouteSettings {
     /// How long a failure is remembered
     #[arg(long, value_name = "TIME", default_value = "2s")]
     pub failure_ttl: Seconds,
-    /// How long an expired answer may stand in for a failure; 0 for never
+    /// How long an expired answer may be given in place of a failure; 0 for never
     #[arg(long, value_name = "TIME", default_value = "1h")]
     pub serve_stale: Seconds,
     /// Fetch popular names again before they expire

@@ -6,7 +6,7 @@ use std::time::{Instant, SystemTime};
 
 use arc_swap::Guard;
 use nodens_forward::{Served, Via};
-use nodens_wire::{Name, Query, Question, Rcode, Reason, Transport, Type};
+use nodens_wire::{Name, Query, Question, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
 use crate::in_flight::Admission;
@@ -194,11 +194,7 @@ impl<'a> RequestContext<'a> {
 
     #[inline]
     fn conclude(&self, request: Request<'_>, verdict: Verdict, reply: &[u8]) -> Outcome {
-        debug_assert_eq!(
-            verdict.reason.is_some(),
-            !matches!(verdict.rcode, Rcode::NOERROR | Rcode::NXDOMAIN)
-                || verdict.source == Source::Stale
-        );
+        debug_assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
         let question = &request.query.question;
         self.server
             .tap

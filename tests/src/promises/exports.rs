@@ -26,11 +26,11 @@ use nodens_wire::{Answer, Full, Name, Question, Rcode, Record, Section, Transpor
 use prometheus_client::registry::Registry;
 
 /// A value of whatever type is wanted.
-fn any<T>() -> T {
+pub(super) fn any<T>() -> T {
     unreachable!("this is only compiled")
 }
 
-fn is<T>(_: T) {}
+pub(super) fn is<T>(_: T) {}
 fn is_plain<T: Clone + Debug + Eq>() {}
 fn is_small<T: Copy + Debug + Eq>() {}
 fn is_key<T: Clone + Debug + Display + Eq + Hash>() {}

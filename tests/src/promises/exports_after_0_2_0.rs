@@ -1,0 +1,69 @@
+//! The exports that came after 0.2.0. This only has to compile.
+#![allow(dead_code, reason = "the names are only named")]
+
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use nodens_forward::{ForwardConfig, Forwarder, RouteSpec, Served, Via};
+use nodens_server::{
+    QueryEvent, Rewrites, Server, ServerConfig, SpecialNames, Subscription, Trace, TraceMode,
+};
+use nodens_wire::{
+    AddressSet, Answer, AnswerKind, ExtendedError, Full, Name, Query, Question, Rcode, Reason,
+    Record, Rejection, Reply, Transport, Type,
+};
+use nodens_zone::{OverBudget, ZoneConfig, ZoneNode};
+
+use super::exports::{any, is};
+
+fn wire() {
+    is::<fn(Reason) -> &'static str>(Reason::label);
+    is::<fn(Reason) -> &'static str>(Reason::text);
+    is::<fn(Reason) -> Option<Rcode>>(Reason::rcode);
+    is::<fn(Reason, Rcode) -> ExtendedError<'static>>(Reason::extended_error);
+    is::<&[Reason]>(Reason::ALL);
+    is::<fn(Rejection) -> Reason>(Rejection::reason);
+    is::<AnswerKind>(any::<Answer>().completeness);
+    is::<fn(&Answer) -> bool>(Answer::is_referral);
+    is::<Option<ExtendedError<'_>>>(any::<&Answer>().extended_errors().next());
+    is::<fn(&Question, u16) -> Vec<u8>>(Question::encode_without_recursion);
+    is::<fn(&[u8]) -> Option<AddressSet>>(AddressSet::find);
+    is::<fn(AddressSet, &mut [u8], u32)>(AddressSet::rotate);
+    let query = any::<&Query<'_>>();
+    is::<bool>(query.asks_for_identity());
+    let mut reply = Reply::with_max_udp(query, Transport::Udp, 0_u16, any());
+    is::<bool>(reply.has_overflowed());
+    reply.push_identity("");
+    reply.finish_with(Rcode::NOERROR, any::<&Answer>().extended_errors(), "");
+}
+
+fn zone() {
+    let push = |_: Record<'_>| Err(Full);
+    let node = any::<ZoneNode<'_>>();
+    is::<Result<bool, OverBudget>>(node.try_records(&Name::ROOT, Type::A, 0_u32, push));
+}
+
+async fn forward() {
+    is::<fn(&Forwarder, ForwardConfig)>(Forwarder::configure);
+    is::<fn(&Forwarder)>(Forwarder::probe_upstreams);
+    is::<fn(&Forwarder, &Question, Via, Reason, Instant) -> Served>(Forwarder::stale_or_failure);
+    let forwarder = any::<Arc<Forwarder>>();
+    is::<Served>(forwarder.resolve_holding(any(), Via::Routes, ()).await);
+    is::<fn(Reason) -> Served>(Served::failure);
+    is::<fn(&Served) -> Option<Reason>>(Served::reason);
+    is::<fn(&Served) -> Duration>(Served::cacheable_for);
+    is::<fn(&Served) -> bool>(Served::rotates);
+    is::<bool>(any::<RouteSpec>().rotate);
+}
+
+fn server() {
+    is::<fn(&Server) -> Arc<ServerConfig>>(Server::config);
+    is::<fn(&Server, ServerConfig)>(Server::set_config);
+    is::<fn(&Server) -> Subscription>(Server::queries);
+    let config = any::<ServerConfig>();
+    is::<(ZoneConfig, Arc<Rewrites>)>((config.rules, config.aliases));
+    is::<SpecialNames>(SpecialNames::except([&Name::ROOT]));
+    is::<fn(&QueryEvent) -> bool>(QueryEvent::is_drop);
+    is::<[Option<Reason>; 2]>([any::<QueryEvent>().reason, any::<Trace>().reason]);
+    is([TraceMode::Ask, TraceMode::Spare]);
+}
