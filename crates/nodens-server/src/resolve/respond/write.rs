@@ -15,8 +15,9 @@ fn fitted(_: Result<(), Full>) {}
 /// Resolvers drop any other SOA, and then do not cache the denial.
 #[inline]
 fn zone_above<'a>(name: &'a Name, zone: &'a [u8]) -> &'a [u8] {
-    let mut suffixes = name.suffixes();
-    if suffixes.any(|suffix| suffix.eq_ignore_ascii_case(zone)) {
+    let suffix = name.suffixes().find(|suffix| suffix.len() <= zone.len());
+    // The plain comparison is much the cheaper, and settles nearly every denial.
+    if suffix.is_some_and(|suffix| suffix == zone || suffix.eq_ignore_ascii_case(zone)) {
         zone
     } else {
         parent(name)
