@@ -13,6 +13,14 @@ const STALE_AFTER: Duration = Duration::from_millis(1800);
 /// It is enough for one that has just come back to show it.
 const ALL_DOWN_TIMEOUT: Duration = Duration::from_millis(90);
 
+/// What the caller can answer with if the upstreams fail.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Fallback {
+    None,
+    /// Its own copy of the cluster's names.
+    Snapshot,
+}
+
 /// What the cache has for one question, at one time.
 #[derive(Default)]
 pub(crate) struct Held {
@@ -75,12 +83,11 @@ impl Held {
 
     pub(crate) fn timeouts(
         &self,
-        via: Via,
+        fallback: Fallback,
         route_timeout: Duration,
         is_all_down: bool,
     ) -> Timeouts {
-        // A caller that asks the cluster's DNS may have the snapshot to fall back on.
-        let has_fallback = self.stale().is_some() || via == Via::ClusterDns;
+        let has_fallback = self.stale().is_some() || fallback == Fallback::Snapshot;
         Timeouts {
             flight: if is_all_down && has_fallback {
                 ALL_DOWN_TIMEOUT.min(route_timeout)
@@ -259,29 +266,39 @@ mod tests {
 
     #[test]
     fn how_long_a_miss_waits() {
-        let cases: [(Entries, Via, bool, u128, Option<u128>); 6] = [
-            (&[], Via::Routes, true, 4000, None),
-            (&[], Via::ClusterDns, false, 4000, None),
-            (&[], Via::ClusterDns, true, 90, None),
+        let cases: [(Entries, Fallback, bool, u128, Option<u128>); 6] = [
+            (&[], Fallback::None, true, 4000, None),
+            (&[], Fallback::Snapshot, false, 4000, None),
+            (&[], Fallback::Snapshot, true, 90, None),
             (
                 &[("first's address", 90)],
-                Via::Routes,
+                Fallback::None,
                 false,
                 4000,
                 Some(1800),
             ),
             (
                 &[("first's address", 90)],
-                Via::Routes,
+                Fallback::None,
                 true,
                 90,
                 Some(1800),
             ),
-            (&[("second's address", 90)], Via::Routes, false, 4000, None),
+            (
+                &[("second's address", 90)],
+                Fallback::None,
+                false,
+                4000,
+                None,
+            ),
         ];
-        for (entries, via, is_all_down, flight, stale_after) in cases {
-            let timeouts = held(entries).timeouts(via, Duration::from_secs(4), is_all_down);
-            assert_eq!(timeouts.flight.as_millis(), flight, "{entries:?} {via:?}");
+        for (entries, fallback, is_all_down, flight, stale_after) in cases {
+            let timeouts = held(entries).timeouts(fallback, Duration::from_secs(4), is_all_down);
+            assert_eq!(
+                timeouts.flight.as_millis(),
+                flight,
+                "{entries:?} {fallback:?}"
+            );
             assert_eq!(
                 timeouts.stale_after.map(|time| time.as_millis()),
                 stale_after

@@ -25,7 +25,7 @@ use crate::upstream::client::{Client, Network};
 use crate::upstream::flight::{self, Fetched};
 use crate::upstream::loop_check;
 use crate::upstream::name_server::NameServer;
-use crate::{ForwardConfig, Freshness, Served, Target, Via, now};
+use crate::{Fallback, ForwardConfig, Freshness, Served, Target, Via, now};
 
 /// Between the first probes of two servers, so that thousands of them hold few sockets at a time.
 const FIRST_PROBE_SPACING: Duration = Duration::from_millis(50);
@@ -152,15 +152,17 @@ impl Forwarder {
 
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
-        self.resolve_holding(question, via, ()).await
+        self.resolve_for_client(question, via, Fallback::None, ())
+            .await
     }
 
     /// [`Self::resolve`] for a client with a limit. A flight can outlast the wait for it, so one
     /// that starts here keeps `permit` to its end.
-    pub async fn resolve_holding(
+    pub async fn resolve_for_client(
         self: &Arc<Self>,
         question: &Question,
         via: Via,
+        fallback: Fallback,
         permit: impl Any + Send,
     ) -> Served {
         if self.is_own_loop_check(question) {
@@ -174,7 +176,7 @@ impl Forwarder {
         let Some(route) = self.routes.load().find(&question.name, via).cloned() else {
             return Served::failure(Reason::NoUpstream);
         };
-        let timeouts = held.timeouts(via, route.spec.timeout, route.is_down());
+        let timeouts = held.timeouts(fallback, route.spec.timeout, route.is_down());
         let slots = &self.flight_slots;
         let Some(mut flight) = self.join(route, question, via, timeouts.flight, slots, permit)
         else {

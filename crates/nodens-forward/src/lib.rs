@@ -21,6 +21,7 @@ mod simulation;
 mod upstream;
 
 pub use cache::entry::{CachePolicy, Freshness, Served};
+pub use choice::Fallback;
 pub use config::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};

@@ -122,7 +122,7 @@ impl Drop for Share {
 
 #[cfg(test)]
 mod tests {
-    use nodens_forward::Via;
+    use nodens_forward::{Fallback, Via};
     use nodens_wire::{Question, Type};
 
     use super::*;
@@ -139,6 +139,7 @@ mod tests {
         let query = UpstreamQuery {
             question: Question::new(name.parse().unwrap(), Type::A),
             via: Via::Routes,
+            fallback: Fallback::None,
         };
         in_flight.admit([127, 0, 0, 1].into(), &query, usize::MAX)
     }

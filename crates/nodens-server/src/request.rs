@@ -229,11 +229,15 @@ impl Deferred {
         let mut fetched = Vec::with_capacity(1);
         let mut out = Vec::new();
         loop {
-            let UpstreamQuery { question, via } = &*self.missing;
+            let UpstreamQuery {
+                question,
+                via,
+                fallback,
+            } = &*self.missing;
             let share = Arc::clone(&self.admission.share);
             let answer = server
                 .forwarder
-                .resolve_holding(question, *via, share)
+                .resolve_for_client(question, *via, *fallback, share)
                 .await;
             fetched.push((*self.missing.clone(), answer));
             let context = RequestContext {

@@ -70,7 +70,7 @@ impl Server {
         };
         let forwarded = recorder
             .forwarded
-            .and_then(|UpstreamQuery { question, via }| {
+            .and_then(|UpstreamQuery { question, via, .. }| {
                 let mut report = self.forwarder.report(&question, via)?;
                 report.cached = cached_before.unwrap_or(report.cached);
                 Some((via, report))

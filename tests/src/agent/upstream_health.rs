@@ -122,7 +122,11 @@ fn a_server_with_no_tcp_fails_large_answers_alone() {
         reply.metadata.truncation = request.name() == "large.example.";
         reply
     });
-    let agent = forwarding_to(&[&first, &Mock::constant(2)], "");
+    let second = Mock::new(|request| match request.name().as_str() {
+        "large.example." => Some(address(request, 2)),
+        _ => Some(deny(request, ResponseCode::NXDomain)),
+    });
+    let agent = forwarding_to(&[&first, &second], "");
     agent.expect(&[
         ("large.example. A", "A 192.0.2.2"),
         ("small.example. A", "A 192.0.2.1"),
@@ -134,6 +138,7 @@ fn a_server_with_no_tcp_fails_large_answers_alone() {
 fn cluster_names_resolve_while_the_clusters_dns_hangs_on_all_outside_names() {
     // CoreDNS passes the probe on to its own upstream, too.
     let core = Mock::new(|request| {
+        sleep(Duration::from_millis(150));
         let is_cluster_name = request.name().ends_with("cluster.local.");
         is_cluster_name.then(|| address(request, 1))
     });

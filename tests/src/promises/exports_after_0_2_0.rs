@@ -4,7 +4,7 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodens_forward::{ForwardConfig, Forwarder, RouteSpec, Served, Via};
+use nodens_forward::{Fallback, ForwardConfig, Forwarder, RouteSpec, Served, Via};
 use nodens_server::{
     QueryEvent, Rewrites, Server, ServerConfig, SpecialNames, Subscription, Trace, TraceMode,
 };
@@ -48,7 +48,12 @@ async fn forward() {
     is::<fn(&Forwarder)>(Forwarder::probe_upstreams);
     is::<fn(&Forwarder, &Question, Via, Reason, Instant) -> Served>(Forwarder::stale_or_failure);
     let forwarder = any::<Arc<Forwarder>>();
-    is::<Served>(forwarder.resolve_holding(any(), Via::Routes, ()).await);
+    is::<Served>(
+        forwarder
+            .resolve_for_client(any(), Via::Routes, Fallback::None, ())
+            .await,
+    );
+    is(Fallback::Snapshot);
     is::<fn(Reason) -> Served>(Served::failure);
     is::<fn(&Served) -> Option<Reason>>(Served::reason);
     is::<fn(&Served) -> Duration>(Served::cacheable_for);

@@ -15,7 +15,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use foldhash::quality::FixedState;
-use nodens_forward::{Freshness, Served, Via};
+use nodens_forward::{Fallback, Freshness, Served, Via};
 use nodens_wire::{
     AddressSet, AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Section, Transport, Type,
 };
@@ -49,6 +49,7 @@ pub(crate) struct Inputs<'a> {
 pub(crate) struct UpstreamQuery {
     pub question: Question,
     pub via: Via,
+    pub fallback: Fallback,
 }
 
 pub(crate) enum Action {
@@ -429,7 +430,10 @@ impl<'a, 'q> Resolver<'a, 'q> {
         if !ask {
             return Continue(None);
         }
-        let forwarded = self.fetch(link, Via::ClusterDns)?;
+        let forwarded = self.fetch(link, Via::ClusterDns).map_break(|mut missing| {
+            missing.fallback = Fallback::Snapshot;
+            missing
+        })?;
         let is_news = match forwarded.rcode() {
             Rcode::NOERROR => true,
             Rcode::NXDOMAIN => matches!(lookup, Lookup::Found(_) | Lookup::Alias(_)),
@@ -471,6 +475,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let upstream_query = || UpstreamQuery {
             question: question.clone(),
             via,
+            fallback: Fallback::None,
         };
         if let Some(recorder) = self.inputs.recorder {
             recorder.borrow_mut().forwarded = Some(upstream_query());
