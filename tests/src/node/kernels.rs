@@ -8,8 +8,7 @@ use nix::sys::signal::Signal;
 
 use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, bare};
 use crate::support::{
-    Client, Launch, Load, Mock, Namespace, address_record, answer, assert_has, cluster_ip, nodens,
-    query, run, sh, summary,
+    Agent, Client, Launch, Load, Namespace, assert_has, cluster_ip, nodens, query, run, sh, summary,
 };
 
 const TAKEN: [&str; 2] = ["10.96.0.10:53", "[fd00:96::a]:53"];
@@ -19,7 +18,7 @@ const NO_TAG: &str = "meta priority";
 
 pub(super) struct Cluster {
     node: Node,
-    _dns_pod: Namespace,
+    _dns: Agent,
 }
 
 impl Cluster {
@@ -32,18 +31,19 @@ impl Cluster {
              ip address add 10.244.1.1/24 dev dns; ip address add fd00:244:1::1/64 dev dns",
             dns_pod.path()
         ));
-        dns_pod.run(|| {
+        let dns = dns_pod.run(|| {
             sh(
                 "sysctl -qw net.ipv6.conf.eth0.accept_dad=0; ip link set eth0 up
                 ip address add 10.244.1.2/24 dev eth0; ip address add fd00:244:1::2/64 dev eth0
                 ip route add default via 10.244.1.1; ip route add default via fd00:244:1::1",
             );
-            for address in ["10.244.1.2:53", "[fd00:244:1::2]:53"] {
-                Mock::raw_at(address.parse().unwrap(), |request| {
-                    let reply = answer(request, [address_record(request, 5, [10, 96, 0, 53])]);
-                    vec![reply.to_vec().unwrap()]
-                });
-            }
+            // Any real server will do. A mock could not keep up with the loads.
+            let api_server = cluster_ip("kubernetes", "10.96.0.1").replace("shop", "default");
+            Launch::on_node()
+                .objects(&cluster_ip("cart", "10.96.0.53"))
+                .file("api.yaml", api_server)
+                .flags("--from api.yaml --listen 10.244.1.2,fd00:244:1::2")
+                .start()
         });
         sh("ip route add default via 10.244.1.2; ip route add default via fd00:244:1::2
             nft 'table inet proxy {
@@ -54,10 +54,7 @@ impl Cluster {
               chain pods { type nat hook prerouting priority -100; jump services; }
               chain host { type nat hook output priority -100; jump services; }
             }'");
-        Self {
-            node,
-            _dns_pod: dns_pod,
-        }
+        Self { node, _dns: dns }
     }
 
     /// Asserts what a pod and the node itself hear at every address.
@@ -164,16 +161,22 @@ fn a_cluster_ip_is_not_taken_without_its_rules() {
 fn measured_ten_kills_lose_at_most_50_at_each_address() {
     let cluster = Cluster::enter();
     drop(launch().start());
-    let loads = cluster.loads();
-    for _ in 0..10 {
-        let mut agent = launch().start();
-        loads[0][0].run_for(200);
-        agent.signal(Signal::SIGKILL);
-        agent.wait();
-        loads[0][0].run_for(200);
-    }
-    let lost = lost(loads);
-    assert!(lost.iter().all(|&lost| lost <= 50), "{lost:?}");
+    let load = |to| Load::accepting(Client::routed(to), CART, &[FROM_AGENT, FROM_BACKUP]);
+    let lost_in_ten_kills = |loads: [Load; 4]| {
+        for _ in 0..10 {
+            let mut agent = launch().start();
+            loads[0].run_for(200);
+            agent.signal(Signal::SIGKILL);
+            agent.wait();
+            loads[0].run_for(200);
+        }
+        loads.map(Load::lost)
+    };
+    let lost = [
+        lost_in_ten_kills(cluster.node.pod.run(|| ALL.map(load))),
+        lost_in_ten_kills(ALL.map(load)),
+    ];
+    assert!(lost.iter().flatten().all(|&lost| lost <= 50), "{lost:?}");
 }
 
 #[test]

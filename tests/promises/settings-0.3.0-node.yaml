@@ -1,0 +1,2 @@
+node-setup: on
+remove-nodelocaldns: on
