@@ -9,6 +9,7 @@ mod host_tools;
 mod kernels;
 mod proof;
 mod setup;
+mod starting;
 
 use crate::support::{
     Client, Launch, Mock, Namespace, address_record, answer, cluster_ip, query, sh, summary,

@@ -15,10 +15,11 @@ use nodens_server::{Limit, Limits, ServerConfig, SpecialNames};
 use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::discovery::{self, Discovered};
-use crate::flags::ClusterFlags;
-use crate::inputs::Inputs;
+use crate::file::SettingsFile;
+use crate::flags::{ClusterFlags, CommandLine as _, Flags};
+use crate::inputs::{Inputs, read_text};
 use crate::load::{Loaded, Machine};
-use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
+use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings, defaults};
 use crate::values::{Destination, LogFormat, LogLevel, NodeName, Watch};
 
 pub struct Config {
@@ -63,21 +64,33 @@ impl ClusterFlags {
     }
 }
 
+impl Flags {
+    /// What `--node-setup` is to put in place, from the flags and as much of the settings file as
+    /// can be read. No other file is opened.
+    pub fn node_config(&self) -> Option<NodeConfig> {
+        let mut settings: Settings = defaults().ok()?;
+        // A pipe can be read only once.
+        let path = self.given().get::<PathBuf>("config");
+        if let Some(path) = path.filter(|path| path.is_file()) {
+            let text = read_text(&path).unwrap_or_default();
+            for layer in SettingsFile::readable_settings(&text, path.parent()?).values() {
+                layer.lay_over(&mut settings).ok()?;
+            }
+        }
+        self.lay_over(&mut settings).ok()?;
+        let discovered = Discovered::at_start(&settings.startup);
+        let cluster_dns = settings.cluster_dns(&discovered);
+        let listen = settings.startup.listen(&cluster_dns, &discovered).ok()?;
+        settings.startup.node(&listen, &cluster_dns)
+    }
+}
+
 impl Loaded {
     pub(crate) fn build(&self, discovered: &Discovered) -> Result<Config> {
         let Settings {
             answers, startup, ..
         } = &self.settings;
-        let found = discovered
-            .cluster_dns
-            .iter()
-            .map(|&address| (address, 53).into());
-        let cluster_dns: Vec<SocketAddr> = answers
-            .cluster_dns
-            .iter()
-            .map(|upstream| upstream.0)
-            .chain(found)
-            .collect();
+        let cluster_dns = self.settings.cluster_dns(discovered);
         let needs_cluster_dns = answers.fallthrough.0
             || self
                 .routes
@@ -93,11 +106,7 @@ impl Loaded {
             "watch: services leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
         let listen = startup.listen(&cluster_dns, discovered)?;
-        let node = startup.node_setup.0.then(|| NodeConfig {
-            listen: listen.clone(),
-            cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
-            track_udp: startup.conntrack.0,
-        });
+        let node = startup.node(&listen, &cluster_dns);
 
         let rules = self.settings.rules(&listen);
         let hidden = self
@@ -186,6 +195,14 @@ fn cluster_dns_route(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec 
 }
 
 impl Settings {
+    fn cluster_dns(&self, discovered: &Discovered) -> Vec<SocketAddr> {
+        let given = self.answers.cluster_dns.iter().map(|upstream| upstream.0);
+        let found = discovered.cluster_dns.iter();
+        given
+            .chain(found.map(|&address| (address, 53).into()))
+            .collect()
+    }
+
     fn rules(&self, listen: &[SocketAddr]) -> ZoneConfig {
         let mut name_servers: Vec<_> = listen
             .iter()
@@ -209,6 +226,14 @@ impl Settings {
 }
 
 impl StartupSettings {
+    fn node(&self, listen: &[SocketAddr], cluster_dns: &[SocketAddr]) -> Option<NodeConfig> {
+        self.node_setup.0.then(|| NodeConfig {
+            listen: listen.to_vec(),
+            cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
+            track_udp: self.conntrack.0,
+        })
+    }
+
     fn listen(
         &self,
         cluster_dns: &[SocketAddr],

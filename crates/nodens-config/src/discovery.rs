@@ -2,7 +2,10 @@
 
 use std::net::IpAddr;
 
-use nodens_zone::{Id, Zone};
+use nodens_zone::Zone;
+
+use crate::settings::StartupSettings;
+use crate::values::ServiceName;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Discovered {
@@ -12,18 +15,29 @@ pub(crate) struct Discovered {
     pub taken: Vec<IpAddr>,
 }
 
-/// A Service's cluster IPs. Before the index has them, the kubelet's environment gives the first.
-pub(crate) fn cluster_ips(zone: &Zone, service: Option<&Id>) -> Vec<IpAddr> {
-    let Some(service) = service else {
-        return Vec::new();
-    };
-    let known = zone.cluster_ips(service);
-    if known.is_empty() {
-        service_address_from_env(service.name())
-            .into_iter()
-            .collect()
-    } else {
-        known.to_vec()
+impl Discovered {
+    /// Before the index has a Service, the kubelet's environment gives its first address.
+    pub(crate) fn at_start(settings: &StartupSettings) -> Self {
+        let from_env = |service: Option<&ServiceName>| {
+            Vec::from_iter(service.and_then(|service| service_address_from_env(service.0.name())))
+        };
+        Self {
+            cluster_dns: from_env(settings.cluster_dns_service.as_ref()),
+            taken: from_env(settings.take_service.as_ref()),
+        }
+    }
+
+    /// A Service that is gone keeps its last addresses, which running pods still have.
+    pub(crate) fn follow(&mut self, settings: &StartupSettings, zone: &Zone) {
+        for (service, addresses) in [
+            (&settings.cluster_dns_service, &mut self.cluster_dns),
+            (&settings.take_service, &mut self.taken),
+        ] {
+            let known = service.as_ref().map(|service| zone.cluster_ips(&service.0));
+            if let Some(known) = known.filter(|known| !known.is_empty()) {
+                known.clone_into(addresses);
+            }
+        }
     }
 }
 

@@ -67,6 +67,18 @@ impl SettingsFile {
         Ok(file)
     }
 
+    /// The settings that can be read, of a file that may have faults elsewhere.
+    pub(crate) fn readable_settings(text: &str, folder: &Path) -> BTreeMap<String, Layer> {
+        let mut settings = BTreeMap::new();
+        let mut parser = KeyParser::new::<Settings>(folder, &[]);
+        let document = yaml::parse(text).ok().flatten();
+        let entries = document.as_ref().and_then(|document| document.entries());
+        for entry in entries.unwrap_or_default() {
+            let _ = parser.read(&entry.key, entry, &mut settings);
+        }
+        settings
+    }
+
     fn read_routes(
         &mut self,
         entries: &[YamlEntry],

@@ -11,11 +11,10 @@ use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
 use crate::build::Config;
-use crate::discovery::{self, Discovered};
+use crate::discovery::Discovered;
 use crate::flags::Flags;
 use crate::inputs::Inputs;
 use crate::load::{Loaded, Machine};
-use crate::settings::StartupSettings;
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
@@ -42,7 +41,10 @@ pub struct ConfigWatcher {
     loaded: Loaded,
     /// Of the last attempt, good or bad.
     inputs: Inputs,
+    /// What `config` was built with.
     discovered: Discovered,
+    /// Why newer addresses could not be used, so that it is logged once.
+    discovery_fault: Option<String>,
     refusal: Option<Refusal>,
 }
 
@@ -82,43 +84,44 @@ impl ReloadMetrics {
     }
 }
 
-impl StartupSettings {
-    fn discover(&self, zone: &Zone) -> Discovered {
-        let [cluster_dns, taken] = [&self.cluster_dns_service, &self.take_service].map(|service| {
-            discovery::cluster_ips(zone, service.as_ref().map(|service| &service.0))
-        });
-        Discovered { cluster_dns, taken }
-    }
-}
-
 impl ConfigWatcher {
     pub fn load(flags: Flags) -> Result<Self> {
         let mut inputs = Inputs::default();
         let loaded = Loaded::read(&flags, Machine::Node, &mut inputs)?;
-        let discovered = loaded.settings.startup.discover(&Zone::default());
+        let discovered = Discovered::at_start(&loaded.settings.startup);
         Ok(Self {
             config: loaded.build(&discovered)?,
             flags,
             loaded,
             inputs,
             discovered,
+            discovery_fault: None,
             refusal: None,
         })
     }
 
     /// Follows the addresses of Services. Returns what was in force before, if that has changed.
     pub fn rediscover(&mut self, zone: &Zone) -> Option<Config> {
-        let discovered = self.loaded.settings.startup.discover(zone);
+        let mut discovered = self.discovered.clone();
+        discovered.follow(&self.loaded.settings.startup, zone);
+        let earlier_fault = self.discovery_fault.take();
         if discovered == self.discovered {
             return None;
         }
-        self.discovered = discovered;
-        let config = self
-            .loaded
-            .build(&self.discovered)
-            .inspect_err(|error| tracing::error!("{error:#}"))
-            .ok()?;
-        Some(std::mem::replace(&mut self.config, config))
+        match self.loaded.build(&discovered) {
+            Ok(config) => {
+                self.discovered = discovered;
+                Some(std::mem::replace(&mut self.config, config))
+            }
+            Err(error) => {
+                let fault = format!("{error:#}");
+                if earlier_fault.as_ref() != Some(&fault) {
+                    tracing::error!("{fault}");
+                }
+                self.discovery_fault = Some(fault);
+                None
+            }
+        }
     }
 
     pub async fn files_have_changed(&self) -> bool {

@@ -5,6 +5,7 @@ mod clients;
 mod connections;
 mod control_server;
 mod domain_check;
+mod first_set_up;
 mod lifecycle;
 mod metrics;
 mod namespace_metrics;

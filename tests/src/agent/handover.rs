@@ -93,3 +93,41 @@ fn a_failure_of_the_clusters_dns_does_not_approve_a_domain_that_it_has_denied() 
             .contains("the cluster domain is wrong")
     );
 }
+
+/// Whichever agent stops, the other must get the handshakes of its last moments.
+#[test]
+fn rollbacks_lose_no_tcp_handshake() {
+    let address = loopback(1053);
+    let start = || {
+        Launch::at(address)
+            .objects(&cluster_ip("cart", "10.96.0.5"))
+            .start()
+    };
+    let old = start();
+    let client = *old;
+    for _ in 0..5 {
+        let mut new = start();
+        let done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            for _ in 0..4 {
+                scope.spawn(|| {
+                    while !done.load(Relaxed) {
+                        assert_eq!(summary(&client.tcp(&query(CART.0))), CART.1);
+                    }
+                });
+            }
+            new.signal(Signal::SIGTERM);
+            let status = new.wait();
+            done.store(true, Relaxed);
+            assert!(status.success());
+        });
+    }
+
+    // No steering is left behind: a later agent shares the connections with the old one.
+    let _new = Launch::at(address)
+        .objects(&cluster_ip("cart", "10.96.0.6"))
+        .start();
+    for answer in [CART.1, "A 10.96.0.6"] {
+        eventually(answer, || summary(&client.tcp(&query(CART.0))) == answer);
+    }
+}

@@ -135,14 +135,13 @@ fn starting_while_the_api_is_away_loses_nothing() {
         let readiness = "curl -sS --noproxy '*' 10.0.0.2:9253/readyz 2>&1 || true";
         let lost = cluster.losses("a start while the API is away", EVERYWHERE, || {
             cluster.sh(&format!("kill -STOP {api}; kill -TERM {old}"));
-            eventually("a new agent waits", || {
-                cluster.sh(readiness).contains("not listening")
+            eventually("a new agent listens, unsynced", || {
+                cluster
+                    .sh(readiness)
+                    .contains("not checked against the cluster yet")
             });
-            assert_eq!(
-                EVERYWHERE.map(|address| cluster.agent_answers(address)),
-                [false; 4]
-            );
             cluster.sh(&format!("kill -CONT {api}"));
+            eventually("it is synced", || cluster.sh(readiness).trim() == "ok");
             eventually("it serves", || cluster.agent_answers_everywhere());
         });
         assert_eq!(lost, [0; 4]);

@@ -128,17 +128,16 @@ fn the_watchdog_ends_an_agent_whose_main_thread_hangs() {
 
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
-fn an_agent_that_starts_without_the_api_leaves_queries_to_the_clusters_dns() {
+fn an_agent_that_starts_without_the_api_serves_its_hosts_and_passes_cluster_names_on() {
     let node = Node::enter();
     let agent = bare()
         .without_api()
+        .config("hosts: {printer.lan: 192.0.2.9}")
         .flags("--cluster-dns 10.96.0.11 --cluster-dns fd00:96::b")
         .spawn();
-    agent.await_log("the node is set up");
-    eventually("it has settled", || {
-        agent.http("/readyz").1.contains("not listening")
-    });
+    agent.await_answer("printer.lan. A", "A 192.0.2.9");
     node.expect(FROM_BACKUP);
+    assert_eq!(agent.http("/readyz").0, 503);
     drop(agent);
 
     // So does one that waits for its turn. Knowing only one family yet, it must not take the other's rules away.
@@ -146,9 +145,7 @@ fn an_agent_that_starts_without_the_api_leaves_queries_to_the_clusters_dns() {
         .without_api()
         .flags("--cluster-dns 10.96.0.11 --list-spread 50years")
         .spawn();
-    eventually("it has settled", || {
-        agent.http("/readyz").1.contains("not listening")
-    });
+    agent.await_log("serving DNS");
     node.expect(FROM_BACKUP);
 }
 

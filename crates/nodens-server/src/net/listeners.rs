@@ -7,7 +7,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodens_wire::Transport;
-use tokio::task::JoinSet;
+use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
@@ -22,10 +22,22 @@ const DRAIN: Duration = Duration::from_secs(5);
 
 pub struct Listeners {
     server: Arc<Server>,
-    workers: Vec<Worker>,
-    acceptors: JoinSet<()>,
-    stop: CancellationToken,
+    open: Vec<Listener>,
     watchdog: Watchdog,
+}
+
+/// UDP and TCP at one address.
+struct Listener {
+    address: SocketAddr,
+    workers: Vec<Worker>,
+    acceptor: JoinHandle<()>,
+    stop: CancellationToken,
+}
+
+impl Listener {
+    fn is_finished(&self) -> bool {
+        self.acceptor.is_finished() && self.workers.iter().all(Worker::is_finished)
+    }
 }
 
 impl Listeners {
@@ -34,55 +46,60 @@ impl Listeners {
         let watchdog = Watchdog::start(server.runtime.clone())?;
         Ok(Self {
             server,
-            workers: Vec::new(),
-            acceptors: JoinSet::new(),
-            stop: CancellationToken::new(),
+            open: Vec::new(),
             watchdog,
         })
     }
 
     /// Serves UDP and TCP at `address`, and returns it with the port that 0 stood for.
     pub fn bind(&mut self, address: SocketAddr, workers: NonZeroUsize) -> io::Result<SocketAddr> {
-        let acceptor = Acceptor::bind(address, self.stop.clone())?;
+        let stop = CancellationToken::new();
+        let acceptor = Acceptor::bind(address, stop.clone())?;
         let address = acceptor.address()?;
-        for _ in 0..workers.get() {
-            self.workers.push(Worker::spawn(
-                &self.server,
-                udp::bind(address)?,
-                &self.watchdog,
-            )?);
-        }
+        let workers = (0..workers.get())
+            .map(|_| Worker::spawn(&self.server, udp::bind(address)?, &self.watchdog))
+            .collect::<io::Result<_>>()?;
         let stats = self.server.stats.add(address, Transport::Tcp);
-        self.acceptors.spawn(tcp::listen(
-            Arc::clone(&self.server),
-            acceptor,
-            stats,
-            self.stop.clone(),
-        ));
+        let server = Arc::clone(&self.server);
+        self.open.push(Listener {
+            address,
+            workers,
+            acceptor: tokio::spawn(tcp::listen(server, acceptor, stats, stop.clone())),
+            stop,
+        });
         Ok(address)
+    }
+
+    /// Stops taking queries at an address that [`Self::bind`] returned. Those already taken are
+    /// answered in the background.
+    pub async fn close(&mut self, address: SocketAddr) {
+        let closing: Vec<_> = self
+            .open
+            .extract_if(.., |listener| listener.address == address)
+            .collect();
+        self.stop(&closing).await;
+    }
+
+    async fn stop(&self, listeners: &[Listener]) {
+        for listener in listeners {
+            self.watchdog.forget(listener.address);
+            listener.stop.cancel();
+        }
+        let workers = || listeners.iter().flat_map(|listener| &listener.workers);
+        for error in workers().filter_map(|worker| worker.leave().err()) {
+            tracing::warn!(%error, "queries that arrive while a listener closes may be lost");
+        }
+        sleep(SETTLE).await;
+        workers().for_each(Worker::finish);
     }
 
     /// Stops taking queries, and answers those already taken.
     pub async fn drain(self) {
-        let Self {
-            server,
-            workers,
-            acceptors,
-            stop,
-            watchdog,
-        } = self;
-        watchdog.forget();
-        stop.cancel();
-        for error in workers.iter().filter_map(|worker| worker.leave().err()) {
-            tracing::warn!(%error, "queries that arrive while the agent stops may be lost");
-        }
-        sleep(SETTLE).await;
-        workers.iter().for_each(Worker::finish);
+        self.stop(&self.open).await;
         let drained = async {
-            acceptors.join_all().await;
-            while !(workers.iter().all(Worker::is_finished)
-                && server.in_flight.is_idle()
-                && server.connections.is_idle())
+            while !(self.open.iter().all(Listener::is_finished)
+                && self.server.in_flight.is_idle()
+                && self.server.connections.is_idle())
             {
                 sleep(SETTLE).await;
             }

@@ -4,7 +4,7 @@
 //! could hand to another worker or another agent.
 
 use std::io;
-use std::net::UdpSocket;
+use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
@@ -54,8 +54,9 @@ impl Watchdog {
     }
 
     /// For workers that are about to end.
-    pub(crate) fn forget(&self) {
-        self.workers.lock().clear();
+    pub(crate) fn forget(&self, address: SocketAddr) {
+        let mut workers = self.workers.lock();
+        workers.retain(|worker| worker.socket.local_addr().ok() != Some(address));
     }
 
     fn run(&self, runtime: &Handle) {

@@ -1,7 +1,9 @@
 //! When the agent may listen, own the node's set-up, and call itself ready.
 //!
-//! An agent that cannot serve well must take no queries from one that can, nor from the cluster's
-//! DNS. Where there is neither, any answers are better than none.
+//! An agent that is not synced takes no queries from an older one. It does take them from the
+//! cluster's DNS, since it passes cluster names on to that, and has routes, hosts and aliases besides.
+//! One whose domain or set-up is wrong takes from neither. Where there is neither, any answers are
+//! better than none.
 //!
 //! A round starts with [`LifecycleEvent::Tick`] and ends with [`Task::Report`]. In between, the supervisor
 //! carries out each task, and brings back its outcome as the next event.
@@ -43,8 +45,9 @@ pub(crate) enum LifecycleEvent {
 pub(crate) enum Task {
     LookForOlderAgent,
     SetUpNode(NodeConfig, Role),
-    /// On each address that is not bound yet.
+    /// On the addresses that the settings give, and on no others.
     Listen,
+    StopListening,
     OpenAdminIfFree,
     CheckDomain,
     Report(RoundReport),
@@ -147,17 +150,22 @@ impl Lifecycle {
     }
 
     fn domain_check_is_due(&self) -> bool {
-        self.facts.check_domain && self.facts.synced && !matches!(self.domain, DomainCheck::Agreed)
+        self.facts.check_domain
+            && !self.waits_for_sync()
+            && !matches!(self.domain, DomainCheck::Agreed)
     }
 
-    /// Whether its answers would be right.
-    fn is_fit(&self) -> bool {
-        self.facts.synced && !matches!(self.domain, DomainCheck::Denied(_))
+    fn waits_for_sync(&self) -> bool {
+        self.round.older_agent && !self.facts.synced
+    }
+
+    fn is_denied(&self) -> bool {
+        matches!(self.domain, DomainCheck::Denied(_))
     }
 
     fn finish_checks(&mut self, now: Instant) -> Task {
         self.round.phase = Phase::AfterChecks;
-        let role = if self.is_fit() {
+        let role = if self.facts.synced && !self.is_denied() {
             Role::Owner
         } else {
             Role::Standby
@@ -181,12 +189,13 @@ impl Lifecycle {
 
     fn listen_or_wait(&mut self, node: Status) -> Task {
         let another_answers = self.round.older_agent || node.fails_open;
-        let serves_well = self.is_fit() && node.errors.is_empty();
+        let serves_well = !self.waits_for_sync() && !self.is_denied() && node.errors.is_empty();
         self.round.node_errors = node.errors;
         match self.round.phase {
             _ if !another_answers => Task::Listen,
             Phase::BeforeChecks => Task::OpenAdminIfFree,
             Phase::AfterChecks if serves_well => Task::Listen,
+            Phase::AfterChecks if self.listening && self.is_denied() => Task::StopListening,
             Phase::AfterChecks => self.report(Vec::new()),
         }
     }
@@ -290,6 +299,13 @@ mod tests {
                         ("own", LifecycleEvent::NodeSetUp(role, self.status()))
                     }
                     Task::Listen => ("listen", self.listened()),
+                    Task::StopListening => (
+                        "close",
+                        LifecycleEvent::Listened {
+                            listening: false,
+                            problems: Vec::new(),
+                        },
+                    ),
                     Task::OpenAdminIfFree => ("admin", LifecycleEvent::AdminTried),
                     Task::CheckDomain => ("check", LifecycleEvent::DomainChecked(self.domain())),
                     Task::Report(report) => return (done.join(" "), report),
@@ -327,11 +343,16 @@ mod tests {
             ("node synced bind-fails", "look standby listen admin own listen", "cannot listen; not listening"),
             // An older agent answers.
             ("older", "look admin", "not listening"),
+            ("older node fails-open domain-right", "look standby admin", "not listening"),
             ("older synced", "look admin listen", ""),
             ("older synced domain-wrong", "look admin check", "wrong domain; not listening"),
             ("older node synced broken", "look standby admin own", "no nft; not listening"),
             // The cluster's DNS answers.
-            ("node fails-open domain-right", "look standby admin", "not listening"),
+            ("node fails-open", "look standby admin listen", UNCHECKED),
+            ("node fails-open domain-right", "look standby admin check listen", UNCHECKED),
+            ("node fails-open domain-silent", "look standby admin check listen", UNCHECKED),
+            ("node fails-open domain-wrong", "look standby admin check", "wrong domain; not listening"),
+            ("node fails-open broken", "look standby admin", "no nft; not listening"),
             ("node fails-open synced domain-right", "look standby admin check own listen", ""),
             ("node fails-open synced domain-silent", "look standby admin check own listen", ""),
             ("node fails-open synced domain-wrong", "look standby admin check", "wrong domain; not listening"),
@@ -349,8 +370,19 @@ mod tests {
             (1, "", "look listen admin listen", UNCHECKED),
         ]);
         expect(&[
-            (0, "node fails-open", "look standby admin", "not listening"),
-            (3, "node", "look standby listen admin listen", UNCHECKED),
+            (0, "older node fails-open", "look standby admin", "not listening"),
+            (1, "node fails-open", "look admin listen", UNCHECKED),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn an_agent_that_learns_its_domain_is_wrong_gives_way_while_the_node_fails_open() {
+        expect(&[
+            (0, "node fails-open domain-silent", "look standby admin check listen", UNCHECKED),
+            (1, "node fails-open domain-wrong", "admin check close", "wrong domain; not listening"),
+            (2, "node fails-open synced domain-wrong", "look admin check", "wrong domain; not listening"),
+            (3, "node synced domain-silent", "look standby listen admin check listen", "wrong domain"),
         ]);
     }
 

@@ -1,5 +1,6 @@
 //! `nodens serve`: making the parts, and stopping them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -16,6 +17,7 @@ use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::admin::AdminPort;
 use super::control_server::{self, ControlServer};
+use super::first_set_up;
 use super::lifecycle::Lifecycle;
 use super::metrics;
 use super::namespace_metrics::count_by_namespace;
@@ -32,6 +34,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread,
         "the server and the forwarder need a runtime with one thread"
     );
+    first_set_up::fail_open(&flags);
     let settings = ConfigWatcher::load(flags)?;
     let startup = &settings.config.startup;
     let policy = &settings.config.server;
@@ -104,7 +107,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         admin: AdminPort::new(startup.admin, registry, Arc::clone(&readiness)),
         listeners: Listeners::new(Arc::clone(&server))?,
         lifecycle: Lifecycle::default(),
-        bound: Vec::new(),
+        bound: HashMap::new(),
         cut_off: false,
         settings,
         reloads,

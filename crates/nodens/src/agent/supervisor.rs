@@ -1,5 +1,6 @@
 //! The running agent's slow loop: it follows the settings, and does what the lifecycle decides.
 
+use std::collections::HashMap;
 use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -32,7 +33,8 @@ pub(crate) struct Supervisor {
     pub admin: AdminPort,
     pub node: Option<NodeWorker>,
     pub lifecycle: Lifecycle,
-    pub bound: Vec<SocketAddr>,
+    /// Each address as the settings give it, and with the port that 0 stood for.
+    pub bound: HashMap<SocketAddr, SocketAddr>,
     /// As the server was last told.
     pub cut_off: bool,
 }
@@ -85,6 +87,13 @@ impl Supervisor {
                     LifecycleEvent::Listened {
                         listening: !self.bound.is_empty(),
                         problems,
+                    }
+                }
+                Task::StopListening => {
+                    self.close_all_but(&[]).await;
+                    LifecycleEvent::Listened {
+                        listening: false,
+                        problems: Vec::new(),
                     }
                 }
                 Task::OpenAdminIfFree => {
@@ -186,14 +195,28 @@ impl Supervisor {
     }
 
     /// Tells the node to send queries for these addresses here, and to let the others fail open.
-    pub(crate) async fn announce(&self, bound: &[SocketAddr]) {
+    pub(crate) async fn announce(&self, bound: impl IntoIterator<Item = &SocketAddr>) {
         if let Some(node) = &self.node {
-            node.announce(bound.to_vec()).await;
+            node.announce(bound.into_iter().copied().collect()).await;
         }
     }
 
-    /// Binds what is not bound yet, and returns what could not be.
+    async fn close_all_but(&mut self, wanted: &[SocketAddr]) {
+        let unwanted = self.bound.extract_if(|bound, _| !wanted.contains(bound));
+        let closing: Vec<_> = unwanted.map(|(_, address)| address).collect();
+        if !closing.is_empty() {
+            self.announce(self.bound.keys()).await;
+        }
+        for address in closing {
+            self.listeners.close(address).await;
+            tracing::info!(%address, "stopped listening");
+        }
+    }
+
+    /// Brings the listeners to what the settings give, and returns what could not be bound.
     async fn listen(&mut self) -> Result<Vec<String>> {
+        let wanted = self.settings.config.listen.clone();
+        self.close_all_but(&wanted).await;
         let config = &self.settings.config;
         let before = self.bound.len();
         let mut problems = Vec::new();
@@ -202,7 +225,7 @@ impl Supervisor {
                 .node
                 .as_ref()
                 .is_some_and(|node| node.leaves_out(address));
-            if left_out || self.bound.contains(&address) {
+            if left_out || self.bound.contains_key(&address) {
                 continue;
             }
             match self
@@ -212,7 +235,7 @@ impl Supervisor {
             {
                 Ok(actual) => {
                     tracing::info!(address = %actual, "serving DNS on UDP and TCP");
-                    self.bound.push(address);
+                    self.bound.insert(address, actual);
                 }
                 Err(error) if self.node.is_some() => problems.push(format!("{error:#}")),
                 Err(error) => return Err(error),
@@ -220,7 +243,7 @@ impl Supervisor {
         }
         if self.bound.len() > before {
             self.admin.open()?;
-            self.announce(&self.bound).await;
+            self.announce(self.bound.keys()).await;
             if let Some((node, config)) = self.node.as_ref().zip(config.node.clone()) {
                 node.recall_host_clients(config)?;
             }

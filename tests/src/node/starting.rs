@@ -1,0 +1,114 @@
+//! Starts with wrong settings, and addresses that change afterwards.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+
+use hickory_proto::op::ResponseCode;
+
+use super::{FROM_AGENT, FROM_BACKUP, Node, bare, launch};
+use crate::support::{
+    Client, ControlPlane, Launch, Mock, assert_has, cluster_ip, deny, eventually, nodens, run, sh,
+};
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_start_that_bad_files_stop_leaves_a_fresh_node_failing_open() {
+    let node = Node::enter();
+    let all_in_the_file = "rotes: {}\nnode-setup: on\ncluster-dns: [10.96.0.11, 'fd00:96::b']";
+    for (launch, cause) in [
+        (launch().config("rotes: {}"), "the nearest is"),
+        (launch().config("ttl: ["), "nodens.yaml, line"),
+        (launch().flags("--hosts-file absent"), "cannot read absent"),
+        (
+            launch()
+                .file("map/stubDomains", "{")
+                .flags("--kube-dns-config map"),
+            "map/stubDomains",
+        ),
+        (Launch::on_node().config(all_in_the_file), "the nearest is"),
+    ] {
+        assert_has(&launch.refusal(), &[cause]);
+        node.expect(FROM_BACKUP);
+        run(nodens().arg("teardown"), "");
+    }
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_new_agent_with_bad_settings_leaves_the_old_ones_node_alone() {
+    let node = Node::enter();
+    let _old = launch().start();
+    let state = || sh("ip -oneline address show lo; nft --stateless --handle list ruleset");
+    let before = state();
+    let new = launch().config("listen: [169.254.20.10, 10.96.0.10]\nrotes: {}");
+    assert_has(&new.refusal(), &["the nearest is"]);
+    assert_eq!(state(), before);
+    node.expect(FROM_AGENT);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn an_unsynced_agent_gives_way_once_its_domain_is_denied() {
+    let _node = Node::enter();
+    sh("ip address add 10.96.0.12 dev veth");
+    let denies = Arc::new(AtomicBool::new(false));
+    let _cluster_dns = ["10.96.0.12:53", "10.96.0.12:5300"].map(|address| {
+        let denies = Arc::clone(&denies);
+        Mock::raw_at(address.parse().unwrap(), move |request| {
+            let code = match denies.load(Relaxed) {
+                true => ResponseCode::NXDomain,
+                false => ResponseCode::ServFail,
+            };
+            vec![deny(request, code).to_vec().unwrap()]
+        })
+    });
+    let agent = bare()
+        .without_api()
+        .flags("--cluster-domain wrong.example --cluster-dns 10.96.0.12")
+        .spawn();
+    agent.await_log("serving DNS");
+    denies.store(true, Relaxed);
+    agent.await_log("the cluster domain is wrong");
+    eventually("its sockets are closed", || {
+        sh("ss -Htuan state all src 169.254.20.10:53 | grep -v TIME-WAIT || true").is_empty()
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
+fn listeners_follow_a_cluster_ip_that_changes() {
+    let _node = Node::enter();
+    let plane = ControlPlane::start();
+    let move_to = |address| {
+        plane.kubectl("-n shop delete service dns --ignore-not-found", "");
+        plane.apply(&cluster_ip("dns", address));
+    };
+    let listens_only_on = |address| {
+        let sockets = "ss -Htuln src 10.96.0.20/30 | awk '{print $1, $5}' | sort";
+        eventually("it listens there alone", || {
+            sh(sockets) == format!("tcp {address}:53\nudp {address}:53\n")
+        });
+    };
+    move_to("10.96.0.20");
+    let agent = bare()
+        .flag("--kubeconfig", plane.kubeconfig())
+        .flags("--take-service shop/dns")
+        .config("cluster-dns: [10.96.0.11, 10.96.0.22]")
+        .start();
+    listens_only_on("10.96.0.20");
+    move_to("10.96.0.21");
+    listens_only_on("10.96.0.21");
+    Client::routed("10.96.0.21:53").expect(&[("dns.shop.svc A", "A 10.96.0.21")]);
+
+    // An address that the settings rule out holds up no reload, and is taken once they allow it.
+    move_to("10.96.0.22");
+    agent.await_log("nodens would ask itself");
+    agent.rewrite(
+        "nodens.yaml",
+        "ttl: 9\ncluster-dns: [10.96.0.11, 10.96.0.22]",
+    );
+    assert_eq!(agent.metric("nodens_reload_ok"), 1);
+    agent.rewrite("nodens.yaml", "cluster-dns: 10.96.0.11");
+    listens_only_on("10.96.0.22");
+    assert_eq!(agent.log().matches("would ask itself").count(), 1);
+}
