@@ -59,7 +59,7 @@ pub struct ZoneSource {
 
 impl ClusterFlags {
     pub fn build(&self) -> Result<Config> {
-        Loaded::read(self, Machine::Elsewhere, &mut Inputs::default())?
+        Loaded::read(self, Machine::Elsewhere, &mut Inputs::default(), None)?
             .build(&Discovered::default())
     }
 }
@@ -127,7 +127,7 @@ impl Loaded {
             routes: self
                 .routes
                 .iter()
-                .map(|route| route.settle(&cluster_dns))
+                .map(|route| route.settle(&cluster_dns, &discovered.servers))
                 .collect(),
             cluster_dns: cluster_dns_route(&rules, &cluster_dns),
             own: listen.clone(),
@@ -142,7 +142,7 @@ impl Loaded {
             );
         }
         let aliases = Arc::clone(&self.aliases);
-        let hosts = Arc::clone(&self.hosts);
+        let hosts = Arc::clone(&self.hosts.table);
         let server = ServerConfig {
             rules,
             aliases,

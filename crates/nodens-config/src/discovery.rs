@@ -1,7 +1,9 @@
 //! The addresses of Services that the settings name, so that none has to be typed in.
 
+use std::collections::HashMap;
 use std::net::IpAddr;
 
+use nodens_wire::Name;
 use nodens_zone::Zone;
 
 use crate::settings::StartupSettings;
@@ -13,6 +15,8 @@ pub(crate) struct Discovered {
     pub cluster_dns: Vec<IpAddr>,
     /// Of `--take-service`.
     pub taken: Vec<IpAddr>,
+    /// Of the servers that the `kube-dns` ConfigMap gives by name.
+    pub servers: HashMap<Name, Vec<IpAddr>>,
 }
 
 impl Discovered {
@@ -24,6 +28,7 @@ impl Discovered {
         Self {
             cluster_dns: from_env(settings.cluster_dns_service.as_ref()),
             taken: from_env(settings.take_service.as_ref()),
+            servers: HashMap::new(),
         }
     }
 

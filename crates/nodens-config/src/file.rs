@@ -23,6 +23,8 @@ pub(crate) struct SettingsFile {
     pub routes: Vec<FileRoute>,
     pub hosts: Vec<(Name, IpAddr)>,
     pub aliases: Rewrites,
+    /// The same in one spelling, for the digest.
+    pub alias_texts: BTreeMap<String, String>,
 }
 
 pub(crate) struct FileRoute {
@@ -133,7 +135,6 @@ impl SettingsFile {
     }
 
     fn read_aliases(&mut self, entries: &[YamlEntry]) -> Result<(), LineError> {
-        let mut seen = HashSet::new();
         for entry in entries {
             let [(_, to)] = entry.texts()?[..] else {
                 return Err(entry.fault("an alias stands for one name"));
@@ -154,7 +155,9 @@ impl SettingsFile {
                 }
                 _ => return Err(entry.fault("start both sides with `*.`, or neither")),
             }
-            if !seen.insert(entry.key.trim_end_matches('.').to_ascii_lowercase()) {
+            let [from, to] =
+                [&entry.key, to].map(|name| name.trim_end_matches('.').to_ascii_lowercase());
+            if self.alias_texts.insert(from, to).is_some() {
                 return Err(entry.fault("this name has an alias already"));
             }
         }

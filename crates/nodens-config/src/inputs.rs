@@ -60,5 +60,6 @@ pub fn read_text(path: &Path) -> io::Result<String> {
         return Err(io::Error::other("it is over the limit of 32 MiB"));
     }
     // Other encodings can only stand in comments, since names and addresses are ASCII.
-    Ok(String::from_utf8_lossy(&bytes).into_owned())
+    Ok(String::from_utf8(bytes)
+        .unwrap_or_else(|error| String::from_utf8_lossy(error.as_bytes()).into_owned()))
 }

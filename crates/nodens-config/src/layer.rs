@@ -35,6 +35,20 @@ impl Layer {
         Some(self.0.get_many(field)?.cloned().collect())
     }
 
+    /// Each field that is set, with its values as they were typed.
+    pub(crate) fn texts(&self) -> impl Iterator<Item = (&str, Vec<String>)> {
+        // The ids in capitals are clap's own, for the groups of settings.
+        let fields =
+            (self.0.ids().map(Id::as_str)).filter(|id| !id.starts_with(char::is_uppercase));
+        fields.map(|field| {
+            let values = self.0.get_raw(field).into_iter().flatten();
+            (
+                field,
+                values.map(|value| value.display().to_string()).collect(),
+            )
+        })
+    }
+
     pub(crate) fn lay_over(&self, settings: &mut impl FromArgMatches) -> Result<(), clap::Error> {
         settings.update_from_arg_matches(&self.0)
     }

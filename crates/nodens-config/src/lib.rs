@@ -5,9 +5,11 @@
 //! `reload` follows changes. `reference` holds the docs and the chart to the declarations.
 
 mod build;
+mod digest;
 mod discovery;
 mod file;
 mod flags;
+mod hosts;
 mod inputs;
 mod layer;
 mod load;

@@ -5,16 +5,17 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use nodens_server::{Hosts, Rewrites};
+use nodens_server::Rewrites;
 use nodens_wire::Name;
 
+use crate::digest::Digest;
 use crate::file::SettingsFile;
 use crate::flags::CommandLine;
+use crate::hosts::LoadedHosts;
 use crate::inputs::Inputs;
 use crate::layer::Layer;
 use crate::routes::{self, PendingRoute};
 use crate::settings::{Settings, StartupSettings, defaults, flags_of};
-use crate::sources::hosts_file;
 use crate::sources::kube_dns::KubeDns;
 use crate::sources::resolv_conf::ResolvConf;
 use crate::values::Destination;
@@ -23,12 +24,16 @@ use crate::yaml::LineError;
 pub(crate) struct Loaded {
     pub settings: Settings,
     pub routes: Vec<PendingRoute>,
-    pub hosts: Arc<Hosts>,
+    pub hosts: LoadedHosts,
     pub aliases: Arc<Rewrites>,
     /// What the file says for settings that are read at start-up only, unless a flag beats it.
     pub startup: BTreeMap<String, Layer>,
     pub node_search: Vec<Name>,
     pub warnings: Vec<String>,
+    /// The settings file and the hosts files, each with whether it held nothing at all.
+    pub is_blank: BTreeMap<PathBuf, bool>,
+    /// Of all but `startup`, since those in force may be older.
+    pub digest: Digest,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -38,7 +43,7 @@ pub(crate) enum Machine {
     Elsewhere,
 }
 
-fn at(path: &Path) -> impl FnOnce(LineError) -> anyhow::Error {
+pub(crate) fn at(path: &Path) -> impl FnOnce(LineError) -> anyhow::Error {
     move |LineError(line, cause)| anyhow!("{}, line {line}: {cause}", path.display())
 }
 
@@ -48,12 +53,19 @@ impl Loaded {
         flags: &impl CommandLine,
         machine: Machine,
         inputs: &mut Inputs,
+        earlier_hosts: Option<LoadedHosts>,
     ) -> Result<Self> {
+        let mut is_blank = BTreeMap::new();
+        let mut read = |path: &Path| {
+            let text = inputs.read(path)?;
+            is_blank.insert(path.to_owned(), text.trim().is_empty());
+            anyhow::Ok(text)
+        };
         let given = flags.given();
         let path: PathBuf = given.get("config").unwrap_or_default();
         let mut file = SettingsFile::default();
         if given.sets("config") {
-            file = SettingsFile::parse(&inputs.read(&path)?, path.parent().unwrap_or(&path))
+            file = SettingsFile::parse(&read(&path)?, path.parent().unwrap_or(&path))
                 .map_err(at(&path))?;
         }
         file.settings.retain(|flag, _| !given.sets(flag));
@@ -68,14 +80,10 @@ impl Loaded {
         }
         flags.lay_over(&mut settings)?;
 
-        let mut hosts = Hosts::default();
-        for (name, address) in &file.hosts {
-            hosts.add(name, *address);
-        }
-        for path in &settings.answers.hosts_file {
-            hosts_file::read(&inputs.read(path)?, &mut hosts).map_err(at(path))?;
-        }
-        hosts.drop_repeats();
+        let hosts_files: Vec<_> = (settings.answers.hosts_file.iter())
+            .map(|path| Ok((path.as_path(), read(path)?)))
+            .collect::<Result<_>>()?;
+        let hosts = LoadedHosts::build(&file.hosts, &hosts_files, earlier_hosts)?;
 
         let folder = settings.answers.kube_dns_config.as_deref();
         let kube_dns = folder
@@ -83,9 +91,9 @@ impl Loaded {
             .transpose()?
             .unwrap_or_default();
         let mut root = settings.route.clone();
-        let mut warnings = Vec::new();
+        let mut warnings = kube_dns.warnings.clone();
         if root.upstream.is_empty() {
-            root.upstream = kube_dns.upstreams;
+            root.upstream.clone_from(&kube_dns.upstreams);
         }
         let mut conf = ResolvConf::default();
         if machine == Machine::Node {
@@ -109,22 +117,43 @@ impl Loaded {
             inputs,
         )?;
 
-        let startup = flags_of::<StartupSettings>();
-        file.settings.retain(|flag, _| {
-            startup
-                .get_arguments()
-                .any(|arg| arg.get_long() == Some(flag))
-        });
+        let startup_flags = flags_of::<StartupSettings>();
+        let is_startup = |flag: &String, _: &mut Layer| {
+            (startup_flags.get_arguments()).any(|arg| arg.get_long() == Some(flag))
+        };
+        let startup = file.settings.extract_if(.., is_startup).collect();
+        let digest = digest(given, &file, &kube_dns, &hosts);
         Ok(Self {
             settings,
             routes,
-            hosts: Arc::new(hosts),
+            hosts,
             aliases: Arc::new(file.aliases),
-            startup: file.settings,
+            startup,
             node_search: conf.search,
             warnings,
+            is_blank,
+            digest,
         })
     }
+}
+
+/// `file` has only the settings that can change live.
+fn digest(given: &Layer, file: &SettingsFile, kube_dns: &KubeDns, hosts: &LoadedHosts) -> Digest {
+    let mut digest = Digest::default();
+    digest.add_settings(file.settings.values().chain([given]));
+    let routes: BTreeMap<_, _> = (file.routes.iter())
+        .map(|route| (route.zone.to_string(), &route.settings))
+        .collect();
+    for (zone, settings) in routes {
+        digest.add(format!("route {zone}"));
+        digest.add_settings(settings.values());
+    }
+    for (from, to) in &file.alias_texts {
+        digest.add(format!("alias {from} {to}"));
+    }
+    digest.add(&kube_dns.text);
+    digest.add(hosts.digest.to_le_bytes());
+    digest
 }
 
 fn name_servers(

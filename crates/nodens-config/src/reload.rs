@@ -1,12 +1,14 @@
 //! The settings in force, and following their changes.
 
-use std::collections::BTreeSet;
+use std::collections::{BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
+use anyhow::{Result, ensure};
+use nodens_wire::Name;
 use nodens_zone::Zone;
 use prometheus_client::metrics::counter::Counter;
+use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
@@ -15,6 +17,7 @@ use crate::discovery::Discovered;
 use crate::flags::Flags;
 use crate::inputs::Inputs;
 use crate::load::{Loaded, Machine};
+use crate::routes::PendingRoute;
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
@@ -45,6 +48,8 @@ pub struct ConfigWatcher {
     discovered: Discovered,
     /// Why newer addresses could not be used, so that it is logged once.
     discovery_fault: Option<String>,
+    /// The last addresses that each server with a name was found to have.
+    servers: HashMap<Name, Vec<IpAddr>>,
     refusal: Option<Refusal>,
 }
 
@@ -54,6 +59,7 @@ pub struct ReloadMetrics {
     failed: Counter,
     ok: Gauge,
     restart_needed: Gauge,
+    settings: Family<[(&'static str, String); 1], Gauge>,
 }
 
 impl ReloadMetrics {
@@ -80,14 +86,27 @@ impl ReloadMetrics {
             "Whether a changed setting waits for a restart",
             metrics.restart_needed.clone(),
         );
+        registry.register(
+            "settings_info",
+            "Always 1, with a digest of the settings in force",
+            metrics.settings.clone(),
+        );
         metrics
+    }
+
+    pub fn show_digest(&self, settings: &ConfigWatcher) {
+        let mut digest = settings.loaded.digest;
+        digest.add_settings(settings.loaded.startup.values());
+        let label = [("digest", format!("{:016x}", digest.value()))];
+        self.settings.clear();
+        self.settings.get_or_create(&label).set(1);
     }
 }
 
 impl ConfigWatcher {
     pub fn load(flags: Flags) -> Result<Self> {
         let mut inputs = Inputs::default();
-        let loaded = Loaded::read(&flags, Machine::Node, &mut inputs)?;
+        let loaded = Loaded::read(&flags, Machine::Node, &mut inputs, None)?;
         let discovered = Discovered::at_start(&loaded.settings.startup);
         Ok(Self {
             config: loaded.build(&discovered)?,
@@ -96,6 +115,7 @@ impl ConfigWatcher {
             inputs,
             discovered,
             discovery_fault: None,
+            servers: HashMap::new(),
             refusal: None,
         })
     }
@@ -104,6 +124,7 @@ impl ConfigWatcher {
     pub fn rediscover(&mut self, zone: &Zone) -> Option<Config> {
         let mut discovered = self.discovered.clone();
         discovered.follow(&self.loaded.settings.startup, zone);
+        discovered.servers.clone_from(&self.servers);
         let earlier_fault = self.discovery_fault.take();
         if discovered == self.discovered {
             return None;
@@ -122,6 +143,33 @@ impl ConfigWatcher {
                 None
             }
         }
+    }
+
+    /// The servers that are given by name.
+    pub fn server_names(&self) -> HashSet<Name> {
+        self.loaded
+            .routes
+            .iter()
+            .flat_map(PendingRoute::server_names)
+            .cloned()
+            .collect()
+    }
+
+    /// The same, of one route.
+    pub fn named_servers_of(&self, zone: &Name) -> impl Iterator<Item = &Name> {
+        let route = self
+            .loaded
+            .routes
+            .iter()
+            .find(|route| route.spec.zone == *zone);
+        route.into_iter().flat_map(PendingRoute::server_names)
+    }
+
+    /// It applies at the next [`Self::rediscover`].
+    pub fn set_server_addresses(&mut self, name: Name, addresses: Vec<IpAddr>) {
+        let wanted = self.server_names();
+        self.servers.insert(name, addresses);
+        self.servers.retain(|name, _| wanted.contains(name));
     }
 
     pub async fn files_have_changed(&self) -> bool {
@@ -182,15 +230,27 @@ impl ConfigWatcher {
 
     async fn read_again(&mut self, metrics: &ReloadMetrics) -> Result<Config> {
         let flags = self.flags.clone();
+        let hosts = Some(self.loaded.hosts.clone());
         // A large hosts file would hold up every miss.
         let (loaded, inputs) = tokio::task::spawn_blocking(move || {
             let mut inputs = Inputs::default();
-            (Loaded::read(&flags, Machine::Node, &mut inputs), inputs)
+            (
+                Loaded::read(&flags, Machine::Node, &mut inputs, hosts),
+                inputs,
+            )
         })
         .await?;
         self.inputs = inputs;
         let mut new = loaded?;
         let old = &self.loaded;
+        // `generate > file` empties the file first, for as long as the writer takes.
+        for (path, _) in new.is_blank.iter().filter(|(_, is_blank)| **is_blank) {
+            ensure!(
+                old.is_blank.get(path) != Some(&false),
+                "{} has been emptied; to set nothing, write {{}} in a settings file, or a comment in a hosts file",
+                path.display()
+            );
+        }
         new.build(&self.discovered)?;
 
         let keys: BTreeSet<_> = new

@@ -1,7 +1,7 @@
 //! The routes that the flags, the file, the ConfigMap and resolv.conf add up to.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
@@ -25,18 +25,37 @@ pub(crate) struct PendingRoute {
 }
 
 impl PendingRoute {
-    pub(crate) fn settle(&self, cluster_dns: &[SocketAddr]) -> RouteSpec {
+    pub(crate) fn server_names(&self) -> impl Iterator<Item = &Name> {
+        self.destinations
+            .iter()
+            .filter_map(|destination| match destination {
+                Destination::Named { name, .. } => Some(&**name),
+                _ => None,
+            })
+    }
+
+    /// A server whose name has no address yet is left out. A route with none fails its queries.
+    pub(crate) fn settle(
+        &self,
+        cluster_dns: &[SocketAddr],
+        servers: &HashMap<Name, Vec<IpAddr>>,
+    ) -> RouteSpec {
         let over_tls = matches!(self.protocol, nodens_forward::Protocol::Tls(_));
         let addresses = self
             .destinations
             .iter()
             .flat_map(|destination| match destination {
-                Destination::ClusterDns => cluster_dns,
-                Destination::Address { tls, .. } if over_tls => std::slice::from_ref(tls),
-                Destination::Address { plain, .. } => std::slice::from_ref(plain),
+                Destination::ClusterDns => cluster_dns.to_vec(),
+                Destination::Address { tls, .. } if over_tls => vec![*tls],
+                Destination::Address { plain, .. } => vec![*plain],
+                Destination::Named { name, port } => {
+                    let port = port.unwrap_or(if over_tls { 853 } else { 53 });
+                    let found = servers.get(&**name).into_iter().flatten();
+                    found.map(|&address| (address, port).into()).collect()
+                }
             });
         let upstreams = addresses
-            .map(|&address| Target {
+            .map(|address| Target {
                 address,
                 protocol: self.protocol.clone(),
             })

@@ -83,9 +83,14 @@ impl FromStr for ServerAddress {
 }
 
 /// An upstream of a route.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
     ClusterDns,
+    /// Only a stub domain of the `kube-dns` ConfigMap can have one.
+    Named {
+        name: Box<Name>,
+        port: Option<u16>,
+    },
     /// They differ in the default port.
     Address {
         plain: SocketAddr,

@@ -15,6 +15,7 @@ mod query_log;
 mod readiness;
 mod run;
 mod scrapes;
+mod server_names;
 mod supervisor;
 
 pub(crate) use self::run::run;

@@ -6,7 +6,7 @@ use std::os::unix::fs::symlink;
 use nix::sys::signal::Signal;
 
 use crate::support::{
-    Launch, Load, Mock, assert_has, cluster_ip, eventually, nodens, output, query, text,
+    Agent, Launch, Load, Mock, assert_has, cluster_ip, eventually, nodens, output, query, text,
 };
 
 const WWW: &str = "www.example. A";
@@ -307,4 +307,117 @@ fn a_reload_that_failed_for_want_of_descriptors_is_tried_again_and_reported_once
     agent.await_answer(WWW, "A 192.0.2.9");
     assert_eq!(agent.metric("nodens_reload_ok"), 1);
     assert_eq!(agent.metric("nodens_reload_failed_total"), 1);
+}
+
+#[test]
+fn an_emptied_file_is_not_applied_but_one_that_sets_nothing_is() {
+    let upstream = Mock::constant(1);
+    let agent = Launch::new()
+        .objects("")
+        .upstream(upstream.address)
+        .config("")
+        .file("hosts", "")
+        .flags("--hosts-file hosts")
+        .start();
+    for (file, content, nothing) in [
+        ("nodens.yaml", "hosts: {www.example: 192.0.2.9}", "{}"),
+        ("hosts", "192.0.2.9 www.example", "# none"),
+    ] {
+        agent.rewrite(file, content);
+        agent.await_answer(WWW, "A 192.0.2.9");
+        for blank in ["", "\u{feff}\r\n"] {
+            agent.rewrite(file, blank);
+            agent.expect(&[(WWW, "A 192.0.2.9")]);
+            assert_eq!(agent.metric("nodens_reload_ok"), 0);
+        }
+        assert_has(&agent.log(), &[&format!("{file} has been emptied")]);
+        agent.rewrite(file, nothing);
+        agent.await_answer(WWW, "A 192.0.2.1");
+    }
+}
+
+#[test]
+fn the_config_maps_bad_entries_are_skipped_and_its_named_servers_are_resolved() {
+    let [root, plain, named, service] = [1, 2, 3, 4].map(Mock::constant);
+    let stubs = serde_json::json!({
+        "plain.test": ["10.0.0.300", 7, plain.address],
+        "named.test": [format!("dns.lan:{}", named.address.port())],
+        "service.test": [format!("dns.shop.svc.cluster.local:{}", service.address.port())],
+        "bad..test": [plain.address],
+        "empty.test": [],
+    });
+    let agent = Launch::new()
+        .objects(&cluster_ip("dns", &service.address.ip().to_string()))
+        .config("aliases: {dns.lan: dns.late.svc.cluster.local}")
+        .file("map/stubDomains", stubs.to_string())
+        .file(
+            "map/upstreamNameservers",
+            format!(r#"["x y", "{}"]"#, root.address),
+        )
+        .flags("--kube-dns-config map")
+        .start();
+    agent.await_answer("a.service.test. A", "A 192.0.2.4");
+    // Until its server is found, a stub domain's names must not go outside.
+    agent.await_log("no address is found for dns.lan.");
+    agent.expect(&[
+        (WWW, "A 192.0.2.1"),
+        ("a.plain.test. A", "A 192.0.2.2"),
+        ("a.named.test. A", "SERVFAIL"),
+    ]);
+    assert_eq!(agent.log().matches("ConfigMap is skipped").count(), 5);
+    agent.rewrite(
+        "nodens.yaml",
+        &format!("hosts: {{dns.lan: {}}}", named.address.ip()),
+    );
+    agent.await_answer("a.named.test. A", "A 192.0.2.3");
+}
+
+#[test]
+fn the_digest_follows_the_settings_in_force_and_not_their_layout() {
+    let digest = |agent: &Agent| {
+        let (_, page) = agent.http("/metrics");
+        let (_, rest) = page.split_once("nodens_settings_info{digest=\"").unwrap();
+        assert!(!rest.contains("nodens_settings_info{"));
+        rest[..16].to_owned()
+    };
+    let settings = "ttl: 9\nworkers: 2\naliases: {a.lan: b.lan}\nroutes: {a.test: 127.0.0.1:9, b.test: 127.0.0.2:9}\n";
+    let launch = || {
+        Launch::new()
+            .objects("")
+            .flags("--hosts-file hosts --kube-dns-config map")
+    };
+    let one = launch()
+        .config(settings)
+        .file("hosts", "192.0.2.9 www.example")
+        .file("map/stubDomains", "{}")
+        .start();
+    let other = launch()
+        .config("# same\r\nroutes:\r\n  B.test.: {upstream: [127.0.0.2:9]}\r\n  a.test: 127.0.0.1:9\r\naliases: {A.lan.: b.lan}\r\nWorkers: 2\r\n")
+        .flags("--ttl 9")
+        .file("hosts", "# same\r\n192.0.2.9\tWWW.example.\r\n")
+        .start();
+    // Written out, since it must not change from one build to the next.
+    let first = "db5c002ea0a857fb";
+    assert_eq!([digest(&one), digest(&other)], [first; 2]);
+
+    one.rewrite("nodens.yaml", &settings.replace("workers: 2", "workers: 3"));
+    assert_eq!(digest(&one), first, "that setting waits for a restart");
+    for (file, content) in [
+        ("nodens.yaml", settings.replace("ttl: 9", "ttl: 8")),
+        ("nodens.yaml", settings.replace("b.lan", "c.lan")),
+        ("nodens.yaml", settings.replace("2:9", "3:9")),
+    ] {
+        one.rewrite(file, &content);
+        eventually("the digest has changed", || digest(&one) != first);
+        one.rewrite(file, settings);
+        eventually("it is back", || digest(&one) == first);
+    }
+    for (file, content) in [
+        ("hosts", "192.0.2.8 www.example"),
+        ("map/stubDomains", r#"{"c.test": ["127.0.0.1:9"]}"#),
+    ] {
+        let before = digest(&one);
+        one.rewrite(file, content);
+        eventually("the digest has changed", || digest(&one) != before);
+    }
 }

@@ -135,7 +135,8 @@ fn an_agent_that_starts_without_the_api_serves_its_hosts_and_passes_cluster_name
         .config("hosts: {printer.lan: 192.0.2.9}")
         .flags("--cluster-dns 10.96.0.11 --cluster-dns fd00:96::b")
         .spawn();
-    agent.await_answer("printer.lan. A", "A 192.0.2.9");
+    agent.await_log("serving DNS");
+    agent.expect(&[("printer.lan. A", "A 192.0.2.9")]);
     node.expect(FROM_BACKUP);
     assert_eq!(agent.http("/readyz").0, 503);
     drop(agent);

@@ -2,11 +2,11 @@
 
 use std::net::IpAddr;
 
-use nodens_server::Hosts;
+use nodens_wire::Name;
 
 use crate::yaml::LineError;
 
-pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), LineError> {
+pub(crate) fn read(text: &str, mut add: impl FnMut(&Name, IpAddr)) -> Result<(), LineError> {
     // Old Macs end a line with CR alone.
     for (line, number) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
         let mut words = line
@@ -41,7 +41,7 @@ pub(crate) fn read(text: &str, hosts: &mut Hosts) -> Result<(), LineError> {
                     format!("{word:?} is a wildcard, which a hosts file cannot have"),
                 ));
             }
-            hosts.add(
+            add(
                 &word
                     .parse()
                     .map_err(|error| LineError(number, format!("{error}")))?,

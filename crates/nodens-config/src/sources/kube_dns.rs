@@ -1,68 +1,116 @@
 //! The `kube-dns` ConfigMap, mounted as a folder with one JSON file for each key. It need not exist.
 
 use std::collections::BTreeMap;
+use std::num::NonZeroU16;
 use std::path::Path;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result};
 use nodens_wire::Name;
 use serde::de::DeserializeOwned;
+use serde_json::{Value, json};
 
 use crate::inputs::Inputs;
 use crate::values::Destination;
+
+/// As many as kube-dns takes.
+const MAX_UPSTREAMS: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct KubeDns {
     pub stub_domains: Vec<(Name, Vec<Destination>)>,
     pub upstreams: Vec<Destination>,
+    /// One for each entry that is skipped. Others write this ConfigMap, and every node reads it.
+    pub warnings: Vec<String>,
+    /// Both keys in one layout, for the digest. Empty if they set nothing.
+    pub text: String,
 }
 
 impl KubeDns {
     pub(crate) fn read(folder: &Path, inputs: &mut Inputs) -> Result<Self> {
-        let stub_domains = key(
-            &folder.join("stubDomains"),
-            inputs,
-            |zones: BTreeMap<String, Vec<String>>| {
-                let zone = |(zone, addresses): (String, Vec<String>)| {
-                    ensure!(!addresses.is_empty(), "{zone:?} has no server");
-                    Ok((zone.parse()?, servers(&addresses)?))
-                };
-                zones.into_iter().map(zone).collect()
-            },
-        );
-        let upstreams = key(
-            &folder.join("upstreamNameservers"),
-            inputs,
-            |addresses: Vec<String>| {
-                ensure!(addresses.len() <= 3, "there may be three servers at most");
-                servers(&addresses)
-            },
-        );
-        Ok(Self {
-            stub_domains: stub_domains?,
-            upstreams: upstreams?,
-        })
+        let zones = key(&folder.join("stubDomains"), inputs);
+        let upstreams = key(&folder.join("upstreamNameservers"), inputs);
+        Ok(Self::parse(&zones?, &upstreams?))
+    }
+
+    fn parse(zones: &BTreeMap<String, Value>, upstreams: &Vec<Value>) -> Self {
+        let mut map = Self::default();
+        if !(zones.is_empty() && upstreams.is_empty()) {
+            map.text = json!([zones, upstreams]).to_string();
+        }
+        for (zone, servers) in zones {
+            let place = format!("stubDomains, {zone:?}");
+            match (zone.parse(), servers.as_array()) {
+                (Ok(zone), Some(servers)) if !servers.is_empty() => {
+                    let servers = map.servers(&place, servers, address_or_name);
+                    map.stub_domains
+                        .extend((!servers.is_empty()).then_some((zone, servers)));
+                }
+                (Ok(_), _) => map.skip(&place, "it needs a list of servers"),
+                (Err(error), _) => map.skip(&place, &format!("{error}")),
+            }
+        }
+        map.upstreams = map.servers("upstreamNameservers", upstreams, Destination::address);
+        if map.upstreams.len() > MAX_UPSTREAMS {
+            map.upstreams.truncate(MAX_UPSTREAMS);
+            map.skip("upstreamNameservers", "only the first three servers count");
+        }
+        map
+    }
+
+    fn servers(
+        &mut self,
+        place: &str,
+        entries: &[Value],
+        parse: fn(&str) -> Result<Destination, String>,
+    ) -> Vec<Destination> {
+        let mut servers = Vec::new();
+        for entry in entries {
+            let text = entry
+                .as_str()
+                .ok_or_else(|| format!("{entry} is not a string"));
+            match text.and_then(parse) {
+                Ok(server) => servers.push(server),
+                Err(cause) => self.skip(place, &cause),
+            }
+        }
+        servers
+    }
+
+    fn skip(&mut self, place: &str, cause: &str) {
+        self.warnings.push(format!(
+            "an entry of the kube-dns ConfigMap is skipped: {place}: {cause}"
+        ));
     }
 }
 
-fn key<J: DeserializeOwned + Default, T>(
-    path: &Path,
-    inputs: &mut Inputs,
-    convert: impl FnOnce(J) -> Result<T>,
-) -> Result<T> {
+fn key<J: DeserializeOwned + Default>(path: &Path, inputs: &mut Inputs) -> Result<J> {
     let text = inputs.read_optional(path)?;
-    let json: serde_json::Result<Option<J>> = if text.trim().is_empty() {
-        Ok(None)
-    } else {
-        serde_json::from_str(&text)
-    };
-    json.map_err(Into::into)
-        .and_then(|json| convert(json.unwrap_or_default()))
-        .with_context(|| path.display().to_string())
+    if text.trim().is_empty() {
+        return Ok(J::default());
+    }
+    let json: Option<J> =
+        serde_json::from_str(&text).with_context(|| path.display().to_string())?;
+    Ok(json.unwrap_or_default())
 }
 
-fn servers(addresses: &[String]) -> Result<Vec<Destination>> {
-    addresses
-        .iter()
-        .map(|text| Destination::address(text).map_err(|cause| anyhow!(cause)))
-        .collect()
+fn address_or_name(text: &str) -> Result<Destination, String> {
+    Destination::address(text)
+        .or_else(|cause| named(text.trim()).ok_or(cause + ", nor a host name"))
+}
+
+/// `NAME` or `NAME:PORT`.
+fn named(text: &str) -> Option<Destination> {
+    let (host, port) = match text.split_once(':') {
+        Some((host, port)) => (host, Some(port.parse::<NonZeroU16>().ok()?.get())),
+        None => (text, None),
+    };
+    let is_plain =
+        (host.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+    let name: Name = host.parse().ok().filter(|_| is_plain)?;
+    // Otherwise it is a mistyped address.
+    let is_host_name = name.labels().last()?.first()?.is_ascii_alphabetic();
+    is_host_name.then(|| Destination::Named {
+        name: Box::new(name),
+        port,
+    })
 }

@@ -1,15 +1,42 @@
 //! Static names, and the PTRs of their addresses.
 
 use std::collections::{HashMap, HashSet};
+use std::hash::BuildHasher as _;
 use std::net::IpAddr;
+use std::ops::Range;
 
+use foldhash::quality::FixedState;
 use nodens_wire::{Name, Type};
 
+/// A few large blocks, which go back to the system when a reload replaces them. A block for each
+/// name would stay with the allocator.
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Hosts {
-    addresses: HashMap<Box<[u8]>, Vec<IpAddr>>,
-    /// The first name of each address, as the C library has it.
-    names: HashMap<IpAddr, Box<[u8]>>,
+    /// Each name after its length.
+    names: Vec<u8>,
+    addresses: Vec<IpAddr>,
+    /// By [`Hosts::key`].
+    entries: HashMap<u64, Entry>,
+    /// Where the first name of each address starts, as the C library has it.
+    pointers: HashMap<IpAddr, u32>,
+}
+
+/// Where a name and its addresses start. There is room for addresses up to the next power of two.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+struct Entry {
+    name: u32,
+    first: u32,
+    count: u32,
+}
+
+impl Entry {
+    fn addresses(self) -> Range<usize> {
+        self.first as usize..(self.first + self.count) as usize
+    }
+}
+
+fn offset(length: usize) -> u32 {
+    u32::try_from(length).expect("hosts files are far below 4 GiB")
 }
 
 /// What [`Hosts`] has at one name.
@@ -21,41 +48,71 @@ pub(crate) enum Host<'a> {
 
 impl Hosts {
     pub fn add(&mut self, name: &Name, address: IpAddr) {
-        self.addresses
-            .entry(name.as_bytes().into())
-            .or_insert_with(|| Vec::with_capacity(1))
-            .push(address);
-        self.names
-            .entry(address)
-            .or_insert_with(|| name.as_bytes().into());
+        let name = name.as_bytes();
+        let key = self.key(name);
+        let entry = self.entries.entry(key).or_insert_with(|| {
+            let start = offset(self.names.len());
+            self.names
+                .push(u8::try_from(name.len()).expect("a name has 255 bytes at most"));
+            self.names.extend(name);
+            Entry {
+                name: start,
+                first: 0,
+                count: 0,
+            }
+        });
+        if entry.count == 0 || entry.count.is_power_of_two() {
+            let end = self.addresses.len();
+            self.addresses.extend_from_within(entry.addresses());
+            self.addresses
+                .resize(end + (entry.count as usize * 2).max(1), address);
+            entry.first = offset(end);
+        }
+        self.addresses[entry.addresses().end] = address;
+        entry.count += 1;
+        self.pointers.entry(address).or_insert(entry.name);
     }
 
     /// Call it after the last [`Hosts::add`].
     pub fn drop_repeats(&mut self) {
-        for addresses in self
-            .addresses
-            .values_mut()
-            .filter(|addresses| addresses.len() > 1)
-        {
+        for entry in self.entries.values_mut().filter(|entry| entry.count > 1) {
+            let addresses = &mut self.addresses[entry.addresses()];
             let mut seen = HashSet::new();
-            addresses.retain(|&address| seen.insert(address));
+            let mut kept = addresses.to_vec();
+            kept.retain(|&address| seen.insert(address));
+            addresses[..kept.len()].copy_from_slice(&kept);
+            entry.count = offset(kept.len());
         }
     }
 
     pub fn count(&self) -> usize {
-        self.addresses.len()
+        self.entries.len()
+    }
+
+    fn name_at(&self, start: u32) -> &[u8] {
+        let from_length = &self.names[start as usize..];
+        &from_length[1..=usize::from(from_length[0])]
+    }
+
+    /// The name's hash, or the next number that no other name has taken.
+    fn key(&self, name: &[u8]) -> u64 {
+        let mut key = FixedState::default().hash_one(name);
+        while (self.entries.get(&key)).is_some_and(|entry| self.name_at(entry.name) != name) {
+            key = key.wrapping_add(1);
+        }
+        key
     }
 
     #[inline]
     pub(crate) fn get(&self, name: &Name) -> Option<Host<'_>> {
-        if self.addresses.is_empty() {
+        if self.entries.is_empty() {
             return None;
         }
-        let addresses = self
-            .addresses
-            .get(name.as_bytes())
-            .map(|addresses| Host::Addresses(addresses));
-        addresses.or_else(|| Some(Host::Pointer(self.names.get(&name.reversed_address()?)?)))
+        if let Some(entry) = self.entries.get(&self.key(name.as_bytes())) {
+            return Some(Host::Addresses(&self.addresses[entry.addresses()]));
+        }
+        let start = self.pointers.get(&name.reversed_address()?)?;
+        Some(Host::Pointer(self.name_at(*start)))
     }
 }
 
@@ -92,5 +149,34 @@ impl Host<'_> {
             }
         }
         found
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn names_added_in_any_order_keep_their_own_addresses_in_order() {
+        let mut random = fastrand::Rng::with_seed(1);
+        let mut hosts = Hosts::default();
+        let mut expected: HashMap<Name, Vec<IpAddr>> = HashMap::new();
+        let mut first_names = HashMap::new();
+        for _ in 0..2000 {
+            let name: Name = format!("h{}.example", random.u8(..200)).parse().unwrap();
+            let address = IpAddr::from([10, 0, 0, random.u8(..30)]);
+            hosts.add(&name, address);
+            first_names.entry(address).or_insert_with(|| name.clone());
+            let addresses = expected.entry(name).or_default();
+            addresses.extend((!addresses.contains(&address)).then_some(address));
+        }
+        hosts.drop_repeats();
+        for (name, addresses) in &expected {
+            assert!(matches!(hosts.get(name), Some(Host::Addresses(found)) if found == addresses));
+        }
+        for (address, name) in first_names {
+            let found = hosts.get(&Name::reverse(address));
+            assert!(matches!(found, Some(Host::Pointer(found)) if found == name.as_bytes()));
+        }
     }
 }

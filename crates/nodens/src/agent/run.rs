@@ -25,6 +25,7 @@ use super::node_worker::NodeWorker;
 use super::observer::QueryObserver;
 use super::query_log::log_queries;
 use super::readiness::Readiness;
+use super::server_names::ServerNames;
 use super::supervisor::Supervisor;
 use crate::signals::stop_signal;
 use crate::{logging, zone_source};
@@ -109,6 +110,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         lifecycle: Lifecycle::default(),
         bound: HashMap::new(),
         cut_off: false,
+        server_names: ServerNames::default(),
         settings,
         reloads,
         zone,

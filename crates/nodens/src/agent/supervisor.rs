@@ -19,6 +19,7 @@ use super::domain_check;
 use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
 use super::node_worker::NodeWorker;
 use super::readiness::Readiness;
+use super::server_names::ServerNames;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -33,6 +34,7 @@ pub(crate) struct Supervisor {
     pub admin: AdminPort,
     pub node: Option<NodeWorker>,
     pub lifecycle: Lifecycle,
+    pub server_names: ServerNames,
     /// Each address as the settings give it, and with the port that 0 stood for.
     pub bound: HashMap<SocketAddr, SocketAddr>,
     /// As the server was last told.
@@ -46,10 +48,15 @@ impl Supervisor {
         self.apply_settings(None);
         loop {
             self.step().await?;
+            self.server_names.start(&self.settings, &self.server);
             let told = tokio::select! {
                 () = tokio::time::sleep(TICK) => false,
                 () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
                 _ = hangup.recv() => true,
+                (name, addresses) = self.server_names.found() => {
+                    self.settings.set_server_addresses(name, addresses);
+                    false
+                }
             };
             let replaced = if told || self.settings.files_have_changed().await {
                 self.settings.reload(&self.reloads).await
@@ -133,6 +140,7 @@ impl Supervisor {
     fn apply_settings(&self, before: Option<&Config>) {
         let now = &self.settings.config;
         announce(now, before);
+        self.reloads.show_digest(&self.settings);
         self.forwarder.configure(now.forward.clone());
         self.forwarder.probe_upstreams();
         self.apply_policy();

@@ -3,10 +3,11 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nodens_config::{ConfigWatcher, Flags, upstream_list};
+use nodens_config::{ConfigWatcher, Flags};
 
 pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
-    let config = ConfigWatcher::load(flags)?.config;
+    let settings = ConfigWatcher::load(flags)?;
+    let config = &settings.config;
     if !config.startup.source.from.is_empty() {
         crate::logging::init_warnings();
         nodens_kube::read_files(&config.startup.source.from)?;
@@ -27,10 +28,16 @@ pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
         config.server.hosts.count()
     );
     for route in &config.forward.routes {
-        let upstreams = if route.upstreams.is_empty() {
+        let mut upstreams: Vec<_> = route.upstreams.iter().map(ToString::to_string).collect();
+        upstreams.extend(
+            settings
+                .named_servers_of(&route.zone)
+                .map(ToString::to_string),
+        );
+        let upstreams = if upstreams.is_empty() {
             "the cluster's DNS".to_owned()
         } else {
-            upstream_list(&route.upstreams)
+            upstreams.join(", ")
         };
         println!(
             "forward {} to {upstreams}, and cache for up to {}s",
