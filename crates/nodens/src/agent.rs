@@ -7,6 +7,7 @@ mod control_server;
 mod domain_check;
 mod first_set_up;
 mod lifecycle;
+mod memory;
 mod metrics;
 mod namespace_metrics;
 mod node_worker;

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hickory_proto::op::ResponseCode;
 use nix::sys::signal::Signal;
+use socket2::{Domain, Socket, Type};
 
 use crate::support::{Launch, Load, Mock, cluster_ip, deny, eventually, loopback, query, summary};
 
@@ -123,7 +124,19 @@ fn rollbacks_lose_no_tcp_handshake() {
         });
     }
 
-    // No steering is left behind: a later agent shares the connections with the old one.
+    // The race above is seldom lost. But the steering outlives the agent, and shows where it led:
+    // a listener that takes the stopped one's place gets nothing.
+    let stand_in = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    stand_in.set_reuse_address(true).unwrap();
+    stand_in.set_reuse_port(true).unwrap();
+    stand_in.bind(&address.into()).unwrap();
+    stand_in.listen(1).unwrap();
+    for _ in 0..20 {
+        assert_eq!(summary(&client.tcp(&query(CART.0))), CART.1);
+    }
+    drop(stand_in);
+
+    // A later agent clears it, and shares the connections with the old one.
     let _new = Launch::at(address)
         .objects(&cluster_ip("cart", "10.96.0.6"))
         .start();

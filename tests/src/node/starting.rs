@@ -55,9 +55,10 @@ fn an_unsynced_agent_gives_way_once_its_domain_is_denied() {
     let _cluster_dns = ["10.96.0.12:53", "10.96.0.12:5300"].map(|address| {
         let denies = Arc::clone(&denies);
         Mock::raw_at(address.parse().unwrap(), move |request| {
-            let code = match denies.load(Relaxed) {
-                true => ResponseCode::NXDomain,
-                false => ResponseCode::ServFail,
+            let code = if denies.load(Relaxed) {
+                ResponseCode::NXDomain
+            } else {
+                ResponseCode::ServFail
             };
             vec![deny(request, code).to_vec().unwrap()]
         })

@@ -19,6 +19,7 @@ use super::admin::AdminPort;
 use super::control_server::{self, ControlServer};
 use super::first_set_up;
 use super::lifecycle::Lifecycle;
+use super::memory;
 use super::metrics;
 use super::namespace_metrics::count_by_namespace;
 use super::node_worker::NodeWorker;
@@ -35,6 +36,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread,
         "the server and the forwarder need a runtime with one thread"
     );
+    memory::return_large_blocks();
     first_set_up::fail_open(&flags);
     let settings = ConfigWatcher::load(flags)?;
     let startup = &settings.config.startup;
