@@ -1,5 +1,6 @@
 # The same image as scripts/image builds.
-FROM rust:1.95-bookworm AS build
+# Debian 13 for its nft: scripts/image-root says why.
+FROM rust:1.95-trixie AS build
 RUN apt-get update && apt-get install -y --no-install-recommends nftables iptables netbase ca-certificates
 WORKDIR /src
 COPY . .

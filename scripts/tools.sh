@@ -23,6 +23,32 @@ debian_packages() {
   done
 }
 
+# image_system: prints the root of a system whose nft suits the image. That is this one, with nft 1.1.3 or
+# later. Otherwise Debian 13's packages are unpacked under $tools, and nothing is installed.
+image_system() {
+  local system=$tools/debian-13 keyring=/usr/share/keyrings/debian-archive-keyring.gpg work package
+  if printf '%s\n' v1.1.3 "$(nft --version | cut -d' ' -f2)" | sort --version-sort --check=quiet; then
+    echo /
+    return
+  fi
+  if [[ ! -d $system ]]; then
+    debian_packages debian-archive-keyring >&2
+    mkdir -p "$tools"
+    work=$(mktemp -d "$system.XXXXXX")
+    mkdir -p "$work"/{lists,archives}/partial "$work/root"
+    echo "deb [signed-by=$keyring] ${DEBIAN_MIRROR:-http://deb.debian.org/debian} trixie main" >"$work/sources.list"
+    local apt=(apt-get -qq -o "Dir::Etc::SourceList=$work/sources.list" -o Dir::Etc::SourceParts=/dev/null
+      -o "Dir::State::Lists=$work/lists" -o Dir::State::status=/dev/null -o "Dir::Cache=$work"
+      -o "APT::Sandbox::User=$(id -un)" -o Debug::NoLocking=true)
+    { "${apt[@]}" update && "${apt[@]}" install -y --download-only --no-install-recommends nftables iptables libgcc-s1; } >&2 ||
+      { rm -rf "$work"; echo "the image needs nft 1.1.3 or later, and Debian 13's could not be fetched" >&2; return 1; }
+    for package in "$work"/archives/*.deb; do dpkg-deb --extract "$package" "$work/root" || return; done
+    mv --no-target-directory "$work/root" "$system" || [[ -d $system ]] || return
+    rm -rf "$work"
+  fi
+  echo "$system"
+}
+
 # conda-forge's Prometheus has no promtool, and Debian's would install a server with it.
 promtool_program() {
   ! command -v promtool >/dev/null || return 0
