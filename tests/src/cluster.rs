@@ -8,12 +8,14 @@ mod iptables;
 mod lab;
 mod nftables;
 mod prometheus;
+mod upgrade;
 mod who;
 
+use std::net::SocketAddr;
 use std::time::Duration;
 
 use self::lab::Cluster;
-use crate::support::{Client, Load, eventually, query, summary, within};
+use crate::support::{Client, Load, eventually, nodens, query, sh, summary, within};
 
 const API: (&str, &str) = ("kubernetes.default.svc A", "A 10.96.0.1");
 const LINK_LOCAL: [&str; 2] = ["169.254.20.10:53", "[fd00:169:254:20::10]:53"];
@@ -48,6 +50,53 @@ impl Cluster {
 
     fn agent_answers_everywhere(&self) -> bool {
         EVERYWHERE.iter().all(|address| self.agent_answers(address))
+    }
+
+    /// Whoever answers. It is false, and no failure, if nobody does.
+    fn resolves(&self, address: &str) -> bool {
+        let ip = address.parse::<SocketAddr>().unwrap().ip();
+        let dig = format!(
+            "dig +short +time=1 +tries=1 @{ip} kubernetes.default.svc.cluster.local || true"
+        );
+        self.pod.run(|| sh(&dig)) == "10.96.0.1\n"
+    }
+
+    /// Kills the agent, and keeps the kubelet from starting it again until `story` is over.
+    fn without_the_agent(&self, story: impl FnOnce()) {
+        let pid = self.agent_pid();
+        self.sh(&format!(
+            "kill -STOP $(pgrep -x kubelet); kill -KILL {pid}; while [[ -e /proc/{pid} ]]; do sleep 0.01; done"
+        ));
+        story();
+        self.sh("kill -CONT $(pgrep -x kubelet)");
+    }
+
+    fn fails_open(&self) {
+        self.without_the_agent(|| {
+            for address in EVERYWHERE {
+                eventually(&format!("CoreDNS answers at {address}"), || {
+                    self.resolves(address)
+                });
+            }
+        });
+        self.await_the_agent();
+    }
+
+    fn await_the_agent(&self) {
+        eventually("the agent is back", || {
+            self.touch_the_pod();
+            LINK_LOCAL.iter().all(|address| self.resolves(address))
+                && self.agent_answers_everywhere()
+        });
+    }
+
+    /// Ends the agent and takes away its addresses and rules, as a reboot does. The kubelet then
+    /// starts the same pod again.
+    fn reboot(&self) {
+        self.without_the_agent(|| {
+            self.sh(&format!("{} teardown", nodens().get_program().display()));
+            assert_eq!(self.traces(), self.first_traces);
+        });
     }
 
     fn roll_out(&self) {

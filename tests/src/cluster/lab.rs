@@ -103,28 +103,31 @@ impl Cluster {
              tests/lab/cluster.sh import {dir} localhost/client:test $(command -v busybox getent) {dir}/resolve-*
              kubectl apply -f tests/lab/coredns.yaml
              kubectl run client --image localhost/client:test --command -- sleep 987654321
-             kubectl -n kube-system rollout status deployment/coredns --timeout 90s
              kubectl wait pod/client --for condition=Ready --timeout 90s"
         );
         run(&mut node.shell(&setup), "");
-        node.enlarge_the_buffer_of_coredns();
         let mut cluster = Self {
             pod: node.network("-xf 'sleep 987654321'"),
             node,
             proxy_mode,
             first_traces: String::new(),
         };
-        // kube-proxy writes each family's rules by itself.
-        for address in ["10.96.0.10", "fd00:10:96::a"] {
-            let dig = format!(
-                "dig +short +time=1 +tries=1 @{address} kubernetes.default.svc.cluster.local || true"
-            );
-            eventually(&format!("CoreDNS answers at {address}"), || {
-                cluster.pod.run(|| sh(&dig)) == "10.96.0.1\n"
-            });
-        }
+        cluster.await_coredns();
         cluster.first_traces = cluster.traces();
         cluster
+    }
+
+    /// Until the newest pod of CoreDNS is the only one, and answers.
+    pub(super) fn await_coredns(&self) {
+        self.sh("kubectl -n kube-system rollout status deployment/coredns --timeout 90s");
+        eventually("one CoreDNS runs", || self.sh("pgrep -cx coredns") == "1\n");
+        self.node.enlarge_the_buffer_of_coredns();
+        // kube-proxy writes each family's rules by itself.
+        for address in super::CLUSTER_IP {
+            eventually(&format!("CoreDNS answers at {address}"), || {
+                self.resolves(address)
+            });
+        }
     }
 
     /// What an agent could leave behind on the node.

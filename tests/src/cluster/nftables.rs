@@ -1,16 +1,21 @@
 //! Installed with Helm, under kube-proxy's nftables mode.
 
 use super::lab::Cluster;
-use super::{CLUSTER_IP, EVERYWHERE, NO_WAITS};
-use crate::support::{assert_has, eventually};
+use super::{CLUSTER_IP, EVERYWHERE, LINK_LOCAL, NO_WAITS};
+use crate::support::{assert_has, eventually, output, text};
 
 const REPLACE: &str = "-f values/replace-nodelocaldns.yaml";
 const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens";
 
+/// The check of the settings takes some seconds, so only the tests of it ask for it.
+fn upgrade_command(values: &str) -> String {
+    format!(
+        "cd manifests; helm upgrade --install nodens chart -n kube-system {NO_WAITS},checkSettings=false {values}"
+    )
+}
+
 fn helm(cluster: &Cluster, values: &str) {
-    cluster.sh(&format!(
-        "cd manifests; helm upgrade --install nodens chart -n kube-system {NO_WAITS} {values}"
-    ));
+    cluster.sh(&upgrade_command(values));
 }
 
 fn install(cluster: &Cluster, values: &str) {
@@ -84,7 +89,7 @@ fn new_settings_arrive_with_no_restart_and_no_loss() {
         let lost = cluster.losses("new settings", EVERYWHERE, || {
             helm(
                 cluster,
-                "--reuse-values --set settings.hosts.printer=192.0.2.9",
+                "--reuse-values --set checkSettings=true,settings.hosts.printer=192.0.2.9",
             );
             eventually("the host is known", || {
                 cluster.touch_the_pod();
@@ -166,5 +171,123 @@ fn the_values_for_cilium_leave_the_node_alone() {
         let pod = cluster.sh(&format!("{PODS} -o jsonpath='{{..status.podIP}}'"));
         assert!(cluster.agent_answers(&format!("{pod}:53")));
         assert_eq!(cluster.traces(), cluster.first_traces);
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+fn a_typo_is_refused_and_one_made_by_hand_leaves_dns_working_after_a_reboot() {
+    with_the_release(|cluster| {
+        let settings = "kubectl -n kube-system get configmap nodens -o jsonpath='{.data}'";
+        let good = cluster.sh(settings);
+        for (typo, why) in [("tll=5", "settings.tll"), ("ttl=soon", "soon")] {
+            let values =
+                format!("--reuse-values --timeout 60s --set checkSettings=true,settings.{typo}");
+            let refusal = output(&mut cluster.shell(&upgrade_command(&values)), "");
+            assert!(!refusal.status.success());
+            assert_has(&text(&refusal.stderr), &[why]);
+            assert_eq!(cluster.sh(settings), good);
+        }
+        let log = cluster.sh("kubectl -n kube-system logs job/nodens-check-settings");
+        assert_has(&log, &["ttl", "soon"]);
+
+        let edit = |data: &str| {
+            cluster.sh(&format!(
+                "kubectl -n kube-system patch configmap nodens --field-manager helm -p '{{\"data\": {data}}}'"
+            ));
+        };
+        edit(r#"{"nodens.yaml": "tll: 5"}"#);
+        eventually("the typo has reached the node", || {
+            cluster.touch_the_pod();
+            cluster
+                .sh("cat /var/lib/kubelet/pods/*/volumes/*configmap/settings/nodens.yaml")
+                .contains("tll")
+        });
+        cluster.reboot();
+        eventually("the link-local addresses answer", || {
+            cluster.touch_the_pod();
+            LINK_LOCAL.iter().all(|address| cluster.resolves(address))
+        });
+        assert_eq!(
+            CLUSTER_IP.map(|address| cluster.resolves(address)),
+            [true; 2]
+        );
+
+        edit(&good);
+        cluster.roll_out();
+        assert!(cluster.agent_answers_everywhere());
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+fn a_bare_uninstall_leaves_dns_working_even_after_a_reboot() {
+    with_the_release(|cluster| {
+        let lost = cluster.losses("a bare uninstall", EVERYWHERE, || {
+            let said = cluster.sh("helm uninstall nodens -n kube-system --wait");
+            assert_has(&said, &["kept", "[DaemonSet] nodens"]);
+        });
+        assert_eq!(lost, [0; 4]);
+        cluster.reboot();
+        cluster.await_the_agent();
+
+        uninstall(cluster);
+        assert_eq!(cluster.traces(), cluster.first_traces);
+        let kinds =
+            "daemonsets,services,configmaps,serviceaccounts,clusterroles,clusterrolebindings";
+        let left =
+            format!("kubectl -n kube-system get {kinds} -l app.kubernetes.io/name=nodens -o name");
+        assert_eq!(cluster.sh(&left), "");
+    });
+}
+
+#[test]
+#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+fn a_node_that_left_the_canary_is_cleaned_by_name_or_by_the_uninstall() {
+    for cleaning in ["--set teardownNodes={node}", "-f values/teardown.yaml"] {
+        with_the_release(|cluster| {
+            helm(cluster, "--reuse-values --set nodeSelector.canary=here");
+            eventually("the agent has left", || {
+                cluster.sh(&format!("{PODS} -o name")).is_empty()
+            });
+            assert_ne!(cluster.traces(), cluster.first_traces);
+            helm(cluster, &format!("--reuse-values {cleaning}"));
+            eventually("the node is clean", || {
+                cluster.traces() == cluster.first_traces
+            });
+        });
+    }
+}
+
+/// RKE2 has no Service called kube-dns, and its DNS pods have no ports called dns and dns-tcp.
+#[test]
+#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+fn with_the_names_of_rke2_a_node_fails_open() {
+    with_no_release(|cluster| {
+        let replace_coredns = |edits: &str| {
+            cluster.sh(&format!(
+                "kubectl -n kube-system delete --ignore-not-found service kube-dns rke2-coredns-rke2-coredns
+                 sed '{edits}' tests/lab/coredns.yaml | kubectl apply -f -"
+            ));
+            cluster.await_coredns();
+        };
+        replace_coredns(
+            "s/name: dns,/name: udp-53,/; s/name: dns-tcp,/name: tcp-53,/
+             s/name: kube-dns,/name: rke2-coredns-rke2-coredns, labels: {k8s-app: kube-dns},/",
+        );
+        install(cluster, REPLACE);
+        cluster.fails_open();
+
+        // Where Helm cannot look, the values file says the same.
+        cluster.apply(&crate::chart::render(&format!(
+            "{REPLACE} -f values/rke2.yaml --show-only templates/cluster-dns.yaml"
+        )));
+        let ports = "kubectl -n kube-system get endpointslices -l kubernetes.io/service-name=nodens-cluster-dns -o jsonpath='{..port}'";
+        cluster.fails_open();
+        assert_eq!(cluster.sh(ports), ["1053"; 8].join(" "));
+
+        cluster.sh("kubectl -n kube-system delete service nodens-cluster-dns");
+        uninstall(cluster);
+        replace_coredns("");
     });
 }
