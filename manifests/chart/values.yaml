@@ -17,6 +17,8 @@ listen: []
 takeClusterIP: false
 # Let conntrack see UDP to the agent, for network plugins that need it.
 conntrack: false
+# Remove the rules and the link that a killed NodeLocal DNSCache left, once it holds none of the addresses.
+removeNodeLocalDNS: false
 
 clusterDomain: cluster.local
 # The cluster's own DNS, which stays. The chart makes a second Service for its pods.

@@ -51,12 +51,13 @@ as on RKE2, it is the one with that label and a cluster IP.
   {{- $args = append $args "--node-setup" }}
   {{- range .Values.listen }}{{ $args = concat $args (list "--listen" .) }}{{ end }}
   {{- if .Values.conntrack }}{{ $args = append $args "--conntrack" }}{{ end }}
+  {{- if .Values.removeNodeLocalDNS }}{{ $args = append $args "--remove-nodelocaldns" }}{{ end }}
   {{- if .Values.takeClusterIP }}
     {{- $service := include "nodens.dnsService" . | fromJson | dig "metadata" "name" .Values.clusterDns.service }}
     {{- $args = concat $args (list "--take-service" (printf "%s/%s" .Values.namespace $service)) }}
   {{- end }}
-{{- else if or .Values.takeClusterIP .Values.listen .Values.teardown }}
-  {{- fail "takeClusterIP, listen and teardown need network: host" }}
+{{- else if or .Values.takeClusterIP .Values.listen .Values.removeNodeLocalDNS .Values.teardown }}
+  {{- fail "takeClusterIP, listen, removeNodeLocalDNS and teardown need network: host" }}
 {{- else }}
   {{- $args = concat $args (list "--listen" "$(POD_IPS)") }}
 {{- end }}

@@ -291,3 +291,21 @@ fn with_the_names_of_rke2_a_node_fails_open() {
         replace_coredns("");
     });
 }
+
+#[test]
+#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+fn one_value_removes_what_a_killed_nodelocaldns_left() {
+    with_the_release(|cluster| {
+        cluster.sh(
+            "ip link add nodelocaldns type bridge; ip address add 169.254.20.10/32 dev nodelocaldns
+             iptables -t raw -A PREROUTING -d 10.96.0.10 -p udp --dport 53 -j NOTRACK",
+        );
+        install(cluster, "--reuse-values --set removeNodeLocalDNS=true");
+        eventually("the link and the rule are gone", || {
+            let left = cluster.sh("ip link; iptables -t raw -S");
+            !left.contains("nodelocaldns") && !left.contains("NOTRACK")
+        });
+        cluster.fails_open();
+        cluster.sh("nft delete table ip raw");
+    });
+}
