@@ -1,6 +1,6 @@
 #!/usr/bin/env bash
 # A real single-node, dual-stack Kubernetes cluster in its own namespaces, with
-# no route out and no image registry. Needs root and cgroup v1.
+# no route out and no image registry. Needs root, and works under cgroup v1 and v2.
 #
 #   cluster.sh up DIR                     start an empty cluster; logs in DIR/log
 #   cluster.sh exec DIR COMMAND...        run on the node, with KUBECONFIG set
@@ -13,6 +13,7 @@
 #
 #   PROXY_MODE=iptables|nftables   kube-proxy backend (default iptables)
 #   CNI_PATH=DIR                   CNI plugins (default /usr/lib/cni)
+#   LAB_PATIENCE=SECONDS           for each step of the start (default 60)
 set -euo pipefail
 
 readonly NODE_IP=10.0.0.2 NODE_IP6=fd00:10::2
@@ -43,9 +44,9 @@ start() {
   daemons[$1]=$!
 }
 
-# await CHECK...: polls CHECK for about a minute, while every daemon lives.
+# await CHECK...: polls CHECK while every daemon lives.
 await() {
-  local name deadline=$((SECONDS + 60))
+  local name deadline=$((SECONDS + ${LAB_PATIENCE:-60}))
   until "$@" >/dev/null 2>&1; do
     for name in "${!daemons[@]}"; do
       kill -0 "${daemons[$name]}" 2>/dev/null || die "$name exited: $(tail -n 5 "$dir/log/$name.log")"
@@ -79,15 +80,31 @@ JSON
   rm -rf "$work"
 }
 
-# Gives the node its own view of everything Kubernetes writes to.
-isolate_mounts() {
+cgroup_v2() { [[ -e /sys/fs/cgroup/cgroup.controllers ]]; }
+
+# Under v2, a cgroup that hands controllers down can hold no process itself.
+mount_cgroup_v2() {
+  mount -t cgroup2 cgroup2 /sys/fs/cgroup
+  mkdir /sys/fs/cgroup/init
+  echo 0 >/sys/fs/cgroup/init/cgroup.procs
+  sed -E 's/\w+/+&/g' /sys/fs/cgroup/cgroup.controllers >/sys/fs/cgroup/cgroup.subtree_control
+}
+
+mount_cgroup_v1() {
   local name
-  mount --no-mtab -t tmpfs tmpfs /run
-  mount -t sysfs sysfs /sys
   mount -t tmpfs tmpfs /sys/fs/cgroup
   for name in "${HIERARCHIES[@]}"; do
     mount --mkdir -t cgroup -o "$name" cgroup "/sys/fs/cgroup/${name#name=}"
   done
+}
+
+# Gives the node its own view of everything Kubernetes writes to.
+isolate_mounts() {
+  local name mount_cgroup=mount_cgroup_v1
+  if cgroup_v2; then mount_cgroup=mount_cgroup_v2; fi
+  mount --no-mtab -t tmpfs tmpfs /run
+  mount -t sysfs sysfs /sys
+  "$mount_cgroup"
 
   # Only net.* sysctls belong to this namespace, so only they stay writable. The
   # kubelet exits unless it can set a few machine-wide ones: give it copies.
@@ -190,15 +207,23 @@ init() {
     --node-ip "$NODE_IP,$NODE_IP6"
   await node_ready
   start kube-proxy --config "$dir/kube-proxy.yaml"
-  await curl -fsS --noproxy '*' --max-time 1 --cacert "$dir/pki/ca.crt" https://10.96.0.1/readyz
+  await curl -fsS --noproxy '*' --max-time $((${LAB_PATIENCE:-60} / 60 + 1)) --cacert "$dir/pki/ca.crt" https://10.96.0.1/readyz
   touch "$dir/ready"
   sleep infinity &
   wait $!
 }
 
-# The node's cgroups nest under the caller's, so the caller's limits still hold.
+# Under v1 the node's cgroups nest under the caller's, so the caller's limits still hold. Under v2
+# the caller's has no controllers to hand down, so the node's is at the top.
 make_cgroups() {
   local name parent group
+  if cgroup_v2; then
+    echo +cpu +cpuset +memory +pids >/sys/fs/cgroup/cgroup.subtree_control ||
+      die "cannot enable the cpu, cpuset, memory and pids controllers; in a container, its top cgroup must hold no process"
+    mkdir "/sys/fs/cgroup/nodens-test-$$"
+    echo "/sys/fs/cgroup/nodens-test-$$" >"$dir/cgroups"
+    return
+  fi
   for name in "${HIERARCHIES[@]}"; do
     parent=$(awk -F: -v name="$name" '$2 == name {print $3}' /proc/self/cgroup)
     parent=/sys/fs/cgroup/${name#name=}$parent
@@ -209,23 +234,27 @@ make_cgroups() {
   done
 }
 
+# Only the node's own processes join its cgroups, and not the one that waits for them outside.
+enter_cgroups() {
+  local group
+  while read -r group; do echo 0 >"$group/cgroup.procs"; done <"$dir/cgroups"
+  exec unshare --cgroup "$self" init "$dir"
+}
+
 up() {
-  local program group launcher
+  local program launcher
   for program in containerd ctr runc kubelet kube-{proxy,scheduler,controller-manager} \
     kubectl coredns busybox iptables conntrack jq; do
     command -v "$program" >/dev/null || die "$program is not on PATH"
   done
-  [[ -d /sys/fs/cgroup/cpuacct ]] || die "needs cgroup v1"
+  [[ -d /proc/sys/net/bridge ]] || modprobe br_netfilter
   if node_pid >/dev/null; then die "already up in $dir"; fi
   down
   mkdir -p "$dir/log"
   trap down EXIT # a failed start leaves nothing running
   make_cgroups
-  (
-    while read -r group; do echo "$BASHPID" >"$group/cgroup.procs"; done <"$dir/cgroups"
-    exec setsid unshare --net --mount --uts --ipc --cgroup --pid --mount-proc --kill-child \
-      "$self" init "$dir"
-  ) </dev/null >"$dir/log/init.log" 2>&1 &
+  setsid unshare --net --mount --uts --ipc --pid --mount-proc --kill-child \
+    "$self" enter "$dir" </dev/null >"$dir/log/init.log" 2>&1 &
   launcher=$!
   until [[ -e $dir/ready ]]; do # init gives up by itself, so this ends
     sleep 0.2
@@ -253,7 +282,8 @@ case $1 in
   up | down) "$1" ;;
   exec) on_node "${@:3}" ;;
   image) on_node "$self" import "$dir" "${@:3}" ;;
-  # Internal: these two run inside the node's namespaces.
+  # Internal: these run inside the node's namespaces.
+  enter) (($$ == 1)) || die "enter is internal"; enter_cgroups ;;
   init) (($$ == 1)) || die "init is internal"; init ;;
   import) [[ $(hostname) == node ]] || die "import is internal"; import_image "${@:3}" ;;
   *) die "unknown command: $1" ;;
