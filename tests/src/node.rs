@@ -9,6 +9,7 @@ mod host_tools;
 mod kernels;
 mod proof;
 mod setup;
+mod slow_link;
 mod starting;
 
 use crate::support::{

@@ -36,8 +36,8 @@ pub(crate) struct Held {
 pub(crate) struct Timeouts {
     /// For the upstreams.
     pub flight: Duration,
-    /// After this the client gets the stale answer, and the flight goes on.
-    pub stale_after: Option<Duration>,
+    /// After this the client gets a stale answer or a failure, and the flight goes on.
+    pub client: Option<Duration>,
 }
 
 fn is_positive(served: &Served) -> bool {
@@ -81,12 +81,17 @@ impl Held {
         }
     }
 
+    /// `waited` is what earlier lookups for the same query have taken, if there were any.
     pub(crate) fn timeouts(
         &self,
         fallback: Fallback,
         route_timeout: Duration,
         is_all_down: bool,
+        waited: Option<Duration>,
     ) -> Timeouts {
+        // An old stand-in is no reason to stop waiting for the first upstream.
+        let stale_after = self.answer.as_ref().map(|_| STALE_AFTER);
+        let time_left = waited.map(|waited| route_timeout.saturating_sub(waited));
         let has_fallback = self.stale().is_some() || fallback == Fallback::Snapshot;
         Timeouts {
             flight: if is_all_down && has_fallback {
@@ -94,8 +99,7 @@ impl Held {
             } else {
                 route_timeout
             },
-            // An old stand-in is no reason to stop waiting for the first upstream.
-            stale_after: self.answer.as_ref().map(|_| STALE_AFTER),
+            client: stale_after.into_iter().chain(time_left).min(),
         }
     }
 }
@@ -293,16 +297,14 @@ mod tests {
             ),
         ];
         for (entries, fallback, is_all_down, flight, stale_after) in cases {
-            let timeouts = held(entries).timeouts(fallback, Duration::from_secs(4), is_all_down);
+            let timeouts =
+                held(entries).timeouts(fallback, Duration::from_secs(4), is_all_down, None);
             assert_eq!(
                 timeouts.flight.as_millis(),
                 flight,
                 "{entries:?} {fallback:?}"
             );
-            assert_eq!(
-                timeouts.stale_after.map(|time| time.as_millis()),
-                stale_after
-            );
+            assert_eq!(timeouts.client.map(|time| time.as_millis()), stale_after);
         }
     }
 }

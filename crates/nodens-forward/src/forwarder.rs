@@ -152,17 +152,19 @@ impl Forwarder {
 
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
-        self.resolve_for_client(question, via, Fallback::None, ())
+        self.resolve_for_client(question, via, Fallback::None, None, ())
             .await
     }
 
     /// [`Self::resolve`] for a client with a limit. A flight can outlast the wait for it, so one
-    /// that starts here keeps `permit` to its end.
+    /// that starts here keeps `permit` to its end. What the client has `waited` for earlier lookups
+    /// counts against the route's timeout.
     pub async fn resolve_for_client(
         self: &Arc<Self>,
         question: &Question,
         via: Via,
         fallback: Fallback,
+        waited: Option<Duration>,
         permit: impl Any + Send,
     ) -> Served {
         if self.is_own_loop_check(question) {
@@ -176,7 +178,7 @@ impl Forwarder {
         let Some(route) = self.routes.load().find(&question.name, via).cloned() else {
             return Served::failure(Reason::NoUpstream);
         };
-        let timeouts = held.timeouts(fallback, route.spec.timeout, route.is_down());
+        let timeouts = held.timeouts(fallback, route.spec.timeout, route.is_down(), waited);
         let slots = &self.flight_slots;
         let Some(mut flight) = self.join(route, question, via, timeouts.flight, slots, permit)
         else {
@@ -187,14 +189,14 @@ impl Forwarder {
             let entry = flight.wait_for(Option::is_some).await.ok()?.clone();
             entry.map(Served::just_fetched)
         };
-        let outcome = match timeouts.stale_after {
+        let outcome = match timeouts.client {
             Some(limit) => tokio::time::timeout(limit, outcome).await.ok().flatten(),
             None => outcome.await,
         };
         match (outcome, &held.answer) {
             (Some(outcome), _) => held.best_with(outcome),
             (None, Some(stale)) => stale.clone().in_place_of(Reason::UpstreamSlow),
-            (None, None) => Served::failure(Reason::UpstreamSlow),
+            (None, None) => held.best_with(Served::failure(Reason::UpstreamSlow)),
         }
     }
 

@@ -227,7 +227,7 @@ fn with_a_silent_first(lookups: &[(u64, usize)]) -> Vec<(Option<u8>, u128)> {
 #[test]
 fn a_silent_first_upstream_costs_under_100_ms_for_an_address_and_a_second_for_a_denial() {
     let outcomes = with_a_silent_first(&[(2000, 0), (2100, 0), (2000, 1), (4000, 0), (4030, 1)]);
-    let expected = [70, 21, 920, 21, 1].map(|took| (Some(1), took));
+    let expected = [70, 21, 920, 21, 21].map(|took| (Some(1), took));
     assert_eq!(outcomes, expected);
 }
 
@@ -235,4 +235,11 @@ fn a_silent_first_upstream_costs_under_100_ms_for_an_address_and_a_second_for_a_
 fn the_first_counts_again_from_the_first_lookup_after_a_quiet_recovery() {
     let outcomes = with_a_silent_first(&[(2000, 0), (20_001, 1)]);
     assert_eq!(outcomes[1], (Some(0), 1));
+}
+
+#[test]
+fn no_denial_is_given_without_trying_the_first_whoever_took_its_trial() {
+    let mut lookups: Vec<_> = (2000..20_000).step_by(10).map(|at| (at, 0)).collect();
+    lookups.push((20_001, 1));
+    assert_eq!(with_a_silent_first(&lookups).last().unwrap().0, Some(0));
 }

@@ -235,9 +235,10 @@ impl Deferred {
                 fallback,
             } = &*self.missing;
             let share = Arc::clone(&self.admission.share);
+            let waited = (!fetched.is_empty()).then(|| self.received.elapsed());
             let answer = server
                 .forwarder
-                .resolve_for_client(question, *via, *fallback, share)
+                .resolve_for_client(question, *via, *fallback, waited, share)
                 .await;
             fetched.push((*self.missing.clone(), answer));
             let context = RequestContext {

@@ -103,7 +103,7 @@ reasons! {
     TooManyConnections => "too_many_connections", DROPPED, OTHER, "too many TCP connections are open";
     NotReading => "not_reading", DROPPED, OTHER, "the client does not take its TCP replies";
     OverShare => "over_share", DROPPED, OTHER, "the client has had its share of a busy worker";
-    SendBufferFull => "send_buffer_full", DROPPED, OTHER, "the socket has no room for a large reply";
+    SendBufferFull => "send_buffer_full", DROPPED, OTHER, "earlier replies still wait for this client's link";
 }
 
 impl Reason {

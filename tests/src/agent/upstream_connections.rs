@@ -3,7 +3,8 @@
 use std::fmt::Write as _;
 use std::net::{SocketAddr, TcpListener};
 use std::sync::{Arc, RwLock};
-use std::thread::spawn;
+use std::thread::{sleep, spawn};
+use std::time::Duration;
 
 use hickory_proto::op::Message;
 
@@ -76,6 +77,25 @@ fn a_server_may_close_after_each_reply() {
             ["A 192.0.2.1"; 100]
         );
     }
+}
+
+#[test]
+fn a_held_up_query_and_its_copy_may_both_fail() {
+    let listener = TcpListener::bind(loopback(1054)).unwrap();
+    let upstream = listener.local_addr().unwrap();
+    spawn(move || {
+        while let Ok((stream, _)) = listener.accept() {
+            spawn(move || {
+                let mut connection = Tcp(stream);
+                let first = Message::from_vec(&connection.receive().ok()?).unwrap();
+                let is_slow = first.queries[0].name.to_ascii().contains("slow");
+                is_slow.then(|| sleep(Duration::from_millis(500)))
+            });
+        }
+    });
+    let agent = forwarding_to(&[], &format!("--protocol tcp --upstream {upstream}"));
+    let mixed = [names(4, "slow.example."), names(4, "example.")].concat();
+    assert_eq!(ask_together(&agent, &mixed), ["SERVFAIL"; 8]);
 }
 
 /// How many connections 40 slow names and 8 quick ones take to a server that pipelines.

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::thread::sleep;
 use std::time::Duration;
 
-use hickory_proto::op::{Message, ResponseCode};
+use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::NS;
 use hickory_proto::rr::{Name, RData, Record};
 
@@ -47,6 +47,39 @@ fn a_slow_name_waits_for_the_first_upstream_while_that_lives() {
     let agent = forwarding_to(&[&private, &public], "");
     assert_eq!(agent.ask("far.corp.example. A"), "A 192.0.2.1");
     assert_eq!(public.count(), 1);
+}
+
+/// Unbound may refuse a question without recursion with a bare header: NLnetLabs/unbound#58
+#[test]
+fn a_reply_to_a_probe_needs_no_question() {
+    let private = Mock::new(|request| {
+        if request.is_probe() {
+            let id = request.message.metadata.id;
+            return Some(Message::error_msg(id, OpCode::Query, ResponseCode::Refused));
+        }
+        sleep(Duration::from_millis(1500));
+        Some(address(request, 1))
+    });
+    let agent = forwarding_to(&[&private, &public()], "");
+    assert_eq!(agent.ask("far.corp.example. A"), "A 192.0.2.1");
+}
+
+#[test]
+fn one_timeout_covers_all_the_lookups_for_a_query() {
+    let [core, outside] = [(); 2].map(|()| {
+        Mock::new(|request| {
+            sleep(Duration::from_millis(700));
+            Some(deny(request, ResponseCode::NXDomain))
+        })
+    });
+    let agent = Launch::new()
+        .without_api()
+        .upstream(outside.address)
+        .flags(&format!("--timeout 1s --cluster-dns {}", core.address))
+        .spawn();
+    agent.await_log("serving DNS");
+    assert_eq!(agent.ask("1.0.18.198.in-addr.arpa. PTR"), "SERVFAIL");
+    agent.await_answer("1.0.18.198.in-addr.arpa. PTR", "NXDOMAIN");
 }
 
 #[test]

@@ -50,7 +50,7 @@ async fn forward() {
     let forwarder = any::<Arc<Forwarder>>();
     is::<Served>(
         forwarder
-            .resolve_for_client(any(), Via::Routes, Fallback::None, ())
+            .resolve_for_client(any(), Via::Routes, Fallback::None, None, ())
             .await,
     );
     is(Fallback::Snapshot);

@@ -99,11 +99,17 @@ impl Client for SocketClient {
             let id = rand::random();
             let socket = self.sockets.connect(self.target.address)?;
             socket.send(&question.encode_without_recursion(id))?;
-            while socket.receive(id, &question).await? == Err(BadAnswer::Unrelated) {}
+            while !socket.receive_with(|reply| responds_to(id, reply)).await? {}
             self.sockets.give_back(socket);
             Ok(())
         })
     }
+}
+
+/// Whatever else it holds: some servers refuse a probe with a bare header.
+fn responds_to(id: u16, packet: &[u8]) -> bool {
+    const QR: u8 = 0x80;
+    matches!(*packet, [high, low, flags, ..] if [high, low] == id.to_be_bytes() && flags & QR != 0)
 }
 
 impl Exchange<'_> {

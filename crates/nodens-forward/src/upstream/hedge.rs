@@ -32,12 +32,17 @@ pub(super) enum Next {
 pub(super) fn next(order: Order, attempts: &[Attempt], is_time_up: bool) -> Next {
     let is_answer = |attempt: &Attempt| matches!(attempt, Attempt::Positive | Attempt::Negative);
     if let Some(best) = attempts.iter().position(is_answer) {
+        if order != Order::Sequential || is_time_up {
+            return Next::Take(best);
+        }
         let earlier = &attempts[..best];
-        let counts = order != Order::Sequential
-            || is_time_up
-            || earlier
-                .iter()
-                .all(|attempt| attempt.gives_way_to(attempts[best]));
+        // One that ignores probes can be down and still answer, so no denial goes out behind its back.
+        if attempts[best] == Attempt::Negative
+            && let Some(skipped) = earlier.iter().position(|&one| one == Attempt::Skipped)
+        {
+            return Next::Ask(skipped);
+        }
+        let counts = earlier.iter().all(|one| one.gives_way_to(attempts[best]));
         return if counts { Next::Take(best) } else { Next::Wait };
     }
     if is_time_up {
@@ -107,7 +112,7 @@ mod tests {
             (overdue(Alive), Wait, Wait),
             (overdue(Silent), Take(1), Wait),
             (overdue(Down), Take(1), Take(1)),
-            (Skipped, Take(1), Take(1)),
+            (Skipped, Take(1), Ask(0)),
             (Failed, Take(1), Take(1)),
             (Negative, Take(0), Take(0)),
         ] {

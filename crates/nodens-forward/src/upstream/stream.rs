@@ -106,10 +106,13 @@ impl ConnectionPool {
                 Ok(reply) => Ok(reply),
                 Err(_) => copy.reply().await,
             },
-            Ok(reply) = copy.reply() => {
-                self.stop_pipelining();
-                Ok(reply)
-            }
+            outcome = copy.reply() => match outcome {
+                Ok(reply) => {
+                    self.stop_pipelining();
+                    Ok(reply)
+                }
+                Err(_) => held_up.reply().await,
+            },
         }
     }
 

@@ -85,10 +85,16 @@ impl UpstreamSocket {
         id: u16,
         question: &Question,
     ) -> io::Result<Result<Answer, BadAnswer>> {
+        self.receive_with(|reply| Answer::parse(reply, id, question))
+            .await
+    }
+
+    /// What `parse` makes of the next datagram.
+    pub(super) async fn receive_with<T>(&self, parse: impl Fn(&[u8]) -> T) -> io::Result<T> {
         let read = || {
             BUFFER.with_borrow_mut(|buffer| {
                 let len = (&*SockRef::from(&self.socket)).read(buffer)?;
-                Ok(Answer::parse(&buffer[..len], id, question))
+                Ok(parse(&buffer[..len]))
             })
         };
         let interest = Interest::READABLE | Interest::ERROR;

@@ -6,7 +6,7 @@
 
 use std::collections::HashMap;
 use std::net::IpAddr;
-use std::sync::{Arc, Weak};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, MutexGuard};
@@ -19,7 +19,7 @@ pub(crate) const COSTLY: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(crate) struct Turns {
-    queues: parking_lot::Mutex<HashMap<IpAddr, Weak<Queue>>>,
+    queues: parking_lot::Mutex<HashMap<IpAddr, Arc<Queue>>>,
 }
 
 /// One client's connections, waiting for its turn.
@@ -40,23 +40,30 @@ pub(crate) struct Turn<'a> {
 impl Turns {
     pub(crate) fn queue(&self, client: IpAddr) -> Arc<Queue> {
         let mut queues = self.queues.lock();
-        if let Some(queue) = queues.get(&client).and_then(Weak::upgrade) {
-            return queue;
+        if let Some(queue) = queues.get(&client) {
+            return Arc::clone(queue);
         }
+        let now = Instant::now();
         if queues.len() == queues.capacity() {
-            queues.retain(|_, queue| queue.strong_count() > 0);
+            // A client must not be rid of its debt by connecting again.
+            queues.retain(|_, queue| Arc::strong_count(queue) > 1 || queue.is_in_debt(now));
         }
         let debt = Mutex::new(Debt {
             work: Duration::ZERO,
-            share: Share::unused(Instant::now()),
+            share: Share::unused(now),
         });
         let queue = Arc::new(Queue { debt });
-        queues.insert(client, Arc::downgrade(&queue));
+        queues.insert(client, Arc::clone(&queue));
         queue
     }
 }
 
 impl Queue {
+    fn is_in_debt(&self, now: Instant) -> bool {
+        let debt = self.debt.try_lock();
+        debt.is_ok_and(|debt| debt.share > Share::unused(now))
+    }
+
     pub(crate) async fn turn(&self) -> Turn<'_> {
         let mut debt = self.debt.lock().await;
         if let Some(wait) = debt.share.wait(Instant::now()) {
@@ -123,6 +130,18 @@ mod tests {
             let wait = queue.debt.lock().await.share.wait(start);
             assert!(must_wait == wait.is_some_and(|wait| wait >= BURST * 8));
         }
+    }
+
+    #[tokio::test]
+    async fn a_debt_outlasts_the_clients_connections() {
+        let turns = Turns::default();
+        let client = [10, 0, 0, 1].into();
+        turns.queue(client).turn().await.end(BURST * 1000, 1);
+        for other in 0..100_u32 {
+            turns.queue(other.to_be_bytes().into());
+        }
+        let share = turns.queue(client).debt.lock().await.share;
+        assert!(share.wait(Instant::now()).is_some());
     }
 
     #[test]

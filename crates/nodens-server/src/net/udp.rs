@@ -14,6 +14,7 @@ use crate::Server;
 use crate::net::accept::shared_socket;
 use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
+use crate::net::send_buffer::SendBuffer;
 use crate::net::share::Stopwatch;
 use crate::net::shedding::{BEHIND, COSTLY, Shedder, Treatment};
 use crate::net::watchdog::Watchdog;
@@ -26,8 +27,6 @@ const BUFFER_BYTES: usize = 4 << 20;
 const DATAGRAM_BYTES: u32 = 768;
 /// A smaller batch has emptied the queue, and has kept nobody waiting for long.
 const TIMED_BATCH: usize = 8;
-/// A larger reply is sent only while the send buffer is mostly empty.
-const SMALL_REPLY: usize = 1232;
 
 pub(crate) struct Worker {
     socket: Arc<UdpSocket>,
@@ -66,6 +65,7 @@ impl Worker {
         let sender = Arc::new(DeferredSender {
             server: Arc::clone(server),
             socket: Arc::clone(&socket),
+            send_buffer: SendBuffer::new(Arc::clone(&socket)),
             stats: server.stats.add(address, Transport::Udp),
         });
         let batches = Arc::default();
@@ -97,6 +97,7 @@ impl Worker {
 struct DeferredSender {
     server: Arc<Server>,
     socket: Arc<UdpSocket>,
+    send_buffer: SendBuffer,
     /// The runtime's own.
     stats: Arc<WorkerStats>,
 }
@@ -126,7 +127,8 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
                 ended = true;
                 break;
             }
-            let client = client(&slot.peer);
+            let peer = slot.peer;
+            let client = client(&peer);
             let (query, reply) = slot.query_and_reply();
             let mut handle = |reply: &mut Vec<u8>| {
                 replay_or_handle(&context, &mut packet_cache, query, client, reply)
@@ -137,16 +139,18 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
                 handle(reply)
             };
             match handled {
-                Handled::Replied(_) if !has_room(socket, reply) => {
-                    truncate(query, reply);
-                    context.report_drop(stats, query, client, Reason::SendBufferFull);
-                }
                 Handled::Replied(outcome) => outcomes.push(outcome),
                 Handled::Dropped(reason) => context.report_drop(stats, query, client, reason),
                 Handled::Deferred(deferred) => {
                     reply.clear();
-                    misses.push((deferred, slot.peer));
+                    misses.push((deferred, peer));
                 }
+            }
+            if !reply.is_empty() && !sender.send_buffer.take_room(reply) {
+                if let Err(reason) = sender.send_buffer.send_sparingly(&peer, reply) {
+                    context.report_drop(stats, query, client, reason);
+                }
+                reply.clear();
             }
         }
         batch.send(socket, |query, peer| {
@@ -205,13 +209,6 @@ fn within_share(
     Handled::Dropped(Reason::OverShare)
 }
 
-/// Replies stay in the send buffer, which all clients share, while a client's link is slow.
-#[inline]
-fn has_room(socket: &UdpSocket, reply: &[u8]) -> bool {
-    reply.len() <= SMALL_REPLY
-        || !mmsg::buffers(socket).is_ok_and(|held| held.sending > held.send_limit / 4)
-}
-
 /// Makes `reply` an empty one that sends the client to TCP.
 #[cold]
 fn truncate(packet: &[u8], reply: &mut Vec<u8>) {
@@ -255,18 +252,17 @@ async fn reply_later(sender: Arc<DeferredSender>, mut deferred: Deferred, peer: 
     let DeferredSender {
         server,
         socket,
+        send_buffer,
         stats,
     } = &*sender;
-    let (mut reply, outcome) = deferred.reply(server).await;
-    let report = |reason| {
-        RequestContext::new(server).report_drop(stats, &deferred.packet, deferred.client, reason);
+    let (reply, outcome) = deferred.reply(server).await;
+    let sent = if send_buffer.take_room(&reply) {
+        peer.send(socket, &reply).map_err(|_| Reason::SendFailed)
+    } else {
+        send_buffer.send_sparingly(&peer, &reply)
     };
-    if !has_room(socket, &reply) {
-        truncate(&deferred.packet, &mut reply);
-        report(Reason::SendBufferFull);
-    }
-    if peer.send(socket, &reply).is_err() {
-        report(Reason::SendFailed);
+    if let Err(reason) = sent {
+        RequestContext::new(server).report_drop(stats, &deferred.packet, deferred.client, reason);
     }
     stats.record(&outcome, deferred.received.elapsed());
 }
