@@ -5,6 +5,7 @@ use std::alloc::System;
 use std::net::{SocketAddr, UdpSocket};
 use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
+use std::time::Instant;
 
 use arc_swap::ArcSwap;
 use nodens_forward::{ForwardConfig, Forwarder, Protocol, RouteSpec, Target};
@@ -168,7 +169,11 @@ fn zone_answers_and_cache_hits_allocate_nothing() {
         ("7.0.1.10.in-addr.arpa", Type::PTR, true),
         ("localhost", Type::A, true),
     ] {
-        assert_eq!(allocating(name, qtype, answered), 0, "{name} {qtype}");
+        let start = Instant::now();
+        let rounds = allocating(name, qtype, answered) as u64;
+        // The watchdog spawns a task on an idle runtime, once in two seconds.
+        let watchdogs = 1 + start.elapsed().as_secs() / 2;
+        assert!(rounds <= watchdogs, "{name} {qtype}: {rounds}");
     }
     // moka keeps house every 64 reads, and every 300 ms.
     for name in ["www.example", "out.shop.svc.cluster.local"] {

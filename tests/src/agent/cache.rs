@@ -72,8 +72,11 @@ fn signatures_and_proofs_come_through_untouched_and_only_to_those_who_ask() {
         "absent.signed.test. A",
         "signed.test. DNSKEY",
     ] {
-        let ours = agent.tcp(&with_do(question));
-        let theirs = crate::support::Client::new(nsd.address).tcp(&with_do(question));
+        let mut ours = agent.tcp(&with_do(question));
+        let mut theirs = crate::support::Client::new(nsd.address).tcp(&with_do(question));
+        // Addresses rotate, and a signature does not cover their order (RFC 4034, 6.3).
+        ours.answers.sort();
+        theirs.answers.sort();
         assert!(
             has_signature(&ours) && !has_signature(&agent.tcp(&query(question))),
             "{question}"

@@ -251,6 +251,8 @@ fn hung_names_leave_a_neighbour_some_descriptors() {
     for n in 0..300 {
         let hung = query(&format!("{n}.hung.example. A"));
         socket.send(&hung.to_vec().unwrap()).unwrap();
+        // In one burst, a debug build would fall behind and shed some.
+        flooder.ask("localhost. A");
     }
     assert_eq!(flooder.ask("last.example. A"), "REFUSED");
     assert_eq!(agent.ask("good.example. A"), "A 192.0.2.1");

@@ -30,7 +30,7 @@ fn with_the_plain_manifest(test: impl FnOnce(&Cluster)) {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_plain_install_takes_the_link_local_addresses_alone() {
     with_the_plain_manifest(|cluster| {
         let answers = |address| cluster.agent_answers(address);
@@ -40,7 +40,7 @@ fn a_plain_install_takes_the_link_local_addresses_alone() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_pod_resolves_the_workloads() {
     with_the_plain_manifest(resolves_the_workloads);
 }
@@ -86,13 +86,13 @@ fn resolves_the_workloads(cluster: &Cluster) {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_prometheus_finds_and_scrapes_the_agent() {
     with_the_plain_manifest(prometheus::finds_and_scrapes_the_agent);
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn rollouts_lose_nothing() {
     with_the_plain_manifest(|cluster| {
         let what = "three rollouts, the first onto the cluster IP";
@@ -108,14 +108,14 @@ fn rollouts_lose_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn ten_kills_lose_little() {
     with_values(TAKE_CLUSTER_IP, |cluster| cluster.survives_kills(10));
 }
 
 /// The image's own iptables must be able to, with the pod's capabilities.
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn the_agent_opens_a_closed_firewall() {
     with_values(TAKE_CLUSTER_IP, |cluster| {
         let closing = "INPUT -d 169.254.20.10 -j DROP";
@@ -131,14 +131,14 @@ fn the_agent_opens_a_closed_firewall() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn watching_services_alone_kills_lose_little() {
     let values = format!("{TAKE_CLUSTER_IP} --set watch=services");
     with_values(&values, |cluster| cluster.survives_kills(3));
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn who_asked_is_named_and_the_shortcut_shortens_its_search() {
     Cluster::with("iptables", who::names_the_pod_and_shortens_its_search);
 }

@@ -49,7 +49,7 @@ fn with_no_release(test: impl FnOnce(&Cluster)) {
 
 /// If this fails, the lab itself loses queries, and the other counts say nothing of the agent.
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_pause_of_coredns_loses_nothing() {
     with_no_release(|cluster| {
         let lost = cluster.losses("a pause of CoreDNS, with no agent", CLUSTER_IP, || {
@@ -60,7 +60,7 @@ fn a_pause_of_coredns_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn an_install_loses_nothing() {
     with_no_release(|cluster| {
         let lost = cluster.losses("the install", CLUSTER_IP, || install(cluster, REPLACE));
@@ -75,13 +75,13 @@ fn an_install_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn kills_lose_little() {
     with_the_release(|cluster| cluster.survives_kills(3));
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn new_settings_arrive_with_no_restart_and_no_loss() {
     with_the_release(|cluster| {
         let old = cluster.agent_pid();
@@ -101,7 +101,7 @@ fn new_settings_arrive_with_no_restart_and_no_loss() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn rolling_out_a_wrong_domain_and_back_loses_nothing() {
     with_the_release(|cluster| {
         let old = cluster.agent_pid();
@@ -121,7 +121,7 @@ fn rolling_out_a_wrong_domain_and_back_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn rollouts_lose_nothing() {
     with_the_release(|cluster| {
         let lost = cluster.losses("three rollouts", EVERYWHERE, || {
@@ -132,7 +132,7 @@ fn rollouts_lose_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn starting_while_the_api_is_away_loses_nothing() {
     with_the_release(|cluster| {
         let old = cluster.agent_pid();
@@ -154,7 +154,7 @@ fn starting_while_the_api_is_away_loses_nothing() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn the_uninstall_loses_nothing_and_leaves_no_trace() {
     with_the_release(|cluster| {
         let lost = cluster.losses("the uninstall", CLUSTER_IP, || uninstall(cluster));
@@ -164,7 +164,7 @@ fn the_uninstall_loses_nothing_and_leaves_no_trace() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn the_values_for_cilium_leave_the_node_alone() {
     with_no_release(|cluster| {
         install(cluster, "-f values/cilium.yaml");
@@ -175,7 +175,7 @@ fn the_values_for_cilium_leave_the_node_alone() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_typo_is_refused_and_one_made_by_hand_leaves_dns_working_after_a_reboot() {
     with_the_release(|cluster| {
         let settings = "kubectl -n kube-system get configmap nodens -o jsonpath='{.data}'";
@@ -220,7 +220,7 @@ fn a_typo_is_refused_and_one_made_by_hand_leaves_dns_working_after_a_reboot() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_bare_uninstall_leaves_dns_working_even_after_a_reboot() {
     with_the_release(|cluster| {
         let lost = cluster.losses("a bare uninstall", EVERYWHERE, || {
@@ -242,7 +242,7 @@ fn a_bare_uninstall_leaves_dns_working_even_after_a_reboot() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn a_node_that_left_the_canary_is_cleaned_by_name_or_by_the_uninstall() {
     for cleaning in ["--set teardownNodes={node}", "-f values/teardown.yaml"] {
         with_the_release(|cluster| {
@@ -261,7 +261,7 @@ fn a_node_that_left_the_canary_is_cleaned_by_name_or_by_the_uninstall() {
 
 /// RKE2 has no Service called kube-dns, and its DNS pods have no ports called dns and dns-tcp.
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn with_the_names_of_rke2_a_node_fails_open() {
     with_no_release(|cluster| {
         let replace_coredns = |edits: &str| {
@@ -293,7 +293,7 @@ fn with_the_names_of_rke2_a_node_fails_open() {
 }
 
 #[test]
-#[ignore = "needs root and cgroup v1; scripts/test runs it"]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn one_value_removes_what_a_killed_nodelocaldns_left() {
     with_the_release(|cluster| {
         cluster.sh(

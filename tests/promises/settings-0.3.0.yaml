@@ -1,2 +1,4 @@
 node-setup: on
 remove-nodelocaldns: on
+max-udp-size: 4096
+rotate: off
