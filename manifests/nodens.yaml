@@ -8,8 +8,9 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
-  annotations: {helm.sh/resource-policy: keep}
+    app.kubernetes.io/version: 0.3.0
+  annotations:
+    helm.sh/resource-policy: keep
 ---
 # Source: nodens/templates/settings.yaml
 apiVersion: v1
@@ -19,7 +20,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
   annotations: {helm.sh/resource-policy: keep}
 data:
   nodens.yaml: |
@@ -33,7 +34,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
   annotations: {helm.sh/resource-policy: keep}
 rules:
 - apiGroups: [""]
@@ -50,7 +51,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
   annotations: {helm.sh/resource-policy: keep}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
 subjects:
@@ -67,7 +68,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
   annotations: {helm.sh/resource-policy: keep}
 spec:
   ipFamilyPolicy: PreferDualStack
@@ -88,7 +89,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
   annotations: {helm.sh/resource-policy: keep}
 spec:
   selector:
@@ -102,7 +103,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: nodens
-        app.kubernetes.io/version: "0.2.0"
+        app.kubernetes.io/version: 0.3.0
       annotations:
         kubectl.kubernetes.io/default-container: nodens
         prometheus.io/scrape: "true"
@@ -119,17 +120,22 @@ spec:
       nodeSelector:
         kubernetes.io/os: linux
       securityContext:
-        seccompProfile: {type: RuntimeDefault}
+        seccompProfile:
+          type: RuntimeDefault
       containers:
       - name: nodens
-        image: "nodens:0.2.0"
+        image: "nodens:0.3.0"
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
+          capabilities:
+            add:
+            - NET_ADMIN
+            - NET_BIND_SERVICE
+            drop:
+            - ALL
           readOnlyRootFilesystem: true
-          # Added capabilities reach no other user than root.
           runAsUser: 0
-          capabilities: {drop: [ALL], add: [NET_ADMIN, NET_BIND_SERVICE]}
         resources:
           requests:
             cpu: 10m
@@ -181,7 +187,7 @@ metadata:
   name: nodens-full-lists
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
   matchingPrecedence: 849
@@ -200,7 +206,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
   matchingPrecedence: 850
@@ -220,7 +226,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: "0.2.0"
+    app.kubernetes.io/version: 0.3.0
 spec:
   type: Limited
   limited:

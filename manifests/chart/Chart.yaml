@@ -1,5 +1,6 @@
 apiVersion: v2
 name: nodens
 description: A DNS agent for every Kubernetes node
-version: 0.2.0
-appVersion: 0.2.0
+keywords: [dns, node-local-dns, coredns]
+version: 0.3.0
+appVersion: 0.3.0

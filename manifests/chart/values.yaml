@@ -1,10 +1,12 @@
-# Where the cluster's DNS pods are. Everything is installed beside them.
+# Where the cluster's DNS pods are. Everything is installed beside them, whatever `helm -n` says.
 namespace: kube-system
 
 image:
   repository: nodens
   # Empty for the chart's version.
   tag: ""
+  # Such as sha256:0123..., in place of the tag.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
@@ -58,6 +60,9 @@ files: {}
 # An optional ConfigMap with stubDomains and upstreamNameservers. Empty for none.
 kubeDnsConfigMap: kube-dns
 extraArgs: []
+extraEnv: []
+extraVolumes: []
+extraVolumeMounts: []
 
 metrics:
   port: 9253
@@ -68,11 +73,11 @@ metrics:
     enabled: false
     labels: {}
     interval: 30s
-  # A PrometheusRule. Each alert links to a paragraph of the guide, wherever you keep it.
+  # A PrometheusRule. With the URL of docs/troubleshooting.md, each alert links to its paragraph.
   alerts:
     enabled: false
     labels: {}
-    guide: docs/troubleshooting.md
+    guide: ""
   # A ConfigMap for Grafana's sidecar.
   dashboard:
     enabled: false
@@ -85,11 +90,25 @@ priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]
 nodeSelector: {kubernetes.io/os: linux}
 affinity: {}
+# On every object and pod.
+commonLabels: {}
 podLabels: {}
 podAnnotations: {}
+# Laid over the chart's own, for the agents' pods and their container.
+podSecurityContext: {}
+securityContext: {}
+serviceAccount:
+  create: true
+  name: nodens
+  annotations: {}
 rollout:
   maxSurge: 10%
   minReadySeconds: 5
+  # A change to settings or files goes out as a rollout, one node at a time, and stops at the first
+  # agent that does not become ready. Otherwise all agents load it at once.
+  settings: false
+# In place of the chart's own, which starts each new agent before it stops the old one.
+updateStrategy: {}
 
 # The second step of uninstalling: replace the agents with pods that clean every Linux node.
 teardown: false

@@ -1,8 +1,12 @@
 # For `promtool test rules`. Each alert must fire for the instance "bad", and not for "good".
+# Nor for "coredns", which is no agent.
 rule_files: [../../manifests/chart/files/alerts.yaml]
 tests:
 - interval: 1m
   input_series:
+  - &bad {series: 'nodens_index_synced{instance="bad"}', values: 1x30}
+  - &good {series: 'nodens_index_synced{instance="good"}', values: 1x30}
+  - {series: 'nodens_dns_responses_total{instance="coredns",rcode="SERVFAIL"}', values: 0+10x30}
   - {series: 'nodens_dns_responses_total{instance="bad",rcode="SERVFAIL"}', values: 0+10x30}
   - {series: 'nodens_dns_responses_total{instance="bad",rcode="NOERROR"}', values: 0+90x30}
   - {series: 'nodens_dns_responses_total{instance="good",rcode="SERVFAIL"}', values: 0+1x30}
@@ -12,9 +16,14 @@ tests:
     alertname: NodensErrors
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "Over 3% of replies are SERVFAIL.", runbook_url: "docs/troubleshooting.md#errors"}
+      exp_annotations:
+        summary: "Over 3% of replies are SERVFAIL."
+        description: "`nodens tail --all-nodes --rcode servfail` shows the names and the reasons."
+        runbook_url: "docs/troubleshooting.md#errors"
 - interval: 1m
   input_series:
+  - *bad
+  - *good
   - {series: 'nodens_dns_request_duration_seconds_bucket{instance="bad",le="0.512"}', values: 0+90x30}
   - {series: 'nodens_dns_request_duration_seconds_bucket{instance="bad",le="4.096"}', values: 0+100x30}
   - {series: 'nodens_dns_request_duration_seconds_bucket{instance="bad",le="+Inf"}', values: 0+100x30}
@@ -26,9 +35,14 @@ tests:
     alertname: NodensSlow
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "The 99th percentile of replies is over a second.", runbook_url: "docs/troubleshooting.md#latency"}
+      exp_annotations:
+        summary: "The 99th percentile of replies is over a second."
+        description: "`nodens tail --all-nodes --slower-than 500ms` shows the names; an upstream is the usual cause."
+        runbook_url: "docs/troubleshooting.md#latency"
 - interval: 1m
   input_series:
+  - *bad
+  - *good
   - {series: 'nodens_kubernetes_watch_age_seconds{instance="bad",resource="services"}', values: 0+60x30}
   - {series: 'nodens_kubernetes_watch_age_seconds{instance="good",resource="services"}', values: 50x30}
   alert_rule_test:
@@ -36,9 +50,14 @@ tests:
     alertname: NodensWatchStale
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "The API has been silent for over three minutes.", runbook_url: "docs/troubleshooting.md#a-stale-watch"}
+      exp_annotations:
+        summary: "The API has been silent for over three minutes."
+        description: "Cluster names may be out of date on this node. `nodens status` gives the cause."
+        runbook_url: "docs/troubleshooting.md#a-stale-watch"
 - interval: 1m
   input_series:
+  - *bad
+  - *good
   - {series: 'nodens_forward_upstream_up{instance="bad",zone=".",to="a"}', values: 0x30}
   - {series: 'nodens_forward_upstream_up{instance="good",zone=".",to="a"}', values: 0x30}
   - {series: 'nodens_forward_upstream_up{instance="good",zone=".",to="b"}', values: 1x30}
@@ -47,9 +66,14 @@ tests:
     alertname: NodensUpstreamsDown
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "Every upstream of a route is down.", runbook_url: "docs/troubleshooting.md#upstreams-down"}
+      exp_annotations:
+        summary: "Every upstream of a route is down."
+        description: "`nodens status` gives each upstream's fault."
+        runbook_url: "docs/troubleshooting.md#upstreams-down"
 - interval: 1m
   input_series:
+  - *bad
+  - *good
   - {series: 'nodens_reload_ok{instance="bad"}', values: 0x30}
   - {series: 'nodens_reload_ok{instance="good"}', values: 1x30}
   alert_rule_test:
@@ -57,9 +81,14 @@ tests:
     alertname: NodensReloadFailed
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "New settings were refused.", runbook_url: "docs/troubleshooting.md#a-failed-reload"}
+      exp_annotations:
+        summary: "New settings were refused."
+        description: "The last good settings still serve. `nodens status` gives the file, the line and the cause."
+        runbook_url: "docs/troubleshooting.md#a-failed-reload"
 - interval: 1m
   input_series:
+  - *bad
+  - *good
   - {series: 'nodens_forward_max_concurrent_rejects_total{instance="bad"}', values: 0+5x30}
   - {series: 'nodens_tcp_connection_rejects_total{instance="bad"}', values: 0x30}
   - {series: 'nodens_forward_max_concurrent_rejects_total{instance="good"}', values: 7x30}
@@ -69,9 +98,14 @@ tests:
     alertname: NodensLimitReached
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "Queries or connections are turned away.", runbook_url: "docs/troubleshooting.md#limits-reached"}
+      exp_annotations:
+        summary: "Queries or connections are turned away."
+        description: "`nodens top --node NODE` shows the pod that floods."
+        runbook_url: "docs/troubleshooting.md#limits-reached"
 - interval: 1m
   input_series:
+  - *bad
+  - *good
   - {series: 'nodens_node_fail_open{instance="bad"}', values: 0x30}
   - {series: 'nodens_node_fail_open{instance="good"}', values: 1x30}
   alert_rule_test:
@@ -79,4 +113,31 @@ tests:
     alertname: NodensNoFailOpen
     exp_alerts:
     - exp_labels: {instance: bad, severity: warning}
-      exp_annotations: {summary: "This node would lose DNS if the agent died.", runbook_url: "docs/troubleshooting.md#fail-open-not-in-place"}
+      exp_annotations:
+        summary: "This node would lose DNS if the agent died."
+        description: "`nodens status` gives the cause."
+        runbook_url: "docs/troubleshooting.md#fail-open-not-in-place"
+- interval: 1m
+  input_series:
+  - {series: 'kube_node_status_condition{node="good",condition="Ready",status="true"}', values: 1x30}
+  - {series: 'kube_node_status_condition{node="bad",condition="Ready",status="true"}', values: 1x30}
+  - {series: 'kube_node_status_condition{node="down",condition="Ready",status="true"}', values: 0x30}
+  - {series: 'kube_node_status_condition{node="windows",condition="Ready",status="true"}', values: 1x30}
+  - {series: 'kube_node_info{node="windows",os_image="Windows Server 2022"}', values: 1x30}
+  - {series: 'kube_pod_info{namespace="a",pod="one",node="good",created_by_kind="DaemonSet",created_by_name="nodens"}', values: 1x30}
+  - {series: 'kube_pod_info{namespace="a",pod="two",node="bad",created_by_kind="DaemonSet",created_by_name="nodens"}', values: 1x30}
+  - {series: 'kube_pod_status_ready{namespace="a",pod="one",condition="true"}', values: 1x30}
+  - {series: 'kube_pod_status_ready{namespace="a",pod="two",condition="true"}', values: 0x30}
+  - {series: 'kube_daemonset_status_number_ready{daemonset="nodens"}', values: 1x30}
+  # A canary at first.
+  - {series: 'kube_daemonset_status_desired_number_scheduled{daemonset="nodens"}', values: 1x15 3x15}
+  alert_rule_test:
+  - {eval_time: 14m, alertname: NodensNoAgent, exp_alerts: []}
+  - eval_time: 29m
+    alertname: NodensNoAgent
+    exp_alerts:
+    - exp_labels: {node: bad, severity: warning}
+      exp_annotations:
+        summary: "A node has no ready agent."
+        description: "`nodens status` says why. Until it has one, the node's pods depend on failing open."
+        runbook_url: "docs/troubleshooting.md#no-agent"

@@ -1,5 +1,8 @@
 //! The chart, as Helm renders it and as an API server takes it.
 
+mod monitoring;
+mod values;
+
 use std::process::Command;
 
 use serde_json::Value;
@@ -25,6 +28,37 @@ pub(crate) fn rendered(arguments: &str, kind: &str) -> Value {
         .into_iter()
         .find(|object| object["kind"] == kind)
         .unwrap()
+}
+
+/// Runs `check-config` as the agent's pod would start. Returns the pod's arguments, and what is printed.
+pub(crate) fn check_config(manifests: &str, more: &str) -> (String, String) {
+    let objects: Vec<Value> = serde_saphyr::from_multiple(manifests).unwrap();
+    let object = |kind: &str| {
+        let is_it = |one: &&Value| one["kind"] == kind && one["metadata"]["name"] == "nodens";
+        objects.iter().find(is_it).unwrap()
+    };
+    let folder = tempfile::TempDir::new().unwrap();
+    for (name, content) in object("ConfigMap")["data"].as_object().unwrap() {
+        std::fs::write(folder.path().join(name), content.as_str().unwrap()).unwrap();
+    }
+    let container = &object("DaemonSet")["spec"]["template"]["spec"]["containers"][0];
+    let in_the_pod = |argument: &Value| {
+        let argument = argument.as_str().unwrap().replace("/etc/nodens/", "");
+        argument
+            .replace("$(POD_IP)", "127.0.0.1")
+            .replace("$(POD_IPS)", "127.0.0.1")
+            .replace("$(NODE_NAME)", "node")
+    };
+    let arguments: Vec<_> = container["args"]
+        .as_array()
+        .unwrap()
+        .iter()
+        .map(in_the_pod)
+        .collect();
+    let mut check = nodens();
+    check.current_dir(&folder).arg("check-config");
+    check.args(&arguments[1..]).args(more.split_whitespace());
+    (arguments.join(" "), run(&mut check, ""))
 }
 
 #[test]
@@ -121,6 +155,7 @@ fn the_check_of_the_settings_runs_where_an_agent_could_and_avoids_nodes_that_are
         "--dry-run=server --kubeconfig {} --set imagePullSecrets[0].name=mine,tolerations[0].key=ours",
         plane.kubeconfig().display()
     );
+    plane.kubectl("-n kube-system create serviceaccount default", "");
     node("down", "Unknown");
     assert!(!render(&arguments).contains("kind: Job"));
     node("up", "True");
@@ -269,45 +304,4 @@ fn the_agents_queue_apart_from_the_scheduler() {
         );
     }
     assert!(!render("--kube-version 1.28.0").contains("FlowSchema"));
-}
-
-#[test]
-#[ignore = "needs promtool and Helm; scripts/test runs it"]
-fn promtool_checks_and_unit_tests_the_alerts_and_each_links_to_its_paragraph() {
-    run(
-        Command::new("promtool")
-            .args(["test", "rules"])
-            .arg(repo("tests/lab/alerts-test.yaml")),
-        "",
-    );
-    let spec = &rendered(
-        "--set metrics.alerts.enabled=true,metrics.prefix=coredns",
-        "PrometheusRule",
-    )["spec"];
-    let file = tempfile::NamedTempFile::new().unwrap();
-    std::fs::write(&file, spec.to_string()).unwrap();
-    assert_has(
-        &run(
-            Command::new("promtool")
-                .args(["check", "rules"])
-                .arg(file.path()),
-            "",
-        ),
-        &["7 rules"],
-    );
-    let guide = std::fs::read_to_string(repo("docs/troubleshooting.md"))
-        .unwrap()
-        .to_lowercase()
-        .replace(' ', "-");
-    let rules = spec["groups"][0]["rules"].as_array().unwrap();
-    assert_eq!(rules.len(), 7);
-    for rule in rules {
-        assert_has(rule["expr"].as_str().unwrap(), &["coredns_"]);
-        let (_, anchor) = rule["annotations"]["runbook_url"]
-            .as_str()
-            .unwrap()
-            .split_once('#')
-            .unwrap();
-        assert_has(&guide, &[&format!("###-{anchor}\n")]);
-    }
 }

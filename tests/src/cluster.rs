@@ -7,6 +7,7 @@
 mod iptables;
 mod lab;
 mod nftables;
+mod operator;
 mod prometheus;
 mod upgrade;
 mod who;

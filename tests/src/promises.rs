@@ -12,6 +12,7 @@ mod stored;
 
 use std::collections::BTreeSet;
 
+pub(crate) use self::json::hold_json_keys;
 use crate::support::repo;
 
 type Lines = BTreeSet<String>;

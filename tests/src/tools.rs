@@ -2,6 +2,8 @@
 
 mod compare;
 mod explain;
+mod preflight;
+mod status;
 mod who;
 
 use crate::support::{nodens, output, repo, text};

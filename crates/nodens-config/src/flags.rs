@@ -1,9 +1,11 @@
 //! The command line, kept apart so that it can be laid over each new version of the file.
 
+use std::path::PathBuf;
+
 use clap::{ArgMatches, Args, Command, Error, FromArgMatches};
 
 use crate::layer::Layer;
-use crate::settings::{Settings, flags_of};
+use crate::settings::{Settings, default_socket_path, flags_of};
 
 pub(crate) trait CommandLine {
     fn given(&self) -> &Layer;
@@ -13,6 +15,14 @@ pub(crate) trait CommandLine {
 /// Every setting, for `serve` and `check-config`.
 #[derive(Clone)]
 pub struct Flags(Layer);
+
+impl Flags {
+    /// The private socket, if the flags say nothing else.
+    pub fn only_socket(&self) -> Option<PathBuf> {
+        let is_alone = self.0.texts().all(|(field, _)| field == "socket");
+        is_alone.then(|| self.0.get("socket").unwrap_or_else(default_socket_path))
+    }
+}
 
 impl CommandLine for Flags {
     fn given(&self) -> &Layer {
@@ -63,6 +73,18 @@ const CLUSTER_FIELDS: [&str; 8] = [
 impl ClusterFlags {
     pub fn is_empty(&self) -> bool {
         !CLUSTER_FIELDS.iter().any(|field| self.0.sets(field))
+    }
+
+    pub fn kubeconfig(&self) -> Option<PathBuf> {
+        self.0.get("kubeconfig")
+    }
+
+    /// Whether any is given that a running agent would have of its own.
+    pub fn has_settings(&self) -> bool {
+        let mut settings = CLUSTER_FIELDS
+            .iter()
+            .filter(|field| **field != "kubeconfig");
+        settings.any(|field| self.0.sets(field))
     }
 
     pub fn names_upstream(&self) -> bool {

@@ -28,6 +28,8 @@ pub(crate) struct Loaded {
     pub aliases: Arc<Rewrites>,
     /// What the file says for settings that are read at start-up only, unless a flag beats it.
     pub startup: BTreeMap<String, Layer>,
+    /// The same for the other settings.
+    pub live: BTreeMap<String, Layer>,
     pub node_search: Vec<Name>,
     pub warnings: Vec<String>,
     /// The settings file and the hosts files, each with whether it held nothing at all.
@@ -129,6 +131,7 @@ impl Loaded {
             hosts,
             aliases: Arc::new(file.aliases),
             startup,
+            live: file.settings,
             node_search: conf.search,
             warnings,
             is_blank,

@@ -1,6 +1,6 @@
 //! The settings in force, and following their changes.
 
-use std::collections::{BTreeSet, HashMap, HashSet};
+use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
@@ -14,8 +14,9 @@ use prometheus_client::registry::Registry;
 
 use crate::build::Config;
 use crate::discovery::Discovered;
-use crate::flags::Flags;
+use crate::flags::{CommandLine as _, Flags};
 use crate::inputs::Inputs;
+use crate::layer::Layer;
 use crate::load::{Loaded, Machine};
 use crate::routes::PendingRoute;
 
@@ -51,6 +52,7 @@ pub struct ConfigWatcher {
     /// The last addresses that each server with a name was found to have.
     servers: HashMap<Name, Vec<IpAddr>>,
     refusal: Option<Refusal>,
+    awaiting_restart: Vec<String>,
 }
 
 #[derive(Default)]
@@ -95,9 +97,7 @@ impl ReloadMetrics {
     }
 
     pub fn show_digest(&self, settings: &ConfigWatcher) {
-        let mut digest = settings.loaded.digest;
-        digest.add_settings(settings.loaded.startup.values());
-        let label = [("digest", format!("{:016x}", digest.value()))];
+        let label = [("digest", settings.digest())];
         self.settings.clear();
         self.settings.get_or_create(&label).set(1);
     }
@@ -117,7 +117,38 @@ impl ConfigWatcher {
             discovery_fault: None,
             servers: HashMap::new(),
             refusal: None,
+            awaiting_restart: Vec::new(),
         })
+    }
+
+    /// It stands for the settings in force, and is the same on nodes that have the same.
+    pub fn digest(&self) -> String {
+        let mut digest = self.loaded.digest;
+        digest.add_settings(self.loaded.startup.values());
+        format!("{:016x}", digest.value())
+    }
+
+    /// Each setting that a flag or the file sets, with its values as they were typed.
+    pub fn typed_settings(&self) -> BTreeMap<String, Vec<String>> {
+        let file = self
+            .loaded
+            .live
+            .values()
+            .chain(self.loaded.startup.values());
+        let texts = file.chain([self.flags.given()]).flat_map(Layer::texts);
+        texts
+            .map(|(field, values)| (field.replace('_', "-"), values))
+            .collect()
+    }
+
+    /// Why the files, as they are now, are not in force.
+    pub fn refusal(&self) -> Option<&str> {
+        self.refusal.as_ref().map(|refusal| &*refusal.cause)
+    }
+
+    /// The settings that have changed in the file, and keep their old values until a restart.
+    pub fn awaiting_restart(&self) -> &[String] {
+        &self.awaiting_restart
     }
 
     /// Follows the addresses of Services. Returns what was in force before, if that has changed.
@@ -274,6 +305,7 @@ impl ConfigWatcher {
             );
         }
         self.loaded = new;
+        self.awaiting_restart = waiting;
         Ok(std::mem::replace(&mut self.config, config))
     }
 

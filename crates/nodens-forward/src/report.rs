@@ -1,10 +1,12 @@
 //! What the forwarder would do with a question, for a person to read.
 
+use std::sync::Arc;
 use std::time::Duration;
 
 use nodens_wire::{Name, Question, Rcode};
 
 use crate::cache::store::Key;
+use crate::upstream::Upstream;
 use crate::{Forwarder, Freshness, Target, Via, now};
 
 pub struct Report {
@@ -21,21 +23,31 @@ pub struct UpstreamReport {
     pub round_trip: Option<Duration>,
 }
 
+impl UpstreamReport {
+    fn new(upstream: &Arc<Upstream>) -> Self {
+        let health = upstream.server.health();
+        let looping = upstream
+            .is_looping()
+            .then(|| "it leads back to nodens".to_owned());
+        Self {
+            target: upstream.server.target.clone(),
+            fault: looping.or_else(|| health.fault().map(str::to_owned)),
+            round_trip: health.round_trip().or(health.probe_time()),
+        }
+    }
+}
+
 impl Forwarder {
+    /// Those of every route, so one server may come several times.
+    pub fn upstreams(&self) -> Vec<UpstreamReport> {
+        let routes = self.routes.load();
+        routes.upstreams().map(UpstreamReport::new).collect()
+    }
+
     pub fn report(&self, question: &Question, via: Via) -> Option<Report> {
         let routes = self.routes.load();
         let route = routes.find(&question.name, via)?;
-        let upstreams = route.upstreams.iter().map(|upstream| {
-            let health = upstream.server.health();
-            let looping = upstream
-                .is_looping()
-                .then(|| "it leads back to nodens".to_owned());
-            UpstreamReport {
-                target: upstream.server.target.clone(),
-                fault: looping.or_else(|| health.fault().map(str::to_owned)),
-                round_trip: health.round_trip().or(health.probe_time()),
-            }
-        });
+        let upstreams = route.upstreams.iter().map(UpstreamReport::new);
         let held = self.held(&Key::new(question, via), now());
         let served = held.usable().or_else(|| held.stale().cloned());
         let cached = served.map(|served| {

@@ -10,9 +10,11 @@ mod files;
 pub mod fuzzing;
 mod kinds;
 mod proto;
+mod user_client;
 mod watch;
 
 pub use files::{BadFile, read_files};
+pub use user_client::{ApiError, Exec, UserClient};
 pub use watch::client::{Api, BadApi};
 pub use watch::reflector::{Reflector, Slices, WatchOptions};
 

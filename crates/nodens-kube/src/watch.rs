@@ -6,7 +6,7 @@
 
 mod backoff;
 pub(crate) mod client;
-mod failure;
+pub(crate) mod failure;
 pub(crate) mod frames;
 mod health;
 mod pods;

@@ -32,6 +32,8 @@ pub struct Status {
     pub errors: Vec<String>,
     /// Whether queries reach the cluster's DNS while no agent listens.
     pub fails_open: bool,
+    /// Why they would not, for each family in which they would not.
+    pub fail_open_faults: Vec<String>,
     /// Cluster IPs that stay with kube-proxy, and so cannot be bound.
     pub left_out: Vec<SocketAddr>,
     warnings: Vec<String>,
@@ -392,9 +394,10 @@ impl Node {
                 .get_or_create(&[("family", family)])
                 .set(why_not.is_none().into());
             status
-                .warnings
+                .fail_open_faults
                 .extend(why_not.map(|why| format!("no fail-open for {family}: {why}")));
         }
+        status.warnings.extend(status.fail_open_faults.clone());
         status.fails_open &= works;
     }
 

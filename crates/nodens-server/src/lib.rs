@@ -26,6 +26,7 @@ pub use resolve::respond::{Hop, Source};
 pub use resolve::rewrites::Rewrites;
 pub use resolve::special::SpecialNames;
 pub use server::{Limits, Server};
+pub use telemetry::metrics::Totals;
 pub use telemetry::tap::{QueryEvent, Subscription};
 pub use trace::{Trace, TraceMode};
 

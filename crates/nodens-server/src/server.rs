@@ -16,7 +16,7 @@ use crate::in_flight::InFlight;
 use crate::limiter::ConcurrencyLimiter;
 use crate::net::turns::Turns;
 use crate::net::unsent::Unsent;
-use crate::telemetry::metrics::StatsCollector;
+use crate::telemetry::metrics::{StatsCollector, Totals};
 use crate::telemetry::tap::{Subscription, Tap};
 use crate::{Limit, ServerConfig};
 
@@ -98,6 +98,10 @@ impl Server {
     #[deprecated(note = "renamed to set_config")]
     pub fn set_policy(&self, config: ServerConfig) {
         self.set_config(config);
+    }
+
+    pub fn totals(&self) -> Totals {
+        self.stats.totals()
     }
 
     /// Every query from now on, until the subscription is dropped.

@@ -17,6 +17,7 @@ mod readiness;
 mod run;
 mod scrapes;
 mod server_names;
+mod status;
 mod supervisor;
 
 pub(crate) use self::run::run;

@@ -4,9 +4,14 @@ pub(crate) mod check_config;
 pub(crate) mod compare;
 pub(crate) mod explain;
 pub(crate) mod flush;
+mod live_queries;
+pub(crate) mod preflight;
 pub(crate) mod probe;
+pub(crate) mod relay;
+pub(crate) mod status;
 pub(crate) mod tail;
 pub(crate) mod teardown;
+pub(crate) mod test_dns;
 pub(crate) mod top;
 
 use std::fmt::Display;

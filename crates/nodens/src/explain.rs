@@ -1,6 +1,7 @@
 //! Why a name does or does not resolve: `search` picks the questions, `diagnose` turns the server's
-//! trace of each into a `report`, and `print` shows that.
+//! trace of each into a `report`, `cross_check` adds what the cluster's DNS says, and `print` shows that.
 
+mod cross_check;
 mod diagnose;
 mod print;
 mod report;

@@ -4,24 +4,33 @@ mod agent;
 mod cli;
 mod commands;
 mod control;
+mod corefile;
 mod explain;
+mod fleet;
+mod identity;
 mod logging;
+mod objects;
+mod progress;
 mod signals;
 mod zone_source;
 
 use std::io::Write as _;
 use std::process::ExitCode;
 
-use clap::{CommandFactory as _, Parser as _};
+use clap::CommandFactory as _;
 
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let command = Cli::parse().command;
+    let command = Cli::from_arguments().command;
     // For these, 1 is a finding, as it is for grep and diff.
     let failure = if matches!(
         command,
-        Command::Explain(_) | Command::Compare(_) | Command::Tail(_)
+        Command::Explain(_)
+            | Command::Compare(_)
+            | Command::Tail(_)
+            | Command::Preflight(_)
+            | Command::Status(_)
     ) {
         2
     } else {
@@ -55,7 +64,11 @@ fn main() -> ExitCode {
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
         Command::Serve(flags) => agent::run(flags).await.map(|()| ExitCode::SUCCESS),
-        Command::CheckConfig(flags) => commands::check_config::run(flags),
+        Command::CheckConfig(flags) => commands::check_config::run(flags).await,
+        Command::Preflight(args) => commands::preflight::run(args).await,
+        Command::Status(args) => commands::status::run(args).await,
+        Command::Test(args) => commands::test_dns::run(&args),
+        Command::Relay(socket) => commands::relay::run(&socket),
         Command::Explain(args) => commands::explain::run(args).await,
         Command::Compare(args) => commands::compare::run(args).await,
         Command::Tail(args) => commands::tail::run(args).await,

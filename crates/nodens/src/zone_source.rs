@@ -10,13 +10,15 @@ use nodens_kube::{Api, Reflector, Slices, WatchOptions, read_files};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
-pub(crate) async fn api(source: &ZoneSource) -> Result<Api> {
-    Ok(Api::new(source.kubeconfig.as_deref(), source.api_server.clone()).await?)
+pub(crate) async fn api(source: &ZoneSource, context: Option<&str>) -> Result<Api> {
+    let kubeconfig = source.kubeconfig.as_deref();
+    Ok(Api::in_context(kubeconfig, context, source.api_server.clone()).await?)
 }
 
 /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
 pub(crate) async fn read(
     source: &ZoneSource,
+    context: Option<&str>,
     zone: &Arc<ArcSwap<Zone>>,
 ) -> Result<Option<Reflector>> {
     let options = WatchOptions {
@@ -27,6 +29,7 @@ pub(crate) async fn read(
     };
     let reflector = start(
         source,
+        context,
         options,
         zone,
         &Arc::default(),
@@ -48,6 +51,7 @@ pub(crate) async fn read(
 /// Fills `zone` from files, or starts the watches that keep it filled.
 pub(crate) async fn start(
     source: &ZoneSource,
+    context: Option<&str>,
     options: WatchOptions,
     zone: &Arc<ArcSwap<Zone>>,
     pods: &Arc<ArcSwapOption<Pods>>,
@@ -58,7 +62,7 @@ pub(crate) async fn start(
         zone.store(Arc::new(read_files(&source.from)?));
         return Ok(None);
     }
-    let api = api(source).await?;
+    let api = api(source, context).await?;
     let kinds = match &options.slices {
         Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
         Slices::Of(service) => {

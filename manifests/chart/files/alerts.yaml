@@ -1,39 +1,80 @@
-# The chart fills in the metrics' prefix and the address of the guide.
+# The chart fills in the metrics' prefix and the address of the guide. With the prefix coredns, CoreDNS's own
+# pods have some of these metrics too; only an agent has the one that each rule ends with.
 groups:
 - name: nodens
   rules:
   - alert: NodensErrors
-    expr: sum by (instance) (rate(nodens_dns_responses_total{rcode="SERVFAIL"}[5m])) / sum by (instance) (rate(nodens_dns_responses_total[5m])) > 0.03
+    expr: sum by (instance) (rate(nodens_dns_responses_total{rcode="SERVFAIL"}[5m])) / sum by (instance) (rate(nodens_dns_responses_total[5m])) > 0.03 and on (instance) nodens_index_synced
     for: 10m
     labels: {severity: warning}
-    annotations: {summary: "Over 3% of replies are SERVFAIL.", runbook_url: "docs/troubleshooting.md#errors"}
+    annotations:
+      summary: "Over 3% of replies are SERVFAIL."
+      description: "`nodens tail --all-nodes --rcode servfail` shows the names and the reasons."
+      runbook_url: "docs/troubleshooting.md#errors"
   - alert: NodensSlow
-    expr: histogram_quantile(0.99, sum by (instance, le) (rate(nodens_dns_request_duration_seconds_bucket[5m]))) > 1
+    expr: histogram_quantile(0.99, sum by (instance, le) (rate(nodens_dns_request_duration_seconds_bucket[5m]))) > 1 and on (instance) nodens_index_synced
     for: 10m
     labels: {severity: warning}
-    annotations: {summary: "The 99th percentile of replies is over a second.", runbook_url: "docs/troubleshooting.md#latency"}
+    annotations:
+      summary: "The 99th percentile of replies is over a second."
+      description: "`nodens tail --all-nodes --slower-than 500ms` shows the names; an upstream is the usual cause."
+      runbook_url: "docs/troubleshooting.md#latency"
   - alert: NodensWatchStale
-    expr: max by (instance) (nodens_kubernetes_watch_age_seconds{resource!="pods"}) > 180
+    expr: max by (instance) (nodens_kubernetes_watch_age_seconds{resource!="pods"}) > 180 and on (instance) nodens_index_synced
     for: 2m
     labels: {severity: warning}
-    annotations: {summary: "The API has been silent for over three minutes.", runbook_url: "docs/troubleshooting.md#a-stale-watch"}
+    annotations:
+      summary: "The API has been silent for over three minutes."
+      description: "Cluster names may be out of date on this node. `nodens status` gives the cause."
+      runbook_url: "docs/troubleshooting.md#a-stale-watch"
   - alert: NodensUpstreamsDown
-    expr: min by (instance) (max by (instance, zone) (nodens_forward_upstream_up)) == 0
+    expr: min by (instance) (max by (instance, zone) (nodens_forward_upstream_up)) == 0 and on (instance) nodens_index_synced
     for: 5m
     labels: {severity: warning}
-    annotations: {summary: "Every upstream of a route is down.", runbook_url: "docs/troubleshooting.md#upstreams-down"}
+    annotations:
+      summary: "Every upstream of a route is down."
+      description: "`nodens status` gives each upstream's fault."
+      runbook_url: "docs/troubleshooting.md#upstreams-down"
   - alert: NodensReloadFailed
-    expr: min by (instance) (nodens_reload_ok) == 0
+    expr: min by (instance) (nodens_reload_ok) == 0 and on (instance) nodens_index_synced
     for: 5m
     labels: {severity: warning}
-    annotations: {summary: "New settings were refused.", runbook_url: "docs/troubleshooting.md#a-failed-reload"}
+    annotations:
+      summary: "New settings were refused."
+      description: "The last good settings still serve. `nodens status` gives the file, the line and the cause."
+      runbook_url: "docs/troubleshooting.md#a-failed-reload"
   - alert: NodensLimitReached
-    expr: sum by (instance) (rate(nodens_forward_max_concurrent_rejects_total[5m])) + sum by (instance) (rate(nodens_tcp_connection_rejects_total[5m])) > 0
+    expr: sum by (instance) (rate(nodens_forward_max_concurrent_rejects_total[5m])) + sum by (instance) (rate(nodens_tcp_connection_rejects_total[5m])) > 0 and on (instance) nodens_index_synced
     for: 10m
     labels: {severity: warning}
-    annotations: {summary: "Queries or connections are turned away.", runbook_url: "docs/troubleshooting.md#limits-reached"}
+    annotations:
+      summary: "Queries or connections are turned away."
+      description: "`nodens top --node NODE` shows the pod that floods."
+      runbook_url: "docs/troubleshooting.md#limits-reached"
   - alert: NodensNoFailOpen
-    expr: min by (instance) (nodens_node_fail_open) == 0
+    expr: min by (instance) (nodens_node_fail_open) == 0 and on (instance) nodens_index_synced
     for: 10m
     labels: {severity: warning}
-    annotations: {summary: "This node would lose DNS if the agent died.", runbook_url: "docs/troubleshooting.md#fail-open-not-in-place"}
+    annotations:
+      summary: "This node would lose DNS if the agent died."
+      description: "`nodens status` gives the cause."
+      runbook_url: "docs/troubleshooting.md#fail-open-not-in-place"
+  # This one needs kube-state-metrics. It is silent while the DaemonSet has all that it wants, as in a canary.
+  - alert: NodensNoAgent
+    expr: |-
+      max by (node) (kube_node_status_condition{condition="Ready", status="true"}) == 1
+      unless on (node) kube_node_info{os_image=~"Windows.*"}
+      unless on (node) (
+        kube_pod_info{created_by_kind="DaemonSet", created_by_name="nodens"}
+        and on (namespace, pod) kube_pod_status_ready{condition="true"} == 1
+      )
+      unless on () (
+        kube_daemonset_status_number_ready{daemonset="nodens"}
+        >= kube_daemonset_status_desired_number_scheduled{daemonset="nodens"}
+      )
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "A node has no ready agent."
+      description: "`nodens status` says why. Until it has one, the node's pods depend on failing open."
+      runbook_url: "docs/troubleshooting.md#no-agent"

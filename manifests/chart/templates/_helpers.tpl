@@ -4,12 +4,51 @@ app.kubernetes.io/name: nodens
 {{- end }}
 
 {{- define "nodens.labels" -}}
-{{ include "nodens.selector" . }}
-app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
+{{ include "nodens.labelsWith" (list . "nodens" dict) }}
+{{- end }}
+
+{{/* Given the chart, a name and further labels. No value can change the name, which selectors need. */}}
+{{- define "nodens.labelsWith" -}}
+{{- $chart := first . }}
+{{- $labels := dict "app.kubernetes.io/version" $chart.Chart.AppVersion }}
+{{- $labels = mergeOverwrite $labels ($chart.Values.commonLabels | default dict) (last . | default dict) }}
+{{- toYaml (set $labels "app.kubernetes.io/name" (index . 1)) }}
+{{- end }}
+
+{{/* Under `helm upgrade --reuse-values`, values that an older chart lacked are absent. */}}
+{{- define "nodens.serviceAccount" -}}
+{{ dig "serviceAccount" "name" "nodens" .Values.AsMap }}
+{{- end }}
+
+{{/* Empty if all is well. `helm template` without -n gives the namespace default. */}}
+{{- define "nodens.namespaceWarning" -}}
+{{- if ne .Release.Namespace .Values.namespace -}}
+WARNING: nodens goes into {{ .Values.namespace }}, beside the cluster's DNS pods, and not into {{ .Release.Namespace }}, where Helm keeps the release. The value `namespace` decides that.
+{{- end }}
+{{- end }}
+
+{{/* Given a default and a value: the value's keys replace the default's. */}}
+{{- define "nodens.overlaid" -}}
+{{- $result := first . }}
+{{- range $key, $value := last . }}
+  {{- $_ := set $result $key $value }}
+{{- end }}
+{{- toYaml $result }}
+{{- end }}
+
+{{/* For the pods that need no privilege. */}}
+{{- define "nodens.unprivileged" -}}
+allowPrivilegeEscalation: false
+readOnlyRootFilesystem: true
+runAsNonRoot: true
+runAsUser: 65532
+capabilities: {drop: [ALL]}
 {{- end }}
 
 {{- define "nodens.image" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion) | quote }}
+{{- $version := printf ":%s" (.Values.image.tag | default .Chart.AppVersion) }}
+{{- with .Values.image.digest }}{{ $version = printf "@%s" . }}{{ end -}}
+image: {{ print .Values.image.repository $version | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 {{- end }}
 
@@ -82,4 +121,5 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- if ne .Values.network "host" }}
 - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
 {{- end }}
+{{- with .Values.extraEnv }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}

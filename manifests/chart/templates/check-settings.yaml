@@ -28,6 +28,7 @@ kind: ConfigMap
 metadata:
   name: nodens-check-settings
   namespace: {{ .Values.namespace }}
+  labels: {{- include "nodens.labelsWith" (list . "nodens-check-settings" dict) | nindent 4 }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-weight: "-1"
@@ -39,6 +40,7 @@ kind: Job
 metadata:
   name: nodens-check-settings
   namespace: {{ .Values.namespace }}
+  labels: {{- include "nodens.labelsWith" (list . "nodens-check-settings" dict) | nindent 4 }}
   annotations:
     helm.sh/hook: pre-install,pre-upgrade
     helm.sh/hook-delete-policy: before-hook-creation,hook-succeeded
@@ -49,7 +51,7 @@ spec:
   ttlSecondsAfterFinished: 3600
   template:
     metadata:
-      labels: {{- merge (dict "app.kubernetes.io/name" "nodens-check-settings") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      labels: {{- include "nodens.labelsWith" (list . "nodens-check-settings" .Values.podLabels) | nindent 8 }}
     spec:
       restartPolicy: Never
       # It needs neither the API nor the cluster's DNS, and on the host's network no network plugin.
@@ -65,12 +67,7 @@ spec:
       containers:
       - name: check-config
         {{- include "nodens.image" . | nindent 8 }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          runAsNonRoot: true
-          runAsUser: 65532
-          capabilities: {drop: [ALL]}
+        securityContext: {{- include "nodens.unprivileged" . | nindent 10 }}
         resources: {{- toYaml .Values.resources | nindent 10 }}
         args:
         - check-config
@@ -79,7 +76,9 @@ spec:
         terminationMessagePolicy: FallbackToLogsOnError
         volumeMounts:
         - {name: settings, mountPath: /etc/nodens, readOnly: true}
+        {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
       - {name: settings, configMap: {name: nodens-check-settings}}
+      {{- with .Values.extraVolumes }}{{ toYaml . | nindent 6 }}{{ end }}
 {{- end }}
 {{- end }}

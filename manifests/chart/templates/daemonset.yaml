@@ -1,4 +1,20 @@
-{{- $host := eq .Values.network "host" -}}
+{{- $host := eq .Values.network "host" }}
+{{- /* A pod keeps its annotations, so settings there change only with the pod, and survive a reboot. */}}
+{{- $inPod := and .Values.rollout.settings (not .Values.teardown) }}
+{{- $files := include "nodens.files" . | fromYaml }}
+{{- if and $inPod (gt (len (toJson $files)) 250000) }}{{ fail "with rollout.settings, settings and files may have 250 kB in all" }}{{ end }}
+{{- $podSecurity := dict "seccompProfile" (dict "type" "RuntimeDefault") }}
+{{- $security := include "nodens.unprivileged" . | fromYaml }}
+{{- if $host }}
+  {{- /* Added capabilities reach no other user than root. */}}
+  {{- $security = set (omit $security "runAsNonRoot") "runAsUser" 0 }}
+  {{- $_ := set $security.capabilities "add" (list "NET_ADMIN" "NET_BIND_SERVICE") }}
+{{- else }}
+  {{- $_ := set $podSecurity "sysctls" (list (dict "name" "net.ipv4.ip_unprivileged_port_start" "value" "53")) }}
+{{- end }}
+{{- if ne .Release.Namespace "default" }}{{ with include "nodens.namespaceWarning" . }}
+# {{ . }}
+{{- end }}{{ end }}
 apiVersion: apps/v1
 kind: DaemonSet
 metadata:
@@ -11,27 +27,30 @@ spec:
     matchLabels: {{- include "nodens.selector" . | nindent 6 }}
   minReadySeconds: {{ .Values.rollout.minReadySeconds }}
   updateStrategy:
-    type: RollingUpdate
     {{- if .Values.teardown }}
+    type: RollingUpdate
     # The agent must be gone first, or it would repair what is removed.
     rollingUpdate: {maxSurge: 0, maxUnavailable: {{ toJson .Values.rollout.maxSurge }}}
+    {{- else if .Values.updateStrategy }}{{ toYaml .Values.updateStrategy | nindent 4 }}
     {{- else }}
-    rollingUpdate: {maxSurge: {{ toJson .Values.rollout.maxSurge }}, maxUnavailable: 0}
+    type: RollingUpdate
+    rollingUpdate: {maxSurge: {{ if $inPod }}1{{ else }}{{ toJson .Values.rollout.maxSurge }}{{ end }}, maxUnavailable: 0}
     {{- end }}
   template:
     metadata:
-      labels:
-        {{- include "nodens.labels" . | nindent 8 }}
-        {{- with .Values.podLabels }}{{ toYaml . | nindent 8 }}{{ end }}
+      labels: {{- include "nodens.labelsWith" (list . "nodens" .Values.podLabels) | nindent 8 }}
       annotations:
         kubectl.kubernetes.io/default-container: nodens
         {{- if and .Values.metrics.annotations (not .Values.teardown) }}
         prometheus.io/scrape: "true"
         prometheus.io/port: {{ .Values.metrics.port | quote }}
         {{- end }}
+        {{- if $inPod }}{{ range $index, $name := keys $files | sortAlpha }}
+        nodens-file-{{ $index }}: {{ get $files $name | toJson }}
+        {{- end }}{{ end }}
         {{- with .Values.podAnnotations }}{{ toYaml . | nindent 8 }}{{ end }}
     spec:
-      serviceAccountName: nodens
+      serviceAccountName: {{ include "nodens.serviceAccount" . }}
       priorityClassName: {{ .Values.priorityClassName | quote }}
       hostNetwork: {{ $host }}
       # The node's resolvers are the upstreams.
@@ -51,26 +70,11 @@ spec:
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 6 }}
       {{- end }}
-      securityContext:
-        seccompProfile: {type: RuntimeDefault}
-        {{- if not $host }}
-        sysctls: [{name: net.ipv4.ip_unprivileged_port_start, value: "53"}]
-        {{- end }}
+      securityContext: {{- include "nodens.overlaid" (list $podSecurity .Values.podSecurityContext) | nindent 8 }}
       containers:
       - name: nodens
         {{- include "nodens.image" . | nindent 8 }}
-        securityContext:
-          allowPrivilegeEscalation: false
-          readOnlyRootFilesystem: true
-          {{- if $host }}
-          # Added capabilities reach no other user than root.
-          runAsUser: 0
-          capabilities: {drop: [ALL], add: [NET_ADMIN, NET_BIND_SERVICE]}
-          {{- else }}
-          runAsNonRoot: true
-          runAsUser: 65532
-          capabilities: {drop: [ALL]}
-          {{- end }}
+        securityContext: {{- include "nodens.overlaid" (list $security .Values.securityContext) | nindent 10 }}
         resources: {{- toYaml .Values.resources | nindent 10 }}
         {{- $flags := include "nodens.flags" . }}
         {{- if .Values.teardown }}
@@ -104,10 +108,21 @@ spec:
         {{- if .Values.kubeDnsConfigMap }}
         - {name: kube-dns, mountPath: /etc/kube-dns, readOnly: true}
         {{- end }}
+        {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
       volumes:
+      {{- if $inPod }}
+      - name: settings
+        downwardAPI:
+          items:
+          {{- range $index, $name := keys $files | sortAlpha }}
+          - {path: {{ quote $name }}, fieldRef: {fieldPath: "metadata.annotations['nodens-file-{{ $index }}']"}}
+          {{- end }}
+      {{- else }}
       - {name: settings, configMap: {name: nodens}}
+      {{- end }}
       {{- with .Values.kubeDnsConfigMap }}
       - {name: kube-dns, configMap: {name: {{ quote . }}, optional: true}}
       {{- end }}
       - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
+      {{- with .Values.extraVolumes }}{{ toYaml . | nindent 6 }}{{ end }}
         {{- end }}

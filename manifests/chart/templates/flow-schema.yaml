@@ -30,7 +30,7 @@ spec:
   rules:
   - subjects:
     - kind: ServiceAccount
-      serviceAccount: {name: nodens, namespace: {{ $.Values.namespace }}}
+      serviceAccount: {name: {{ include "nodens.serviceAccount" $ }}, namespace: {{ $.Values.namespace }}}
     resourceRules:
     {{- if $full }}
     - {apiGroups: ["*"], resources: [services, endpointslices], verbs: [list], clusterScope: true}

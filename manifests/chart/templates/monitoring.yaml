@@ -6,10 +6,15 @@ kind: PrometheusRule
 metadata:
   name: nodens
   namespace: {{ .Values.namespace }}
-  labels:
-    {{- include "nodens.labels" . | nindent 4 }}
-    {{- with .Values.metrics.alerts.labels }}{{ toYaml . | nindent 4 }}{{ end }}
-spec: {{- .Files.Get "files/alerts.yaml" | replace "nodens_" $prefix | replace "docs/troubleshooting.md" .Values.metrics.alerts.guide | nindent 2 }}
+  labels: {{- include "nodens.labelsWith" (list . "nodens" .Values.metrics.alerts.labels) | nindent 4 }}
+{{- $rules := .Files.Get "files/alerts.yaml" | replace "nodens_" $prefix | fromYaml }}
+{{- range (first $rules.groups).rules }}
+  {{- /* A link that leads nowhere is worse than none, and the description has the first step. */}}
+  {{- if has $.Values.metrics.alerts.guide (list "" "docs/troubleshooting.md") }}{{ $_ := unset .annotations "runbook_url" }}
+  {{- else }}{{ $_ := set .annotations "runbook_url" (replace "docs/troubleshooting.md" $.Values.metrics.alerts.guide .annotations.runbook_url) }}
+  {{- end }}
+{{- end }}
+spec: {{- toYaml $rules | nindent 2 }}
 {{- end }}
 {{- if .Values.metrics.dashboard.enabled }}
 ---
@@ -18,9 +23,7 @@ kind: ConfigMap
 metadata:
   name: nodens-dashboard
   namespace: {{ .Values.namespace }}
-  labels:
-    {{- include "nodens.labels" . | nindent 4 }}
-    {{- with .Values.metrics.dashboard.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  labels: {{- include "nodens.labelsWith" (list . "nodens" .Values.metrics.dashboard.labels) | nindent 4 }}
 data:
   nodens.json: | {{- .Files.Get "files/dashboard.json" | replace "nodens_" $prefix | nindent 4 }}
 {{- end }}

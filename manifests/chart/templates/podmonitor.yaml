@@ -4,9 +4,7 @@ kind: PodMonitor
 metadata:
   name: nodens
   namespace: {{ .Values.namespace }}
-  labels:
-    {{- include "nodens.labels" . | nindent 4 }}
-    {{- with .Values.metrics.podMonitor.labels }}{{ toYaml . | nindent 4 }}{{ end }}
+  labels: {{- include "nodens.labelsWith" (list . "nodens" .Values.metrics.podMonitor.labels) | nindent 4 }}
 spec:
   selector:
     matchLabels: {{- include "nodens.selector" . | nindent 6 }}

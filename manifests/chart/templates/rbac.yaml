@@ -1,10 +1,13 @@
+{{- if dig "serviceAccount" "create" true .Values.AsMap }}
+{{- $kept := (include "nodens.keep" . | fromYaml).annotations | default dict -}}
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  name: nodens
+  name: {{ include "nodens.serviceAccount" . }}
   namespace: {{ .Values.namespace }}
   labels: {{- include "nodens.labels" . | nindent 4 }}
-  {{- include "nodens.keep" . }}
+  annotations: {{- merge $kept (dig "serviceAccount" "annotations" dict .Values.AsMap) | toYaml | nindent 4 }}
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRole
@@ -28,4 +31,4 @@ metadata:
   {{- include "nodens.keep" . }}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
 subjects:
-- {kind: ServiceAccount, name: nodens, namespace: {{ .Values.namespace }}}
+- {kind: ServiceAccount, name: {{ include "nodens.serviceAccount" . }}, namespace: {{ .Values.namespace }}}

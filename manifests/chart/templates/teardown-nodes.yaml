@@ -10,7 +10,7 @@ spec:
     matchLabels: {app.kubernetes.io/name: nodens-teardown}
   template:
     metadata:
-      labels: {{- merge (dict "app.kubernetes.io/name" "nodens-teardown") (.Values.podLabels | default dict) | toYaml | nindent 8 }}
+      labels: {{- include "nodens.labelsWith" (list . "nodens-teardown" .Values.podLabels) | nindent 8 }}
     spec:
       automountServiceAccountToken: false
       hostNetwork: true

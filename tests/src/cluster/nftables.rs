@@ -14,11 +14,11 @@ fn upgrade_command(values: &str) -> String {
     )
 }
 
-fn helm(cluster: &Cluster, values: &str) {
+pub(super) fn helm(cluster: &Cluster, values: &str) {
     cluster.sh(&upgrade_command(values));
 }
 
-fn install(cluster: &Cluster, values: &str) {
+pub(super) fn install(cluster: &Cluster, values: &str) {
     helm(cluster, values);
     cluster.await_rollout();
 }
@@ -28,14 +28,14 @@ fn uninstall(cluster: &Cluster) {
     cluster.sh("helm uninstall nodens -n kube-system --wait");
 }
 
-fn with_the_release(test: impl FnOnce(&Cluster)) {
+pub(super) fn with_the_release(test: impl FnOnce(&Cluster)) {
     Cluster::with("nftables", |cluster| {
         install(cluster, REPLACE);
         test(cluster);
     });
 }
 
-fn with_no_release(test: impl FnOnce(&Cluster)) {
+pub(super) fn with_no_release(test: impl FnOnce(&Cluster)) {
     Cluster::with("nftables", |cluster| {
         if !cluster.sh("helm list -n kube-system --short").is_empty() {
             uninstall(cluster);

@@ -4,15 +4,17 @@
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodens_forward::{Fallback, ForwardConfig, Forwarder, RouteSpec, Served, Via};
+use nodens_forward::{Fallback, ForwardConfig, Forwarder, RouteSpec, Served, UpstreamReport, Via};
+use nodens_kube::{Api, ApiError, Exec, Reflector, UserClient};
 use nodens_server::{
-    QueryEvent, Rewrites, Server, ServerConfig, SpecialNames, Subscription, Trace, TraceMode,
+    QueryEvent, Rewrites, Server, ServerConfig, SpecialNames, Subscription, Totals, Trace,
+    TraceMode,
 };
 use nodens_wire::{
     AddressSet, Answer, AnswerKind, ExtendedError, Full, Name, Query, Question, Rcode, Reason,
     Record, Rejection, Reply, Transport, Type,
 };
-use nodens_zone::{OverBudget, ZoneConfig, ZoneNode};
+use nodens_zone::{OverBudget, Service, ZoneConfig, ZoneNode};
 
 use super::exports::{any, is};
 
@@ -71,4 +73,21 @@ fn server() {
     is::<fn(&QueryEvent) -> bool>(QueryEvent::is_drop);
     is::<[Option<Reason>; 2]>([any::<QueryEvent>().reason, any::<Trace>().reason]);
     is([TraceMode::Ask, TraceMode::Spare]);
+}
+
+async fn for_the_commands() -> Result<(), ApiError> {
+    let api = Api::in_context(None, Some(""), None).await.unwrap();
+    let client = UserClient::new(&api)?;
+    is::<serde_json::Value>(client.get("").await?);
+    is::<Vec<()>>(client.list("", Some(""), Some(""), |_| ()).await?);
+    is::<u64>(client.count("").await?);
+    let mut exec: Exec = client.exec("", "", "", &[""], b"").await?;
+    is::<Option<String>>(exec.next_line().await?);
+    is::<fn(&Reflector) -> Option<Duration>>(Reflector::since_contact);
+    is::<fn(&Forwarder) -> Vec<UpstreamReport>>(Forwarder::upstreams);
+    is::<fn(Service, bool) -> Service>(Service::with_selector);
+    let Totals { queries, failures } = any::<&Server>().totals();
+    is::<[u64; 2]>([queries, failures]);
+    is::<Vec<String>>(any::<nodens_node::Status>().fail_open_faults);
+    Ok(())
 }

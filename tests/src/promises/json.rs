@@ -11,8 +11,8 @@ use crate::support::{Launch, Mock, deny, nodens, output, repo, text};
 /// Adds the path to each key, such as `explain.cause.code`.
 fn add_keys(path: &str, value: &Value, keys: &mut Lines) {
     match value {
-        // These keys are settings, which have their own record.
-        _ if path == "compare.corefile.settings" => {}
+        // These keys are settings and chart values, which have their own records.
+        _ if ["compare.corefile.settings", "preflight.values"].contains(&path) => {}
         Value::Array(items) => items.iter().for_each(|item| add_keys(path, item, keys)),
         Value::Object(fields) => {
             for (key, field) in fields {
@@ -29,6 +29,15 @@ fn add_lines(name: &str, printed: &str, keys: &mut Lines) {
     for line in printed.lines().filter(|line| line.starts_with('{')) {
         add_keys(name, &serde_json::from_str(line).unwrap(), keys);
     }
+}
+
+/// For the commands that need a cluster. Each comes with what it has printed.
+pub(crate) fn hold_json_keys(record: &str, outputs: &[(&str, &str)]) {
+    let mut keys = Lines::new();
+    for (name, printed) in outputs {
+        add_lines(name, printed, &mut keys);
+    }
+    hold(record, &keys);
 }
 
 #[test]

@@ -127,30 +127,9 @@ fn the_values_file_of_0_2_0_renders_an_agent_that_starts() {
         ],
     );
 
-    let objects: Vec<Value> = serde_saphyr::from_multiple(&manifests).unwrap();
-    let object = |kind: &str| {
-        let is_it = |one: &&Value| one["kind"] == kind && one["metadata"]["name"] == "nodens";
-        objects.iter().find(is_it).unwrap()
-    };
-    let folder = tempfile::TempDir::new().unwrap();
-    for (name, content) in object("ConfigMap")["data"].as_object().unwrap() {
-        fs::write(folder.path().join(name), content.as_str().unwrap()).unwrap();
-    }
-    let container = &object("DaemonSet")["spec"]["template"]["spec"]["containers"][0];
-    let in_the_pod = |argument: &Value| {
-        let argument = argument.as_str().unwrap().replace("/etc/nodens/", "");
-        argument
-            .replace("$(POD_IP)", "127.0.0.1")
-            .replace("$(NODE_NAME)", "node")
-    };
-    let arguments: Vec<_> = container["args"]
-        .as_array()
-        .unwrap()
-        .iter()
-        .map(in_the_pod)
-        .collect();
+    let (arguments, checked) = crate::chart::check_config(&manifests, "");
     assert_has(
-        &arguments.join(" "),
+        &arguments,
         &[
             "--admin [127.0.0.1]:9999",
             "--conntrack",
@@ -162,13 +141,7 @@ fn the_values_file_of_0_2_0_renders_an_agent_that_starts() {
         ],
     );
     assert_has(
-        &run(
-            nodens()
-                .current_dir(&folder)
-                .arg("check-config")
-                .args(&arguments[1..]),
-            "",
-        ),
+        &checked,
         &[
             "serve mark05.example. on 169.254.25.10:53",
             "answer 0 aliases and 1 hosts",

@@ -226,17 +226,21 @@ impl Agent {
 
     /// Runs a command that talks to this agent, and gives its exit status and all that it printed.
     pub(crate) fn command(&self, arguments: &str) -> (i32, String) {
-        let done = output(
-            nodens()
-                .args(arguments.split(' '))
-                .current_dir(&self.dir)
-                .env("NODENS_SOCKET", "socket"),
-            "",
-        );
+        let done = output(&mut self.tool(arguments), "");
         (
             done.status.code().unwrap(),
             text(&[done.stdout, done.stderr].concat()),
         )
+    }
+
+    /// A command that finds this agent.
+    pub(crate) fn tool(&self, arguments: &str) -> Command {
+        let mut command = nodens();
+        command.args(arguments.split(' '));
+        command
+            .current_dir(&self.dir)
+            .env("NODENS_SOCKET", "socket");
+        command
     }
 
     /// The sum of the series that match: a name, then any number of `label="value"`, between

@@ -4,7 +4,9 @@ use serde_json::Value;
 
 use super::tool;
 use crate::conformance;
-use crate::support::{Client, ControlPlane, Server, assert_has, loopback};
+use crate::support::{
+    Client, ControlPlane, Launch, Server, assert_has, loopback, nodens, output, repo, text,
+};
 
 #[test]
 #[ignore = "needs Kubernetes and CoreDNS; scripts/test runs it"]
@@ -105,4 +107,32 @@ fn a_server_that_does_not_answer_is_an_error() {
         .0,
         2
     );
+}
+
+#[test]
+fn a_comparison_with_nodens_itself_is_refused() {
+    let agent = Launch::new().objects(&conformance::cluster()).start();
+    for transport in ["--rate=5000", "--tcp"] {
+        let mut compare = nodens();
+        compare.args([
+            "compare",
+            transport,
+            "--with",
+            &agent.address.to_string(),
+            "--from",
+        ]);
+        let done = output(compare.arg(repo("tests/conformance/cluster.yaml")), "");
+        assert_eq!(done.status.code(), Some(2));
+        assert_has(&text(&done.stderr), &["is nodens ", "nodens-cluster-dns"]);
+    }
+}
+
+#[test]
+fn a_rule_that_needs_settings_is_not_called_safe() {
+    let (_, said) = tool(
+        "compare --corefile /dev/stdin",
+        "corp.example {\n forward . 192.0.2.53\n}\n",
+    );
+    assert_has(&said, &["stub domains would be BYPASSED until"]);
+    assert!(!said.contains("Nothing"));
 }

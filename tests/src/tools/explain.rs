@@ -1,12 +1,14 @@
 //! `nodens explain`.
 
+use hickory_proto::op::ResponseCode;
 use proptest::prelude::*;
 use serde_json::Value;
 
 use super::tool;
 use crate::conformance;
 use crate::support::{
-    Launch, Mock, alias, assert_has, headless, property_runner, query, repo, slice, summary,
+    Launch, Mock, address_record, alias, answer, assert_has, cluster_ip, deny, headless,
+    property_runner, query, repo, slice, summary,
 };
 
 #[test]
@@ -254,4 +256,56 @@ fn the_readmes_transcript_is_real() {
         .split_once('\n')
         .unwrap();
     assert_eq!(tool(arguments, "").1, rest.split_once("```").unwrap().0);
+}
+
+#[test]
+fn a_name_that_only_the_clusters_dns_knows_is_pointed_out() {
+    let coredns = Mock::new(|request| {
+        Some(match &*request.name() {
+            "legacy.svc.cluster.local." => {
+                answer(request, [address_record(request, 5, [192, 0, 2, 7])])
+            }
+            _ => deny(request, ResponseCode::NXDomain),
+        })
+    });
+    let agent = Launch::new()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .upstream(coredns.address)
+        .flag("--cluster-dns", coredns.address.to_string())
+        .start();
+    let (status, said) = agent.command("explain legacy -n shop");
+    assert_eq!(status, 1);
+    assert_has(
+        &said,
+        &[
+            "legacy.svc.cluster.local. A does not",
+            "DNS knows this name",
+            "192.0.2.7",
+        ],
+    );
+    assert_has(
+        &agent.command("explain ghost -n shop").1,
+        &["denies it too"],
+    );
+}
+
+#[test]
+fn a_service_from_helm_template_is_not_told_to_get_the_selector_that_it_has() {
+    let service = |selector| {
+        format!(
+            "---\n# Source: a/templates/b.yaml\n{{apiVersion: v1, kind: Service, metadata: {{name: peers}}, spec: {{clusterIP: None, selector: {selector}}}}}\n"
+        )
+    };
+    let explain = |selector| {
+        tool(
+            "explain store-0.peers -n default --from -",
+            &service(selector),
+        )
+        .1
+    };
+    assert_has(
+        &explain("{app: store}"),
+        &["has a selector but no EndpointSlices yet"],
+    );
+    assert_has(&explain("{}"), &["give it a selector"]);
 }

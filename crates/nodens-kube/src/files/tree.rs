@@ -4,7 +4,7 @@ use std::fmt;
 
 use nodens_zone::Kind;
 use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
-use serde_json::{Map, Value};
+use serde_json::{Map, Value, json};
 
 use crate::kinds::Schema;
 
@@ -46,20 +46,22 @@ pub(super) struct Tree {
     pub value: Value,
     /// The way to a key that stands twice with different values.
     pub conflict: Option<Vec<String>>,
+    /// Whether it is a mapping with some key, read or not.
+    has_entries: bool,
 }
 
 impl Tree {
     fn leaf(value: impl Into<Value>) -> Self {
         Self {
             value: value.into(),
-            conflict: None,
+            ..Self::default()
         }
     }
 
     pub(super) fn mapping() -> Self {
         Self {
             value: Map::new().into(),
-            conflict: None,
+            ..Self::default()
         }
     }
 
@@ -69,10 +71,16 @@ impl Tree {
         key: Key,
         map: &mut A,
     ) -> Result<(), A::Error> {
+        self.has_entries = true;
         let Key(Some(key)) = key else {
             return map.next_value::<IgnoredAny>().map(drop);
         };
         let mut child: Self = map.next_value()?;
+        // Its keys are the user's own, and only whether there is one counts.
+        if key == "selector" {
+            self.value[key] = child.has_entries.then(|| json!({"any": ""})).into();
+            return Ok(());
+        }
         if self
             .value
             .get(key)

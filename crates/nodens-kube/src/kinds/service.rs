@@ -25,6 +25,7 @@ pub(super) const SCHEMA: Schema = Schema {
         "clusterIPs",
         "externalName",
         "publishNotReadyAddresses",
+        "selector",
         "ports",
         "port",
         "protocol",
@@ -47,6 +48,9 @@ struct Service {
 struct ServiceSpec {
     #[prost(message, repeated, tag = 1)]
     ports: Vec<proto::Port>,
+    /// Only whether there is one counts, so its entries are not decoded.
+    #[prost(bytes = "bytes", repeated, tag = 2)]
+    selector: Vec<Bytes>,
     #[prost(string, tag = 3)]
     cluster_ip: String,
     #[prost(string, tag = 4)]
@@ -77,6 +81,7 @@ fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
         metadata: manifest_metadata(manifest.metadata),
         spec: ServiceSpec {
             ports: ports.collect(),
+            selector: vec![Bytes::new(); spec.selector.map_or(0, |labels| labels.len())],
             cluster_ip: spec.cluster_ip.unwrap_or_default(),
             cluster_ips: spec.cluster_ips.unwrap_or_default(),
             r#type: spec.type_.unwrap_or_default(),
@@ -100,7 +105,8 @@ fn convert(Service { metadata, spec }: &Service) -> Result<Object, BadObject> {
         kind,
         ports,
         spec.publish_not_ready_addresses,
-    )?;
+    )?
+    .with_selector(!spec.selector.is_empty());
     Ok(Object::Service(Arc::new(service)))
 }
 

@@ -11,7 +11,7 @@ use http::{Request, Uri};
 use http_body_util::{BodyExt as _, Limited};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::client::Body;
-use kube::config::{KubeConfigOptions, Kubeconfig};
+use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
 use prost::Message as _;
 use tokio::time::{Instant, timeout_at};
@@ -49,17 +49,29 @@ impl Api {
     /// Without `kubeconfig`, the usual rules hold: `$KUBECONFIG`, `~/.kube/config`, then the pod's
     /// service account. `server` replaces the address that they give.
     pub async fn new(kubeconfig: Option<&Path>, server: Option<Uri>) -> Result<Self, BadApi> {
+        Self::in_context(kubeconfig, None, server).await
+    }
+
+    /// [`Self::new`], with a context in place of the kubeconfig's current one.
+    pub async fn in_context(
+        kubeconfig: Option<&Path>,
+        context: Option<&str>,
+        server: Option<Uri>,
+    ) -> Result<Self, BadApi> {
         let bad = |error: &(dyn Error + 'static)| BadApi::Kubeconfig(causes(error));
-        let mut config = match kubeconfig {
-            Some(path) => {
-                let file = Kubeconfig::read_from(path).map_err(|error| bad(&error))?;
-                Config::from_custom_kubeconfig(file, &KubeConfigOptions::default())
-                    .await
-                    .map_err(|error| bad(&error))?
-            }
-            None => Config::infer()
+        let mut config = if kubeconfig.is_some() || context.is_some() {
+            let file = read_kubeconfig(kubeconfig).map_err(|error| bad(&error))?;
+            let options = KubeConfigOptions {
+                context: context.map(str::to_owned),
+                ..KubeConfigOptions::default()
+            };
+            Config::from_custom_kubeconfig(file, &options)
                 .await
-                .map_err(|error| BadApi::NotFound(causes(&error)))?,
+                .map_err(|error| bad(&error))?
+        } else {
+            Config::infer()
+                .await
+                .map_err(|error| BadApi::NotFound(causes(&error)))?
         };
         config.cluster_url = server.unwrap_or(config.cluster_url);
         config.connect_timeout = Some(CONNECT_TIMEOUT);
@@ -69,7 +81,7 @@ impl Api {
         // kube sets it only for a kubeconfig. With the pod's service account, the way is direct.
         let mut proxy = None;
         if config.proxy_url.take().is_some() {
-            let settings = ProxySettings::from_environment(proxy_url_in(kubeconfig));
+            let settings = ProxySettings::from_environment(proxy_url_in(kubeconfig, context));
             proxy = settings
                 .proxy_for(&config.cluster_url)
                 .map_err(|error| bad(&error))?;
@@ -115,12 +127,17 @@ impl Api {
     }
 }
 
-/// The `proxy-url` of the current context's cluster.
-fn proxy_url_in(kubeconfig: Option<&Path>) -> Option<String> {
-    let file = kubeconfig
-        .map_or_else(Kubeconfig::read, Kubeconfig::read_from)
-        .ok()?;
-    let current = file.current_context?;
+fn read_kubeconfig(path: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
+    match path {
+        Some(path) => Kubeconfig::read_from(path),
+        None => Kubeconfig::read(),
+    }
+}
+
+/// The `proxy-url` of the context's cluster.
+fn proxy_url_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Option<String> {
+    let file = read_kubeconfig(kubeconfig).ok()?;
+    let current = context.map(str::to_owned).or(file.current_context)?;
     let mut contexts = file.contexts.into_iter();
     let context = contexts.find(|named| named.name == current)?.context?;
     let mut clusters = file.clusters.into_iter();

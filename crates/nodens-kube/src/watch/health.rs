@@ -179,6 +179,10 @@ impl Health {
         }
     }
 
+    pub(crate) fn since_contact(&self) -> Duration {
+        self.condition.lock().last_contact.elapsed()
+    }
+
     pub(crate) fn problem(&self) -> Option<Problem> {
         let condition = self.condition.lock();
         Some(Problem {

@@ -138,6 +138,11 @@ impl Reflector {
         problems.map(|problem| problem.since_contact).max()
     }
 
+    /// The longest that any watch has heard nothing.
+    pub fn since_contact(&self) -> Option<Duration> {
+        self.watches.iter().map(|watch| watch.since_contact()).max()
+    }
+
     /// Why some watches are not running.
     pub fn problems(&self) -> Vec<String> {
         let problems = self.watches.iter().filter_map(|watch| watch.problem());

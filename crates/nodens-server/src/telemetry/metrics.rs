@@ -21,6 +21,14 @@ use crate::telemetry::stats::{
 type Labels = Vec<(&'static str, String)>;
 type Watched = (SocketAddr, Weak<UdpSocket>);
 
+/// Since the start.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub struct Totals {
+    pub queries: u64,
+    /// Those that were dropped, or got a code such as SERVFAIL or REFUSED. A denial is no failure.
+    pub failures: u64,
+}
+
 #[derive(Clone)]
 pub(crate) struct StatsCollector {
     domain: String,
@@ -44,6 +52,17 @@ impl StatsCollector {
         let stats = Arc::new(WorkerStats::new(address, transport));
         self.all.lock().push(Arc::clone(&stats));
         stats
+    }
+
+    pub(crate) fn totals(&self) -> Totals {
+        let sum = |by_reason: &ByReason| by_reason.counts().map(|(_, count)| count).sum::<u64>();
+        let mut totals = Totals::default();
+        for stats in self.all.lock().iter() {
+            let replies = stats.zones.iter().flat_map(|zone| &zone.responses);
+            totals.queries += replies.map(Count::get).sum::<u64>() + sum(&stats.dropped);
+            totals.failures += sum(&stats.failures) + sum(&stats.dropped);
+        }
+        totals
     }
 
     /// Reports what the kernel drops from this socket's queue.

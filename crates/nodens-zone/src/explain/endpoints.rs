@@ -74,6 +74,13 @@ pub(super) fn why_none_served(all: Endpoints<'_, '_>) -> Cause {
             format!("the slices of {id} are empty: no running pod matches it"),
             selector,
         ),
+        (None, None) if all.service.has_selector => Cause::new(
+            "no-slices",
+            format!(
+                "the Service {id} has a selector but no EndpointSlices yet: a cluster makes those from running pods, so manifests have none"
+            ),
+            "apply the manifests, and ask the cluster in place of --from\nif this is a cluster, check its kube-controller-manager",
+        ),
         (None, None) => {
             let fix = missing_label(all, unlabelled(all)).map_or_else(
                 || {

@@ -12,6 +12,8 @@ pub struct Service {
     pub(crate) kind: ServiceKind,
     pub(crate) ports: Box<[Port]>,
     pub(crate) publish_not_ready: bool,
+    /// No answer depends on it, but the advice for a Service with no slices does.
+    pub(crate) has_selector: bool,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -36,7 +38,16 @@ impl Service {
             kind,
             ports: ports.into(),
             publish_not_ready,
+            has_selector: false,
         })
+    }
+
+    #[must_use]
+    pub fn with_selector(self, has_selector: bool) -> Self {
+        Self {
+            has_selector,
+            ..self
+        }
     }
 
     /// Whether it should have a cluster IP and has none yet.

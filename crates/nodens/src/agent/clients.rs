@@ -5,8 +5,8 @@ use std::time::{Duration, Instant};
 
 use nodens_zone::{Pods, Zone};
 
-/// The node itself, or any pod on its network: they cannot be told apart.
-pub(super) const NODE: &str = "(node)";
+use crate::control::query_line::NODE;
+
 const REFRESH: Duration = Duration::from_secs(30);
 
 #[derive(Default)]

@@ -18,6 +18,7 @@ use tokio::sync::Semaphore;
 use super::connections::Connections;
 use super::observer::QueryObserver;
 use super::readiness::Readiness;
+use super::status::StatusBoard;
 use crate::control::protocol::{Request, TIMEOUT};
 use crate::control::query_line::QueryFilter;
 use crate::explain::explain;
@@ -27,6 +28,7 @@ const MAX_REQUEST: u64 = 16 << 10;
 
 pub(crate) struct ControlServer {
     readiness: Arc<Readiness>,
+    board: Arc<StatusBoard>,
     forwarder: Arc<Forwarder>,
     observer: QueryObserver,
     tails: Semaphore,
@@ -50,13 +52,15 @@ pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
 
 impl ControlServer {
     pub(crate) fn new(
-        readiness: Arc<Readiness>,
-        forwarder: Arc<Forwarder>,
+        readiness: &Arc<Readiness>,
+        board: &Arc<StatusBoard>,
+        forwarder: &Arc<Forwarder>,
         observer: QueryObserver,
     ) -> Self {
         Self {
-            readiness,
-            forwarder,
+            readiness: Arc::clone(readiness),
+            board: Arc::clone(board),
+            forwarder: Arc::clone(forwarder),
             observer,
             tails: Semaphore::new(MAX_TAILS),
         }
@@ -89,13 +93,28 @@ impl ControlServer {
             }
             Ok(Request::Explain(request)) => {
                 let QueryObserver { server, zone, .. } = &self.observer;
-                let explanation =
-                    explain(server, &zone.load_full(), &request, TraceMode::Ask).await;
+                let explanation = explain(
+                    server,
+                    &self.forwarder,
+                    &zone.load_full(),
+                    &request,
+                    TraceMode::Ask,
+                )
+                .await;
                 reply(
                     &mut stream,
                     explanation.map_err(|error| format!("{error:#}")),
                 )
                 .await
+            }
+            Ok(Request::Status) => {
+                let totals = self.observer.server.totals();
+                let status = self.board.status(&self.readiness, &self.forwarder, totals);
+                reply(&mut stream, Ok(status)).await
+            }
+            Ok(Request::Settings) => {
+                let settings = self.board.settings.lock().clone();
+                reply(&mut stream, Ok(settings)).await
             }
             Ok(Request::Flush(name)) => {
                 let flushed = name.parse().map(|zone| self.forwarder.flush(&zone));

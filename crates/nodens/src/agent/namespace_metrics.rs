@@ -8,8 +8,8 @@ use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::registry::Registry;
 
-use super::clients::NODE;
 use super::observer::QueryObserver;
+use crate::control::query_line::NODE;
 
 /// Further ones count as `(other)`.
 const MAX_NAMESPACES: usize = 200;

@@ -68,6 +68,16 @@ impl NodeWorker {
         status.is_some_and(|status| status.left_out.contains(&address))
     }
 
+    /// Why the node would not fail open. Empty only if real queries have shown that it would.
+    pub(crate) fn fail_open_faults(&self) -> Vec<String> {
+        match &self.last {
+            Some((_, _, status)) if status.fails_open || !status.fail_open_faults.is_empty() => {
+                status.fail_open_faults.clone()
+            }
+            _ => vec!["no fail-open yet: the node is not set up".to_owned()],
+        }
+    }
+
     /// Draws queries to these addresses and no others.
     pub(crate) async fn announce(&self, bound: Vec<SocketAddr>) {
         let presence = self.presence.clone();

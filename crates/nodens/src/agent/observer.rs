@@ -71,6 +71,7 @@ impl QueryFeed {
         };
         QueryLine {
             time: humantime::format_rfc3339_millis(event.time).to_string(),
+            node: None,
             client: event.client,
             pod: self
                 .clients

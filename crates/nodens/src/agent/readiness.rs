@@ -37,12 +37,27 @@ impl Readiness {
         self.reflector.as_ref()?.outage()
     }
 
+    pub(crate) fn is_synced(&self) -> bool {
+        self.zone.load().is_synced()
+    }
+
+    pub(crate) fn since_contact(&self) -> Option<Duration> {
+        self.reflector.as_ref()?.since_contact()
+    }
+
+    pub(crate) fn watch_problems(&self) -> Vec<String> {
+        self.reflector
+            .iter()
+            .flat_map(Reflector::problems)
+            .collect()
+    }
+
     /// Empty when ready. Losing the API later does not count: the last snapshot serves.
     pub(crate) fn not_ready_reasons(&self) -> Vec<String> {
         let mut not_ready_reasons = Vec::new();
-        if !self.zone.load().is_synced() {
+        if !self.is_synced() {
             not_ready_reasons.push("the first full list from the API has not arrived".to_owned());
-            not_ready_reasons.extend(self.reflector.iter().flat_map(Reflector::problems));
+            not_ready_reasons.extend(self.watch_problems());
         }
         not_ready_reasons.extend(self.problems.load().iter().cloned());
         not_ready_reasons

@@ -64,7 +64,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if socket.exists() {
         watch.list_spread = Duration::ZERO;
     }
-    let reflector = zone_source::start(&startup.source, watch, &zone, &pods, ours).await?;
+    let reflector = zone_source::start(&startup.source, None, watch, &zone, &pods, ours).await?;
     let readiness = Readiness::new(Arc::clone(&zone), reflector);
     let forwarder = Forwarder::new(startup.cache_size, startup.limits.in_flight.total, ours);
     let server = Server::new(
@@ -93,7 +93,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         count_by_namespace(&observer, ours);
     }
 
-    let control = ControlServer::new(Arc::clone(&readiness), Arc::clone(&forwarder), observer);
+    let board = Arc::default();
+    let control = ControlServer::new(&readiness, &board, &forwarder, observer);
     match control_server::listen(&socket)
         .with_context(|| format!("cannot make the private socket {}", socket.display()))
     {
@@ -119,6 +120,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         forwarder,
         server,
         readiness,
+        board,
         node,
     };
     let stop = stop_signal()?;

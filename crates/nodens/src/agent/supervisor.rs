@@ -20,6 +20,8 @@ use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task
 use super::node_worker::NodeWorker;
 use super::readiness::Readiness;
 use super::server_names::ServerNames;
+use super::status::StatusBoard;
+use crate::control::status::RunningSettings;
 
 const TICK: Duration = Duration::from_secs(1);
 
@@ -30,6 +32,7 @@ pub(crate) struct Supervisor {
     pub forwarder: Arc<Forwarder>,
     pub server: Arc<Server>,
     pub readiness: Arc<Readiness>,
+    pub board: Arc<StatusBoard>,
     pub listeners: Listeners,
     pub admin: AdminPort,
     pub node: Option<NodeWorker>,
@@ -122,6 +125,11 @@ impl Supervisor {
     }
 
     fn report(&self, report: RoundReport) {
+        let board = &self.board;
+        *board.fail_open_faults.lock() = self.node.as_ref().map(NodeWorker::fail_open_faults);
+        board.settings.lock().refusal = self.settings.refusal().map(str::to_owned);
+        let mut traffic = board.traffic.lock();
+        traffic.sample(Instant::now(), || self.server.totals());
         for problem in report.new_problems {
             tracing::error!("{problem}");
         }
@@ -140,6 +148,7 @@ impl Supervisor {
     fn apply_settings(&self, before: Option<&Config>) {
         let now = &self.settings.config;
         announce(now, before);
+        *self.board.settings.lock() = RunningSettings::of(&self.settings);
         self.reloads.show_digest(&self.settings);
         self.forwarder.configure(now.forward.clone());
         self.forwarder.probe_upstreams();

@@ -1,48 +1,42 @@
 //! `nodens check-config`.
 
+use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use nodens_config::{ConfigWatcher, Flags};
 
-pub(crate) fn run(flags: Flags) -> Result<ExitCode> {
+use crate::control::client::Agent;
+use crate::control::protocol::Request;
+use crate::control::status::RunningSettings;
+
+pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
+    if let Some(socket) = flags.only_socket()
+        && UnixStream::connect(&socket).is_ok()
+    {
+        return show_running(&Agent::Here(socket)).await;
+    }
     let settings = ConfigWatcher::load(flags)?;
-    let config = &settings.config;
-    if !config.startup.source.from.is_empty() {
+    let from = &settings.config.startup.source.from;
+    if !from.is_empty() {
         crate::logging::init_warnings();
-        nodens_kube::read_files(&config.startup.source.from)?;
+        nodens_kube::read_files(from)?;
     }
     println!("The settings are valid.");
-    for warning in &config.warnings {
-        println!("warning: {warning}");
-    }
-    let listen: Vec<_> = config.listen.iter().map(ToString::to_string).collect();
-    println!(
-        "serve {} on {}",
-        config.server.rules.domain,
-        listen.join(", ")
-    );
-    println!(
-        "answer {} aliases and {} hosts",
-        config.server.aliases.count(),
-        config.server.hosts.count()
-    );
-    for route in &config.forward.routes {
-        let mut upstreams: Vec<_> = route.upstreams.iter().map(ToString::to_string).collect();
-        upstreams.extend(
-            settings
-                .named_servers_of(&route.zone)
-                .map(ToString::to_string),
-        );
-        let upstreams = if upstreams.is_empty() {
-            "the cluster's DNS".to_owned()
-        } else {
-            upstreams.join(", ")
-        };
-        println!(
-            "forward {} to {upstreams}, and cache for up to {}s",
-            route.zone, route.cache.max_ttl
-        );
-    }
+    println!("{}", RunningSettings::of(&settings).summary);
     Ok(ExitCode::SUCCESS)
+}
+
+async fn show_running(agent: &Agent) -> Result<ExitCode> {
+    let RunningSettings {
+        digest,
+        summary,
+        refusal,
+    } = agent.ask(&Request::Settings).await?;
+    println!("The agent here runs these settings, with the digest {digest}.\n{summary}");
+    let Some(cause) = refusal else {
+        return Ok(ExitCode::SUCCESS);
+    };
+    println!("It has refused its files as they are now, and would not start with them: {cause}");
+    Ok(ExitCode::FAILURE)
 }

@@ -1,7 +1,5 @@
 //! `nodens compare`.
 
-mod caddyfile;
-mod corefile;
 mod differences;
 mod scan;
 
@@ -12,15 +10,16 @@ use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow};
+use anyhow::{Context as _, Result, anyhow, bail};
 use arc_swap::ArcSwap;
 use nodens_config::{ClusterFlags, ServerAddress, ZoneSource, read_text};
+use nodens_wire::Transport;
 use serde::Serialize;
 
-use self::corefile::Translation;
 use self::scan::Comparison;
 use super::Output;
-use crate::zone_source;
+use crate::corefile::{self, Translation};
+use crate::{identity, zone_source};
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
@@ -38,6 +37,9 @@ pub(crate) struct Args {
     tcp: bool,
     #[command(flatten)]
     output: Output,
+    /// A context of the kubeconfig [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
     #[command(flatten)]
     cluster: ClusterFlags,
 }
@@ -53,12 +55,13 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     crate::logging::init_warnings();
     let config = args.cluster.build()?;
     let source = &config.startup.source;
+    let context = args.context.as_deref();
     let mut report = Report {
         comparison: None,
         corefile: None,
     };
     if let Some(name) = &args.corefile {
-        let text = corefile_text(name, source).await?;
+        let text = corefile_text(name, source, context).await?;
         report.corefile = Some(
             corefile::translate(&text)
                 .map_err(|(line, cause)| anyhow!("{name}, line {line}: {cause}"))?,
@@ -67,7 +70,19 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     if let Some(server) = args.with {
         let zone = Arc::new(ArcSwap::default());
         let server: SocketAddr = server.0;
-        let _reflector = zone_source::read(source, &zone).await?;
+        let transport = if args.tcp {
+            Transport::Tcp
+        } else {
+            Transport::Udp
+        };
+        // A server that does not reply is reported by the comparison.
+        if let Ok(Some(who)) = identity::of_nodens(server, transport) {
+            bail!(
+                "{server} is {who}, and a comparison with itself would show nothing; \
+                 the cluster's own DNS is at the cluster IP of the Service nodens-cluster-dns"
+            );
+        }
+        let _reflector = zone_source::read(source, context, &zone).await?;
         report.comparison =
             Some(scan::compare(&zone, &config.server.rules, server, args.rate, args.tcp).await?);
     }
@@ -81,7 +96,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     Ok(ExitCode::from(u8::from(surprises)))
 }
 
-async fn corefile_text(name: &str, source: &ZoneSource) -> Result<String> {
+async fn corefile_text(name: &str, source: &ZoneSource, context: Option<&str>) -> Result<String> {
     let (namespace, map) = name
         .trim_start_matches("configmap/")
         .split_once('/')
@@ -94,7 +109,7 @@ async fn corefile_text(name: &str, source: &ZoneSource) -> Result<String> {
     });
     if could_be_map && !Path::new(name).is_file() {
         let fetched = async {
-            zone_source::api(source)
+            zone_source::api(source, context)
                 .await?
                 .config_map(namespace, map, "Corefile")
                 .await

@@ -1,9 +1,10 @@
 //! `nodens explain`.
 
+use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result};
+use anyhow::{Context as _, Result, ensure};
 use arc_swap::ArcSwap;
 use nodens_config::ClusterFlags;
 use nodens_forward::Forwarder;
@@ -14,6 +15,8 @@ use super::Output;
 use crate::control::client::ControlSocket;
 use crate::control::protocol::Request;
 use crate::explain::{CauseCode, ExplainRequest, Explanation, Verdict, explain};
+use crate::fleet::{self, Access, Chosen, Nodes, PodName};
+use crate::objects::some_of;
 use crate::zone_source;
 
 #[derive(clap::Args)]
@@ -31,47 +34,113 @@ pub(crate) struct Args {
     #[command(flatten)]
     socket: ControlSocket,
     #[command(flatten)]
+    nodes: Nodes,
+    /// Ask the agent on this pod's node, and search as in its namespace
+    #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with_all = ["node", "all_nodes", "namespace"])]
+    pod: Option<PodName>,
+    /// A context of the kubeconfig [default: the current one]
+    #[arg(long, value_name = "NAME")]
+    context: Option<String>,
+    #[command(flatten)]
     cluster: ClusterFlags,
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
+    let pods_namespace = args.pod.as_ref().map(|pod| pod.namespace.clone());
     let request = ExplainRequest {
-        name: args.name,
-        qtype: args.qtype,
-        namespace: args.namespace,
+        name: args.name.clone(),
+        qtype: args.qtype.clone(),
+        namespace: args.namespace.clone().or(pods_namespace),
     };
-    let explanation: Explanation = if args.cluster.is_empty() && args.socket.is_wanted() {
-        args.socket.ask(&Request::Explain(request)).await?
+    if args.nodes.is_given() || args.pod.is_some() {
+        return through_the_api(&args, &request).await.map(ExitCode::from);
+    }
+    let names_a_cluster = !args.cluster.is_empty() || args.context.is_some();
+    let explanation = if names_a_cluster {
+        here(&args, &request).await?
+    } else if args.socket.is_wanted() {
+        args.socket.agent().ask(&Request::Explain(request)).await?
     } else {
-        let without_agent = args.cluster.is_empty();
-        let outcome = here(&args.cluster, &request).await;
-        if without_agent {
-            outcome.context("no agent is running here, so the API was tried")?
-        } else {
-            outcome?
-        }
+        let outcome = here(&args, &request).await;
+        outcome.context("no agent is running here, so the API was tried")?
     };
     args.output.print(&explanation)?;
-    let unknown = explanation
-        .cause
-        .as_ref()
-        .is_some_and(|cause| cause.code == CauseCode::NotSynced);
-    Ok(ExitCode::from(match explanation.verdict {
-        _ if unknown => 2,
+    Ok(ExitCode::from(exit_status(&explanation)))
+}
+
+fn exit_status(explanation: &Explanation) -> u8 {
+    let cause = explanation.cause.as_ref();
+    match explanation.verdict {
+        _ if cause.is_some_and(|cause| cause.code == CauseCode::NotSynced) => 2,
         Verdict::Resolves | Verdict::Forwarded => 0,
         Verdict::Nodata | Verdict::Nxdomain | Verdict::Fails => 1,
-    }))
+    }
+}
+
+/// Returns the worst of the nodes' exit statuses.
+async fn through_the_api(args: &Args, request: &ExplainRequest) -> Result<u8> {
+    ensure!(
+        !args.cluster.has_settings(),
+        "the agents have settings of their own, so of the flags under \"The cluster\" only --kubeconfig goes with --node, --all-nodes and --pod"
+    );
+    let access = Access {
+        kubeconfig: args.cluster.kubeconfig(),
+        context: args.context.clone(),
+    };
+    let chosen = args.nodes.choose(args.pod.as_ref(), &access, &args.socket);
+    let Chosen { agents, client } = chosen.await?;
+    let outcomes = fleet::ask_each(&agents, |agent| {
+        let request = Request::Explain(request.clone());
+        async move { agent.ask::<Explanation>(&request).await }
+    });
+    let mut explanations = Vec::new();
+    for (agent, mut explanation) in fleet::replies(&agents, outcomes.await?)? {
+        explanation.node = agent.node().map(str::to_owned);
+        if client.as_ref().is_some_and(|client| client.has_own_dns) {
+            let note = "this pod has a dnsPolicy or dnsConfig of its own, so it may ask otherwise";
+            explanation.notes.push(note.to_owned());
+        }
+        explanations.push(explanation);
+    }
+    if args.output.is_json() {
+        explanations
+            .iter()
+            .try_for_each(|one| args.output.print(one))?;
+    } else {
+        print_alike_together(&mut explanations)?;
+    }
+    let worst = explanations.iter().map(exit_status).max();
+    Ok(worst
+        .filter(|_| explanations.len() == agents.len())
+        .unwrap_or(2))
+}
+
+fn print_alike_together(explanations: &mut [Explanation]) -> io::Result<()> {
+    let outcome = |one: &Explanation| {
+        let why = one.cause.as_ref().map(|cause| cause.why.clone());
+        // Not the records of a forwarded name, which differ with each node's cache.
+        let own = one.records.iter().filter(|_| one.route.is_none());
+        let records: Vec<_> = own.map(|record| record.text.clone()).collect();
+        (one.name.clone(), one.verdict.to_string(), why, records)
+    };
+    explanations.sort_by_cached_key(outcome);
+    for alike in explanations.chunk_by(|a, b| outcome(a) == outcome(b)) {
+        let nodes: Vec<_> = alike.iter().filter_map(|one| one.node.as_ref()).collect();
+        write!(io::stdout(), "On {}:\n{}", some_of(&nodes), alike[0])?;
+    }
+    Ok(())
 }
 
 /// With a server of its own that listens nowhere. This machine's resolvers say nothing about a
 /// node's, so they are not asked.
-async fn here(flags: &ClusterFlags, request: &ExplainRequest) -> Result<Explanation> {
+async fn here(args: &Args, request: &ExplainRequest) -> Result<Explanation> {
+    let flags = &args.cluster;
     crate::logging::init_warnings();
     let config = flags.build()?;
     let mut registry = Registry::default();
     let startup = config.startup;
     let zone = Arc::new(ArcSwap::default());
-    let _reflector = zone_source::read(&startup.source, &zone).await?;
+    let _reflector = zone_source::read(&startup.source, args.context.as_deref(), &zone).await?;
     let forwarder = Forwarder::new(
         startup.cache_size,
         startup.limits.in_flight.total,
@@ -82,12 +151,13 @@ async fn here(flags: &ClusterFlags, request: &ExplainRequest) -> Result<Explanat
         Arc::clone(&zone),
         Arc::default(),
         config.server,
-        forwarder,
+        Arc::clone(&forwarder),
         startup.limits,
         &mut registry,
     );
     explain(
         &server,
+        &forwarder,
         &zone.load_full(),
         request,
         if flags.names_upstream() {

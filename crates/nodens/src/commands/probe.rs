@@ -24,7 +24,7 @@ enum Check {
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
-    let not_ready_reasons: Vec<String> = args.socket.ask(&Request::NotReadyReasons).await?;
+    let not_ready_reasons: Vec<String> = args.socket.agent().ask(&Request::NotReadyReasons).await?;
     if args.check == Check::Live || not_ready_reasons.is_empty() {
         println!("ok");
         return Ok(ExitCode::SUCCESS);

@@ -1,72 +1,22 @@
 //! `nodens tail`.
 
 use std::process::ExitCode;
-use std::time::Duration;
 
-use anyhow::{Context as _, Result};
-use tokio::time::Instant;
+use anyhow::Result;
 
 use super::Output;
-use crate::control::client::{ControlSocket, Replies};
-use crate::control::protocol::Request;
-use crate::control::query_line::{QueryFilter, TailEvent};
+use super::live_queries::Session;
+use crate::control::query_line::TailEvent;
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    #[command(flatten)]
-    session: Session,
     /// Stop after this many queries. Exits with 1 if --for ends it sooner
     #[arg(short, long, value_name = "N")]
     count: Option<u64>,
     #[command(flatten)]
     output: Output,
-}
-
-/// What `tail` and `top` share.
-#[derive(clap::Args)]
-pub(super) struct Session {
     #[command(flatten)]
-    filter: QueryFilter,
-    /// Stop after this long, such as 30s
-    #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
-    pub length: Option<Duration>,
-    #[command(flatten)]
-    socket: ControlSocket,
-}
-
-pub(super) struct Events {
-    replies: Replies,
-    ends: Instant,
-    stop: std::pin::Pin<Box<dyn Future<Output = ()>>>,
-}
-
-impl Session {
-    pub(super) async fn attach(&self) -> Result<Events> {
-        const FOR_EVER: Duration = Duration::from_hours(24 * 365);
-        let stop = Box::pin(crate::signals::stop_signal()?);
-        let mut replies = self
-            .socket
-            .send(&Request::Tail(self.filter.clone()))
-            .await?;
-        replies.next::<()>().await?;
-        eprintln!("watching this node's queries");
-        Ok(Events {
-            replies,
-            ends: Instant::now() + self.length.map_or(FOR_EVER, |length| length.min(FOR_EVER)),
-            stop,
-        })
-    }
-}
-
-impl Events {
-    /// `None` when the time is up, or at Ctrl-C.
-    pub(super) async fn next(&mut self) -> Result<Option<TailEvent>> {
-        tokio::select! {
-            event = self.replies.next() => event?.context("the agent has stopped").map(Some),
-            () = tokio::time::sleep_until(self.ends) => Ok(None),
-            () = &mut self.stop => Ok(None),
-        }
-    }
+    session: Session,
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {

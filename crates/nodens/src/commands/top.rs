@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::busiest::{Busiest, Counts, Row};
 use super::Output;
-use super::tail::Session;
+use super::live_queries::Session;
 use crate::control::query_line::TailEvent;
 
 const REDRAW: Duration = Duration::from_secs(1);
@@ -21,13 +21,13 @@ pub(crate) const SAMPLE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub(crate) struct Args {
-    #[command(flatten)]
-    session: Session,
     /// Rows in each table
     #[arg(long, value_name = "N", default_value_t = 10)]
     rows: usize,
     #[command(flatten)]
     output: Output,
+    #[command(flatten)]
+    session: Session,
 }
 
 #[derive(Default)]

@@ -1,9 +1,10 @@
-//! A command's end of the private socket.
+//! A command's end of the private socket: directly, or through the API and `nodens relay`.
 
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow};
 use nodens_config::{default_socket_path, socket_help};
+use nodens_kube::{Exec, UserClient};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader, Lines};
 use tokio::net::UnixStream;
@@ -16,7 +17,21 @@ pub(crate) struct ControlSocket {
     socket: Option<PathBuf>,
 }
 
-pub(crate) struct Replies(Lines<BufReader<UnixStream>>);
+#[derive(Clone)]
+pub(crate) enum Agent {
+    Here(PathBuf),
+    InPod {
+        api: UserClient,
+        node: String,
+        namespace: String,
+        pod: String,
+    },
+}
+
+pub(crate) enum Replies {
+    Socket(Lines<BufReader<UnixStream>>),
+    Relayed(Box<Exec>),
+}
 
 impl ControlSocket {
     /// Whether one was named, or an agent listens at the usual place.
@@ -24,39 +39,80 @@ impl ControlSocket {
         self.socket.is_some() || std::os::unix::net::UnixStream::connect(self.path()).is_ok()
     }
 
-    fn path(&self) -> PathBuf {
+    pub(crate) fn path(&self) -> PathBuf {
         self.socket.clone().unwrap_or_else(default_socket_path)
     }
 
-    pub(crate) async fn send(&self, request: &Request) -> Result<Replies> {
-        let path = self.path();
-        let mut stream = UnixStream::connect(&path)
-            .await
-            .with_context(|| format!("no agent is running at {}", path.display()))?;
-        stream
-            .write_all((serde_json::to_string(request)? + "\n").as_bytes())
-            .await?;
-        Ok(Replies(BufReader::new(stream).lines()))
+    pub(crate) fn agent(&self) -> Agent {
+        Agent::Here(self.path())
+    }
+}
+
+impl Agent {
+    pub(crate) fn node(&self) -> Option<&str> {
+        match self {
+            Self::Here(_) => None,
+            Self::InPod { node, .. } => Some(node),
+        }
     }
 
-    /// For a request with one reply.
-    pub(crate) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+    /// Returns the first reply, and the way to any others.
+    pub(crate) async fn open<T: DeserializeOwned>(
+        &self,
+        request: &Request,
+    ) -> Result<(T, Replies)> {
         let exchange = async {
-            self.send(request)
-                .await?
-                .next()
-                .await?
-                .context("the agent gave no reply")
+            let mut replies = self.send(request).await?;
+            let first = replies.next().await?.context("the agent gave no reply")?;
+            Ok((first, replies))
         };
         tokio::time::timeout(TIMEOUT, exchange)
             .await
             .context("the agent does not reply")?
     }
+
+    /// For a request with one reply.
+    pub(crate) async fn ask<T: DeserializeOwned>(&self, request: &Request) -> Result<T> {
+        Ok(self.open(request).await?.0)
+    }
+
+    async fn send(&self, request: &Request) -> Result<Replies> {
+        let line = serde_json::to_string(request)? + "\n";
+        match self {
+            Self::Here(path) => {
+                let mut stream = UnixStream::connect(path)
+                    .await
+                    .with_context(|| format!("no agent is running at {}", path.display()))?;
+                stream.write_all(line.as_bytes()).await?;
+                Ok(Replies::Socket(BufReader::new(stream).lines()))
+            }
+            Self::InPod {
+                api,
+                namespace,
+                pod,
+                ..
+            } => {
+                let command = ["nodens", "relay"];
+                let exec = api.exec(namespace, pod, "nodens", &command, line.as_bytes());
+                Ok(Replies::Relayed(Box::new(exec.await?)))
+            }
+        }
+    }
 }
 
 impl Replies {
     pub(crate) async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
-        let Some(line) = self.0.next_line().await? else {
+        let line = match self {
+            Self::Socket(lines) => lines.next_line().await?,
+            Self::Relayed(exec) => exec.next_line().await.map_err(|error| {
+                if error.to_string().contains("unrecognized subcommand") {
+                    anyhow!("its agent is older than 0.3.0, and answers only `kubectl exec`")
+                } else {
+                    error.into()
+                }
+            })?,
+        };
+        let Some(line) = line else {
             return Ok(None);
         };
         serde_json::from_str::<Result<T, String>>(&line)?

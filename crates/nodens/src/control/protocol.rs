@@ -21,4 +21,8 @@ pub(crate) enum Request {
     Tail(QueryFilter),
     /// The reply is how many entries at and beneath this name were dropped.
     Flush(String),
+    /// The reply is an `AgentStatus`.
+    Status,
+    /// The reply is a `RunningSettings`.
+    Settings,
 }

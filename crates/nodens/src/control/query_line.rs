@@ -8,6 +8,9 @@ use clap::builder::{PossibleValuesParser, TypedValueParser as _};
 use nodens_wire::Rcode;
 use serde::{Deserialize, Serialize};
 
+/// In place of a pod's name: the node itself, or any pod on its network. They cannot be told apart.
+pub(crate) const NODE: &str = "(node)";
+
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum TailEvent {
@@ -19,6 +22,9 @@ pub(crate) enum TailEvent {
 #[derive(Serialize, Deserialize)]
 pub(crate) struct QueryLine {
     pub time: String,
+    /// Set by a command that reaches agents through the API.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub node: Option<String>,
     pub client: IpAddr,
     pub pod: Option<String>,
     pub name: String,
@@ -56,6 +62,9 @@ impl fmt::Display for QueryLine {
             ms,
             ..
         } = self;
+        if let Some(node) = &self.node {
+            write!(f, "{node} ")?;
+        }
         write!(
             f,
             "{} {rcode:8} {ms:8.2}ms {source:8} {protocol} {:32} {qtype:5} {name}",
@@ -69,9 +78,13 @@ impl fmt::Display for QueryLine {
 
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 pub(crate) struct QueryFilter {
-    /// Only from pods whose name starts with this, or from this address
+    /// Only from pods whose name starts with this, or from this address. NAMESPACE/NAME also finds the node
     #[arg(long, value_name = "NAME", value_parser = lower_case())]
-    pod: Option<String>,
+    pub pod: Option<String>,
+    /// Only from these addresses, if there are any.
+    #[arg(skip)]
+    #[serde(default)]
+    pub clients: Vec<IpAddr>,
     /// Only from pods in this namespace
     #[arg(short, long, value_parser = lower_case())]
     namespace: Option<String>,
@@ -99,6 +112,7 @@ impl QueryFilter {
                 || wanted.parse() == Ok(line.client)
         };
         self.pod.as_ref().is_none_or(is_client)
+            && (self.clients.is_empty() || self.clients.contains(&line.client))
             && self
                 .namespace
                 .as_ref()

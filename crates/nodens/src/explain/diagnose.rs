@@ -106,6 +106,8 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         notes,
         route: forwarded.as_ref().map(|(_, report)| route(report)),
         search: Vec::new(),
+        cluster_dns: Vec::new(),
+        node: None,
     }
 }
 
@@ -167,7 +169,7 @@ fn records(question: &Question, answer: Option<&Answer>, sourced: Vec<Sourced>) 
     texts.into_iter().map(record).collect()
 }
 
-fn answers<'a>(
+pub(super) fn answers<'a>(
     answer: &'a Answer,
     question: &'a Question,
 ) -> impl Iterator<Item = nodens_wire::Record<'a>> {
@@ -177,7 +179,7 @@ fn answers<'a>(
         .map(|(_, record)| record)
 }
 
-fn verdict(answer: &Answer, question: &Question) -> Verdict {
+pub(super) fn verdict(answer: &Answer, question: &Question) -> Verdict {
     let wanted =
         |rtype| rtype == question.qtype || question.qtype == Type::ANY && rtype != Type::CNAME;
     match answer.rcode {

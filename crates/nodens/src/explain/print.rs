@@ -44,6 +44,21 @@ impl Display for Explanation {
                 writeln!(f, "{name} {qtype} does not resolve ({verdict})")
             }
         }?;
+        if !self.cluster_dns.is_empty() {
+            let heading =
+                "the cluster's DNS knows this name, perhaps by a rule that nodens bypasses:";
+            let advice = "copy the rule (`nodens compare --corefile coredns`), or set fallthrough or a route to cluster-dns";
+            let records = self
+                .cluster_dns
+                .iter()
+                .take(MAX_RECORDS)
+                .map(String::as_str);
+            block(
+                f,
+                "But",
+                [heading].into_iter().chain(records).chain([advice]),
+            )?;
+        }
         if let Some(cause) = &self.cause {
             block(f, "Why", [&cause.why])?;
             block(f, "Fix", cause.fix.lines())?;

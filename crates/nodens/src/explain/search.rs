@@ -1,12 +1,15 @@
 //! From what a person typed to the questions that a pod would ask.
 
 use std::net::IpAddr;
+use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow};
+use nodens_forward::Forwarder;
 use nodens_server::{Server, TraceMode};
 use nodens_wire::{Name, Question, Type};
 use nodens_zone::Zone;
 
+use super::cross_check::cross_check;
 use super::diagnose::diagnose;
 use super::report::{CauseCode, ExplainRequest, Explanation, SearchStep, Verdict};
 
@@ -15,6 +18,7 @@ const NDOTS: usize = 5;
 
 pub(crate) async fn explain(
     server: &Server,
+    forwarder: &Arc<Forwarder>,
     zone: &Zone,
     request: &ExplainRequest,
     mode: TraceMode,
@@ -34,7 +38,11 @@ pub(crate) async fn explain(
     };
     let ask = async |name: Name| {
         let question = Question::new(name, qtype);
-        diagnose(&question, &server.trace(&question, mode).await)
+        let mut explanation = diagnose(&question, &server.trace(&question, mode).await);
+        if mode == TraceMode::Ask {
+            cross_check(forwarder, &question, &mut explanation).await;
+        }
+        explanation
     };
 
     let config = server.config();
@@ -87,7 +95,8 @@ pub(crate) async fn explain(
 /// The step that says most, with all the steps.
 fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Explanation> {
     let weight = |step: &&Explanation| match &step.cause {
-        None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 4,
+        None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 5,
+        _ if !step.cluster_dns.is_empty() => 4,
         Some(cause)
             if cause.near
                 && !matches!(
@@ -110,6 +119,13 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
     chosen.notes.push(format!(
         "searched as a pod in the namespace {namespace} would, with ndots:{NDOTS}"
     ));
+    if let Some(known) = tried.iter().find(|step| !step.cluster_dns.is_empty())
+        && known.name != chosen.name
+    {
+        let name = &known.name;
+        let note = format!("the cluster's DNS would have answered sooner, at {name}");
+        chosen.notes.push(note);
+    }
     if let Some(clash) = tried
         .iter()
         .take_while(|step| step.name != chosen.name)

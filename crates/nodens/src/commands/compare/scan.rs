@@ -2,11 +2,10 @@
 
 use std::collections::BTreeMap;
 use std::fmt;
-use std::io::{IsTerminal as _, stderr};
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use anyhow::{Result, bail};
 use arc_swap::ArcSwap;
@@ -19,6 +18,7 @@ use tokio::task::JoinSet;
 use tokio::time::MissedTickBehavior;
 
 use super::differences::{Classifier, NormalizedAnswer};
+use crate::progress::Progress;
 
 const MAX_IN_FLIGHT: usize = 32;
 /// Examples of each kind in the text. JSON has them all.
@@ -145,7 +145,7 @@ async fn ask_all(
     let mut asking = JoinSet::new();
     let mut done = 0;
     let mut failed_in_a_row = 0;
-    let mut shown = Instant::now();
+    let mut progress = Progress::new("names", total);
     while done < total {
         if asking.len() == MAX_IN_FLIGHT {
             // A server that was slow must not be made to catch up.
@@ -167,28 +167,11 @@ async fn ask_all(
                 let theirs = NormalizedAnswer::theirs(served.answer(), &question);
                 on_answer(question.name, question.qtype, theirs);
                 done += 1;
-                progress(done, total, rate, &mut shown);
+                progress.advance();
             }
         }
     }
     Ok(())
-}
-
-fn progress(done: usize, total: usize, rate: NonZeroU32, shown: &mut Instant) {
-    let (every, end) = if stderr().is_terminal() {
-        (Duration::from_millis(200), "\x1b[K\r")
-    } else {
-        (Duration::from_secs(5), "\n")
-    };
-    if done == total {
-        eprintln!("asked {done} of {total}{}", end.trim_end());
-    } else if shown.elapsed() >= every {
-        *shown = Instant::now();
-        eprint!(
-            "asked {done} of {total}, about {} s to go{end}",
-            (total - done) / rate.get() as usize
-        );
-    }
 }
 
 impl fmt::Display for Comparison {

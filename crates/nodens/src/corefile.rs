@@ -1,5 +1,7 @@
 //! A Corefile, as nodens's settings.
 
+mod caddyfile;
+
 use std::fmt;
 use std::net::IpAddr;
 
@@ -8,10 +10,10 @@ use nodens_wire::Name;
 use serde::Serialize;
 use serde_json::{Map, Value, json};
 
-use super::caddyfile::{self, Directive};
+use self::caddyfile::Directive;
 
 /// What nodens does anyway, or has no use for.
-const BUILT_IN: [&str; 12] = [
+const BUILT_IN: [&str; 11] = [
     "errors",
     "health",
     "ready",
@@ -20,25 +22,24 @@ const BUILT_IN: [&str; 12] = [
     "reload",
     "bind",
     "loadbalance",
-    "bufsize",
     "debug",
     "pprof",
     "multisocket",
 ];
 
 #[derive(Default, Serialize)]
-pub(super) struct Translation {
-    settings: Map<String, Value>,
+pub(crate) struct Translation {
+    pub settings: Map<String, Value>,
     pub bypassed: Vec<Bypassed>,
 }
 
 #[derive(Serialize)]
-pub(super) struct Bypassed {
+pub(crate) struct Bypassed {
     line: usize,
-    directive: String,
+    pub directive: String,
 }
 
-pub(super) fn translate(text: &str) -> Result<Translation, (usize, String)> {
+pub(crate) fn translate(text: &str) -> Result<Translation, (usize, String)> {
     let servers = caddyfile::parse(text)?;
     let mut translation = Translation::default();
     for directive in servers
@@ -105,6 +106,25 @@ fn name(text: &str) -> Option<String> {
 }
 
 impl Translation {
+    /// What the Corefile has that changes answers, and that nodens does only if it is told to.
+    pub(crate) fn rules(&self) -> Vec<&'static str> {
+        let has = |key| self.settings.contains_key(key);
+        let routes = self.settings.get("routes").and_then(Value::as_object);
+        let mut routes = routes.into_iter().flat_map(Map::values);
+        let rules = [
+            (has("upstream"), "upstreams"),
+            (
+                routes.any(|route| !route["upstream"].is_null()),
+                "stub domains",
+            ),
+            (has("hosts") || has("hosts-file"), "hosts"),
+            (has("aliases"), "rewrites"),
+            (has("cluster-domain"), "cluster domain"),
+        ];
+        let present = rules.into_iter().filter(|&(is_there, _)| is_there);
+        present.map(|(_, name)| name).collect()
+    }
+
     fn bypass(&mut self, directive: &Directive) {
         self.bypassed.push(Bypassed {
             line: directive.line,
@@ -135,6 +155,12 @@ impl Translation {
             "cache" => self.cache(directive, &arguments, zones),
             "hosts" => self.hosts(directive, &arguments),
             "rewrite" => self.rewrite(directive, &arguments),
+            "bufsize" => {
+                let size = arguments
+                    .first()
+                    .map_or(Ok(1232), |size| size.parse::<u16>());
+                size.ok().map(|size| self.set("max-udp-size", size))
+            }
             "log" | "autopath" => {
                 self.set(
                     if plugin == "log" {
@@ -386,8 +412,18 @@ impl Translation {
 
 impl fmt::Display for Translation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        if self.bypassed.is_empty() {
+        let rules = self.rules();
+        if !rules.is_empty() {
+            writeln!(
+                f,
+                "# The Corefile's {} would be BYPASSED until nodens has the settings below.",
+                rules.join(", ")
+            )?;
+        }
+        if self.bypassed.is_empty() && rules.is_empty() {
             writeln!(f, "# Nothing in the Corefile would be bypassed.")?;
+        } else if self.bypassed.is_empty() {
+            writeln!(f, "# Each of its directives has an equivalent.")?;
         } else {
             writeln!(f, "# These have no equivalent, and would be BYPASSED:")?;
             self.bypassed

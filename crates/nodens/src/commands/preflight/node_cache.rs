@@ -1,0 +1,53 @@
+//! A running NodeLocal DNSCache, under whatever name.
+
+use std::net::IpAddr;
+
+use serde_json::Value;
+
+use super::survey::{Read, flag_values, pod_of};
+use crate::objects::text;
+
+pub(super) struct NodeCache {
+    pub namespace: String,
+    pub name: String,
+    /// The spec of its pods.
+    pub pod: Value,
+    /// What its Service and its PodMonitor select by.
+    pub selector: Value,
+    pub addresses: Vec<IpAddr>,
+    /// The data of its ConfigMap.
+    pub config: Read<Value>,
+}
+
+impl NodeCache {
+    pub(super) fn new(daemon_set: &Value) -> Option<Self> {
+        let pod = pod_of(daemon_set);
+        let addresses = flag_values(pod, "localip");
+        let namespace = text(&daemon_set["metadata"]["namespace"]);
+        // A tenant's DaemonSet must not get to write the cluster's routes.
+        let is_trusted = namespace == "kube-system" || pod["hostNetwork"] == true;
+        (is_trusted && !addresses.is_empty()).then(|| Self {
+            namespace: namespace.to_owned(),
+            name: text(&daemon_set["metadata"]["name"]).to_owned(),
+            pod: pod.clone(),
+            selector: daemon_set["spec"]["selector"]["matchLabels"].clone(),
+            addresses: addresses.into_iter().flat_map(str::parse).collect(),
+            config: Ok(Value::Null),
+        })
+    }
+
+    /// As under Cilium's Local Redirect Policy, where it holds no address of the node's.
+    pub(super) fn is_on_pod_network(&self) -> bool {
+        self.pod["hostNetwork"] != true
+    }
+
+    pub(super) fn corefile(&self) -> Option<&str> {
+        self.config.as_ref().ok()?["Corefile"].as_str()
+    }
+
+    pub(super) fn metrics_port(&self) -> Option<u16> {
+        let words = self.corefile()?.split_whitespace();
+        let address = words.skip_while(|word| *word != "prometheus").nth(1)?;
+        address.rsplit(':').next()?.parse().ok()
+    }
+}

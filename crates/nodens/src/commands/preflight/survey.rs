@@ -1,0 +1,273 @@
+//! Reading what `preflight` needs of a cluster. It only gets and lists.
+
+use std::collections::BTreeMap;
+use std::net::IpAddr;
+
+use anyhow::{Context as _, Result};
+use nodens_kube::{ApiError, UserClient};
+use serde_json::{Value, json};
+
+use super::node_cache::NodeCache;
+use crate::objects::{items, text};
+
+/// What was read, or why it could not be. An object that does not exist is `Null`.
+pub(super) type Read<T> = Result<T, String>;
+
+/// Where distributions put their DNS.
+const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
+/// Those that are read, beside the ones that the DNS pods and a node cache mount.
+const CONFIG_MAPS: [&str; 6] = [
+    "cilium-config",
+    "coredns",
+    "coredns-custom",
+    "kube-proxy",
+    "kube-proxy-config",
+    "kubelet-config",
+];
+
+pub(super) struct Survey {
+    pub version: String,
+    pub nodes: Read<Vec<Node>>,
+    /// The running settings of one node's kubelet.
+    pub kubelet: Read<Value>,
+    /// The Service of the cluster's DNS.
+    pub dns: Read<Value>,
+    /// Those beside it.
+    pub services: Vec<Value>,
+    /// The ConfigMap that its pods mount.
+    pub dns_config: Read<Value>,
+    pub daemon_sets: Read<Vec<Value>>,
+    pub node_cache: Option<NodeCache>,
+    /// One of kube-proxy's pods, which may be a static one.
+    pub kube_proxy: Read<Value>,
+    /// The data of each of [`CONFIG_MAPS`].
+    pub config_maps: BTreeMap<&'static str, Read<Value>>,
+    /// Calico's settings.
+    pub felix: Read<Value>,
+    pub policies: Read<Vec<Value>>,
+    pub service_count: Read<u64>,
+    pub pod_count: Read<u64>,
+}
+
+#[derive(Clone, Default)]
+pub(super) struct Node {
+    pub name: String,
+    pub is_ready: bool,
+    pub is_linux: bool,
+    pub kernel: String,
+    pub architecture: String,
+    /// k3s runs kube-proxy inside itself, and records its own arguments.
+    pub k3s_arguments: Option<String>,
+}
+
+impl Node {
+    fn new(node: &Value) -> Self {
+        let info = &node["status"]["nodeInfo"];
+        let mut conditions = items(&node["status"]["conditions"]);
+        let k3s_arguments = node["metadata"]["annotations"]["k3s.io/node-args"].as_str();
+        Self {
+            name: text(&node["metadata"]["name"]).to_owned(),
+            is_ready: conditions.any(|one| one["type"] == "Ready" && one["status"] == "True"),
+            is_linux: info["operatingSystem"] != "windows",
+            kernel: text(&info["kernelVersion"]).to_owned(),
+            architecture: text(&info["architecture"]).to_owned(),
+            k3s_arguments: k3s_arguments.map(str::to_owned),
+        }
+    }
+}
+
+pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
+    let version = api.get("/version").await;
+    let version = version.context("cannot reach the API server")?;
+    let nodes = list(api, "/api/v1/nodes", None, Node::new).await;
+    let services = services(api).await;
+    let dns = services.clone().map(|services| dns_service(&services));
+    let daemon_sets = list(api, "/apis/apps/v1/daemonsets", None, Value::clone).await;
+    let mut node_cache = daemon_sets.iter().flatten().find_map(NodeCache::new);
+    if let Some(cache) = &mut node_cache {
+        cache.config = mounted_corefile(api, &cache.namespace, &cache.pod).await;
+    }
+    let mut config_maps = BTreeMap::new();
+    for name in CONFIG_MAPS {
+        config_maps.insert(name, config_map(api, "kube-system", name).await);
+    }
+    Ok(Survey {
+        version: text(&version["gitVersion"]).to_owned(),
+        kubelet: kubelet(api, &nodes).await,
+        nodes,
+        dns_config: dns_config(api, &dns).await,
+        dns,
+        services: services.unwrap_or_default(),
+        daemon_sets,
+        node_cache,
+        kube_proxy: kube_proxy(api).await,
+        config_maps,
+        felix: get(
+            api,
+            "/apis/crd.projectcalico.org/v1/felixconfigurations/default",
+        )
+        .await,
+        policies: list(
+            api,
+            "/apis/networking.k8s.io/v1/networkpolicies",
+            None,
+            |policy| {
+                let metadata = &policy["metadata"];
+                let metadata =
+                    json!({"namespace": metadata["namespace"], "name": metadata["name"]});
+                json!({"metadata": metadata, "spec": policy["spec"]})
+            },
+        )
+        .await,
+        service_count: (api.count("/api/v1/services").await).map_err(|error| error.to_string()),
+        pod_count: (api.count("/api/v1/pods").await).map_err(|error| error.to_string()),
+    })
+}
+
+async fn get(api: &UserClient, path: &str) -> Read<Value> {
+    match api.get(path).await {
+        Err(ApiError::NotFound(_)) => Ok(Value::Null),
+        read => read.map_err(|error| error.to_string()),
+    }
+}
+
+async fn list<T>(
+    api: &UserClient,
+    path: &str,
+    labels: Option<&str>,
+    keep: impl Fn(&Value) -> T,
+) -> Read<Vec<T>> {
+    let listed = api.list(path, labels, None, keep).await;
+    listed.map_err(|error| error.to_string())
+}
+
+async fn config_map(api: &UserClient, namespace: &str, name: &str) -> Read<Value> {
+    let path = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
+    Ok(get(api, &path).await?["data"].clone())
+}
+
+async fn first_pod(api: &UserClient, namespace: &str, labels: &str) -> Read<Value> {
+    let path = format!("/api/v1/namespaces/{namespace}/pods?limit=1&labelSelector={labels}");
+    Ok(get(api, &path).await?["items"][0].clone())
+}
+
+async fn kube_proxy(api: &UserClient) -> Read<Value> {
+    let pod = first_pod(api, "kube-system", "k8s-app%3Dkube-proxy").await?;
+    if pod.is_null() {
+        return first_pod(api, "kube-system", "component%3Dkube-proxy").await;
+    }
+    Ok(pod)
+}
+
+async fn kubelet(api: &UserClient, nodes: &Read<Vec<Node>>) -> Read<Value> {
+    let mut nodes = nodes.as_ref()?.iter();
+    let node = nodes.find(|node| node.is_ready && node.is_linux);
+    let name = &node.ok_or("no node is ready")?.name;
+    let config = api
+        .get(&format!("/api/v1/nodes/{name}/proxy/configz"))
+        .await;
+    let config =
+        config.map_err(|error| format!("the kubelet of {name} cannot be asked: {error}"))?;
+    Ok(config["kubeletconfig"].clone())
+}
+
+async fn services(api: &UserClient) -> Read<Vec<Value>> {
+    for namespace in DNS_NAMESPACES {
+        let path = format!("/api/v1/namespaces/{namespace}/services");
+        let services = list(api, &path, None, Value::clone).await?;
+        if !dns_service(&services).is_null() {
+            return Ok(services);
+        }
+    }
+    Ok(Vec::new())
+}
+
+/// The Service that kubelets point pods to. Node caches add others, for the same pods.
+fn dns_service(services: &[Value]) -> Value {
+    let rank = |service: &Value| {
+        let name = text(&service["metadata"]["name"]);
+        let is_labelled = service["metadata"]["labels"]["k8s-app"] == "kube-dns";
+        let has_address = !matches!(text(&service["spec"]["clusterIP"]), "" | "None");
+        let has_port = items(&service["spec"]["ports"]).any(|port| port["port"] == 53);
+        let usual = [
+            "kube-dns",
+            "coredns",
+            "rke2-coredns-rke2-coredns",
+            "dns-default",
+        ];
+        let rank = usual.iter().position(|usual| *usual == name);
+        rank.or((is_labelled && !name.contains("upstream")).then_some(usual.len()))
+            .filter(|_| has_address && has_port)
+    };
+    let ranked = services.iter().filter_map(|one| Some((rank(one)?, one)));
+    let best = ranked.min_by_key(|&(rank, _)| rank);
+    best.map_or(Value::Null, |(_, service)| service.clone())
+}
+
+/// With no pod to look at, it is `Null`.
+async fn dns_config(api: &UserClient, dns: &Read<Value>) -> Read<Value> {
+    let dns = dns.as_ref()?;
+    let Some(selector) = dns["spec"]["selector"].as_object() else {
+        return Ok(Value::Null);
+    };
+    let labels = selector
+        .iter()
+        .map(|(key, value)| format!("{key}%3D{}", text(value)));
+    let labels = labels.collect::<Vec<_>>().join(",");
+    let namespace = text(&dns["metadata"]["namespace"]);
+    let pod = first_pod(api, namespace, &labels).await?;
+    match mounted_corefile(api, namespace, &pod["spec"]).await? {
+        // As RKE2 and OpenShift name it.
+        Value::Null => config_map(api, namespace, text(&dns["metadata"]["name"])).await,
+        config => Ok(config),
+    }
+}
+
+/// The data of the pod's ConfigMap that has a Corefile.
+async fn mounted_corefile(api: &UserClient, namespace: &str, pod: &Value) -> Read<Value> {
+    for name in items(&pod["volumes"]).filter_map(|volume| volume["configMap"]["name"].as_str()) {
+        let data = config_map(api, namespace, name).await?;
+        if data["Corefile"].is_string() {
+            return Ok(data);
+        }
+    }
+    Ok(Value::Null)
+}
+
+impl Survey {
+    pub(super) fn daemon_set(&self, names: &[&str]) -> Option<&Value> {
+        let mut all = self.daemon_sets.iter().flatten();
+        all.find(|one| names.contains(&text(&one["metadata"]["name"])))
+    }
+
+    /// The cluster IPs of its DNS.
+    pub(super) fn dns_addresses(&self) -> Vec<IpAddr> {
+        self.dns.iter().flat_map(cluster_ips).collect()
+    }
+}
+
+pub(super) fn cluster_ips(service: &Value) -> impl Iterator<Item = IpAddr> {
+    items(&service["spec"]["clusterIPs"]).filter_map(|address| text(address).parse().ok())
+}
+
+/// The values of a flag in a pod's containers, however it is written, even in a shell's command.
+pub(super) fn flag_values<'a>(pod: &'a Value, flag: &str) -> Vec<&'a str> {
+    let containers = items(&pod["containers"]);
+    let arguments = containers.flat_map(|one| items(&one["command"]).chain(items(&one["args"])));
+    let words: Vec<_> = arguments
+        .flat_map(|argument| text(argument).split([' ', '=', '\n']))
+        .filter(|word| !word.is_empty())
+        .collect();
+    let is_flag = |word: &str| word.starts_with('-') && word.trim_start_matches('-') == flag;
+    let pairs = words.windows(2).filter(|pair| is_flag(pair[0]));
+    pairs.flat_map(|pair| pair[1].split(',')).collect()
+}
+
+pub(super) fn env_value<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
+    let mut variables = items(&pod["containers"]).flat_map(|container| items(&container["env"]));
+    variables.find(|variable| variable["name"] == name)?["value"].as_str()
+}
+
+pub(super) fn pod_of(daemon_set: &Value) -> &Value {
+    &daemon_set["spec"]["template"]["spec"]
+}

@@ -1,0 +1,36 @@
+//! Reading the few fields that a command needs from an API object's JSON. What is absent is empty.
+
+use serde_json::Value;
+
+pub(crate) fn text(value: &Value) -> &str {
+    value.as_str().unwrap_or_default()
+}
+
+pub(crate) fn items(value: &Value) -> std::slice::Iter<'_, Value> {
+    value.as_array().map_or(&[][..], Vec::as_slice).iter()
+}
+
+/// `namespace/name`.
+pub(crate) fn full_name(object: &Value) -> String {
+    let metadata = &object["metadata"];
+    format!(
+        "{}/{}",
+        text(&metadata["namespace"]),
+        text(&metadata["name"])
+    )
+}
+
+/// The first few, and how many more there are.
+pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
+    const SHOWN: usize = 5;
+    let shown: Vec<_> = names.iter().take(SHOWN).map(AsRef::as_ref).collect();
+    match names.len() - shown.len() {
+        0 => shown.join(", "),
+        more => format!("{} and {more} more", shown.join(", ")),
+    }
+}
+
+/// For a terminal, which must not obey what someone has written into an object.
+pub(crate) fn printable(text: &str) -> String {
+    text.replace(char::is_control, " ")
+}

@@ -1,0 +1,48 @@
+# What `preflight` reads of a cluster with Cilium in place of kube-proxy.
+---
+apiVersion: v1
+kind: Node
+metadata: {name: one, labels: {kubernetes.io/os: linux}}
+status: {nodeInfo: {operatingSystem: linux, kernelVersion: 6.8.0-45-generic, architecture: amd64}}
+---
+apiVersion: v1
+kind: Service
+metadata: {name: kube-dns, namespace: kube-system, labels: {k8s-app: kube-dns}}
+spec:
+  clusterIP: 10.96.0.10
+  selector: {k8s-app: kube-dns}
+  ports: [{name: udp, port: 53, protocol: UDP, targetPort: 53}, {name: tcp, port: 53, targetPort: 53}]
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: coredns, namespace: kube-system}
+data:
+  Corefile: |
+    .:53 {
+        errors
+        kubernetes cluster.local in-addr.arpa ip6.arpa {
+            pods insecure
+            fallthrough in-addr.arpa ip6.arpa
+        }
+        forward . /etc/resolv.conf
+        cache 30
+    }
+---
+apiVersion: apps/v1
+kind: DaemonSet
+metadata: {name: cilium, namespace: kube-system}
+spec:
+  selector: {matchLabels: {k8s-app: cilium}}
+  template:
+    metadata: {labels: {k8s-app: cilium}}
+    spec:
+      hostNetwork: true
+      containers:
+      - {name: main, image: none}
+---
+apiVersion: v1
+kind: ConfigMap
+metadata: {name: cilium-config, namespace: kube-system}
+data:
+  kube-proxy-replacement: "true"
+  enable-local-redirect-policy: "true"

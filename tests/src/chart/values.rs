@@ -1,0 +1,126 @@
+//! The values that people expect of any chart.
+
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use super::{render, rendered};
+use crate::support::{ControlPlane, assert_has, repo, run};
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn each_reaches_its_place_and_a_real_api_server_takes_the_result() {
+    let plane = ControlPlane::shared();
+    plane.kubectl("-n kube-system create serviceaccount default", "");
+    let values = "-f ../tests/promises/values-0.3.0.yaml";
+    let kubeconfig = plane.kubeconfig();
+    let manifests = render(&format!(
+        "{values} --dry-run=server --kubeconfig {}",
+        kubeconfig.display()
+    ));
+    plane.kubectl("apply --dry-run=server --validate=strict -f -", &manifests);
+    assert_has(&manifests, &["helm.sh/hook: test"]);
+    for object in serde_saphyr::from_multiple::<Value>(&manifests).unwrap() {
+        assert_eq!(
+            object["metadata"]["labels"]["team"], "mark01",
+            "{}",
+            object["kind"]
+        );
+    }
+    let daemon_set = rendered(values, "DaemonSet");
+    for (path, want) in [
+        ("/updateStrategy", json!({"type": "OnDelete"})),
+        ("/template/metadata/labels/team", json!("mark01")),
+        ("/template/spec/serviceAccountName", json!("mark07")),
+        (
+            "/template/spec/securityContext/seLinuxOptions/type",
+            json!("mark05"),
+        ),
+        (
+            "/template/spec/securityContext/seccompProfile/type",
+            json!("RuntimeDefault"),
+        ),
+        ("/template/spec/volumes/3/configMap/name", json!("mark03")),
+        ("/template/spec/containers/0/env/2/value", json!("mark02")),
+        (
+            "/template/spec/containers/0/volumeMounts/3/mountPath",
+            json!("/mark04"),
+        ),
+        (
+            "/template/spec/containers/0/securityContext/readOnlyRootFilesystem",
+            json!(false),
+        ),
+        (
+            "/template/spec/containers/0/securityContext/capabilities/add/0",
+            json!("NET_ADMIN"),
+        ),
+    ] {
+        assert_eq!(daemon_set["spec"].pointer(path), Some(&want), "{path}");
+    }
+    assert_has(&manifests, &["image: \"nodens@sha256:0123", "role: mark08"]);
+    assert_eq!(
+        rendered(values, "ClusterRoleBinding")["subjects"][0]["name"],
+        "mark07"
+    );
+    assert!(!render("--set serviceAccount.create=false").contains("\nkind: ServiceAccount"));
+}
+
+#[test]
+#[ignore = "needs Helm; scripts/test runs it"]
+fn settings_go_out_one_node_at_a_time_only_if_that_is_asked_for() {
+    let spec = |values: &str| rendered(&format!("--set {values}"), "DaemonSet")["spec"].take();
+    assert_eq!(spec("settings.ttl=1"), spec("settings.ttl=2"));
+    let rolling = spec("rollout.settings=true,settings.ttl=1");
+    assert_ne!(rolling, spec("rollout.settings=true,settings.ttl=2"));
+    assert_eq!(
+        rolling["updateStrategy"]["rollingUpdate"],
+        json!({"maxSurge": 1, "maxUnavailable": 0})
+    );
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn another_namespace_for_helm_is_not_ignored_in_silence() {
+    let plane = ControlPlane::shared();
+    let notes = |namespace| {
+        let mut helm = Command::new("helm");
+        helm.env("KUBECONFIG", plane.kubeconfig());
+        helm.args(["install", "--dry-run=server", "-n", namespace, "nodens"]);
+        let said = run(helm.arg(repo("manifests/chart")), "");
+        said.split_once("NOTES:").unwrap().1.to_owned()
+    };
+    let warning = "WARNING: nodens goes into kube-system";
+    assert_has(&notes("shop"), &[warning, "nodens status"]);
+    assert!(!notes("kube-system").contains(warning));
+    assert_has(&render("-n shop"), &[warning]);
+}
+
+#[test]
+#[ignore = "needs kubectl; scripts/test runs it"]
+fn kustomize_builds_the_plain_manifest() {
+    let built = run(
+        Command::new("kubectl")
+            .arg("kustomize")
+            .arg(repo("manifests")),
+        "",
+    );
+    assert_has(&built, &["kind: DaemonSet", "name: nodens-cluster-dns"]);
+}
+
+#[test]
+fn the_readme_has_every_value() {
+    let readme = std::fs::read_to_string(repo("manifests/chart/README.md")).unwrap();
+    let values = std::fs::read_to_string(repo("tests/promises/values.txt")).unwrap();
+    let paths: Vec<_> = values
+        .lines()
+        .filter(|line| line.starts_with('/') && !line.contains(' '))
+        .collect();
+    for path in paths.iter().filter(|&&path| path != "/global") {
+        let is_leaf = !paths
+            .iter()
+            .any(|other| other.starts_with(&format!("{path}/")));
+        if is_leaf {
+            assert_has(&readme, &[&format!("`{}`", path[1..].replace('/', "."))]);
+        }
+    }
+}

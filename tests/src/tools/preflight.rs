@@ -1,0 +1,244 @@
+//! `nodens preflight`, on a real API server dressed as each distribution.
+
+use std::fs;
+use std::path::Path;
+use std::process::Command;
+
+use serde_json::{Value, json};
+
+use crate::support::{ControlPlane, Shared, assert_has, nodens, output, repo, run, text};
+
+struct Dressed {
+    plane: Shared,
+    objects: String,
+}
+
+struct Outcome {
+    status: i32,
+    values: Value,
+    findings: String,
+}
+
+impl Dressed {
+    /// Each edit replaces some text of the distribution's objects.
+    fn with(distribution: &str, edits: &[(&str, &str)]) -> Self {
+        let file = repo(&format!("tests/lab/distributions/{distribution}.yaml"));
+        let mut objects = fs::read_to_string(file).unwrap();
+        for (old, new) in edits {
+            assert!(objects.contains(old), "{old}");
+            objects = objects.replacen(old, new, 1);
+        }
+        let plane = ControlPlane::shared();
+        plane.apply(&objects);
+        Self { plane, objects }
+    }
+
+    fn preflight(&self) -> Outcome {
+        preflight(&self.plane.kubeconfig())
+    }
+}
+
+impl Drop for Dressed {
+    fn drop(&mut self) {
+        output(
+            &mut self.plane.command("delete --wait=false -f -"),
+            &self.objects,
+        );
+    }
+}
+
+/// Also checks that Helm takes the values, and the agent what Helm makes of them.
+fn preflight(kubeconfig: &Path) -> Outcome {
+    let done = output(nodens().arg("preflight").env("KUBECONFIG", kubeconfig), "");
+    let values = text(&done.stdout);
+    let findings = text(&done.stderr);
+    eprintln!("{values}{findings}");
+    let mut helm = Command::new("helm");
+    helm.args(["template", "nodens", "-f", "-"]);
+    let manifests = run(helm.arg(repo("manifests/chart")), &values);
+    crate::chart::check_config(&manifests, "--upstream 127.0.0.1");
+    Outcome {
+        status: done.status.code().unwrap(),
+        values: serde_saphyr::from_str(&values).unwrap(),
+        findings,
+    }
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
+    let through_coredns = json!("cluster-dns");
+    let cases = [
+        (
+            "kubeadm",
+            "iptables mode",
+            vec![
+                ("/takeClusterIP", json!(true)),
+                ("/clusterDomain", json!("k8s.example")),
+                (
+                    "/settings/routes/corp.example/upstream",
+                    json!(["127.0.0.53"]),
+                ),
+                ("/resources/requests/memory", json!("32Mi")),
+            ],
+        ),
+        (
+            "kubespray",
+            "delete daemonset nodelocaldns",
+            vec![
+                ("/takeClusterIP", json!(false)),
+                ("/listen", json!(["169.254.25.10"])),
+                ("/clusterDns/service", json!("coredns")),
+                ("/podLabels", json!({"k8s-app": "nodelocaldns"})),
+                ("/metrics", json!({"prefix": "coredns", "port": 9253})),
+                ("/settings/max-ttl", json!("30s")),
+                (
+                    "/settings/routes/in-addr.arpa/upstream",
+                    json!(["cluster-dns"]),
+                ),
+            ],
+        ),
+        (
+            "rke2",
+            "nftables mode",
+            vec![
+                ("/takeClusterIP", json!(true)),
+                ("/clusterDomain", json!("cluster.local")),
+                ("/clusterDns/service", json!("rke2-coredns-rke2-coredns")),
+                (
+                    "/clusterDns/targetPorts",
+                    json!({"udp": "udp-53", "tcp": "tcp-53"}),
+                ),
+            ],
+        ),
+        (
+            "k3s",
+            "no equivalent of a hosts-file in its pod.",
+            vec![
+                ("/takeClusterIP", json!(true)),
+                ("/settings/upstream", through_coredns),
+                (
+                    "/settings/aliases",
+                    json!({"api.example": "api.shop.svc.cluster.local"}),
+                ),
+            ],
+        ),
+        (
+            "eks",
+            "one: before Linux 5.12",
+            vec![("/takeClusterIP", json!(true))],
+        ),
+        (
+            "cilium",
+            "Local Redirect Policy",
+            vec![("/network", json!("pod"))],
+        ),
+    ];
+    for (distribution, finding, values) in cases {
+        let outcome = Dressed::with(distribution, &[]).preflight();
+        assert_eq!(outcome.status, 0, "{distribution}");
+        assert_has(&outcome.findings, &[finding]);
+        for (path, want) in values {
+            assert_eq!(
+                outcome.values.pointer(path),
+                Some(&want),
+                "{distribution} {path}"
+            );
+        }
+    }
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn the_cluster_ip_is_left_alone_where_taking_it_would_not_work_or_would_do_harm() {
+    let policy = "---\n{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: dns-only, namespace: shop}, \
+                  spec: {podSelector: {}, egress: [{to: [{namespaceSelector: {}}], ports: [{protocol: UDP, port: 53}]}]}}\n---";
+    let calico = "---\n{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: calico-node, namespace: shop}, spec: {selector: {matchLabels: {a: b}}, \
+                  template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b, env: [{name: FELIX_BPFENABLED, value: 'true'}]}]}}}}\n---";
+    for (distribution, edit, status, finding) in [
+        ("kubeadm", ("mode: \"\"", "mode: ipvs"), 0, "IPVS mode"),
+        ("kubeadm", ("---", calico), 0, "in eBPF mode"),
+        (
+            "kubeadm",
+            ("---", policy),
+            1,
+            "shop/dns-only would keep pods",
+        ),
+        (
+            "eks",
+            ("value: standard", "value: strict"),
+            1,
+            "security groups",
+        ),
+        (
+            "kubespray",
+            ("cache 30\n        bind", "whoami\n        bind"),
+            1,
+            "no equivalent of whoami",
+        ),
+        (
+            "kubespray",
+            ("-localip", "-other"),
+            1,
+            "sends pods to 169.254.25.10",
+        ),
+        ("kubespray", ("6.8.0", "4.18.0"), 1, "needs Linux 5.10"),
+    ] {
+        let outcome = Dressed::with(distribution, &[edit]).preflight();
+        assert_eq!(outcome.status, status, "{finding}");
+        assert_has(&outcome.findings, &[finding]);
+        assert_eq!(outcome.values["takeClusterIP"], false, "{finding}");
+    }
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn what_may_not_be_read_is_called_unchecked_and_nothing_is_taken() {
+    let cluster = Dressed::with("kubeadm", &[]);
+    let outcome = preflight(&cluster.plane.kubeconfig_as("stranger"));
+    for topic in [
+        "nodes",
+        "DNS Service",
+        "DaemonSets",
+        "kube-proxy",
+        "NetworkPolicies",
+        "Corefile",
+        "size",
+    ] {
+        assert_has(
+            &outcome.findings,
+            &[&format!("unchecked {topic}: could not check")],
+        );
+    }
+    assert_has(
+        &outcome.findings,
+        &["forbidden", "not everything could be checked"],
+    );
+    assert_eq!(outcome.values["takeClusterIP"], false);
+    assert_eq!(outcome.values["settings"]["upstream"], "cluster-dns");
+}
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn json_has_the_values_and_the_findings_and_a_context_can_be_chosen() {
+    let cluster = Dressed::with("rke2", &[]);
+    let in_context = |context| {
+        let mut command = nodens();
+        command.args([
+            "preflight",
+            "-o",
+            "json",
+            "--context",
+            context,
+            "--kubeconfig",
+        ]);
+        output(command.arg(cluster.plane.kubeconfig()), "")
+    };
+    let report: Value = serde_json::from_slice(&in_context("test").stdout).unwrap();
+    assert_eq!(report["values"]["takeClusterIP"], true);
+    let version = json!({"level": "found", "topic": "Kubernetes", "text": "v1.34.3"});
+    assert_eq!(report["findings"][0], version);
+    let absent = in_context("absent");
+    assert_eq!(absent.status.code(), Some(2));
+    assert_has(&text(&absent.stderr), &["absent"]);
+}
