@@ -176,7 +176,7 @@ mod tests {
             }
         });
         let (order, at_once): (Vec<_>, Vec<_>) = outcomes.await.unwrap().into_iter().unzip();
-        assert_eq!(order, Vec::from_iter(0..50));
+        assert_eq!(order, (0..50).collect::<Vec<_>>());
         assert_eq!(at_once.into_iter().max(), Some(AT_ONCE));
     }
 }

@@ -68,23 +68,24 @@ fn an_agent_tells_its_failures_and_the_settings_that_it_really_runs() {
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn nodes_with_no_agent_are_named_and_a_tenants_pod_is_no_agent() {
     let plane = ControlPlane::shared();
-    let mut objects = String::new();
+    let mut objects = Vec::new();
     for (node, os) in [
         ("bare", "linux"),
         ("pending", "linux"),
         ("other", "windows"),
     ] {
-        objects += &format!(
+        objects.push(format!(
             "---\n{{apiVersion: v1, kind: Node, metadata: {{name: {node}, labels: {{kubernetes.io/os: {os}}}}}}}\n"
-        );
+        ));
     }
     for (namespace, node) in [("kube-system", "pending"), ("shop", "bare")] {
-        objects += &format!(
+        objects.push(format!(
             "---\n{{apiVersion: v1, kind: ServiceAccount, metadata: {{name: default, namespace: {namespace}}}}}\n\
              ---\n{{apiVersion: v1, kind: Pod, metadata: {{name: nodens-x, namespace: {namespace}, labels: {{app.kubernetes.io/name: nodens}}}}, \
              spec: {{nodeName: {node}, containers: [{{name: nodens, image: none}}]}}}}\n"
-        );
+        ));
     }
+    let objects = objects.concat();
     plane.apply(&objects);
     let said = |arguments: &str| {
         let mut command = nodens();

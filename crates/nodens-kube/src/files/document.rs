@@ -36,10 +36,7 @@ impl Items {
         }
         if let Some(items) = manifest.tree.value["items"].as_array() {
             for (number, value) in items.iter().cloned().enumerate() {
-                let item = Tree {
-                    value,
-                    conflict: None,
-                };
+                let item = Tree::leaf(value);
                 let path = [at, &["items".to_owned(), number.to_string()]].concat();
                 self.add(item, &path);
             }

@@ -51,7 +51,7 @@ pub(super) struct Tree {
 }
 
 impl Tree {
-    fn leaf(value: impl Into<Value>) -> Self {
+    pub(super) fn leaf(value: impl Into<Value>) -> Self {
         Self {
             value: value.into(),
             ..Self::default()

@@ -32,7 +32,7 @@ pub(super) struct Session {
 }
 
 pub(super) struct Events {
-    events: mpsc::Receiver<TailEvent>,
+    queue: mpsc::Receiver<TailEvent>,
     /// Each ends with why its agent is gone.
     readers: JoinSet<Error>,
     ends: Instant,
@@ -83,14 +83,14 @@ impl Session {
             all => eprintln!("watching the queries of {} agents", all.len()),
         }
 
-        let (sender, events) = mpsc::channel(1);
+        let (sender, queue) = mpsc::channel(1);
         let mut readers = JoinSet::new();
         for (agent, ((), replies)) in opened {
             let node = agent.node().map(str::to_owned);
             readers.spawn(read(replies, node, known_as.clone(), sender.clone()));
         }
         Ok(Events {
-            events,
+            queue,
             readers,
             ends: Instant::now() + self.length.map_or(FOR_EVER, |length| length.min(FOR_EVER)),
             stop,
@@ -140,7 +140,7 @@ impl Events {
                 biased;
                 () = tokio::time::sleep_until(self.ends) => return Ok(None),
                 () = &mut self.stop => return Ok(None),
-                Some(event) = self.events.recv() => return Ok(Some(event)),
+                Some(event) = self.queue.recv() => return Ok(Some(event)),
                 Some(gone) = self.readers.join_next() => match gone? {
                     cause if self.readers.is_empty() => return Err(cause),
                     cause => eprintln!("{cause:#}"),

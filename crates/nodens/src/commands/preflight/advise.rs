@@ -159,20 +159,15 @@ fn cluster_domain(kubelet: &Value, coredns: Option<&Translation>, report: &mut R
         let domain = coredns.settings.get("cluster-domain");
         domain.map_or("cluster.local", text)
     });
-    match of_kubelet
-        .filter(|domain| !domain.is_empty())
-        .or(of_coredns)
-    {
-        Some(domain) => {
-            let domain = domain.trim_end_matches('.').to_ascii_lowercase();
-            report.say(Level::Found, TOPIC, &domain);
-            report.values["clusterDomain"] = domain.into();
-        }
-        None => {
-            let text = "could not check it. If it is not cluster.local, the agents stay unready and name it";
-            report.say(Level::Unchecked, TOPIC, text);
-        }
-    }
+    let of_kubelet = of_kubelet.filter(|domain| !domain.is_empty());
+    let Some(domain) = of_kubelet.or(of_coredns) else {
+        let text =
+            "could not check it. If it is not cluster.local, the agents stay unready and name it";
+        return report.say(Level::Unchecked, TOPIC, text);
+    };
+    let domain = domain.trim_end_matches('.').to_ascii_lowercase();
+    report.say(Level::Found, TOPIC, &domain);
+    report.values["clusterDomain"] = domain.into();
 }
 
 fn node_cache(cache: &NodeCache, report: &mut Report) {
