@@ -1,10 +1,10 @@
-# The same image as scripts/image builds.
-# Debian 13 for its nft: scripts/image-root says why.
+# The same files as scripts/image puts in the image.
 FROM rust:1.95-trixie AS build
-RUN apt-get update && apt-get install -y --no-install-recommends nftables iptables netbase ca-certificates
 WORKDIR /src
 COPY . .
-RUN cargo build --locked --release --package nodens && scripts/image-root target/release/nodens /image
+RUN cargo build --locked --release --package nodens
+RUN bash -c 'source scripts/tools.sh && system=$(image_system "$(dpkg --print-architecture)") && \
+    scripts/image-root target/release/nodens /image "$system"'
 
 FROM scratch
 COPY --from=build /image /

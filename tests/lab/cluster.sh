@@ -172,6 +172,17 @@ oomScoreAdj: 0
 evictionHard: {memory.available: 1Mi}
 imageGCHighThresholdPercent: 100
 YAML
+  # The node's resolver, which denies every name.
+  cat >"$dir/unbound.conf" <<'CONF'
+server:
+  interface: 127.0.0.1
+  username: ""
+  chroot: ""
+  pidfile: ""
+  use-syslog: no
+  module-config: iterator
+  local-zone: . static
+CONF
   cat >"$dir/kube-proxy.yaml" <<YAML
 apiVersion: kubeproxy.config.k8s.io/v1alpha1
 kind: KubeProxyConfiguration
@@ -194,6 +205,7 @@ init() {
   configure_network
   write_configs
   export KUBECONFIG=$dir/kubeconfig KUBECACHEDIR=/run/kubectl
+  start unbound -d -c "$dir/unbound.conf"
   start containerd --config "$dir/containerd.toml"
   API_ADDRESS=$NODE_IP CONTROLLERS=1 "${self%/*}/control-plane.sh" up "$dir" &
   local control_plane=$!
@@ -244,7 +256,7 @@ enter_cgroups() {
 up() {
   local program launcher
   for program in containerd ctr runc kubelet kube-{proxy,scheduler,controller-manager} \
-    kubectl coredns busybox iptables conntrack jq; do
+    kubectl coredns unbound busybox iptables conntrack jq; do
     command -v "$program" >/dev/null || die "$program is not on PATH"
   done
   [[ -d /proc/sys/net/bridge ]] || modprobe br_netfilter
