@@ -89,6 +89,7 @@ resources:
 priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]
 nodeSelector: {kubernetes.io/os: linux}
+# In place of the chart's own, which leaves out Fargate and virtual-kubelet nodes.
 affinity: {}
 # On every object and pod.
 commonLabels: {}

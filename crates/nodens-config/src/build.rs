@@ -15,11 +15,10 @@ use nodens_server::{Limit, Limits, ServerConfig, SpecialNames};
 use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::discovery::{self, Discovered};
-use crate::file::SettingsFile;
-use crate::flags::{ClusterFlags, CommandLine as _, Flags};
-use crate::inputs::{Inputs, read_text};
+use crate::flags::ClusterFlags;
+use crate::inputs::Inputs;
 use crate::load::{Loaded, Machine};
-use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings, defaults};
+use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
 use crate::values::{Destination, LogFormat, LogLevel, NodeName, Watch};
 
 pub struct Config {
@@ -61,27 +60,6 @@ impl ClusterFlags {
     pub fn build(&self) -> Result<Config> {
         Loaded::read(self, Machine::Elsewhere, &mut Inputs::default(), None)?
             .build(&Discovered::default())
-    }
-}
-
-impl Flags {
-    /// What `--node-setup` is to put in place, from the flags and as much of the settings file as
-    /// can be read. No other file is opened.
-    pub fn node_config(&self) -> Option<NodeConfig> {
-        let mut settings: Settings = defaults().ok()?;
-        // A pipe can be read only once.
-        let path = self.given().get::<PathBuf>("config");
-        if let Some(path) = path.filter(|path| path.is_file()) {
-            let text = read_text(&path).unwrap_or_default();
-            for layer in SettingsFile::readable_settings(&text, path.parent()?).values() {
-                layer.lay_over(&mut settings).ok()?;
-            }
-        }
-        self.lay_over(&mut settings).ok()?;
-        let discovered = Discovered::at_start(&settings.startup);
-        let cluster_dns = settings.cluster_dns(&discovered);
-        let listen = settings.startup.listen(&cluster_dns, &discovered).ok()?;
-        settings.startup.node(&listen, &cluster_dns)
     }
 }
 
@@ -195,7 +173,7 @@ fn cluster_dns_route(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec 
 }
 
 impl Settings {
-    fn cluster_dns(&self, discovered: &Discovered) -> Vec<SocketAddr> {
+    pub(crate) fn cluster_dns(&self, discovered: &Discovered) -> Vec<SocketAddr> {
         let given = self.answers.cluster_dns.iter().map(|upstream| upstream.0);
         let found = discovered.cluster_dns.iter();
         given
@@ -226,7 +204,19 @@ impl Settings {
 }
 
 impl StartupSettings {
-    fn node(&self, listen: &[SocketAddr], cluster_dns: &[SocketAddr]) -> Option<NodeConfig> {
+    pub(crate) fn source(&self) -> ZoneSource {
+        ZoneSource {
+            from: self.from.clone(),
+            kubeconfig: self.kubeconfig.clone(),
+            api_server: self.api_server.clone(),
+        }
+    }
+
+    pub(crate) fn node(
+        &self,
+        listen: &[SocketAddr],
+        cluster_dns: &[SocketAddr],
+    ) -> Option<NodeConfig> {
         self.node_setup.0.then(|| NodeConfig {
             listen: listen.to_vec(),
             cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
@@ -234,7 +224,7 @@ impl StartupSettings {
         })
     }
 
-    fn listen(
+    pub(crate) fn listen(
         &self,
         cluster_dns: &[SocketAddr],
         discovered: &Discovered,
@@ -335,11 +325,7 @@ impl StartupSettings {
             "from and kubeconfig are two sources; keep one"
         );
         Ok(StartupConfig {
-            source: ZoneSource {
-                from: self.from.clone(),
-                kubeconfig: self.kubeconfig.clone(),
-                api_server: self.api_server.clone(),
-            },
+            source: self.source(),
             watch: self.watch()?,
             check_domain: (self.check_cluster_domain).map_or(
                 self.node_setup.0 || self.cluster_dns_service.is_some(),

@@ -7,6 +7,7 @@
 mod build;
 mod digest;
 mod discovery;
+mod early;
 mod file;
 mod flags;
 mod hosts;
@@ -24,6 +25,7 @@ mod yaml;
 
 pub use build::{Config, StartupConfig, ZoneSource};
 pub use discovery::service_address_from_env;
+pub use early::EarlySettings;
 pub use flags::{ClusterFlags, Flags};
 pub use inputs::read_text;
 pub use reload::{ConfigWatcher, ReloadMetrics};

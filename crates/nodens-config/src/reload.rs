@@ -19,6 +19,7 @@ use crate::inputs::Inputs;
 use crate::layer::Layer;
 use crate::load::{Loaded, Machine};
 use crate::routes::PendingRoute;
+use crate::values::ServiceName;
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
@@ -309,24 +310,24 @@ impl ConfigWatcher {
         Ok(std::mem::replace(&mut self.config, config))
     }
 
-    /// The addresses of the cluster's DNS that the index shows no pod behind.
+    /// The addresses of the cluster's DNS that kube-proxy has nothing for: the index shows no pod
+    /// behind them, or their Service is gone.
     pub fn unserved_cluster_dns(&self, zone: &Zone) -> Vec<IpAddr> {
-        let service = self
-            .loaded
-            .settings
-            .startup
-            .cluster_dns_service
-            .as_ref()
-            .filter(|_| zone.is_synced());
-        let unserved = |address: &IpAddr| {
-            service.is_some_and(|service| !zone.has_backend(&service.0, *address))
-        };
-        self.discovered
-            .cluster_dns
-            .iter()
-            .copied()
-            .filter(unserved)
-            .collect()
+        let startup = &self.loaded.settings.startup;
+        let mut unserved = Vec::new();
+        if !zone.is_synced() {
+            return unserved;
+        }
+        if let Some(ServiceName(service)) = &startup.cluster_dns_service {
+            let addresses = self.discovered.cluster_dns.iter();
+            unserved.extend(addresses.filter(|&&address| !zone.has_backend(service, address)));
+        }
+        if let Some(ServiceName(service)) = &startup.take_service {
+            let addresses = self.discovered.taken.iter();
+            unserved
+                .extend(addresses.filter(|address| !zone.cluster_ips(service).contains(address)));
+        }
+        unserved
     }
 
     pub fn node_options(&self) -> nodens_node::NodeOptions {

@@ -15,7 +15,7 @@ use crate::sys::netlink::{
 };
 
 /// The index of `lo`, in every network namespace.
-const LOOPBACK: u32 = 1;
+pub(crate) const LOOPBACK: u32 = 1;
 // From linux/if_addr.h.
 const IFA_RT_PRIORITY: u16 = 9;
 const IFADDRMSG_LEN: usize = 8;

@@ -17,7 +17,7 @@ mod ruleset;
 mod sys;
 
 pub use presence::Presence;
-pub use reconcile::{Node, NodeOptions, Role, Status, teardown};
+pub use reconcile::{Node, NodeFindings, NodeOptions, Role, Status, teardown};
 pub use ruleset::{LOCAL_V4, LOCAL_V6, NodeConfig};
 
 #[doc(hidden)]

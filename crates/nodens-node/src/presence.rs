@@ -12,7 +12,7 @@ use std::sync::Arc;
 use parking_lot::Mutex;
 
 use crate::Error;
-use crate::sys::owned_table::OwnedTable;
+use crate::sys::owned_table::{OwnedTable, Packets};
 
 /// The tag is the packet's priority, which means nothing for local delivery and which a veth
 /// clears. Every bit of the packet mark is claimed by some network plugin.
@@ -65,7 +65,7 @@ impl Presence {
     }
 
     /// How many packets have come for `address`. `None` where nothing counts them.
-    pub(crate) fn packets(&self, address: SocketAddr) -> Option<u64> {
+    pub(crate) fn packets(&self, address: SocketAddr) -> Option<Packets> {
         self.0.lock().table.as_ref()?.packets(address)
     }
 }

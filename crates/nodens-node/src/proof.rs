@@ -1,8 +1,15 @@
 //! Real queries, which show that the rules do what they should.
 
-use std::io;
+use std::collections::BTreeMap;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
+use std::{fmt, io};
+
+use parking_lot::Mutex;
+use prometheus_client::collector::Collector;
+use prometheus_client::encoding::DescriptorEncoder;
+use prometheus_client::metrics::MetricType;
 
 use crate::Presence;
 use crate::ruleset::DIVERT_PORT;
@@ -13,6 +20,8 @@ const LATELY: Duration = Duration::from_secs(10);
 const PATIENCE: Duration = Duration::from_millis(250);
 /// How long a cluster IP may go without a query before it is sent one.
 const QUIET: Duration = Duration::from_mins(1);
+/// For how long a pod's query shows that pods reach the agent.
+const PODS_QUIET: Duration = Duration::from_mins(10);
 const ID: [u8; 2] = *b"nd";
 
 /// Asks for the API server's address, which the cluster's DNS knows without an upstream.
@@ -63,42 +72,110 @@ impl DivertProof {
     }
 }
 
+/// A failure is no answer. A denial is, since the name may be in the wrong cluster domain.
 fn is_answered(socket: &UdpSocket, local: SocketAddr) -> bool {
+    const NOERROR_OR_NXDOMAIN: [u8; 2] = [0, 3];
     let mut reply = [0; 512];
-    socket
-        .recv_from(&mut reply)
-        .is_ok_and(|(len, from)| from == local && reply[..len].starts_with(&ID))
+    socket.recv_from(&mut reply).is_ok_and(|(len, from)| {
+        from == local
+            && len > 3
+            && reply.starts_with(&ID)
+            && NOERROR_OR_NXDOMAIN.contains(&(reply[3] & 0xf))
+    })
+}
+
+/// Who reaches the agent at a cluster IP.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Arrivals {
+    /// Nothing counts them, or it is too soon to say.
+    Unknown,
+    /// Not even the agent's own query.
+    None,
+    /// That proves nothing for pods, whose packets a network plugin may translate as they leave.
+    OnlyTheNode,
+    Pods,
 }
 
 /// Whether queries for a cluster IP come to the agent. A network plugin that translates it in BPF
 /// takes them before any rule can.
-#[derive(Default)]
 pub(crate) struct ArrivalProof {
+    since: Instant,
+    all: Growth,
+    of_pods: Growth,
+}
+
+#[derive(Default)]
+struct Growth {
     packets: u64,
     grew: Option<Instant>,
 }
 
+impl Growth {
+    fn is_within(&mut self, span: Duration, packets: u64) -> bool {
+        if std::mem::replace(&mut self.packets, packets) != packets && packets > 0 {
+            self.grew = Some(Instant::now());
+        }
+        self.grew.is_some_and(|at| at.elapsed() < span)
+    }
+}
+
 impl ArrivalProof {
-    /// `None` where nothing counts them.
+    pub(crate) fn new() -> Self {
+        Self {
+            since: Instant::now(),
+            all: Growth::default(),
+            of_pods: Growth::default(),
+        }
+    }
+
     pub(crate) fn check(
         &mut self,
         query: &[u8],
         taken: SocketAddr,
         presence: &Presence,
-    ) -> Option<bool> {
-        if self.is_recent(presence.packets(taken)?) {
-            return Some(true);
+    ) -> Arrivals {
+        let Some(packets) = presence.packets(taken) else {
+            return Arrivals::Unknown;
+        };
+        if !self.all.is_within(QUIET, packets.all) {
+            if let Ok(socket) = send(query, taken.ip(), taken) {
+                is_answered(&socket, taken);
+            }
+            let packets = presence.packets(taken).unwrap_or(packets);
+            if !self.all.is_within(QUIET, packets.all) {
+                return Arrivals::None;
+            }
         }
-        if let Ok(socket) = send(query, taken.ip(), taken) {
-            is_answered(&socket, taken);
+        if self.of_pods.is_within(PODS_QUIET, packets.of_pods) {
+            Arrivals::Pods
+        } else if self.since.elapsed() < QUIET {
+            Arrivals::Unknown
+        } else {
+            Arrivals::OnlyTheNode
         }
-        Some(self.is_recent(presence.packets(taken)?))
     }
+}
 
-    fn is_recent(&mut self, packets: u64) -> bool {
-        if std::mem::replace(&mut self.packets, packets) != packets && packets > 0 {
-            self.grew = Some(Instant::now());
+/// `node_fail_open`. It falls by itself if the set-up hangs, and so proves nothing any more.
+#[derive(Clone, Debug, Default)]
+pub(crate) struct FailOpenGauge(Arc<Mutex<BTreeMap<&'static str, Option<Instant>>>>);
+
+impl FailOpenGauge {
+    pub(crate) fn set(&self, family: &'static str, works: bool) {
+        self.0.lock().insert(family, works.then(Instant::now));
+    }
+}
+
+impl Collector for FailOpenGauge {
+    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+        let help = "Whether a query along the path that is taken without the agent has lately been answered.";
+        let mut gauge = out.encode_descriptor("node_fail_open", help, None, MetricType::Gauge)?;
+        for (&family, proven) in self.0.lock().iter() {
+            let works = i64::from(proven.is_some_and(|at| at.elapsed() < LATELY));
+            gauge
+                .encode_family(&[("family", family)])?
+                .encode_gauge(&works)?;
         }
-        self.grew.is_some_and(|at| at.elapsed() < QUIET)
+        Ok(())
     }
 }

@@ -9,7 +9,7 @@ use prometheus_client::metrics::family::Family as Labelled;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::proof::{self, ArrivalProof, DivertProof};
+use crate::proof::{self, ArrivalProof, Arrivals, DivertProof, FailOpenGauge};
 use crate::ruleset::{DIVERT_PORT, Fingerprint, Ruleset, Sensor, TABLE};
 use crate::sys::nftables::{self, Family, Rule};
 use crate::sys::sockets;
@@ -32,13 +32,31 @@ pub struct Status {
     pub errors: Vec<String>,
     /// Whether queries reach the cluster's DNS while no agent listens.
     pub fails_open: bool,
-    /// Why they would not, for each family in which they would not.
-    pub fail_open_faults: Vec<String>,
+    pub findings: NodeFindings,
     /// Cluster IPs that stay with kube-proxy, and so cannot be bound.
     pub left_out: Vec<SocketAddr>,
-    warnings: Vec<String>,
     /// What real queries have shown to work.
     proven: Vec<String>,
+}
+
+/// What the operator should know of a node that is set up.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[non_exhaustive]
+pub struct NodeFindings {
+    /// Why it would not fail open, for each family in which it would not.
+    pub fail_open: Vec<String>,
+    /// Why the cluster IPs of `take_service` do not lead to the agent.
+    pub take_service: Vec<String>,
+    /// What may be a fault, but only the operator can tell.
+    pub warnings: Vec<String>,
+}
+
+impl NodeFindings {
+    fn all(&self) -> impl Iterator<Item = &String> {
+        (self.fail_open.iter())
+            .chain(&self.take_service)
+            .chain(&self.warnings)
+    }
 }
 
 /// What holds for the whole life of an agent.
@@ -77,7 +95,7 @@ pub struct Node {
     displaced: Option<Instant>,
     reported: Status,
     ok: Gauge,
-    fail_open: ByLabel<Gauge>,
+    fail_open: FailOpenGauge,
     errors: ByLabel<Counter>,
     loads: Counter,
     leftovers: Gauge,
@@ -102,7 +120,7 @@ impl Node {
             displaced: None,
             reported: Status::default(),
             ok: Gauge::default(),
-            fail_open: ByLabel::default(),
+            fail_open: FailOpenGauge::default(),
             errors: ByLabel::default(),
             loads: Counter::default(),
             leftovers: Gauge::default(),
@@ -112,11 +130,7 @@ impl Node {
             "Whether the addresses and rules are in place",
             node.ok.clone(),
         );
-        registry.register(
-            "node_fail_open",
-            "Whether a query along the path that is taken without the agent has lately been answered",
-            node.fail_open.clone(),
-        );
+        registry.register_collector(Box::new(node.fail_open.clone()));
         registry.register(
             "nodecache_setup_errors",
             "Failed attempts at the node's set-up",
@@ -135,7 +149,7 @@ impl Node {
         if node.options.take_service.is_some() {
             registry.register(
                 "node_service_taken",
-                "Whether queries for the cluster IPs of take-service reach the agent",
+                "Whether a pod's query for a cluster IP of take-service has lately reached the agent",
                 node.service_taken.clone(),
             );
         }
@@ -162,6 +176,9 @@ impl Node {
             add_addresses(config, has_rules),
             &mut status,
         );
+        if table.is_none() && matches!(intact_table(), Ok(None)) {
+            self.note("interface_add", remove_cluster_ips(asked), &mut status);
+        }
         // An agent whose own set-up has failed will not serve, so the older one keeps what it has.
         let taking_over = self.owned != owned_before && status.errors.is_empty();
         if taking_over {
@@ -181,9 +198,9 @@ impl Node {
             self.errors
                 .get_or_create(&[("errortype", "iptables")])
                 .inc();
-            status.warnings.push(advice);
+            status.findings.warnings.push(advice);
         }
-        status.warnings.extend(
+        status.findings.warnings.extend(
             config
                 .listen
                 .iter()
@@ -195,14 +212,14 @@ impl Node {
             && let Err(error) = nodelocaldns::remove_leftovers(&config.listen)
         {
             let warning = format!("what NodeLocal DNSCache left behind stays: {error}");
-            status.warnings.push(warning);
+            status.findings.warnings.push(warning);
         }
         if let Ok(held) = addresses::list() {
             let is_missing = |shared: &SocketAddr| held.iter().all(|&(ip, _)| ip != shared.ip());
             status.left_out = asked.shared().filter(is_missing).collect();
         }
         if role == Role::Owner {
-            self.check_service(asked, &mut status);
+            self.check_service(asked, unserved, &mut status);
         }
         status.fails_open = table.is_some_and(|found| found.fails_open);
         self.check_fail_open(config, unserved, &mut status);
@@ -260,17 +277,12 @@ impl Node {
         if !self.presence.renew()? && !self.lacking.contains(&Sensor::Tag) {
             self.lacking.push(Sensor::Tag);
         }
-        let rules = nftables::rules(Family::Inet, TABLE, None)?;
-        let intact = rules
-            .iter()
-            .find_map(Rule::mark)
-            .and_then(Fingerprint::parse)
-            .filter(|found| found.rules == rules.len());
+        let intact = intact_table()?;
         // NodeLocal DNSCache and 0.2.0 tag nothing, and keep their queries until this agent listens.
         let untagged_server = !self.presence.is_bound()
             && !intact.is_some_and(|found| found.needs_tag)
             && sockets::held_by_another(&config.listen).unwrap_or(false);
-        self.sensor = choose_sensor(&self.lacking, untagged_server);
+        self.sensor = choose_sensor(&self.lacking, untagged_server, role);
         let ruleset = Ruleset::new(config, self.sensor);
         let wanted = ruleset.fingerprint();
         match intact {
@@ -309,7 +321,8 @@ impl Node {
         Ok(wanted)
     }
 
-    fn check_service(&mut self, config: &NodeConfig, status: &mut Status) {
+    fn check_service(&mut self, config: &NodeConfig, unserved: &[IpAddr], status: &mut Status) {
+        const IN_BPF: &str = "a network plugin may translate cluster IPs in BPF";
         let Some(service) = &self.options.take_service else {
             return;
         };
@@ -317,31 +330,44 @@ impl Node {
         self.arrivals
             .retain(|address, _| config.listen.contains(address));
         let mut faults = Vec::new();
-        if config.shared().next().is_none() {
+        if config
+            .shared()
+            .all(|shared| unserved.contains(&shared.ip()))
+        {
             faults.push("there is no such Service, or it has no cluster IP".to_owned());
         }
+        let mut seen = Vec::new();
         for address in config.shared() {
-            let arrivals = self.arrivals.entry(address).or_default();
             if status.left_out.contains(&address) {
                 faults.push(format!(
                     "{address} stays with kube-proxy, since the rules for it cannot be loaded"
                 ));
-            } else if arrivals.check(&query, address, &self.presence) == Some(false) {
+                continue;
+            }
+            let proof = self
+                .arrivals
+                .entry(address)
+                .or_insert_with(ArrivalProof::new);
+            let arrivals = proof.check(&query, address, &self.presence);
+            if arrivals == Arrivals::None {
                 faults.push(format!(
-                    "no query for {address} reaches the agent; a network plugin may translate cluster IPs in BPF"
+                    "no query for {address} reaches the agent; {IN_BPF}"
                 ));
             }
+            seen.push(arrivals);
         }
-        let taken = faults.is_empty() && self.presence.is_bound();
+        // Pods of a dual-stack cluster mostly ask in one family.
+        let taken = faults.is_empty() && seen.contains(&Arrivals::Pods);
         self.service_taken.set(taken.into());
-        status
-            .proven
-            .extend(taken.then(|| format!("take-service {service} works")));
-        for fault in faults {
-            status
-                .warnings
-                .push(format!("take-service {service}: {fault}"));
+        if taken {
+            status.proven.push(format!("take-service {service} works"));
+        } else if faults.is_empty() && seen.contains(&Arrivals::OnlyTheNode) {
+            status.findings.warnings.push(format!(
+                "take-service {service}: no pod's query has come lately; unless the pods are idle or ask elsewhere, {IN_BPF}"
+            ));
         }
+        let named = |fault| format!("take-service {service}: {fault}");
+        status.findings.take_service = faults.into_iter().map(named).collect();
     }
 
     fn check_fail_open(&mut self, config: &NodeConfig, unserved: &[IpAddr], status: &mut Status) {
@@ -352,7 +378,7 @@ impl Node {
             .collect();
         self.leftovers.set(untracked.len().try_into().unwrap_or(0));
         for address in &untracked {
-            status.warnings.push(format!(
+            status.findings.warnings.push(format!(
                 "iptables' raw table has NOTRACK rules for {address}, as NodeLocal DNSCache leaves them when it is killed; \
                  once it is gone, delete them (iptables -t raw -S) or set remove-nodelocaldns"
             ));
@@ -366,6 +392,9 @@ impl Node {
                 continue;
             };
             let why_not = match config.backup(ipv4) {
+                _ if self.sensor == Sensor::Blind && !self.lacking.contains(&Sensor::Tag) => {
+                    Some("another server keeps the queries until this agent is synced".to_owned())
+                }
                 _ if self.sensor == Sensor::Blind => Some(
                     "nftables has no socket match here (CONFIG_NFT_SOCKET), and no owned tables (Linux 5.12)".to_owned(),
                 ),
@@ -379,10 +408,12 @@ impl Node {
                         "a diverted query to port {DIVERT_PORT} of {backup} gets no answer; check that Service's target ports, and kube-proxy"
                     ))
                 }
-                Some(_) => (config
-                    .shared()
-                    .find(|shared| shared.is_ipv4() == ipv4 && untracked.contains(&shared)))
-                .map(|shared| format!("NOTRACK rules keep kube-proxy from {shared}")),
+                Some(_) => (config.shared().filter(|shared| shared.is_ipv4() == ipv4)).find_map(|shared| {
+                    if unserved.contains(&shared.ip()) {
+                        return Some(format!("the Service of {shared} is gone"));
+                    }
+                    (untracked.contains(&&shared)).then(|| format!("NOTRACK rules keep kube-proxy from {shared}"))
+                }),
             };
             works |= why_not.is_none();
             status.proven.extend(
@@ -390,14 +421,12 @@ impl Node {
                     .is_none()
                     .then(|| format!("fail-open works for {family}")),
             );
-            self.fail_open
-                .get_or_create(&[("family", family)])
-                .set(why_not.is_none().into());
+            self.fail_open.set(family, why_not.is_none());
             status
-                .fail_open_faults
+                .findings
+                .fail_open
                 .extend(why_not.map(|why| format!("no fail-open for {family}: {why}")));
         }
-        status.warnings.extend(status.fail_open_faults.clone());
         status.fails_open &= works;
     }
 
@@ -409,12 +438,10 @@ impl Node {
         {
             tracing::error!("the node's set-up failed, and is retried: {error}");
         }
-        for warning in status
-            .warnings
-            .iter()
-            .filter(|warning| !self.reported.warnings.contains(warning))
-        {
-            tracing::warn!("{warning}");
+        for finding in status.findings.all() {
+            if self.reported.findings.all().all(|old| old != finding) {
+                tracing::warn!("{finding}");
+            }
         }
         for proven in &status.proven {
             if !self.reported.proven.contains(proven) {
@@ -430,16 +457,25 @@ impl Node {
     }
 }
 
-fn choose_sensor(lacking: &[Sensor], untagged_server: bool) -> Sensor {
-    let best_first = if untagged_server {
-        [Sensor::Socket, Sensor::Tag]
-    } else {
-        [Sensor::Tag, Sensor::Socket]
+fn choose_sensor(lacking: &[Sensor], untagged_server: bool, role: Role) -> Sensor {
+    let best_first: &[Sensor] = match (untagged_server, role) {
+        (false, _) => &[Sensor::Tag, Sensor::Socket],
+        // The tag would divert that server's queries, and this agent may never come to serve.
+        (true, Role::Standby) => &[Sensor::Socket],
+        (true, Role::Owner) => &[Sensor::Socket, Sensor::Tag],
     };
-    let mut usable = best_first
-        .into_iter()
-        .filter(|sensor| !lacking.contains(sensor));
-    usable.next().unwrap_or(Sensor::Blind)
+    let mut usable = best_first.iter().filter(|sensor| !lacking.contains(sensor));
+    usable.next().copied().unwrap_or(Sensor::Blind)
+}
+
+/// The fingerprint of the table that is in place, if no rule of it is missing.
+fn intact_table() -> Result<Option<Fingerprint>, Error> {
+    let rules = nftables::rules(Family::Inet, TABLE, None)?;
+    let found = rules
+        .iter()
+        .find_map(Rule::mark)
+        .and_then(Fingerprint::parse);
+    Ok(found.filter(|found| found.rules == rules.len()))
 }
 
 fn is_quoted(sensor: Sensor, complaint: &str) -> bool {
@@ -461,6 +497,23 @@ fn add_addresses(config: &NodeConfig, has_rules: bool) -> Result<(), Error> {
     // One family's failure must not keep the other from its address.
     let outcomes: Vec<_> = missing.map(|listen| addresses::add(listen.ip())).collect();
     outcomes.into_iter().collect()
+}
+
+fn remove_cluster_ips(config: &NodeConfig) -> Result<(), Error> {
+    let held = addresses::list()?;
+    let mut ours = (config.shared()).filter(|shared| held.contains(&(shared.ip(), true)));
+    ours.try_for_each(|shared| addresses::remove(shared.ip()))
+}
+
+impl NodeConfig {
+    /// Whether it has each address that an agent has put on this node.
+    pub fn has_every_address_of_the_node(&self) -> bool {
+        let is_wanted = |address| self.listen.iter().any(|listen| listen.ip() == address);
+        addresses::list().is_ok_and(|held| {
+            held.into_iter()
+                .all(|(address, ours)| !ours || is_wanted(address))
+        })
+    }
 }
 
 fn remove_other_addresses(config: &NodeConfig) -> Result<(), Error> {

@@ -20,4 +20,5 @@ mod server_names;
 mod status;
 mod supervisor;
 
+pub(crate) use self::first_set_up::fail_open_before_exiting;
 pub(crate) use self::run::run;

@@ -31,14 +31,29 @@ pub(crate) struct Cli {
 
 impl Cli {
     /// As a kubectl plugin, its help calls it what the user has typed.
-    pub(crate) fn from_arguments() -> Self {
+    pub(crate) fn from_arguments() -> Result<Self, clap::Error> {
         let mut arguments: Vec<_> = std::env::args_os().collect();
         if let Some(program) = arguments.first_mut()
             && PathBuf::from(&program).ends_with("kubectl-nodens")
         {
             *program = "kubectl nodens".into();
         }
-        Self::parse_from(arguments)
+        Self::try_parse_from(arguments)
+    }
+
+    /// Those flags of a faulty `serve` that can be read, each by itself.
+    pub(crate) fn readable_serve_flags() -> Option<Flags> {
+        let arguments: Vec<_> = std::env::args_os().collect();
+        let (command, rest) = arguments.split_at_checked(2)?;
+        let flags = rest.chunk_by(|_, next| !next.as_encoded_bytes().starts_with(b"--"));
+        let readable = flags.filter(|flag| Self::try_parse_from([command, flag].concat()).is_ok());
+        match Self::try_parse_from(command.iter().chain(readable.flatten()))
+            .ok()?
+            .command
+        {
+            Command::Serve(flags) => Some(flags),
+            _ => None,
+        }
     }
 }
 

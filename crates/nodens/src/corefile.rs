@@ -31,6 +31,9 @@ const BUILT_IN: [&str; 11] = [
 pub(crate) struct Translation {
     pub settings: Map<String, Value>,
     pub bypassed: Vec<Bypassed>,
+    /// The zones that go to the node's resolvers, each with the directive that says so.
+    #[serde(skip)]
+    to_resolv_conf: Vec<(String, Bypassed)>,
 }
 
 #[derive(Serialize)]
@@ -49,17 +52,20 @@ pub(crate) fn translate(text: &str) -> Result<Translation, (usize, String)> {
     {
         translation.kubernetes(directive);
     }
+    // Pods reach one port, and the server that has the cluster's names is on it.
+    let has_cluster =
+        |server: &&Directive| server.block.iter().any(|one| one.split().0 == "kubernetes");
+    let main = servers.iter().find(has_cluster).or(servers.first());
+    let main_port = main.and_then(|server| keys(server).next()).map(port);
+    let domain = translation.domain();
     for server in &servers {
-        let keys = server
-            .words
-            .iter()
-            .flat_map(|word| word.split(','))
-            .filter(|key| !key.is_empty());
-        match keys
-            .map(zone)
-            .collect::<Option<Vec<_>>>()
-            .filter(|_| !server.block.is_empty())
-        {
+        let reached = keys(server).filter(|&key| Some(port(key)) == main_port);
+        let zones = reached.map(zone).collect::<Option<Vec<_>>>();
+        // The agent answers or denies every name in the cluster domain itself.
+        let is_usable = |zones: &Vec<String>| {
+            !zones.is_empty() && !zones.iter().any(|zone| is_beneath(zone, &domain))
+        };
+        match zones.filter(|zones| is_usable(zones) && !server.block.is_empty()) {
             Some(zones) => server
                 .block
                 .iter()
@@ -69,6 +75,20 @@ pub(crate) fn translate(text: &str) -> Result<Translation, (usize, String)> {
     }
     translation.tidy();
     Ok(translation)
+}
+
+fn keys(server: &Directive) -> impl Iterator<Item = &str> {
+    let keys = server.words.iter().flat_map(|word| word.split(','));
+    keys.filter(|key| !key.is_empty())
+}
+
+fn port(key: &str) -> u16 {
+    let port = key.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
+    port.unwrap_or(53)
+}
+
+fn is_beneath(zone: &str, above: &str) -> bool {
+    zone != above && (above == "." || zone.ends_with(&format!(".{above}")))
 }
 
 /// A server's key, such as `.:53` or `10.0.0.0/8`, as a key of `routes`.
@@ -105,6 +125,15 @@ fn name(text: &str) -> Option<String> {
     })
 }
 
+impl Bypassed {
+    fn new(directive: &Directive) -> Self {
+        Self {
+            line: directive.line,
+            directive: directive.words.join(" ").replace(char::is_control, "?"),
+        }
+    }
+}
+
 impl Translation {
     /// What the Corefile has that changes answers, and that nodens does only if it is told to.
     pub(crate) fn rules(&self) -> Vec<&'static str> {
@@ -126,10 +155,7 @@ impl Translation {
     }
 
     fn bypass(&mut self, directive: &Directive) {
-        self.bypassed.push(Bypassed {
-            line: directive.line,
-            directive: directive.words.join(" ").replace(char::is_control, "?"),
-        });
+        self.bypassed.push(Bypassed::new(directive));
     }
 
     fn set(&mut self, key: &str, value: impl Into<Value>) {
@@ -154,7 +180,10 @@ impl Translation {
             "forward" => self.forward(directive, &arguments, zones),
             "cache" => self.cache(directive, &arguments, zones),
             "hosts" => self.hosts(directive, &arguments),
-            "rewrite" => self.rewrite(directive, &arguments),
+            // The new name stays in its server block, where an alias would take the route of its own zone.
+            "rewrite" if zones.iter().any(|zone| zone == ".") => {
+                self.rewrite(directive, &arguments)
+            }
             "bufsize" => {
                 let size = arguments
                     .first()
@@ -226,6 +255,10 @@ impl Translation {
         } else {
             vec![zone(from)?]
         };
+        let domain = self.domain();
+        if zones.iter().any(|zone| is_beneath(zone, &domain)) {
+            return None;
+        }
         let upstream =
             |to: &&str| match to.trim_start_matches("dns://").trim_start_matches("tls://") {
                 "__PILLAR__CLUSTER__DNS__" => Some("cluster-dns".to_owned()),
@@ -235,7 +268,12 @@ impl Translation {
                     .map(|_| address.to_owned()),
             };
         // The node's resolvers are the default, which a route has unless it names others.
-        if !matches!(to, ["/etc/resolv.conf" | "__PILLAR__UPSTREAM__SERVERS__"]) {
+        if matches!(to, ["/etc/resolv.conf" | "__PILLAR__UPSTREAM__SERVERS__"]) {
+            let each = zones
+                .iter()
+                .map(|zone| (zone.clone(), Bypassed::new(directive)));
+            self.to_resolv_conf.extend(each);
+        } else {
             self.set_routes(
                 zones,
                 "upstream",
@@ -396,6 +434,13 @@ impl Translation {
         let domain = self.domain();
         if let Some(Value::Object(mut routes)) = self.settings.remove("routes") {
             routes.remove(&domain);
+            // A route inherits the upstreams above it, and has no word for the node's own.
+            for (zone, directive) in std::mem::take(&mut self.to_resolv_conf) {
+                let mut above = routes.iter().filter(|(above, _)| is_beneath(&zone, above));
+                if above.any(|(_, route)| !route["upstream"].is_null()) {
+                    self.bypassed.push(directive);
+                }
+            }
             self.settings.extend(
                 routes
                     .remove(".")

@@ -18,6 +18,9 @@ use crate::progress::Progress;
 /// Each is a stream through the API server, and a process on a node.
 const AT_ONCE: usize = 16;
 
+/// A selector that leaves out the nodes which can run no DaemonSet. The chart has the same.
+pub(crate) const REAL_NODES: &str = "eks.amazonaws.com/compute-type!=fargate,type!=virtual-kubelet";
+
 /// How to reach the API.
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Through the API")]

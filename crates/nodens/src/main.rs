@@ -22,7 +22,19 @@ use clap::CommandFactory as _;
 use crate::cli::{Cli, Command};
 
 fn main() -> ExitCode {
-    let command = Cli::from_arguments().command;
+    let command = match Cli::from_arguments() {
+        Ok(cli) => cli.command,
+        Err(error) => {
+            // The chart makes flags of some settings, so a typo there ends up here.
+            if error.use_stderr()
+                && let Some(flags) = Cli::readable_serve_flags()
+                && let Ok(runtime) = runtime()
+            {
+                runtime.block_on(agent::fail_open_before_exiting(&flags));
+            }
+            error.exit()
+        }
+    };
     // For these, 1 is a finding, as it is for grep and diff.
     let failure = if matches!(
         command,
@@ -36,11 +48,7 @@ fn main() -> ExitCode {
     } else {
         1
     };
-    // One thread, however many cores the node has.
-    let runtime = tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build();
-    let outcome = runtime.map_err(Into::into).and_then(|runtime| {
+    let outcome = runtime().map_err(Into::into).and_then(|runtime| {
         let outcome = runtime.block_on(run(command));
         // A program that the node's set-up is still waiting for must not hold up the exit.
         runtime.shutdown_background();
@@ -59,6 +67,13 @@ fn main() -> ExitCode {
     });
     logging::flush();
     code
+}
+
+/// One thread, however many cores the node has.
+fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
+    tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()
 }
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {

@@ -123,3 +123,17 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- end }}
 {{- with .Values.extraEnv }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}
+
+{{/* Leaves out the nodes on which a DaemonSet's pod would stay Pending for ever. */}}
+{{- define "nodens.realNodes" -}}
+nodeAffinity:
+  requiredDuringSchedulingIgnoredDuringExecution:
+    nodeSelectorTerms:
+    - matchExpressions:
+      - {key: eks.amazonaws.com/compute-type, operator: NotIn, values: [fargate]}
+      - {key: type, operator: NotIn, values: [virtual-kubelet]}
+{{- end }}
+
+{{- define "nodens.affinity" -}}
+{{- if .Values.affinity }}{{ toYaml .Values.affinity }}{{ else }}{{ include "nodens.realNodes" . }}{{ end }}
+{{- end }}

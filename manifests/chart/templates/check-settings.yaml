@@ -18,7 +18,7 @@ under `helm template`, whose output kubectl would apply as it stands.
 {{- end }}
 {{- if $runnable }}
 {{- /* The agents' tolerations would let it wait on a node that is down. */}}
-{{- $affinity := deepCopy (.Values.affinity | default dict) }}
+{{- $affinity := include "nodens.affinity" . | fromYaml }}
 {{- with $notDown }}
   {{- $preferred := list (dict "weight" 100 "preference" (dict "matchFields" .)) }}
   {{- $affinity = mergeOverwrite $affinity (dict "nodeAffinity" (dict "preferredDuringSchedulingIgnoredDuringExecution" $preferred)) }}

@@ -60,12 +60,11 @@ spec:
       # Every node, since one that is not chosen any more may once have had an agent.
       tolerations: [{operator: Exists}]
       nodeSelector: {kubernetes.io/os: linux}
+      affinity: {{- include "nodens.realNodes" . | nindent 8 }}
       {{- else }}
       tolerations: {{- toYaml .Values.tolerations | nindent 6 }}
       nodeSelector: {{- toYaml .Values.nodeSelector | nindent 8 }}
-      {{- with .Values.affinity }}
-      affinity: {{- toYaml . | nindent 8 }}
-      {{- end }}
+      affinity: {{- include "nodens.affinity" . | nindent 8 }}
       {{- end }}
       {{- with .Values.imagePullSecrets }}
       imagePullSecrets: {{- toYaml . | nindent 6 }}

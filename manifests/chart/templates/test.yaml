@@ -20,7 +20,7 @@ spec:
   restartPolicy: Never
   automountServiceAccountToken: false
   nodeSelector: {{- toYaml .Values.nodeSelector | nindent 4 }}
-  affinity: {{- toYaml .Values.affinity | nindent 4 }}
+  affinity: {{- include "nodens.affinity" . | nindent 4 }}
   tolerations: [{key: node-role.kubernetes.io/control-plane, operator: Exists}]
   imagePullSecrets: {{- toYaml .Values.imagePullSecrets | nindent 4 }}
   securityContext:

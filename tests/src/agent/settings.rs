@@ -421,3 +421,23 @@ fn the_digest_follows_the_settings_in_force_and_not_their_layout() {
         eventually("the digest has changed", || digest(&one) != before);
     }
 }
+
+#[test]
+fn a_large_hosts_file_is_not_held_twice_after_reloads() {
+    let hosts = |last: u8| {
+        let line = |n: u32| format!("192.0.2.{last} host-{n}.blocked.example");
+        (0..100_000).map(line).collect::<Vec<_>>().join("\n")
+    };
+    let resident = |agent: &crate::support::Agent| agent.metric("process_resident_memory_bytes");
+    let empty = resident(&Launch::new().objects("").start());
+    let launch = Launch::new().objects("").file("hosts", hosts(1));
+    let agent = launch.flags("--hosts-file hosts").start();
+    let table = resident(&agent) - empty;
+    for last in 2..5 {
+        agent.rewrite("hosts", &hosts(last));
+        agent.await_answer("host-7.blocked.example. A", &format!("A 192.0.2.{last}"));
+    }
+    eventually("the old tables have gone back", || {
+        resident(&agent) - empty < table * 3 / 2
+    });
+}

@@ -43,6 +43,21 @@ fn a_program_that_hangs_holds_up_neither_a_reload_nor_a_stop() {
 
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
+fn a_program_that_hangs_at_the_start_does_not_hold_up_the_liveness_probe() {
+    let _node = Node::enter();
+    let hanging = "echo >>calls; exec tail --pid $PPID -f /dev/null";
+    let agent = launch().wrapping("nft", hanging).spawn();
+    eventually("it lives", || agent.command("probe live").0 == 0);
+    // A second call comes only once the first has been killed.
+    std::thread::sleep(std::time::Duration::from_secs(1));
+    assert_eq!(
+        std::fs::read(agent.dir.path().join("calls")).unwrap(),
+        b"\n"
+    );
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
 fn what_nodelocal_dnscache_left_is_removed_once_it_is_gone() {
     let node = Node::enter();
     sh("ip link add nodelocaldns type bridge; ip address add 169.254.25.10/32 dev nodelocaldns

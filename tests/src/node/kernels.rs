@@ -5,10 +5,12 @@
 //! ```
 
 use nix::sys::signal::Signal;
+use socket2::{Domain, Socket, Type};
 
 use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, bare};
 use crate::support::{
-    Agent, Client, Launch, Load, Namespace, assert_has, cluster_ip, nodens, query, run, sh, summary,
+    Agent, Client, Launch, Load, Namespace, assert_has, cluster_ip, eventually, nodens, query, run,
+    sh, summary,
 };
 
 const TAKEN: [&str; 2] = ["10.96.0.10:53", "[fd00:96::a]:53"];
@@ -92,11 +94,14 @@ pub(super) fn launch() -> Launch {
 
 /// With an nft that quotes the first rule with one of these features, as when the kernel refuses it.
 fn lacking(features: &[&str]) -> Launch {
-    let script = format!(
+    launch().wrapping("nft", &refusing(features))
+}
+
+fn refusing(features: &[&str]) -> String {
+    format!(
         r#"rules=$(cat); if grep -m1 -oE '{}' <<<"$rules" >&2; then exit 1; fi; exec nft "$@" <<<"$rules""#,
         features.join("|")
-    );
-    launch().wrapping("nft", &script)
+    )
 }
 
 #[test]
@@ -154,6 +159,61 @@ fn a_cluster_ip_is_not_taken_without_its_rules() {
     agent.await_log("serving DNS");
     assert!(!sh("ip address show lo").contains("10.96.0.10"));
     assert_eq!(TAKEN.map(heard), [[FROM_BACKUP; 2]; 2]);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_cluster_ip_is_given_back_when_its_rules_are_lost_for_good() {
+    let _cluster = Cluster::enter();
+    let breaking = r#"[[ ! -e broken ]] && exec nft "$@""#;
+    let agent = launch().wrapping("nft", breaking).start();
+    std::fs::write(agent.dir.path().join("broken"), "").unwrap();
+    sh("nft delete table inet nodens");
+    eventually("it is gone", || {
+        !sh("ip address show lo").contains("10.96.0.10")
+    });
+    assert_eq!(TAKEN.map(heard), [[FROM_BACKUP; 2]; 2]);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn without_the_socket_match_an_agent_that_waits_leaves_another_server_its_queries() {
+    let cluster = Cluster::enter();
+    sh("ip address add 169.254.20.10 dev lo");
+    let _node_cache = Launch::on_node()
+        .objects(&cluster_ip("cart", "10.96.0.77"))
+        .flags("--listen 169.254.20.10:53 --admin 127.0.0.1:0")
+        .spawn();
+    eventually("it listens", || sh("ss -Huln").contains("169.254.20.10:53"));
+    let waiting = bare().without_api().flags("--cluster-dns 10.96.0.12");
+    let waiting = waiting
+        .wrapping("nft", &refusing(&[NO_SOCKET_MATCH]))
+        .spawn();
+    waiting.await_log("another server keeps the queries");
+    assert_eq!(
+        cluster.node.pod.run(|| heard(LOCAL[0])),
+        ["A 10.96.0.77"; 2]
+    );
+}
+
+/// The steering outlives an agent: a listener that takes the stopped one's place must get nothing.
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_rollback_steers_handshakes_for_a_cluster_ip_to_the_agent_that_stays() {
+    let cluster = Cluster::enter();
+    let _old = launch().start();
+    let mut new = launch().start();
+    new.signal(Signal::SIGTERM);
+    new.wait();
+    let stand_in = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    stand_in.set_reuse_address(true).unwrap();
+    stand_in.set_reuse_port(true).unwrap();
+    let address: std::net::SocketAddr = TAKEN[0].parse().unwrap();
+    stand_in.bind(&address.into()).unwrap();
+    stand_in.listen(1).unwrap();
+    for _ in 0..10 {
+        assert_eq!(cluster.node.pod.run(|| heard(TAKEN[0])), [FROM_AGENT; 2]);
+    }
 }
 
 #[test]

@@ -1,8 +1,10 @@
 //! What the agent says of the node is what real queries show.
 
+use hickory_proto::op::ResponseCode;
+
 use super::kernels::{self, Cluster};
-use super::{FROM_AGENT, Node, bare, launch};
-use crate::support::{assert_has, cluster_ip, eventually, sh, within};
+use super::{CART, FROM_AGENT, Node, bare, launch};
+use crate::support::{Client, Mock, assert_has, cluster_ip, deny, eventually, sh, within};
 
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
@@ -48,6 +50,23 @@ fn a_service_that_is_not_taken_shows_in_the_log_and_a_metric() {
     agent.await_log("no query for 10.96.0.10:53 reaches the agent");
     assert_eq!(agent.metric("nodens_node_service_taken"), 0);
     sh("nft delete table ip plugin");
+    // The node's own queries prove nothing for pods.
+    Client::routed("10.96.0.10:53").ask(CART);
+    let is_claimed = || agent.metric("nodens_node_service_taken") == 1;
+    assert!(!within(std::time::Duration::from_secs(4), is_claimed));
+    node.pod.run(|| Client::routed("10.96.0.10:53").ask(CART));
     agent.await_log("take-service shop/dns works");
     assert_has(&agent.http("/metrics").1, &["nodens_node_service_taken 1"]);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_backup_that_only_fails_is_no_proof() {
+    let _node = Node::enter();
+    sh("ip address add 10.96.0.12 dev veth");
+    let _backup = Mock::raw_at("10.96.0.12:5300".parse().unwrap(), |request| {
+        vec![deny(request, ResponseCode::Refused).to_vec().unwrap()]
+    });
+    let agent = bare().objects("").flags("--cluster-dns 10.96.0.12").start();
+    assert_eq!(agent.metric("nodens_node_fail_open"), 0);
 }

@@ -7,7 +7,8 @@ use hickory_proto::op::ResponseCode;
 
 use super::{FROM_AGENT, FROM_BACKUP, Node, bare, launch};
 use crate::support::{
-    Client, ControlPlane, Launch, Mock, assert_has, cluster_ip, deny, eventually, nodens, run, sh,
+    Client, ControlPlane, Launch, Mock, address_record, answer, assert_has, cluster_ip, deny,
+    eventually, nodens, run, sh,
 };
 
 #[test]
@@ -26,6 +27,8 @@ fn a_start_that_bad_files_stop_leaves_a_fresh_node_failing_open() {
             "map/stubDomains",
         ),
         (Launch::on_node().config(all_in_the_file), "the nearest is"),
+        (launch().flags("--cache-size lots"), "--cache-size"),
+        (launch().flags("--no-such-flag"), "--no-such-flag"),
     ] {
         assert_has(&launch.refusal(), &[cause]);
         node.expect(FROM_BACKUP);
@@ -112,4 +115,32 @@ fn listeners_follow_a_cluster_ip_that_changes() {
     agent.rewrite("nodens.yaml", "cluster-dns: 10.96.0.11");
     listens_only_on("10.96.0.22");
     assert_eq!(agent.log().matches("would ask itself").count(), 1);
+
+    // kube-proxy then has no rules for the address, which running pods still ask.
+    plane.kubectl("-n shop delete service dns", "");
+    agent.await_log("no fail-open for ipv4: the Service of 10.96.0.22:53 is gone");
+    agent.await_log("take-service shop/dns: there is no such Service");
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
+fn an_agent_that_cannot_start_still_learns_both_addresses_of_the_clusters_dns() {
+    let node = Node::enter();
+    let plane = ControlPlane::start();
+    sh("ip address add fd00:10:96::b dev veth");
+    let _backup = Mock::raw_at("[fd00:10:96::b]:5300".parse().unwrap(), |request| {
+        let reply = answer(request, [address_record(request, 5, [10, 96, 0, 53])]);
+        vec![reply.to_vec().unwrap()]
+    });
+    plane.apply(
+        "---\n{apiVersion: v1, kind: Service, metadata: {name: dns, namespace: shop}, spec: {ports: [{port: 53}], \
+         ipFamilyPolicy: RequireDualStack, clusterIP: 10.96.0.11, clusterIPs: [10.96.0.11, 'fd00:10:96::b']}}",
+    );
+    // The kubelet's flag of that name would take this value.
+    let launch = bare().config("cluster-dns: 169.254.20.10");
+    let launch = launch.env("DNS_SERVICE_HOST", "10.96.0.11");
+    let launch = launch.flag("--kubeconfig", plane.kubeconfig());
+    let refusal = launch.flags("--cluster-dns-service shop/dns").refusal();
+    assert_has(&refusal, &["would ask itself"]);
+    node.expect(FROM_BACKUP);
 }

@@ -88,6 +88,10 @@ async fn for_the_commands() -> Result<(), ApiError> {
     is::<fn(Service, bool) -> Service>(Service::with_selector);
     let Totals { queries, failures } = any::<&Server>().totals();
     is::<[u64; 2]>([queries, failures]);
-    is::<Vec<String>>(any::<nodens_node::Status>().fail_open_faults);
+    let findings = any::<nodens_node::Status>().findings;
+    is::<[Vec<String>; 3]>([findings.fail_open, findings.take_service, findings.warnings]);
+    is::<fn(&nodens_node::NodeConfig) -> bool>(
+        nodens_node::NodeConfig::has_every_address_of_the_node,
+    );
     Ok(())
 }

@@ -136,3 +136,31 @@ fn a_rule_that_needs_settings_is_not_called_safe() {
     assert_has(&said, &["stub domains would be BYPASSED until"]);
     assert!(!said.contains("Nothing"));
 }
+
+#[test]
+fn what_the_settings_would_do_otherwise_is_not_called_equivalent() {
+    let root = ".:53 {\n kubernetes cluster.local\n forward . 192.0.2.1\n}\n";
+    for (block, bypassed) in [
+        (
+            "ec2.internal:53 {\n forward . /etc/resolv.conf\n}",
+            "line 6: forward . /etc/resolv.conf",
+        ),
+        (".:5353 {\n forward . 192.0.2.9\n}", "line 5: .:5353"),
+        (
+            "west.cluster.local {\n forward . 192.0.2.9\n}",
+            "line 5: west.cluster.local",
+        ),
+        (
+            "old.example {\n rewrite name suffix .old.example .ad.internal\n forward . 192.0.2.53\n}",
+            "line 6: rewrite",
+        ),
+    ] {
+        let (status, said) = tool("compare --corefile /dev/stdin", &format!("{root}{block}"));
+        assert_eq!(status, 1, "{said}");
+        assert_has(&said, &[bypassed]);
+        assert!(
+            !said.contains("192.0.2.9") && !said.contains("aliases"),
+            "{said}"
+        );
+    }
+}

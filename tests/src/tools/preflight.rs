@@ -155,7 +155,24 @@ fn the_cluster_ip_is_left_alone_where_taking_it_would_not_work_or_would_do_harm(
                   spec: {podSelector: {}, egress: [{to: [{namespaceSelector: {}}], ports: [{protocol: UDP, port: 53}]}]}}\n---";
     let calico = "---\n{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: calico-node, namespace: shop}, spec: {selector: {matchLabels: {a: b}}, \
                   template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b, env: [{name: FELIX_BPFENABLED, value: 'true'}]}]}}}}\n---";
+    let allowed = policy.replace(
+        "{namespaceSelector: {}}",
+        "{ipBlock: {cidr: 169.254.20.10/32}}",
+    );
+    let cilium = "name: cilium, namespace";
     for (distribution, edit, status, finding) in [
+        (
+            "kubeadm",
+            ("---", &*allowed),
+            0,
+            "so the cluster IP is left alone",
+        ),
+        (
+            "kubespray",
+            ("name: calico-node, namespace", cilium),
+            0,
+            "Cilium: beside",
+        ),
         ("kubeadm", ("mode: \"\"", "mode: ipvs"), 0, "IPVS mode"),
         ("kubeadm", ("---", calico), 0, "in eBPF mode"),
         (
@@ -241,4 +258,26 @@ fn json_has_the_values_and_the_findings_and_a_context_can_be_chosen() {
     let absent = in_context("absent");
     assert_eq!(absent.status.code(), Some(2));
     assert_has(&text(&absent.stderr), &["absent"]);
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn under_cilium_a_node_caches_address_is_kept_and_policies_are_read() {
+    let edits = [
+        ("name: calico-node, namespace", "name: cilium, namespace"),
+        ("name: kube-proxy, namespace", "name: other, namespace"),
+    ];
+    let outcome = Dressed::with("kubespray", &edits).preflight();
+    assert_eq!(outcome.values["listen"], json!(["169.254.25.10"]));
+    assert!(outcome.values["network"].is_null());
+    assert_has(&outcome.findings, &["may not fail open"]);
+
+    let policy = "---\n{apiVersion: networking.k8s.io/v1, kind: NetworkPolicy, metadata: {name: dns-only, namespace: shop}, spec: {podSelector: {}, \
+                  egress: [{to: [{namespaceSelector: {}, podSelector: {matchLabels: {k8s-app: kube-dns}}}]}]}}\n---";
+    let outcome = Dressed::with("cilium", &[("---", policy)]).preflight();
+    assert_eq!(outcome.status, 1);
+    assert_has(
+        &outcome.findings,
+        &["shop/dns-only would keep pods", "port names udp and tcp"],
+    );
 }

@@ -73,6 +73,7 @@ fn nodes_with_no_agent_are_named_and_a_tenants_pod_is_no_agent() {
         ("bare", "linux"),
         ("pending", "linux"),
         ("other", "windows"),
+        ("fargate", "linux, eks.amazonaws.com/compute-type: fargate"),
     ] {
         objects.push(format!(
             "---\n{{apiVersion: v1, kind: Node, metadata: {{name: {node}, labels: {{kubernetes.io/os: {os}}}}}}}\n"

@@ -9,7 +9,7 @@ use std::net::SocketAddr;
 
 use nix::sys::socket::SockProtocol::NetlinkNetFilter;
 
-use crate::addresses::octets;
+use crate::addresses::{LOOPBACK, octets};
 use crate::sys::netlink::{self, NLM_F_ACK, NLM_F_CREATE, NLM_F_EXCL, attribute, find};
 use crate::sys::nftables::{
     self, Family, NF_INET_LOCAL_OUT, NFNL_SUBSYS_NFTABLES, NFTA_CHAIN_HOOK, NFTA_CHAIN_NAME,
@@ -37,6 +37,7 @@ const NFTA_META_DREG: u16 = 1;
 const NFTA_META_KEY: u16 = 2;
 const NFTA_META_SREG: u16 = 3;
 const NFT_META_PRIORITY: u32 = 2;
+const NFT_META_IIF: u32 = 4;
 const NFT_META_NFPROTO: u32 = 15;
 const NFTA_PAYLOAD_DREG: u16 = 1;
 const NFTA_PAYLOAD_BASE: u16 = 2;
@@ -48,6 +49,7 @@ const NFTA_CMP_SREG: u16 = 1;
 const NFTA_CMP_OP: u16 = 2;
 const NFTA_CMP_DATA: u16 = 3;
 const NFT_CMP_EQ: u32 = 0;
+const NFT_CMP_NEQ: u32 = 1;
 const NFTA_IMMEDIATE_DREG: u16 = 1;
 const NFTA_IMMEDIATE_DATA: u16 = 2;
 const NFTA_COUNTER_PACKETS: u16 = 2;
@@ -64,6 +66,13 @@ pub(crate) struct OwnedTable {
     name: String,
     addresses: Vec<SocketAddr>,
     _owner: File,
+}
+
+/// Those that have reached prerouting, as the node's own do through `lo`.
+#[derive(Clone, Copy)]
+pub(crate) struct Packets {
+    pub all: u64,
+    pub of_pods: u64,
 }
 
 impl OwnedTable {
@@ -104,15 +113,20 @@ impl OwnedTable {
         &self.addresses
     }
 
-    /// Those that have reached prerouting, as the node's own do through `lo`.
-    pub(crate) fn packets(&self, address: SocketAddr) -> Option<u64> {
+    pub(crate) fn packets(&self, address: SocketAddr) -> Option<Packets> {
         let position = self.addresses.iter().position(|&held| held == address)?;
         let rules = nftables::rules(Family::Inet, &self.name, Some("prerouting")).ok()?;
         let expressions = find(&rules.get(position)?.0, NFTA_RULE_EXPRESSIONS)?;
-        let (_, counter) = netlink::attributes(expressions)
-            .find(|(_, expression)| find(expression, NFTA_EXPR_NAME) == Some(b"counter\0"))?;
-        let packets = find(find(counter, NFTA_EXPR_DATA)?, NFTA_COUNTER_PACKETS)?;
-        Some(u64::from_be_bytes(packets.try_into().ok()?))
+        let mut counts = netlink::attributes(expressions)
+            .filter(|(_, expression)| find(expression, NFTA_EXPR_NAME) == Some(b"counter\0"))
+            .filter_map(|(_, counter)| {
+                let packets = find(find(counter, NFTA_EXPR_DATA)?, NFTA_COUNTER_PACKETS)?;
+                Some(u64::from_be_bytes(packets.try_into().ok()?))
+            });
+        Some(Packets {
+            all: counts.next()?,
+            of_pods: counts.next()?,
+        })
     }
 }
 
@@ -135,7 +149,7 @@ fn commit(changes: &[(u16, u16, Vec<u8>)]) -> io::Result<File> {
     Ok(socket)
 }
 
-fn tagging(address: SocketAddr, tag: u32) -> [Vec<u8>; 9] {
+fn tagging(address: SocketAddr, tag: u32) -> [Vec<u8>; 12] {
     // Where each header has the destination.
     let (family, offset, len) = match address {
         SocketAddr::V4(_) => (Family::Ip, 16, 4),
@@ -151,6 +165,9 @@ fn tagging(address: SocketAddr, tag: u32) -> [Vec<u8>; 9] {
         expression("counter", &[]),
         immediate(&tag.to_ne_bytes()),
         meta(NFT_META_PRIORITY, NFTA_META_SREG),
+        meta(NFT_META_IIF, NFTA_META_DREG),
+        compare(NFT_CMP_NEQ, &LOOPBACK.to_ne_bytes()),
+        expression("counter", &[]),
     ]
 }
 
@@ -171,9 +188,13 @@ fn payload(header: u32, offset: u32, len: u32) -> Vec<u8> {
 }
 
 fn equals(value: &[u8]) -> Vec<u8> {
+    compare(NFT_CMP_EQ, value)
+}
+
+fn compare(operator: u32, value: &[u8]) -> Vec<u8> {
     let fields = [
         number(NFTA_CMP_SREG, NFT_REG_1),
-        number(NFTA_CMP_OP, NFT_CMP_EQ),
+        number(NFTA_CMP_OP, operator),
         nested(NFTA_CMP_DATA, &[attribute(NFTA_DATA_VALUE, value)]),
     ];
     expression("cmp", &fields)

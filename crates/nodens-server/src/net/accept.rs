@@ -55,6 +55,9 @@ pub struct Acceptor {
     closes: Option<Instant>,
     /// Where the connection comes from that shows who is the second listener.
     probe: Option<SocketAddr>,
+    /// Cancelled once a probe has shown this agent to be that one.
+    is_second: CancellationToken,
+    has_turned: bool,
 }
 
 impl Acceptor {
@@ -71,10 +74,17 @@ impl Acceptor {
             stop,
             closes: None,
             probe: None,
+            is_second: CancellationToken::new(),
+            has_turned: false,
         };
         // An agent's steering outlives it, for as long as anyone listens here.
         acceptor.steer_to(ANY);
         Ok(acceptor)
+    }
+
+    /// kube-proxy takes a probe to a cluster IP, so that listener goes by what the others learn.
+    pub(crate) fn learning_with_others(self, is_second: CancellationToken) -> Self {
+        Self { is_second, ..self }
     }
 
     pub fn address(&self) -> io::Result<SocketAddr> {
@@ -87,12 +97,21 @@ impl Acceptor {
             let accepted = match self.closes {
                 None => self.stop.run_until_cancelled(self.listener.accept()).await,
                 Some(closes) if closes <= Instant::now() => Some(Ok(self.take_queued()?)),
-                Some(closes) => timeout_at(closes, self.listener.accept()).await.ok(),
+                Some(closes) => tokio::select! {
+                    biased;
+                    () = self.is_second.cancelled(), if !self.has_turned => {
+                        self.has_turned = true;
+                        self.steer_to(FIRST);
+                        self.closes = Some(Instant::now() + SETTLE);
+                        continue;
+                    }
+                    accepted = timeout_at(closes, self.listener.accept()) => accepted.ok(),
+                },
             };
             match accepted {
                 Some(Ok((_, peer))) if Some(peer) == self.probe => {
                     self.probe = None;
-                    self.steer_to(FIRST);
+                    self.is_second.cancel();
                     self.closes = Some(Instant::now() + SETTLE);
                 }
                 Some(Ok(connection)) => return Some(connection),

@@ -24,6 +24,8 @@ pub struct Listeners {
     server: Arc<Server>,
     open: Vec<Listener>,
     watchdog: Watchdog,
+    /// What a listener that stops has learnt for them all.
+    is_second: CancellationToken,
 }
 
 /// UDP and TCP at one address.
@@ -48,6 +50,7 @@ impl Listeners {
             server,
             open: Vec::new(),
             watchdog,
+            is_second: CancellationToken::new(),
         })
     }
 
@@ -55,6 +58,7 @@ impl Listeners {
     pub fn bind(&mut self, address: SocketAddr, workers: NonZeroUsize) -> io::Result<SocketAddr> {
         let stop = CancellationToken::new();
         let acceptor = Acceptor::bind(address, stop.clone())?;
+        let acceptor = acceptor.learning_with_others(self.is_second.clone());
         let address = acceptor.address()?;
         let workers = (0..workers.get())
             .map(|_| Worker::spawn(&self.server, udp::bind(address)?, &self.watchdog))

@@ -3,21 +3,41 @@
 use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::thread;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use anyhow::Result;
-use nodens_node::{Node, NodeConfig, Presence, Role, Status};
+use nodens_node::{Node, NodeConfig, NodeFindings, Presence, Role, Status};
 use parking_lot::Mutex;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 /// A set-up that takes longer goes on while the supervisor does its other work.
-const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+/// For how long the outcome of a set-up says something of the node.
+const LATELY: Duration = Duration::from_secs(10);
+
+/// Runs `work` once no other is under way. Not on the runtime's own threads, which it waits for
+/// when the agent stops.
+pub(super) fn in_turn<T: Send + 'static>(
+    work: impl FnOnce() -> T + Send + 'static,
+) -> Result<oneshot::Receiver<T>> {
+    static TURN: Mutex<()> = Mutex::new(());
+    let (sender, outcome) = oneshot::channel();
+    thread::Builder::new()
+        .name("node".to_owned())
+        .spawn(move || {
+            let _turn = TURN.lock();
+            drop(sender.send(work()));
+        })?;
+    Ok(outcome)
+}
 
 pub(crate) struct NodeWorker {
     node: Arc<Mutex<Node>>,
     presence: Presence,
     overdue: Option<(NodeConfig, Role, oneshot::Receiver<Status>)>,
     last: Option<(NodeConfig, Role, Status)>,
+    /// Of the latest set-up.
+    begun: Instant,
 }
 
 impl NodeWorker {
@@ -27,6 +47,7 @@ impl NodeWorker {
             node: Arc::new(Mutex::new(node)),
             overdue: None,
             last: None,
+            begun: Instant::now(),
         }
     }
 
@@ -44,9 +65,10 @@ impl NodeWorker {
             }
         }
         if self.overdue.is_none() {
-            let (sender, mut outcome) = oneshot::channel();
+            self.begun = Instant::now();
             let wanted = config.clone();
-            self.spawn(move |node| drop(sender.send(node.reconcile(&wanted, &unserved, role))))?;
+            let node = Arc::clone(&self.node);
+            let mut outcome = in_turn(move || node.lock().reconcile(&wanted, &unserved, role))?;
             match tokio::time::timeout(PATIENCE, &mut outcome).await {
                 Ok(status) => self.last = Some((config.clone(), role, status?)),
                 Err(_) => self.overdue = Some((config.clone(), role, outcome)),
@@ -68,14 +90,17 @@ impl NodeWorker {
         status.is_some_and(|status| status.left_out.contains(&address))
     }
 
-    /// Why the node would not fail open. Empty only if real queries have shown that it would.
-    pub(crate) fn fail_open_faults(&self) -> Vec<String> {
-        match &self.last {
-            Some((_, _, status)) if status.fails_open || !status.fail_open_faults.is_empty() => {
-                status.fail_open_faults.clone()
-            }
-            _ => vec!["no fail-open yet: the node is not set up".to_owned()],
+    /// It has no fault of failing open only if real queries have lately shown that to work.
+    pub(crate) fn findings(&self) -> NodeFindings {
+        let last = self.last.as_ref().filter(|_| self.begun.elapsed() < LATELY);
+        let mut findings = last.map_or_else(NodeFindings::default, |(_, _, status)| {
+            status.findings.clone()
+        });
+        if findings.fail_open.is_empty() && last.is_none_or(|(_, _, status)| !status.fails_open) {
+            let fault = "no fail-open: the node's set-up has not finished";
+            findings.fail_open.push(fault.to_owned());
         }
+        findings
     }
 
     /// Draws queries to these addresses and no others.
@@ -86,14 +111,7 @@ impl NodeWorker {
     }
 
     pub(crate) fn recall_host_clients(&self, config: NodeConfig) -> Result<()> {
-        self.spawn(move |node| node.recall_host_clients(&config))
-    }
-
-    /// Not on the runtime's own threads, which it waits for when the agent stops.
-    fn spawn(&self, work: impl FnOnce(&mut Node) + Send + 'static) -> Result<()> {
         let node = Arc::clone(&self.node);
-        let thread = thread::Builder::new().name("node".to_owned());
-        thread.spawn(move || work(&mut node.lock()))?;
-        Ok(())
+        in_turn(move || node.lock().recall_host_clients(&config)).map(drop)
     }
 }

@@ -31,14 +31,22 @@ use super::supervisor::Supervisor;
 use crate::signals::stop_signal;
 use crate::{logging, zone_source};
 
+async fn load_settings(flags: Flags) -> Result<ConfigWatcher> {
+    first_set_up::fail_open(&flags).await;
+    let settings = ConfigWatcher::load(flags.clone());
+    if settings.is_err() {
+        first_set_up::fail_open_before_exiting(&flags).await;
+    }
+    settings
+}
+
 pub(crate) async fn run(flags: Flags) -> Result<()> {
     ensure!(
         Handle::current().runtime_flavor() == RuntimeFlavor::CurrentThread,
         "the server and the forwarder need a runtime with one thread"
     );
     memory::return_large_blocks();
-    first_set_up::fail_open(&flags);
-    let settings = ConfigWatcher::load(flags)?;
+    let settings = load_settings(flags).await?;
     let startup = &settings.config.startup;
     let policy = &settings.config.server;
     let log = logging::init(startup.log)?;

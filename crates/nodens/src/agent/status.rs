@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::time::{Duration, Instant};
 
 use nodens_forward::Forwarder;
+use nodens_node::NodeFindings;
 use nodens_server::Totals;
 use parking_lot::Mutex;
 
@@ -19,8 +20,8 @@ const MAX_NAMED_UPSTREAMS: usize = 5;
 #[derive(Default)]
 pub(crate) struct StatusBoard {
     pub settings: Mutex<RunningSettings>,
-    /// `None` without `--node-setup`. Empty if the node fails open.
-    pub fail_open_faults: Mutex<Option<Vec<String>>>,
+    /// `None` without `--node-setup`.
+    pub node: Mutex<Option<NodeFindings>>,
     pub traffic: Mutex<Traffic>,
 }
 
@@ -65,8 +66,10 @@ impl StatusBoard {
         let settings = self.settings.lock();
         let refusal = settings.refusal.iter();
         problems.extend(refusal.map(|cause| format!("new settings are refused: {cause}")));
-        let fail_open_faults = self.fail_open_faults.lock().clone();
-        problems.extend(fail_open_faults.iter().flatten().cloned());
+        let node = self.node.lock().clone();
+        let fails_open = node.as_ref().map(|node| node.fail_open.is_empty());
+        let node = node.unwrap_or_default();
+        problems.extend(node.fail_open.into_iter().chain(node.take_service));
 
         let mut upstreams = BTreeMap::new();
         for upstream in forwarder.upstreams() {
@@ -86,12 +89,13 @@ impl StatusBoard {
             synced: readiness.is_synced(),
             seconds_since_contact: readiness.since_contact().map(|since| since.as_secs()),
             settings_digest: settings.digest.clone(),
-            fails_open: fail_open_faults.map(|faults| faults.is_empty()),
+            fails_open,
             upstreams: upstreams.len(),
             upstreams_up,
             queries_per_second,
             failure_share,
             problems,
+            warnings: node.warnings,
         }
     }
 }

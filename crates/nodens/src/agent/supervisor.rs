@@ -126,7 +126,7 @@ impl Supervisor {
 
     fn report(&self, report: RoundReport) {
         let board = &self.board;
-        *board.fail_open_faults.lock() = self.node.as_ref().map(NodeWorker::fail_open_faults);
+        *board.node.lock() = self.node.as_ref().map(NodeWorker::findings);
         board.settings.lock().refusal = self.settings.refusal().map(str::to_owned);
         let mut traffic = board.traffic.lock();
         traffic.sample(Instant::now(), || self.server.totals());

@@ -155,7 +155,7 @@ async fn here(args: &Args, request: &ExplainRequest) -> Result<Explanation> {
         startup.limits,
         &mut registry,
     );
-    explain(
+    let mut explanation = explain(
         &server,
         &forwarder,
         &zone.load_full(),
@@ -166,5 +166,11 @@ async fn here(args: &Args, request: &ExplainRequest) -> Result<Explanation> {
             TraceMode::Spare
         },
     )
-    .await
+    .await?;
+    let is_denied = matches!(explanation.verdict, Verdict::Nxdomain | Verdict::Nodata);
+    if is_denied && startup.source.from.is_empty() {
+        let note = "no agent was asked, and so neither was the cluster's DNS; give --node or --pod for that";
+        explanation.notes.push(note.to_owned());
+    }
+    Ok(explanation)
 }

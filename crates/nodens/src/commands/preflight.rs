@@ -1,6 +1,7 @@
 //! `nodens preflight`: `survey` reads the cluster, and `advise` turns that into values and findings.
 
 mod advise;
+mod network;
 mod node_cache;
 mod policies;
 mod report;

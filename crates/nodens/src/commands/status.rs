@@ -12,7 +12,7 @@ use super::Output;
 use crate::control::client::Agent;
 use crate::control::protocol::Request;
 use crate::control::status::AgentStatus;
-use crate::fleet::{self, Access, AgentPod, agent_pods, object_name};
+use crate::fleet::{self, Access, AgentPod, REAL_NODES, agent_pods, object_name};
 use crate::objects::{printable, some_of, text};
 
 #[derive(clap::Args)]
@@ -62,7 +62,8 @@ async fn nodes_without_agent(
     let mut nodes = named.to_vec();
     if nodes.is_empty() {
         let name = |node: &serde_json::Value| text(&node["metadata"]["name"]).to_owned();
-        let linux = Some("kubernetes.io/os!=windows");
+        let linux = format!("kubernetes.io/os!=windows,{REAL_NODES}");
+        let linux = Some(&*linux);
         nodes = api.list("/api/v1/nodes", linux, None, name).await.ok()?;
     }
     let served: HashSet<_> = pods.iter().map(|pod| &pod.node).collect();
@@ -162,12 +163,14 @@ impl fmt::Display for Report {
         // A fault of the whole cluster is said once.
         let mut problems = BTreeMap::<_, Vec<_>>::new();
         for row in &self.agents {
-            for problem in row.problems() {
+            let warnings = row.status.iter().flat_map(|status| &status.warnings);
+            let warnings = warnings.map(|warning| format!("warning: {warning}"));
+            for problem in row.problems().cloned().chain(warnings) {
                 problems.entry(problem).or_default().push(&row.node);
             }
         }
         for (problem, nodes) in problems {
-            writeln!(f, "{}: {}", some_of(&nodes), printable(problem))?;
+            writeln!(f, "{}: {}", some_of(&nodes), printable(&problem))?;
         }
         let statuses = self.agents.iter().filter_map(|row| row.status.as_ref());
         let digests: HashSet<_> = statuses.map(|status| &status.settings_digest).collect();

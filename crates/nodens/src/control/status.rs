@@ -21,6 +21,8 @@ pub(crate) struct AgentStatus {
     pub failure_share: f64,
     /// Each thing that an operator should mend.
     pub problems: Vec<String>,
+    /// What may be a problem, but only an operator can tell.
+    pub warnings: Vec<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

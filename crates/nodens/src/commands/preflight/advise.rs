@@ -1,7 +1,6 @@
 //! From what was read of a cluster to the chart's values, and the findings. No I/O.
 
 use std::collections::BTreeSet;
-use std::net::IpAddr;
 
 use serde_json::{Value, json};
 
@@ -33,8 +32,8 @@ pub(super) fn advise(survey: &Survey) -> Report {
             "it is installed already. Its addresses are kept, but its other values are not read";
         report.say(Level::Warning, "nodens", text);
     }
-    let asked = items(&kubelet["clusterDNS"]).filter_map(|one| text(one).parse().ok());
-    way_in::choose(survey, &asked.collect::<Vec<IpAddr>>(), &mut report);
+    let asked = text(&kubelet["clusterDNS"][0]).parse().ok();
+    way_in::choose(survey, asked, &mut report);
     let settings = rules::settings(survey, &coredns, &mut report);
     if !settings.is_empty() {
         report.values["settings"] = settings.into();
@@ -194,7 +193,7 @@ fn node_cache(cache: &NodeCache, report: &mut Report) {
         report.say(Level::Warning, TOPIC, text);
     }
     let text = format!(
-        "nodens runs beside it, under its metric names. When `nodens status` is clean: kubectl -n {namespace} delete daemonset {name}"
+        "nodens runs beside it, under its metric names. Then follow docs/replacing-nodelocaldns.md, which ends with: kubectl -n {namespace} delete daemonset {name}"
     );
     report.say(Level::Change, TOPIC, text);
 }

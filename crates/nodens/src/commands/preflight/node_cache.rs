@@ -15,6 +15,8 @@ pub(super) struct NodeCache {
     /// What its Service and its PodMonitor select by.
     pub selector: Value,
     pub addresses: Vec<IpAddr>,
+    /// How many nodes it is meant for, once its controller has said.
+    pub nodes: Option<u64>,
     /// The data of its ConfigMap.
     pub config: Read<Value>,
 }
@@ -26,12 +28,16 @@ impl NodeCache {
         let namespace = text(&daemon_set["metadata"]["namespace"]);
         // A tenant's DaemonSet must not get to write the cluster's routes.
         let is_trusted = namespace == "kube-system" || pod["hostNetwork"] == true;
-        (is_trusted && !addresses.is_empty()).then(|| Self {
+        let status = &daemon_set["status"];
+        let nodes = status["desiredNumberScheduled"].as_u64();
+        let nodes = nodes.filter(|_| !status["observedGeneration"].is_null());
+        (is_trusted && nodes != Some(0) && !addresses.is_empty()).then(|| Self {
             namespace: namespace.to_owned(),
             name: text(&daemon_set["metadata"]["name"]).to_owned(),
             pod: pod.clone(),
             selector: daemon_set["spec"]["selector"]["matchLabels"].clone(),
             addresses: addresses.into_iter().flat_map(str::parse).collect(),
+            nodes,
             config: Ok(Value::Null),
         })
     }

@@ -4,12 +4,20 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use ipnet::IpNet;
-use serde_json::Value;
+use serde_json::{Map, Value, json};
 
 use crate::objects::{full_name, items, text};
 
+/// Where pods' queries are to go.
+#[derive(Clone, Copy)]
+pub(super) enum Target {
+    Address(IpAddr),
+    /// On the pod network.
+    AgentsPods,
+}
+
 /// Policies add up, so one is excused by another that surely selects the same pods.
-pub(super) fn blocking(policies: &[Value], addresses: &[IpAddr]) -> Vec<String> {
+pub(super) fn blocking(policies: &[Value], targets: &[Target]) -> Vec<String> {
     let mut by_namespace = HashMap::<_, Vec<_>>::new();
     for policy in policies {
         if items(&policy["spec"]["policyTypes"]).any(|kind| kind == "Egress") {
@@ -23,12 +31,12 @@ pub(super) fn blocking(policies: &[Value], addresses: &[IpAddr]) -> Vec<String> 
             .iter()
             .filter(|one| dns_rules(one).any(is_for_pods))
         {
-            let is_allowed = |address: &IpAddr| {
+            let is_allowed = |target: &Target| {
                 let covering = neighbours.iter().filter(|other| covers(other, policy));
                 let mut rules = covering.flat_map(|other| dns_rules(other));
-                rules.any(|rule| allows(rule, *address))
+                rules.any(|rule| allows(rule, *target))
             };
-            if !addresses.iter().all(is_allowed) {
+            if !targets.iter().all(is_allowed) {
                 blocking.push(full_name(policy));
             }
         }
@@ -39,8 +47,11 @@ pub(super) fn blocking(policies: &[Value], addresses: &[IpAddr]) -> Vec<String> 
 
 fn covers(one: &Value, other: &Value) -> bool {
     let selector = &one["spec"]["podSelector"];
-    selector.as_object().is_none_or(serde_json::Map::is_empty)
-        || *selector == other["spec"]["podSelector"]
+    is_empty(selector) || *selector == other["spec"]["podSelector"]
+}
+
+fn is_empty(selector: &Value) -> bool {
+    selector.as_object().is_none_or(Map::is_empty)
 }
 
 /// The egress rules that pass UDP to port 53, or to a port with a name that may stand for it.
@@ -60,7 +71,16 @@ fn is_for_pods(rule: &Value) -> bool {
     has_ports || items(&rule["to"]).any(|peer| !peer["namespaceSelector"].is_null())
 }
 
-fn allows(rule: &Value, address: IpAddr) -> bool {
+fn allows(rule: &Value, target: Target) -> bool {
+    let mut peers = items(&rule["to"]);
+    let Target::Address(address) = target else {
+        let agents = json!({"matchLabels": {"app.kubernetes.io/name": "nodens"}});
+        let has_agents = |peer: &Value| {
+            let pods = &peer["podSelector"];
+            !peer["namespaceSelector"].is_null() && (is_empty(pods) || *pods == agents)
+        };
+        return peers.len() == 0 || peers.any(has_agents);
+    };
     let holds = |network: &Value| {
         let network = text(network).parse::<IpNet>();
         network.is_ok_and(|network| network.contains(&address))
@@ -69,13 +89,11 @@ fn allows(rule: &Value, address: IpAddr) -> bool {
     // A port's name means something only for a pod.
     let by_number = items(&rule["ports"]).any(|port| !port["port"].is_string());
     (by_number || items(&rule["ports"]).len() == 0)
-        && (items(&rule["to"]).len() == 0 || items(&rule["to"]).any(|peer| is_in(&peer["ipBlock"])))
+        && (peers.len() == 0 || peers.any(|peer| is_in(&peer["ipBlock"])))
 }
 
 #[cfg(test)]
 mod tests {
-    use serde_json::json;
-
     use super::*;
 
     const TO_DNS_PODS: &str = "{to: [{namespaceSelector: {}}], ports: [{protocol: UDP, port: 53}]}";
@@ -88,7 +106,7 @@ mod tests {
             json!({"metadata": {"namespace": "shop", "name": "one"}, "spec": spec})
         };
         let policies: Vec<_> = policies.iter().map(policy).collect();
-        !blocking(&policies, &[[169, 254, 20, 10].into()]).is_empty()
+        !blocking(&policies, &[Target::Address([169, 254, 20, 10].into())]).is_empty()
     }
 
     #[test]

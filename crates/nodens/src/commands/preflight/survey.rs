@@ -8,6 +8,7 @@ use nodens_kube::{ApiError, UserClient};
 use serde_json::{Value, json};
 
 use super::node_cache::NodeCache;
+use crate::fleet::REAL_NODES;
 use crate::objects::{items, text};
 
 /// What was read, or why it could not be. An object that does not exist is `Null`.
@@ -79,11 +80,21 @@ impl Node {
 pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
     let version = api.get("/version").await;
     let version = version.context("cannot reach the API server")?;
-    let nodes = list(api, "/api/v1/nodes", None, Node::new).await;
+    let nodes = list(api, "/api/v1/nodes", Some(REAL_NODES), Node::new).await;
     let services = services(api).await;
     let dns = services.clone().map(|services| dns_service(&services));
     let daemon_sets = list(api, "/apis/apps/v1/daemonsets", None, Value::clone).await;
-    let mut node_cache = daemon_sets.iter().flatten().find_map(NodeCache::new);
+    // With rights in kube-system alone, a node cache can still be found.
+    let seen = match &daemon_sets {
+        Ok(all) => all.clone(),
+        Err(_) => {
+            let path = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+            list(api, path, None, Value::clone)
+                .await
+                .unwrap_or_default()
+        }
+    };
+    let mut node_cache = seen.iter().find_map(NodeCache::new);
     if let Some(cache) = &mut node_cache {
         cache.config = mounted_corefile(api, &cache.namespace, &cache.pod).await;
     }
