@@ -182,7 +182,7 @@ fn without_the_socket_match_an_agent_that_waits_leaves_another_server_its_querie
     sh("ip address add 169.254.20.10 dev lo");
     let _node_cache = Launch::on_node()
         .objects(&cluster_ip("cart", "10.96.0.77"))
-        .flags("--listen 169.254.20.10:53 --admin 127.0.0.1:0")
+        .flags("--listen 169.254.20.10:53")
         .spawn();
     eventually("it listens", || sh("ss -Huln").contains("169.254.20.10:53"));
     let waiting = bare().without_api().flags("--cluster-dns 10.96.0.12");

@@ -16,7 +16,7 @@ use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
 use crate::net::send_buffer::SendBuffer;
 use crate::net::share::Stopwatch;
-use crate::net::shedding::{BEHIND, COSTLY, Shedder, Treatment};
+use crate::net::shedding::{BEHIND, COSTLY, PER_MISS, Shedder, Treatment};
 use crate::net::watchdog::Watchdog;
 use crate::request::{Client, Deferred, Handled, RequestContext};
 use crate::telemetry::stats::{Count, WorkerStats};
@@ -199,7 +199,11 @@ fn within_share(
             let handled = handle(reply);
             let bytes = reply.len().try_into().unwrap_or(u16::MAX);
             *lap = Instant::now();
-            shedder.charge(client.address, stopwatch.worked(COSTLY, *lap), bytes, *lap);
+            let mut work = stopwatch.worked(COSTLY, *lap);
+            if matches!(handled, Handled::Deferred(_)) {
+                work += PER_MISS;
+            }
+            shedder.charge(client.address, work, bytes, *lap);
             return handled;
         }
         Treatment::Truncate => truncate(query, reply),
