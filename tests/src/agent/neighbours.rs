@@ -50,11 +50,26 @@ fn in_send_buffers(agent: &Agent) -> usize {
 
 #[test]
 fn a_miss_does_not_wait_for_a_backlog_of_large_answers() {
+    a_miss_overtakes(|_| {});
+}
+
+#[test]
+fn a_miss_does_not_wait_for_the_queries_of_connections_that_were_reset() {
+    a_miss_overtakes(|backlog| {
+        for connection in backlog.drain(..) {
+            let socket = socket2::SockRef::from(&connection.0);
+            socket.set_linger(Some(std::time::Duration::ZERO)).unwrap();
+        }
+    });
+}
+
+fn a_miss_overtakes(meanwhile: fn(&mut Vec<Tcp>)) {
     let upstream = Mock::constant(1);
     let agent = agent_with_a_large_service(&upstream);
     let greedy = agent.from(loopback(0).ip());
     agent.signal(Signal::SIGSTOP);
-    let _backlog = [(); 100].map(|()| pipeline(greedy, "big.shop.svc A", 20));
+    let mut backlog = Vec::from([(); 100].map(|()| pipeline(greedy, "big.shop.svc A", 20)));
+    meanwhile(&mut backlog);
     let mut modest = pipeline(agent.from(loopback(0).ip()), "miss.example. A", 1);
     agent.signal(Signal::SIGCONT);
     let reply = Message::from_vec(&modest.receive().unwrap()).unwrap();

@@ -23,7 +23,7 @@ const STANDING: Duration = Duration::from_millis(100);
 const PER_REPLY: Duration = Duration::from_micros(2);
 const PER_BYTE: Duration = Duration::from_nanos(1);
 /// About what the runtime's thread takes to ask an upstream, and to pass its answer on.
-pub(crate) const PER_MISS: Duration = Duration::from_micros(100);
+pub(crate) const PER_MISS: Duration = Duration::from_micros(50);
 const MAX_CLIENTS: usize = 448;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

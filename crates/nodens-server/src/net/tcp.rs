@@ -131,11 +131,11 @@ impl Connection {
                     let stopwatch = Stopwatch::start(std::time::Instant::now());
                     let (queries, may_read) = self.answer_some();
                     reading &= may_read;
-                    if self.outbox.pending() > 0 {
-                        self.outbox.flush(&self.stream)?;
-                    }
+                    let flushed = (self.outbox.pending() > 0).then(|| self.outbox.flush(&self.stream));
                     let worked = stopwatch.worked(COSTLY * queries, std::time::Instant::now());
+                    // A client that has reset the connection pays for the work all the same.
                     granted.end(worked, queries);
+                    flushed.transpose()?;
                     turn.set(turn_with_room(&queue, &account));
                 }
                 read = reader.read_buf(&mut self.input), if reading && !has_query && may_go_on => {
