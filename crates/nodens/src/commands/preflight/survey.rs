@@ -85,14 +85,13 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
     let dns = services.clone().map(|services| dns_service(&services));
     let daemon_sets = list(api, "/apis/apps/v1/daemonsets", None, Value::clone).await;
     // With rights in kube-system alone, a node cache can still be found.
-    let seen = match &daemon_sets {
-        Ok(all) => all.clone(),
-        Err(_) => {
-            let path = "/apis/apps/v1/namespaces/kube-system/daemonsets";
-            list(api, path, None, Value::clone)
-                .await
-                .unwrap_or_default()
-        }
+    let seen = if let Ok(all) = &daemon_sets {
+        all.clone()
+    } else {
+        let path = "/apis/apps/v1/namespaces/kube-system/daemonsets";
+        list(api, path, None, Value::clone)
+            .await
+            .unwrap_or_default()
     };
     let mut node_cache = seen.iter().find_map(NodeCache::new);
     if let Some(cache) = &mut node_cache {

@@ -69,8 +69,8 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
         }
     };
     if !is_everywhere {
-        let taken = if takes { &cluster_ips[..] } else { &[] };
-        takes &= policies_let_through(survey, &own, taken, report);
+        let wanted = if takes { &cluster_ips[..] } else { &[] };
+        takes &= policies_let_through(survey, &own, wanted, report);
     }
     report.values["takeClusterIP"] = takes.into();
 
