@@ -8,7 +8,7 @@ mod pods;
 use std::path::PathBuf;
 
 use anyhow::{Result, bail, ensure};
-use nodens_kube::{Api, UserClient};
+use nodens_kube::{Api, BadApi, UserClient};
 use tokio::task::JoinSet;
 
 pub(crate) use self::pods::{AgentPod, ClientPod, PodName, agent_pods, object_name};
@@ -58,8 +58,13 @@ impl Access {
 
     pub(crate) async fn connect(&self) -> Result<UserClient> {
         let kubeconfig = self.kubeconfig.as_deref();
-        let api = Api::in_context(kubeconfig, self.context.as_deref(), None).await?;
-        Ok(UserClient::new(&api)?)
+        match Api::in_context(kubeconfig, self.context.as_deref(), None).await {
+            // Its own text offers --from, which these commands lack.
+            Err(BadApi::NotFound(cause)) => {
+                bail!("no cluster found; give --kubeconfig FILE, or set KUBECONFIG ({cause})")
+            }
+            api => Ok(UserClient::new(&api?)?),
+        }
     }
 }
 

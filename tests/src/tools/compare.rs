@@ -128,6 +128,15 @@ fn a_comparison_with_nodens_itself_is_refused() {
 }
 
 #[test]
+fn any_line_ending_gives_the_same_translation() {
+    let translated = |end: &str| {
+        let lines = [".:53 {", "errors", "forward . 192.0.2.1", "}", ""];
+        tool("compare --corefile /dev/stdin", &lines.join(end))
+    };
+    assert_eq!(translated("\r"), translated("\n"));
+}
+
+#[test]
 fn a_rule_that_needs_settings_is_not_called_safe() {
     let (_, said) = tool(
         "compare --corefile /dev/stdin",

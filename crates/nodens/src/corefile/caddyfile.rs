@@ -30,7 +30,8 @@ pub(super) fn parse(text: &str) -> Result<Vec<Directive>, (usize, String)> {
             parent.block.push(std::mem::take(current));
         }
     };
-    for (source, line) in text.lines().zip(1..) {
+    // Old Macs end a line with CR alone.
+    for (source, line) in text.lines().flat_map(|line| line.split('\r')).zip(1..) {
         for word in words(source) {
             match word.as_str() {
                 "{" if open.len() > MAX_DEPTH => {
