@@ -36,6 +36,8 @@ mkdir "$work/job"
   export LAB_PATIENCE=${LAB_PATIENCE:-900}
   declare -p PATH LAB_PATIENCE ${NODENS:+NODENS} ${PROXY_MODE:+PROXY_MODE}
   echo "export HOME=/root NODENS_TOOLS=${tools@Q}; cd ${project@Q}"
+  # A node has these loaded before kube-proxy starts.
+  echo "modprobe -a nf_conntrack br_netfilter"
   echo "${*@Q}"
 } >"$work/job/run"
 
@@ -78,12 +80,12 @@ mount -t cgroup2 -o nsdelegate cgroup2 sys/fs/cgroup
 mkdir dev/pts dev/shm; mount -t devpts devpts dev/pts
 ln -s /proc/self/fd dev/fd; ln -s fd/0 dev/stdin; ln -s fd/1 dev/stdout; ln -s fd/2 dev/stderr
 ip link set lo up
-exec switch_root /new /bin/bash -c '/bin/bash /job/run; echo \$? >/job/status; echo o >/proc/sysrq-trigger; /bin/sleep 9'
+exec switch_root /new /bin/bash -c '/bin/bash /job/run; echo \$? >/job/status; echo o >/proc/sysrq-trigger; read -rt 9'
 INIT
 chmod +x "$work/root/init"
 (cd "$work/root" && find . | cpio --quiet -o -H newc) >"$work/initrd"
 
-nice qemu-system-x86_64 -accel tcg -cpu Westmere -smp 1 -m 6G -display none -serial stdio -monitor none -no-reboot \
+qemu-system-x86_64 -accel tcg -cpu Westmere -smp 1 -m 6G -display none -serial stdio -monitor none -no-reboot \
   -kernel "$kernel/boot/vmlinuz-$release" -initrd "$work/initrd" "${devices[@]}" \
   -append 'console=ttyS0 loglevel=1 panic=-1 mitigations=off cryptomgr.notests' </dev/null
 exit "$(cat "$work/job/status" 2>/dev/null || echo 1)"
