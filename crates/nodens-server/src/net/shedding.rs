@@ -15,8 +15,10 @@ use crate::net::share::Share;
 pub(crate) const BEHIND: Duration = Duration::from_millis(2);
 /// How long queries are timed after that.
 const WATCH: Duration = Duration::from_secs(10);
-/// Cheaper queries count only in a flood, so that a burst of them is answered in full.
-pub(crate) const COSTLY: Duration = Duration::from_micros(25);
+/// Cheaper queries count only in a flood, so that a burst of them is answered in full. A build
+/// without optimisation takes some twenty times as long over the same query.
+pub(crate) const COSTLY: Duration =
+    Duration::from_micros(if cfg!(debug_assertions) { 500 } else { 25 });
 /// It is a flood when the worker stays behind for this long.
 const STANDING: Duration = Duration::from_millis(100);
 /// About what the kernel takes to receive a query and send a reply, and for each byte of that.

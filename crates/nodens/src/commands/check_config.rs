@@ -30,10 +30,15 @@ pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
 async fn show_running(agent: &Agent) -> Result<ExitCode> {
     let RunningSettings {
         digest,
+        typed,
         summary,
         refusal,
     } = agent.ask(&Request::Settings).await?;
-    println!("The agent here runs these settings, with the digest {digest}.\n{summary}");
+    println!("The agent here runs these settings, with the digest {digest}.");
+    for (setting, values) in typed {
+        println!("set {setting} to {}", values.join(", "));
+    }
+    println!("{summary}");
     let Some(cause) = refusal else {
         return Ok(ExitCode::SUCCESS);
     };

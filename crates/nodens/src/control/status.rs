@@ -1,5 +1,7 @@
 //! What an agent says of itself.
 
+use std::collections::BTreeMap;
+
 use nodens_config::ConfigWatcher;
 use serde::{Deserialize, Serialize};
 
@@ -28,7 +30,9 @@ pub(crate) struct AgentStatus {
 #[derive(Clone, Default, Serialize, Deserialize)]
 pub(crate) struct RunningSettings {
     pub digest: String,
-    /// One fact to a line.
+    /// What the flags and the file set, as it was typed.
+    pub typed: BTreeMap<String, Vec<String>>,
+    /// What that comes to, one fact to a line.
     pub summary: String,
     /// Why the files, as they are now, are not in force.
     pub refusal: Option<String>,
@@ -38,6 +42,7 @@ impl RunningSettings {
     pub(crate) fn of(settings: &ConfigWatcher) -> Self {
         Self {
             digest: settings.digest(),
+            typed: settings.typed_settings(),
             summary: summary(settings).join("\n"),
             refusal: settings.refusal().map(str::to_owned),
         }
@@ -52,9 +57,6 @@ fn summary(settings: &ConfigWatcher) -> Vec<String> {
     }
     for setting in settings.awaiting_restart() {
         lines.push(format!("warning: the change to {setting} needs a restart"));
-    }
-    for (setting, values) in settings.typed_settings() {
-        lines.push(format!("set {setting} to {}", values.join(", ")));
     }
     let listen: Vec<_> = config.listen.iter().map(ToString::to_string).collect();
     let domain = &config.server.rules.domain;
