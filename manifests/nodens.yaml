@@ -165,6 +165,7 @@ spec:
         env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
+        - {name: NODE_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}}
         # There are no ports: on the host's network they would keep a surge pod Pending.
         # Not HTTP: the old pod shares the port, and could answer for a broken new one.
         readinessProbe:

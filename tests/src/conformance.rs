@@ -1,5 +1,7 @@
 //! The questions of `tests/conformance`, with the cluster in files and in a real API server.
 
+mod settings;
+
 use std::collections::BTreeMap;
 
 use hickory_proto::op::{Edns, ResponseCode};
@@ -38,8 +40,12 @@ pub(crate) fn cases() -> Vec<Value> {
 
 /// The right answer to a case, as [`summary`] writes it.
 pub(crate) fn wanted(case: &Value) -> String {
-    let Some(records) = case["want"].as_array() else {
-        return case["want"].as_str().unwrap().to_owned();
+    as_summary(&case["want"])
+}
+
+fn as_summary(want: &Value) -> String {
+    let Some(records) = want.as_array() else {
+        return want.as_str().unwrap().to_owned();
     };
     let mut records: Vec<_> = records.iter().map(|one| one.as_str().unwrap()).collect();
     records.sort_unstable();

@@ -11,13 +11,14 @@ use nix::sys::utsname::uname;
 use nodens_forward::{CachePolicy, ForwardConfig, Protocol, RouteSpec, Target};
 use nodens_kube::{Slices, WatchOptions};
 use nodens_node::{LOCAL_V4, LOCAL_V6, NodeConfig};
-use nodens_server::{Limit, Limits, ServerConfig, SpecialNames};
-use nodens_zone::{PodRecords, ZoneConfig};
+use nodens_server::{EventFilter, Limit, Limits, ServerConfig, SpecialNames};
+use nodens_zone::ZoneConfig;
 
 use crate::discovery::{self, Discovered};
 use crate::flags::ClusterFlags;
 use crate::inputs::Inputs;
 use crate::load::{Loaded, Machine};
+use crate::query_log;
 use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
 use crate::values::{Destination, LogFormat, LogLevel, NodeName, Watch};
 
@@ -28,6 +29,7 @@ pub struct Config {
     pub server: ServerConfig,
     pub forward: ForwardConfig,
     pub max_stale: Duration,
+    pub query_log: Option<EventFilter>,
     pub warnings: Vec<String>,
 }
 
@@ -42,7 +44,8 @@ pub struct StartupConfig {
     pub admin: SocketAddr,
     pub cache_size: u64,
     pub limits: Limits,
-    pub query_log: bool,
+    /// The node that this agent serves.
+    pub node_name: Option<String>,
     pub namespace_metrics: bool,
     pub log: (LogFormat, LogLevel),
 }
@@ -69,12 +72,16 @@ impl Loaded {
             answers, startup, ..
         } = &self.settings;
         let cluster_dns = self.settings.cluster_dns(discovered);
-        let needs_cluster_dns = answers.fallthrough.0
+        let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
+        let listen = startup.listen(&cluster_dns, discovered)?;
+        let rules = self.settings.zone(&listen, has_cluster_dns)?;
+        let (fallthrough, fallthrough_zones) = answers.fallthrough(&rules)?;
+        let needs_cluster_dns = fallthrough
+            || !fallthrough_zones.is_empty()
             || self
                 .routes
                 .iter()
                 .any(|route| route.destinations.contains(&Destination::ClusterDns));
-        let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
         ensure!(
             has_cluster_dns || !needs_cluster_dns,
             "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
@@ -83,17 +90,10 @@ impl Loaded {
             has_cluster_dns || startup.watch != Watch::Services,
             "watch: services leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
-        let listen = startup.listen(&cluster_dns, discovered)?;
         let node = startup.node(&listen, &cluster_dns);
 
-        let rules = self.settings.rules(&listen);
-        let hidden = self
-            .routes
-            .iter()
-            .map(|route| &route.spec.zone)
-            .filter(|zone| zone.below(&rules.domain).is_some());
-        let hidden = hidden.map(|zone| format!("the route for {zone} is never used, since nodens answers the cluster domain itself; see fallthrough"));
-        let mut warnings: Vec<_> = self.warnings.iter().cloned().chain(hidden).collect();
+        let mut warnings = self.warnings.clone();
+        let routes = answers.route_rules(&self.routes, &rules, &mut warnings);
         let search_shortcut = answers.search_shortcut.0;
         if search_shortcut && startup.watch_pods.is_none() {
             warnings.push(
@@ -125,7 +125,9 @@ impl Loaded {
             rules,
             aliases,
             hosts,
-            fallthrough: answers.fallthrough.0,
+            routes: Arc::new(routes),
+            fallthrough,
+            fallthrough_zones,
             cut_off: false,
             search_shortcut,
             node_search: self.node_search.clone(),
@@ -141,6 +143,7 @@ impl Loaded {
             server,
             forward,
             max_stale: answers.max_stale.0,
+            query_log: query_log::filter(&answers.query_log)?,
             warnings,
         })
     }
@@ -159,6 +162,7 @@ fn cluster_dns_route(rules: &ZoneConfig, addresses: &[SocketAddr]) -> RouteSpec 
     let cache = CachePolicy {
         min_ttl: 0,
         max_ttl: ttl,
+        min_negative_ttl: 0,
         max_negative_ttl: ttl,
         failure_ttl: ttl.min(1),
         serve_stale: 0,
@@ -179,27 +183,6 @@ impl Settings {
         given
             .chain(found.map(|&address| (address, 53).into()))
             .collect()
-    }
-
-    fn rules(&self, listen: &[SocketAddr]) -> ZoneConfig {
-        let mut name_servers: Vec<_> = listen
-            .iter()
-            .map(SocketAddr::ip)
-            .filter(|address| !address.is_unspecified())
-            .collect();
-        name_servers.sort_unstable();
-        name_servers.dedup();
-        ZoneConfig {
-            domain: self.startup.cluster_domain.0.clone(),
-            ttl: self.answers.ttl.0,
-            pod_names: self.answers.pod_names.into(),
-            pod_records: if self.answers.pod_records.0 {
-                PodRecords::On
-            } else {
-                PodRecords::Off
-            },
-            name_servers,
-        }
     }
 }
 
@@ -279,12 +262,17 @@ impl StartupSettings {
     }
 
     /// The host's name is the node's only on the host's network, so the chart sets `NODE_NAME`.
-    fn identity(&self) -> String {
+    fn node_name(&self) -> Option<String> {
         let from_env = || std::env::var("NODE_NAME").ok()?.parse().ok();
         let host = || uname().ok()?.nodename().to_str()?.parse().ok();
+        let NodeName(name) = self.watch_pods.clone().or_else(from_env).or_else(host)?;
+        Some(name)
+    }
+
+    fn identity(&self) -> String {
         let program = concat!("nodens ", env!("CARGO_PKG_VERSION"));
-        match self.watch_pods.clone().or_else(from_env).or_else(host) {
-            Some(NodeName(node)) => format!("{program} on {node}"),
+        match self.node_name() {
+            Some(node) => format!("{program} on {node}"),
             None => program.to_owned(),
         }
     }
@@ -333,7 +321,7 @@ impl StartupSettings {
             ),
             metrics_prefix: self.metrics_prefix.0.clone(),
             socket: self.socket.clone(),
-            query_log: self.query_log.0,
+            node_name: self.node_name(),
             namespace_metrics: self.namespace_metrics.0,
             log: (self.log_format, self.log_level),
             workers: self.workers,

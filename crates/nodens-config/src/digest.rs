@@ -11,12 +11,13 @@ use siphasher::sip::SipHasher13;
 use crate::layer::Layer;
 
 /// These differ from node to node, or name a file whose content is what counts.
-const LEFT_OUT: [&str; 8] = [
+const LEFT_OUT: [&str; 9] = [
     "admin",
     "config",
     "hosts_file",
     "kube_dns_config",
     "listen",
+    "node_zone",
     "resolv_conf",
     "socket",
     "watch_pods",

@@ -116,7 +116,11 @@ impl SettingsFile {
             if entry.key.parse::<IpAddr>().is_ok() {
                 return Err(entry.fault("the name comes first, then its addresses"));
             }
-            let name = plain_name(&entry.key, entry)?;
+            let name = match entry.key.strip_prefix("*.") {
+                Some(suffix) => (plain_name(suffix, entry)?.child([&b"*"[..]]))
+                    .ok_or_else(|| entry.fault("this leaves no room for a name beneath it"))?,
+                None => plain_name(&entry.key, entry)?,
+            };
             let addresses = entry.texts()?;
             if addresses.is_empty() {
                 return Err(entry.fault("this host has no address"));
@@ -153,7 +157,13 @@ impl SettingsFile {
                     self.aliases
                         .add_suffix(&plain_name(from, entry)?, plain_name(to, entry)?);
                 }
-                _ => return Err(entry.fault("start both sides with `*.`, or neither")),
+                (Some(from), None) => {
+                    self.aliases
+                        .add_wildcard(&plain_name(from, entry)?, plain_name(to, entry)?);
+                }
+                (None, Some(_)) => {
+                    return Err(entry.fault("one name cannot stand for many; start both sides with `*.`, or neither"));
+                }
             }
             let [from, to] =
                 [&entry.key, to].map(|name| name.trim_end_matches('.').to_ascii_lowercase());
@@ -167,18 +177,18 @@ impl SettingsFile {
 
 fn plain_name(text: &str, entry: &YamlEntry) -> Result<Name, LineError> {
     if text.contains('*') {
-        return Err(entry.fault("a wildcard cannot stand here; a route covers the names beneath its zone, and an alias may start with `*.`"));
+        return Err(entry.fault("a wildcard cannot stand here; a route covers the names beneath its zone, and a host or an alias may start with `*.`"));
     }
     text.parse()
         .map_err(|error| LineError(entry.line, format!("{error}")))
 }
 
 /// `cluster-domain`, `clusterDomain` and `CLUSTER_DOMAIN` are one key.
-fn spelling(key: &str) -> String {
+pub(crate) fn spelling(key: &str) -> String {
     key.replace(['-', '_'], "").to_ascii_lowercase()
 }
 
-fn nearest<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
+pub(crate) fn nearest<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
     let likeness = |choice: &&str| strsim::jaro_winkler(&spelling(text), &spelling(choice));
     choices
         .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
@@ -237,7 +247,13 @@ impl<'a> KeyParser<'a> {
         };
         let flag = flag.to_owned();
         let arg = arg.clone();
-        let texts = entry.texts()?;
+        let pairs = entry.value.entries().filter(|_| flag == "query-log");
+        let filters = pairs.into_iter().flatten().map(filter_text);
+        let filters = filters.collect::<Result<Vec<_>, _>>()?;
+        let texts = match pairs {
+            Some(_) => filters.iter().map(|(line, text)| (*line, &**text)).collect(),
+            None => entry.texts()?,
+        };
         if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
             return Err(entry.fault("this takes one value, not a list"));
         }
@@ -263,6 +279,12 @@ impl<'a> KeyParser<'a> {
         }
         Ok(())
     }
+}
+
+/// `rcodes: [a, b]` as the flag has it: `rcodes=a,b`.
+fn filter_text(entry: &YamlEntry) -> Result<(u64, String), LineError> {
+    let values: Vec<_> = entry.texts()?.into_iter().map(|(_, text)| text).collect();
+    Ok((entry.line, format!("{}={}", entry.key, values.join(","))))
 }
 
 fn refusal(arg: &Arg, text: &str, error: &clap::Error) -> String {

@@ -14,14 +14,17 @@ mod hosts;
 mod inputs;
 mod layer;
 mod load;
+mod query_log;
 #[cfg(test)]
 mod reference;
 mod reload;
 mod routes;
 mod settings;
 mod sources;
+mod summary;
 mod values;
 mod yaml;
+mod zone;
 
 pub use build::{Config, StartupConfig, ZoneSource};
 pub use discovery::service_address_from_env;

@@ -19,7 +19,7 @@ use crate::inputs::Inputs;
 use crate::layer::Layer;
 use crate::load::{Loaded, Machine};
 use crate::routes::PendingRoute;
-use crate::values::ServiceName;
+use crate::values::{PrivateReverse, ServiceName};
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
@@ -142,13 +142,17 @@ impl ConfigWatcher {
             .collect()
     }
 
+    pub(crate) fn denies_private_reverse(&self) -> bool {
+        self.loaded.settings.answers.private_reverse == PrivateReverse::Nxdomain
+    }
+
     /// Why the files, as they are now, are not in force.
     pub fn refusal(&self) -> Option<&str> {
         self.refusal.as_ref().map(|refusal| &*refusal.cause)
     }
 
     /// The settings that have changed in the file, and keep their old values until a restart.
-    pub fn awaiting_restart(&self) -> &[String] {
+    pub(crate) fn awaiting_restart(&self) -> &[String] {
         &self.awaiting_restart
     }
 
@@ -188,7 +192,7 @@ impl ConfigWatcher {
     }
 
     /// The same, of one route.
-    pub fn named_servers_of(&self, zone: &Name) -> impl Iterator<Item = &Name> {
+    pub(crate) fn named_servers_of(&self, zone: &Name) -> impl Iterator<Item = &Name> {
         let route = self
             .loaded
             .routes

@@ -6,12 +6,13 @@ use std::time::Duration;
 
 use anyhow::{Context as _, Result, ensure};
 use nodens_forward::{CachePolicy, RouteSpec, Target, Tls};
+use nodens_server::{RouteAction, RouteRule};
 use nodens_wire::Name;
 
 use crate::file::FileRoute;
 use crate::inputs::Inputs;
 use crate::settings::{DEFAULT_MAX_NEGATIVE_TTL, RouteSettings, defaults};
-use crate::values::{Destination, ProtocolName, Seconds};
+use crate::values::{Destination, Dns64, ProtocolName, Seconds};
 
 /// How long NodeLocal DNSCache keeps a stub domain's answers.
 const STUB_TTL: u32 = 30;
@@ -21,6 +22,9 @@ const STUB_TTL: u32 = 30;
 pub(crate) struct PendingRoute {
     pub spec: RouteSpec,
     pub destinations: Vec<Destination>,
+    pub rule: RouteRule,
+    /// The zone of the route that names its upstreams: this one, or one above.
+    pub upstreams_from: Name,
     protocol: nodens_forward::Protocol,
 }
 
@@ -46,6 +50,7 @@ impl PendingRoute {
             .iter()
             .flat_map(|destination| match destination {
                 Destination::ClusterDns => cluster_dns.to_vec(),
+                Destination::Nxdomain | Destination::Refuse => Vec::new(),
                 Destination::Address { tls, .. } if over_tls => vec![*tls],
                 Destination::Address { plain, .. } => vec![*plain],
                 Destination::Named { name, port } => {
@@ -86,36 +91,42 @@ pub(crate) fn build(
     let stubs: HashMap<_, _> = stub_domains.iter().cloned().collect();
     let unset: RouteSettings = defaults()?;
 
-    let mut routes = vec![root.pending(Name::ROOT, inputs)?];
-    let mut settled = HashMap::from([(Name::ROOT, root)]);
+    let mut routes = vec![root.pending(Name::ROOT, Name::ROOT, inputs)?];
+    let mut settled = HashMap::from([(Name::ROOT, (root, Name::ROOT))]);
     for zone in zones {
         // The root, or a stub domain in a second spelling.
         if settled.contains_key(zone) {
             continue;
         }
         let above = zone.suffixes().find_map(|above| settled.get(above));
-        let mut route = above.unwrap_or(&settled[&Name::ROOT]).clone();
+        let (mut route, mut upstreams_from) = above.unwrap_or(&settled[&Name::ROOT]).clone();
         let mut location = "stubDomains".to_owned();
         if let Some(servers) = stubs.get(zone) {
             route.reset_transport(&unset);
             route.upstream.clone_from(servers);
+            upstreams_from = zone.clone();
             route.min_ttl = Seconds(route.min_ttl.0.min(STUB_TTL));
             route.max_ttl = Seconds(route.max_ttl.0.min(STUB_TTL));
         }
         if let Some(entry) = in_file.get(zone) {
             if entry.settings.contains_key("upstream") {
                 route.reset_transport(&unset);
+                upstreams_from = zone.clone();
             }
             for layer in entry.settings.values() {
                 layer.lay_over(&mut route)?;
             }
+            // Who turns AAAA records off for a zone wants no made ones from a route above either.
+            if entry.settings.contains_key("aaaa") && !route.aaaa.0 && !entry.settings.contains_key("dns64") {
+                route.dns64 = Dns64(None);
+            }
             location = format!("{file}, line {}", entry.line);
         }
         let pending = route
-            .pending(zone.clone(), inputs)
+            .pending(zone.clone(), upstreams_from.clone(), inputs)
             .with_context(|| format!("{location}: the route for {zone}"))?;
         routes.push(pending);
-        settled.insert(zone.clone(), route);
+        settled.insert(zone.clone(), (route, upstreams_from));
     }
     Ok(routes)
 }
@@ -137,11 +148,33 @@ impl RouteSettings {
         self.tls_ca = None;
     }
 
-    fn pending(&self, zone: Name, inputs: &mut Inputs) -> Result<PendingRoute> {
+    fn rule(&self) -> Result<RouteRule> {
+        let is_word = |one: &Destination| matches!(one, Destination::Nxdomain | Destination::Refuse);
+        let action = match self.upstream[..] {
+            [Destination::Nxdomain] => RouteAction::Nxdomain,
+            [Destination::Refuse] => RouteAction::Refuse,
+            _ => {
+                ensure!(
+                    !self.upstream.iter().any(is_word),
+                    "nxdomain and refuse ask nobody, so they cannot stand beside an upstream"
+                );
+                RouteAction::Forward
+            }
+        };
+        Ok(RouteRule {
+            action,
+            aaaa: self.aaaa.0,
+            dns64: self.dns64.0,
+            takes_denials: false,
+        })
+    }
+
+    fn pending(&self, zone: Name, upstreams_from: Name, inputs: &mut Inputs) -> Result<PendingRoute> {
         let max_ttl = self.max_ttl.0;
         let cache = CachePolicy {
             min_ttl: self.min_ttl.0,
             max_ttl,
+            min_negative_ttl: self.min_negative_ttl.0,
             max_negative_ttl: self
                 .max_negative_ttl
                 .map_or(DEFAULT_MAX_NEGATIVE_TTL.min(max_ttl), |ttl| ttl.0),
@@ -171,10 +204,13 @@ impl RouteSettings {
             cache,
             timeout,
             rotate: self.rotate.0,
+            edns: self.edns.0,
         };
         Ok(PendingRoute {
             spec,
             destinations: self.upstream.clone(),
+            rule: self.rule()?,
+            upstreams_from,
             protocol: self.transport(inputs)?,
         })
     }

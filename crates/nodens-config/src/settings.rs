@@ -9,9 +9,11 @@ use std::path::PathBuf;
 use std::time::Duration;
 
 use clap::{Args, Command, FromArgMatches};
+use nodens_zone::Selector;
 
+use crate::query_log::QueryLogTerm;
 use crate::values::{
-    AdminAddress, ByteSize, ClusterDomain, Destination, ListenAddress, MetricsPrefix, Network,
+    Dns64, EmptyServices, Fallthrough, NamespaceName, NodeZone, PodRecords, PrivateReverse, SameZone, AdminAddress, ByteSize, ClusterDomain, Destination, ListenAddress, MetricsPrefix, Network,
     NodeName, Order, PodNames, ProtocolName, Seconds, ServerAddress, ServiceName, Span, Switch,
     UdpSize, Watch,
 };
@@ -48,15 +50,45 @@ pub(crate) struct AnswerSettings {
         default_value = "canonical"
     )]
     pub pod_names: PodNames,
-    /// Whether <dashed-address>.<namespace>.pod resolves
-    #[arg(long, value_name = "on|off", default_value = "on")]
-    pub pod_records: Switch,
+    /// Whether <dashed-address>.<namespace>.pod resolves; with verified, only for a pod that has that address
+    #[arg(long, value_name = "on|off|verified", default_value = "on")]
+    pub pod_records: PodRecords,
+    /// Give names only to these namespaces. Repeatable [default: all]
+    #[arg(long, value_name = "NAME", value_delimiter = ',')]
+    pub namespaces: Vec<NamespaceName>,
+    /// The same, by their labels. Repeatable
+    #[arg(long, value_name = "SELECTOR")]
+    pub namespace_labels: Vec<Selector>,
+    /// Give names only to Services with these labels. Repeatable
+    #[arg(long, value_name = "SELECTOR")]
+    pub service_labels: Vec<Selector>,
+    /// What becomes of a cluster IP with no ready endpoint
+    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "resolve")]
+    pub empty_services: EmptyServices,
+    /// Give Services' external and load balancers' addresses as <service>.<namespace>.<this>
+    #[arg(long, value_name = "NAME")]
+    pub external_domain: Option<ClusterDomain>,
+    /// Watch ServiceImports, and answer for them in this domain, usually clusterset.local
+    #[arg(long, value_name = "NAME")]
+    pub multicluster: Option<ClusterDomain>,
+    /// Give headless Services the names <zone>.pin._zone and <zone>.prefer._zone
+    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
+    pub zonal: Switch,
+    /// With prefer, a headless Service that has a trafficDistribution answers with the endpoints near this node
+    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "off")]
+    pub same_zone: SameZone,
+    /// This node's zone [default: $NODE_ZONE, or else as the slices give it]
+    #[arg(long, value_name = "ZONE")]
+    pub node_zone: Option<NodeZone>,
     /// The cluster's own DNS, asked about what nodens cannot know. Repeatable
     #[arg(long, value_name = "IP[:PORT]")]
     pub cluster_dns: Vec<ServerAddress>,
-    /// Ask the cluster's DNS about cluster names that do not exist here
-    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
-    pub fallthrough: Switch,
+    /// Ask the cluster's DNS about cluster names that do not exist here, or only about those in these zones. Repeatable
+    #[arg(long, value_name = "on|off|ZONE", num_args = 0..=1, value_delimiter = ',', default_missing_value = "on", default_value = "off")]
+    pub fallthrough: Vec<Fallthrough>,
+    /// What becomes of a private address that neither the cluster nor a route of its own knows
+    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "forward")]
+    pub private_reverse: PrivateReverse,
     /// After this long without the API, ask the cluster's DNS first
     #[arg(long, value_name = "TIME", default_value = "5m")]
     pub max_stale: Span,
@@ -78,13 +110,16 @@ pub(crate) struct AnswerSettings {
     /// The largest UDP reply, for a client that offers as much. Upstreams are asked with 1232
     #[arg(long, value_name = "BYTES", default_value = "8192")]
     pub max_udp_size: UdpSize,
+    /// Log every query, or those that pass rcodes=LIST, names=LIST, slower-than=TIME and sample=SHARE. Repeatable
+    #[arg(long, value_name = "on|off|FILTER", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
+    pub query_log: Vec<QueryLogTerm>,
 }
 
 /// For the root, and in the file for each route.
 #[derive(Clone, Debug, Args)]
 #[command(next_help_heading = "Forwarding (a route in the file can set each of these)")]
 pub(crate) struct RouteSettings {
-    /// A resolver, or the word cluster-dns. Repeatable [default: those of --resolv-conf]
+    /// A resolver, or the word cluster-dns; or else nxdomain or refuse, which ask nobody. Repeatable [default: those of --resolv-conf]
     #[arg(long, value_name = "IP[:PORT]", value_delimiter = ',')]
     pub upstream: Vec<Destination>,
     /// Which healthy upstream is asked first
@@ -116,6 +151,9 @@ pub(crate) struct RouteSettings {
         humantime::format_duration(Duration::from_secs(DEFAULT_MAX_NEGATIVE_TTL.into())),
     ))]
     pub max_negative_ttl: Option<Seconds>,
+    /// Denials are kept at least this long, even without an SOA
+    #[arg(long, value_name = "TIME", default_value = "0")]
+    pub min_negative_ttl: Seconds,
     /// How long a failure is remembered
     #[arg(long, value_name = "TIME", default_value = "2s")]
     pub failure_ttl: Seconds,
@@ -128,6 +166,15 @@ pub(crate) struct RouteSettings {
     /// Start each reply at a random one of the addresses; off keeps the upstream's order
     #[arg(long, value_name = "on|off", default_value = "on")]
     pub rotate: Switch,
+    /// With off, no upstream is asked for AAAA records, and there are none
+    #[arg(long, value_name = "on|off", default_value = "on")]
+    pub aaaa: Switch,
+    /// Make AAAA records in this NAT64 prefix for names that have only A records
+    #[arg(long, value_name = "PREFIX|off", default_value = "off")]
+    pub dns64: Dns64,
+    /// With off, queries to upstreams have no OPT record
+    #[arg(long, value_name = "on|off", default_value = "on")]
+    pub edns: Switch,
 }
 
 #[derive(Clone, Debug, Args)]
@@ -208,9 +255,6 @@ pub(crate) struct StartupSettings {
     /// Count replies by the client's namespace
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
     pub namespace_metrics: Switch,
-    /// Log every query
-    #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
-    pub query_log: Switch,
     /// The form of log lines
     #[arg(
         long,

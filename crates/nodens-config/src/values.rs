@@ -1,5 +1,7 @@
 //! The kinds of value that settings have, as people type them.
 
+mod choices;
+
 use std::fmt;
 use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
 use std::str::FromStr;
@@ -8,6 +10,12 @@ use std::time::Duration;
 use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::Id;
+
+pub(crate) use self::choices::{
+    Dns64, EmptyServices, Fallthrough, Order, PodNames, PodRecords, PrivateReverse, ProtocolName,
+    SameZone, Switch, Watch,
+};
+pub use self::choices::{LogFormat, LogLevel};
 
 /// `IP` or `IP:PORT`. A link-local IPv6 address may end in `%interface`.
 fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
@@ -86,6 +94,9 @@ impl FromStr for ServerAddress {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(crate) enum Destination {
     ClusterDns,
+    /// These two ask nobody.
+    Nxdomain,
+    Refuse,
     /// Only a stub domain of the `kube-dns` ConfigMap can have one.
     Named {
         name: Box<Name>,
@@ -116,7 +127,12 @@ impl FromStr for Destination {
                 "write {address:?} alone, and set protocol to {scheme:?}"
             )),
             None if text.trim().eq_ignore_ascii_case("cluster-dns") => Ok(Self::ClusterDns),
-            None => Self::address(text).map_err(|cause| cause + ", nor the word cluster-dns"),
+            None => match text.trim().to_ascii_lowercase().as_str() {
+                "nxdomain" => Ok(Self::Nxdomain),
+                "refuse" | "refused" => Ok(Self::Refuse),
+                _ => Self::address(text)
+                    .map_err(|cause| cause + ", nor the word cluster-dns, nxdomain or refuse"),
+            },
         }
     }
 }
@@ -147,12 +163,50 @@ impl FromStr for ClusterDomain {
 
     fn from_str(text: &str) -> Result<Self, String> {
         let name: Name = text.parse().map_err(|error| format!("{error}"))?;
+        if text.contains('*') {
+            return Err(format!("{text:?} is a wildcard; a domain covers the names beneath it"));
+        }
         if name == Name::ROOT || name.child([&b"hostmaster"[..]]).is_none() {
             return Err(format!(
                 "{text:?} cannot be a cluster domain: it is the root, or leaves no room for names"
             ));
         }
         Ok(Self(name))
+    }
+}
+
+fn is_label(text: &str) -> bool {
+    !text.is_empty() && (text.bytes()).all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NamespaceName(pub String);
+
+impl FromStr for NamespaceName {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let name = text.trim().to_ascii_lowercase();
+        is_label(&name)
+            .then_some(Self(name))
+            .ok_or_else(|| format!("{text:?} is not a namespace's name"))
+    }
+}
+
+/// It may be empty, as the downward API gives a label that the pod does not have.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct NodeZone(pub String);
+
+impl FromStr for NodeZone {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let zone = text.trim().to_ascii_lowercase();
+        let is_valid = zone.len() <= 63
+            && (zone.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
+        is_valid
+            .then_some(Self(zone))
+            .ok_or_else(|| format!("{text:?} is not a zone, as in the label topology.kubernetes.io/zone"))
     }
 }
 
@@ -163,12 +217,6 @@ impl FromStr for ServiceName {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        let is_label = |label: &str| {
-            !label.is_empty()
-                && label
-                    .bytes()
-                    .all(|byte| byte.is_ascii_alphanumeric() || byte == b'-')
-        };
         let parts = text
             .split_once('/')
             .filter(|(namespace, name)| is_label(namespace) && is_label(name));
@@ -299,82 +347,6 @@ impl FromStr for UdpSize {
             _ => Err(format!("{text:?} is not between 512 and 65507 bytes")),
         }
     }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) struct Switch(pub bool);
-
-impl FromStr for Switch {
-    type Err = String;
-
-    fn from_str(text: &str) -> Result<Self, String> {
-        match text.to_ascii_lowercase().as_str() {
-            "on" | "true" | "yes" => Ok(Self(true)),
-            "off" | "false" | "no" => Ok(Self(false)),
-            _ => Err(format!("{text:?} is neither on nor off")),
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Watch {
-    All,
-    Services,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum PodNames {
-    Canonical,
-    Alias,
-    Off,
-}
-
-impl From<PodNames> for nodens_zone::PodNames {
-    fn from(mode: PodNames) -> Self {
-        match mode {
-            PodNames::Canonical => Self::Canonical,
-            PodNames::Alias => Self::Alias,
-            PodNames::Off => Self::Off,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Order {
-    Sequential,
-    Fastest,
-    Random,
-}
-
-impl From<Order> for nodens_forward::Order {
-    fn from(order: Order) -> Self {
-        match order {
-            Order::Sequential => Self::Sequential,
-            Order::Fastest => Self::Fastest,
-            Order::Random => Self::Random,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum ProtocolName {
-    Udp,
-    Tcp,
-    Tls,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogFormat {
-    Text,
-    Json,
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub enum LogLevel {
-    Error,
-    Warn,
-    Info,
-    Debug,
 }
 
 #[cfg(test)]

@@ -35,6 +35,8 @@ pub struct RouteSpec {
     pub cache: CachePolicy,
     /// Whether clients get the addresses of a set in varying order, or in the upstream's.
     pub rotate: bool,
+    /// Off for upstreams that drop a query which has an OPT record.
+    pub edns: bool,
     /// For one question, over all upstreams.
     pub timeout: Duration,
     /// After this, a TCP or TLS connection takes no new queries.
@@ -49,6 +51,7 @@ impl RouteSpec {
             order: Order::default(),
             cache: CachePolicy::default(),
             rotate: true,
+            edns: true,
             // Resolvers in pods give up after 5 s, and should hear from us first.
             timeout: Duration::from_secs(4),
             max_connection_age: Duration::from_secs(30),

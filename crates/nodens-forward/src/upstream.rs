@@ -14,8 +14,9 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodens_wire::{Name, Question};
+use nodens_wire::{Edns, Name, Question};
 
+use self::client::Manner;
 use self::loop_check::LoopCheck;
 use self::name_server::NameServer;
 use crate::{RouteSpec, now};
@@ -26,7 +27,7 @@ const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Upstream {
     pub server: Arc<NameServer>,
     pub zone: Name,
-    max_connection_age: Duration,
+    manner: Manner,
     /// A server may send one zone back here and resolve the others.
     loops: LoopCheck,
 }
@@ -35,7 +36,10 @@ impl Upstream {
     pub(crate) fn new(server: Arc<NameServer>, route: &RouteSpec, own: &[SocketAddr]) -> Self {
         let upstream = Self {
             zone: route.zone.clone(),
-            max_connection_age: route.max_connection_age,
+            manner: Manner {
+                edns: if route.edns { Edns::On } else { Edns::Off },
+                max_connection_age: route.max_connection_age,
+            },
             loops: LoopCheck::new(server.target.address, &route.zone, own),
             server,
         };
@@ -56,7 +60,7 @@ impl Upstream {
         };
         let upstream = Arc::clone(self);
         tokio::spawn(async move {
-            let asking = upstream.server.ask(&question, upstream.max_connection_age);
+            let asking = upstream.server.ask(&question, upstream.manner);
             // Only whether it came back matters.
             let _ = tokio::time::timeout(LOOP_CHECK_TIMEOUT, asking).await;
             if upstream.loops.end() {

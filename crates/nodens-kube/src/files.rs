@@ -56,6 +56,11 @@ impl From<io::Error> for Problem {
 
 /// Each path is a file, a folder or `-`. Of two objects with one name, the later counts.
 pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
+    read_files_on(paths, None)
+}
+
+/// [`read_files`], for the agent on `node`.
+pub fn read_files_on(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadFile> {
     let mut objects = HashMap::new();
     for path in paths {
         for file in files_in(path)? {
@@ -70,10 +75,16 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
                 cause,
             })?;
             for object in found {
+                let object = object.seen_from(node);
                 let kind = object.kind();
                 let id = object.id().clone();
+                // Any object in a namespace implies one with no labels.
+                let is_bare = |object: &Object| matches!(object, Object::Namespace(_));
+                if is_bare(&object) && objects.contains_key(&(kind, id.clone())) {
+                    continue;
+                }
                 let earlier = objects.insert((kind, id.clone()), object.clone());
-                if earlier.is_some_and(|earlier| earlier != object) {
+                if earlier.is_some_and(|earlier| earlier != object && !is_bare(&earlier)) {
                     tracing::warn!(
                         file = name,
                         "{kind} {id} is defined twice, differently; the later one counts"
@@ -90,7 +101,8 @@ pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
     for object in &objects {
         if matches!(object, Object::Service(service) if service.is_pending()) {
             tracing::warn!(
-                "Service {} has no cluster IP yet, so its name has no address",
+                "{} {} has no cluster IP yet, so its name has no address",
+                object.kind(),
                 object.id()
             );
         }

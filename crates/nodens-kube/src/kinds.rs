@@ -7,6 +7,7 @@
 mod endpoint_slice;
 mod namespace;
 mod service;
+mod service_import;
 
 use bytes::Bytes;
 use k8s_openapi::apimachinery::pkg::apis::meta::v1 as meta;
@@ -17,7 +18,7 @@ use serde::de::value::MapDeserializer;
 use serde_json::Value;
 
 pub(crate) use self::endpoint_slice::SERVICE_LABEL;
-use crate::proto::{Label, ObjectMeta, Port};
+use crate::proto::{Annotation, Label, ObjectMeta, Port};
 
 /// How to find and read one kind.
 pub(crate) struct Schema {
@@ -34,6 +35,7 @@ impl Schema {
             Kind::Namespace => &namespace::SCHEMA,
             Kind::Service => &service::SCHEMA,
             Kind::EndpointSlice => &endpoint_slice::SCHEMA,
+            Kind::ServiceImport => &service_import::SCHEMA,
         }
     }
 }
@@ -43,8 +45,11 @@ impl Schema {
 pub(crate) struct Collection {
     /// Empty for the core group.
     pub group: &'static str,
+    pub version: &'static str,
     pub plural: &'static str,
     pub namespaced: bool,
+    /// A custom resource is served as JSON alone, and only once its CRD is there.
+    pub is_custom: bool,
 }
 
 pub(crate) type Decode<T> = fn(Bytes) -> Result<Decoded<T>, DecodeError>;
@@ -78,16 +83,19 @@ fn typed<T: DeserializeOwned>(manifest: &Value) -> Result<T, BadManifest> {
 /// A manifest's metadata, with the API's defaults.
 fn manifest_metadata(metadata: meta::ObjectMeta) -> ObjectMeta {
     let namespace = metadata.namespace.filter(|name| !name.is_empty());
-    let label = |(key, value): (String, String)| Label {
-        key,
-        value: value.to_ascii_lowercase(),
+    let label = |(key, value)| Label { key, value };
+    let annotation = |(key, value): (String, String)| Annotation {
+        key: key.into(),
+        value: value.into(),
     };
+    let annotations = metadata.annotations.into_iter().flatten();
     ObjectMeta {
         name: metadata.name.unwrap_or_default(),
         namespace: namespace.unwrap_or_else(|| "default".to_owned()),
         resource_version: String::new(),
         deletion_timestamp: None,
         labels: metadata.labels.into_iter().flatten().map(label).collect(),
+        annotations: annotations.map(annotation).collect(),
     }
 }
 

@@ -13,7 +13,7 @@ mod proto;
 mod user_client;
 mod watch;
 
-pub use files::{BadFile, read_files};
+pub use files::{BadFile, read_files, read_files_on};
 pub use user_client::{ApiError, Exec, UserClient};
 pub use watch::client::{Api, BadApi};
 pub use watch::reflector::{Reflector, Slices, WatchOptions};

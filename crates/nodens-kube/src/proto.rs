@@ -3,6 +3,7 @@
 //! are in that kind's module.
 
 use bytes::Bytes;
+use nodens_zone::LabelSet;
 use prost::Message;
 
 /// Any object, for when only its metadata matters or can be read.
@@ -25,6 +26,37 @@ pub(crate) struct ObjectMeta {
     /// On the wire, a map is its entries.
     #[prost(message, repeated, tag = 11)]
     pub labels: Vec<Label>,
+    #[prost(message, repeated, tag = 12)]
+    pub annotations: Vec<Annotation>,
+}
+
+impl ObjectMeta {
+    pub(crate) fn label(&self, key: &str) -> Option<&str> {
+        let found = self.labels.iter().find(|label| label.key == key);
+        found.map(|label| label.value.as_str())
+    }
+
+    pub(crate) fn label_set(&self) -> LabelSet {
+        LabelSet::new(self.labels.iter().map(|label| (&*label.key, &*label.value)))
+    }
+}
+
+/// Its texts are views of the input, since some hold a copy of the whole object.
+#[derive(Message)]
+pub(crate) struct Annotation {
+    #[prost(bytes = "bytes", tag = 1)]
+    pub key: Bytes,
+    #[prost(bytes = "bytes", tag = 2)]
+    pub value: Bytes,
+}
+
+/// An object of a kind that the API serves as JSON alone, dressed as [`AnyObject`].
+#[derive(Message)]
+pub(crate) struct JsonObject {
+    #[prost(message, required, tag = 1)]
+    pub metadata: ObjectMeta,
+    #[prost(string, tag = 2)]
+    pub json: String,
 }
 
 #[derive(Message)]

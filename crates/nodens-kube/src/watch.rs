@@ -9,6 +9,7 @@ pub(crate) mod client;
 pub(crate) mod failure;
 pub(crate) mod frames;
 mod health;
+mod json;
 mod pods;
 mod proxy;
 pub(crate) mod reflector;

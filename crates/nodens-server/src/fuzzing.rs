@@ -4,9 +4,10 @@ use std::sync::LazyLock;
 use std::time::Duration;
 
 use nodens_forward::{Served, Via};
-use nodens_wire::{Query, Question, Reason, Transport};
+use nodens_wire::{Name, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
+use crate::{RouteRule, RouteRules};
 use crate::resolve::fixture;
 use crate::resolve::respond::{Action, Inputs, UpstreamQuery, respond};
 
@@ -34,6 +35,14 @@ pub fn exchange(
     config.fallthrough = bit(1);
     if bit(5) {
         config.max_udp_size = 600;
+    }
+    if bit(6) {
+        let rule = RouteRule {
+            aaaa: bit(7),
+            dns64: "64:ff9b::/96".parse().ok(),
+            ..RouteRule::PLAIN
+        };
+        config.routes = RouteRules::new([(&Name::ROOT, rule)]).into();
     }
     let pod = bit(2).then(fixture::pod);
     let not_synced = Zone::default();

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Instant, SystemTime};
+use std::time::Instant;
 
 use arc_swap::Guard;
 use nodens_forward::{Served, Via};
@@ -13,7 +13,7 @@ use crate::in_flight::Admission;
 use crate::limiter::{Exceeded, descriptor_share};
 use crate::resolve::respond::{Action, Inputs, UpstreamQuery, Verdict, reject, respond};
 use crate::telemetry::stats::{Outcome, WorkerStats};
-use crate::{QueryEvent, Server, ServerConfig, Source};
+use crate::{Server, ServerConfig, Source};
 
 /// Far more than one query needs, unless the zone changes under it again and again.
 const MAX_UPSTREAM_QUERIES: usize = 48;
@@ -78,7 +78,25 @@ impl<'a> RequestContext<'a> {
     /// Whether this client may be given a copy of an earlier reply, unseen by [`Self::handle`].
     #[inline]
     pub(crate) fn may_replay(&self, client: Client) -> bool {
-        !self.server.tap.has_subscribers() && self.config.allows(client.address)
+        self.config.allows(client.address)
+    }
+
+    /// Shows a query to those who want to see it. `packet` may be no query at all.
+    #[inline]
+    pub(crate) fn show_packet(&self, packet: &[u8], client: Client, verdict: Verdict) {
+        if self.server.tap.wants(verdict.rcode) {
+            let unknown = || Question::new(Name::ROOT, Type(0));
+            let question = Query::parse(packet).map_or_else(unknown, |query| query.question);
+            self.show(&question, client, verdict);
+        }
+    }
+
+    #[inline]
+    fn show(&self, question: &Question, client: Client, verdict: Verdict) {
+        let tap = &self.server.tap;
+        if tap.wants(verdict.rcode) {
+            tap.offer(question, client.address, client.transport, verdict, self.received);
+        }
     }
 
     #[inline]
@@ -122,11 +140,7 @@ impl<'a> RequestContext<'a> {
         reason: Reason,
     ) {
         stats.dropped.add(reason);
-        self.server.tap.offer(|| {
-            let unknown = || Question::new(Name::ROOT, Type(0));
-            let question = Query::parse(packet).map_or_else(unknown, |query| query.question);
-            self.event(&question, client, Verdict::failed(reason, Source::Rejected))
-        });
+        self.show_packet(packet, client, Verdict::failed(reason, Source::Rejected));
     }
 
     /// For a miss that may not wait. There may still be a stale answer or the snapshot to give.
@@ -196,25 +210,9 @@ impl<'a> RequestContext<'a> {
     fn conclude(&self, request: Request<'_>, verdict: Verdict, reply: &[u8]) -> Outcome {
         debug_assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
         let question = &request.query.question;
-        self.server
-            .tap
-            .offer(|| self.event(question, request.client, verdict));
+        self.show(question, request.client, verdict);
         let domain = &self.config.rules.domain;
         Outcome::new(question, domain, verdict, request.size, reply.len())
-    }
-
-    fn event(&self, question: &Question, client: Client, verdict: Verdict) -> QueryEvent {
-        QueryEvent {
-            time: SystemTime::now(),
-            client: client.address,
-            transport: client.transport,
-            name: question.name.clone(),
-            qtype: question.qtype,
-            rcode: verdict.rcode,
-            source: verdict.source,
-            reason: verdict.reason,
-            took: self.received.elapsed(),
-        }
     }
 }
 

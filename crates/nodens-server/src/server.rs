@@ -18,7 +18,7 @@ use crate::net::turns::Turns;
 use crate::net::unsent::Unsent;
 use crate::telemetry::metrics::{StatsCollector, Totals};
 use crate::telemetry::tap::{Subscription, Tap};
-use crate::{Limit, ServerConfig};
+use crate::{EventFilter, Limit, ServerConfig};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub struct Limits {
@@ -106,7 +106,11 @@ impl Server {
 
     /// Every query from now on, until the subscription is dropped.
     pub fn queries(&self) -> Subscription {
-        self.tap.subscribe()
+        self.queries_that_pass(EventFilter::default())
+    }
+
+    pub fn queries_that_pass(&self, filter: EventFilter) -> Subscription {
+        self.tap.subscribe(filter)
     }
 
     pub fn set_config(&self, config: ServerConfig) {

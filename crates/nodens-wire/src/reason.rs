@@ -66,6 +66,7 @@ const DROPPED: Option<Rcode> = None;
 const OTHER: u16 = 0;
 const STALE_ANSWER: u16 = 3;
 const NOT_READY: u16 = 14;
+const BLOCKED: u16 = 15;
 const PROHIBITED: u16 = 18;
 const STALE_NXDOMAIN: u16 = 19;
 const UNSUPPORTED: u16 = 21;
@@ -91,6 +92,7 @@ reasons! {
     TooManyLookups => "too_many_lookups", SERVFAIL, OTHER, "the query needs too many upstream answers";
     TooManyInFlight => "too_many_in_flight", REFUSED, OTHER, "too many queries wait for upstreams";
     ClientLimit => "client_limit", REFUSED, OTHER, "too many of this client's queries wait for upstreams";
+    RouteRefuses => "route_refuses", REFUSED, BLOCKED, "the route for this name is set to refuse";
     NotAllowed => "not_allowed", REFUSED, PROHIBITED, "the client is not in allow";
     ZoneTransfer => "zone_transfer", REFUSED, UNSUPPORTED, "zone transfers are not served";
     ForeignClass => "foreign_class", REFUSED, UNSUPPORTED, "only class IN is served";

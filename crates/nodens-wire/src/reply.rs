@@ -21,7 +21,7 @@ const MAX_ANY: u16 = 64;
 const MAX_POINTER: u16 = 0x3fff;
 const TO_QUESTION: [u8; 2] = [POINTER, 12];
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Transport {
     Udp,
     Tcp,

@@ -3,10 +3,14 @@
 pub(crate) mod config;
 pub(crate) mod dashed;
 pub(crate) mod endpoints;
+pub(crate) mod external;
 pub(crate) mod lookup;
 mod pointers;
 pub(crate) mod record_type;
 pub(crate) mod records;
+pub(crate) mod scope;
 pub(crate) mod seen;
+mod selection;
+pub(crate) mod srv;
 #[cfg(test)]
 mod tests;

@@ -7,6 +7,7 @@ mod endpoints;
 mod names;
 mod ports;
 mod reverse;
+mod settings;
 
 use std::fmt;
 
@@ -83,10 +84,14 @@ impl Zone {
         match self.lookup_within(config, name, budget) {
             Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
             Lookup::Unknown if name.reversed_address().is_none() => {
-                findings.cause = Some(needs_endpoints());
+                let by_setting = self.why_unknown(config, name);
+                findings.cause = Some(by_setting.unwrap_or_else(needs_endpoints));
             }
             Lookup::Unknown | Lookup::NotOurs => {}
-            Lookup::NoSuchName => findings.cause = Some(self.why_no_name(config, name, budget)),
+            Lookup::NoSuchName => {
+                let by_setting = self.why_left_out(config, name, budget);
+                findings.cause = by_setting.or_else(|| Some(self.why_no_name(config, name, budget)));
+            }
             Lookup::Alias(target) => {
                 let service = self
                     .split_at_service(config, name)
@@ -104,6 +109,7 @@ impl Zone {
                 if node.each(qtype, 0, budget, add) != Ok(true) {
                     findings.cause = Some(names::why_no_data(node, name, qtype, budget));
                 }
+                findings.notes.extend(settings::topology(node, budget));
                 match node.kind {
                     NameKind::Label(members, label) => {
                         findings

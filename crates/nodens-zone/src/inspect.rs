@@ -10,6 +10,7 @@ use crate::answer::dashed;
 use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::record_type::RecordType;
 use crate::index::budget::Budget;
+use crate::model::fields::IMPORT_MARK;
 use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Slice, Zone, ZoneConfig};
@@ -18,17 +19,28 @@ use crate::{Lookup, Slice, Zone, ZoneConfig};
 const CLIENT_STEPS: usize = 1024;
 
 impl Zone {
-    /// The Service that `name` is or lies beneath, and the labels in front of it.
+    /// The Service or ServiceImport that `name` is or lies beneath, selected or not, and the labels
+    /// in front of it.
     pub(crate) fn split_at_service<'a>(
         &'a self,
         config: &'a ZoneConfig,
         name: &'a Name,
     ) -> Option<(Members<'a>, Vec<&'a [u8]>)> {
-        let labels: Vec<_> = name.below(&config.domain)?.collect();
-        let [front @ .., service, namespace, b"svc"] = &labels[..] else {
-            return None;
+        let domain = config.domain_of(name)?;
+        let labels: Vec<_> = name.below(domain)?.collect();
+        let (members, front) = match &labels[..] {
+            [front @ .., service, namespace] if config.external_domain.as_ref() == Some(domain) => {
+                (self.members(namespace, service), front)
+            }
+            [front @ .., service, namespace, b"svc"] if *domain == config.domain => {
+                (self.members(namespace, service), front)
+            }
+            [front @ .., service, namespace, b"svc"] => {
+                (self.group(namespace, service, &[IMPORT_MARK]), front)
+            }
+            _ => return None,
         };
-        Some((self.members(namespace, service)?, front.to_vec()))
+        Some((members?, front.to_vec()))
     }
 
     /// Every name that the cluster's objects give, with the types that matter there, in a fixed order.
@@ -81,7 +93,7 @@ impl Zone {
                 .flat_map(Slice::endpoints)
                 .filter(|&endpoint| all.service.serves(endpoint))
             {
-                let Some(address) = endpoint.address() else {
+                let (Some(address), Some(peers)) = (endpoint.address(), all.around(endpoint)) else {
                     continue;
                 };
                 let pod = endpoint.pod_label().filter(|_| all.service.is_headless());
@@ -91,7 +103,7 @@ impl Zone {
                     .map(|text| Label::Hostname(text.as_bytes()));
                 for label in named.chain([Label::Address(address)]) {
                     add(
-                        all.name(Some(label)),
+                        peers.name(Some(label)),
                         if address.is_ipv4() {
                             Type::A
                         } else {

@@ -15,7 +15,7 @@ mod inspect;
 mod model;
 mod variants;
 
-pub use answer::config::{PodNames, PodRecords, ZoneConfig};
+pub use answer::config::{PodNames, PodRecords, Selection, ZoneConfig};
 pub use answer::lookup::Lookup;
 pub use answer::records::ZoneNode;
 pub use explain::{Cause, Findings, Sourced};
@@ -25,7 +25,8 @@ pub use index::writer::{Change, Index};
 pub use model::fields::{BadObject, Id, Port, parse_address};
 pub use model::object::{Kind, Object};
 pub use model::pod::{Pod, Pods, Search};
-pub use model::service::{Service, ServiceKind};
+pub use model::selector::{LabelSet, Selector};
+pub use model::service::{Service, ServiceKind, TrafficDistribution};
 pub use model::slice::{AddressType, EndpointSpec, Slice};
 
 #[doc(hidden)]

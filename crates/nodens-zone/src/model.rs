@@ -4,5 +4,6 @@ pub(crate) mod fields;
 pub(crate) mod label;
 pub(crate) mod object;
 pub(crate) mod pod;
+pub(crate) mod selector;
 pub(crate) mod service;
 pub(crate) mod slice;

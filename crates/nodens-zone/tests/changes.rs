@@ -7,7 +7,7 @@ use std::sync::Arc;
 use nodens_wire::{Name, Type};
 use nodens_zone::{
     AddressType, Change, EndpointSpec, Id, Index, Kind, Lookup, Object, PodNames, Port, Service,
-    ServiceKind, Slice, Zone, ZoneConfig,
+    ServiceKind, Slice, TrafficDistribution, Zone, ZoneConfig,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -41,16 +41,18 @@ fn service() -> impl Strategy<Value = Object> {
         select(V4),
         ports(),
         any::<bool>(),
+        prop::bool::weighted(0.3),
     )
-        .prop_map(|(namespace, name, kind, address, ports, publish)| {
+        .prop_map(|(namespace, name, kind, address, ports, publish, is_import)| {
             let kind = match kind {
                 0 => ServiceKind::ClusterIp([address.parse().unwrap()].into()),
                 1 => ServiceKind::ExternalName(Box::new("out.example".parse().unwrap())),
                 _ => ServiceKind::Headless,
             };
-            Object::Service(Arc::new(
-                Service::new(namespace, name, kind, ports, publish).unwrap(),
-            ))
+            let service = Service::new(namespace, name, kind, ports, publish)
+                .unwrap()
+                .with_distribution(Some(TrafficDistribution::PreferSameNode));
+            Object::Service(Arc::new(if is_import { service.imported() } else { service }))
         })
 }
 
@@ -66,14 +68,19 @@ fn slice() -> impl Strategy<Value = Object> {
             select(LABELS),
             select(LABELS),
             prop::bool::weighted(0.8),
+            select(&["", "east", "west"][..]),
+            select(&["", "here", "there"][..]),
         )
-            .prop_map(|(address, hostname, pod, ready)| EndpointSpec {
+            .prop_map(|(address, hostname, pod, ready, zone, node)| EndpointSpec {
                 address,
                 hostname,
                 pod,
                 pod_namespace: "",
                 ready,
+                zone,
+                node,
             });
+        let import = (select(SERVICES), select(&["", "c1", "c2"][..]));
         let owner = prop::option::weighted(0.9, select(SERVICES));
         (
             select(NAMESPACES),
@@ -81,11 +88,15 @@ fn slice() -> impl Strategy<Value = Object> {
             owner,
             ports(),
             prop::collection::vec(endpoint, 0..5),
+            prop::option::of(import),
         )
-            .prop_map(move |(namespace, name, owner, ports, endpoints)| {
-                let slice =
-                    Slice::new(namespace, name, owner, family, ports, endpoints.into_iter());
-                Object::Slice(Arc::new(slice.unwrap()))
+            .prop_map(move |(namespace, name, owner, ports, endpoints, import)| {
+                let mut slice =
+                    Slice::new(namespace, name, owner, family, ports, endpoints.into_iter()).unwrap();
+                if let Some((service, cluster)) = import {
+                    slice = slice.with_import(service, cluster);
+                }
+                Object::Slice(Arc::new(slice)).seen_from(Some("here"))
             })
     })
 }
@@ -130,14 +141,16 @@ fn names() -> Vec<Name> {
                 "_tcp.",
                 "_p._tcp.",
                 "_q._udp.",
+                "a.c1.",
+                "east.pin._zone.",
             ] {
                 names.push(format!("{front}{service}.{namespace}.svc"));
             }
         }
     }
-    let names = names
-        .iter()
-        .map(|name| format!("{name}.cluster.local").parse().unwrap());
+    let names = names.iter().flat_map(|name| {
+        ["cluster", "clusterset"].map(|domain| format!("{name}.{domain}.local").parse().unwrap())
+    });
     names
         .chain(
             V4.iter()
@@ -176,6 +189,10 @@ fn answers(zone: &Zone, rotation: u32) -> BTreeMap<String, Vec<String>> {
     for pod_names in [PodNames::Canonical, PodNames::Alias, PodNames::Off] {
         let rules = ZoneConfig {
             pod_names,
+            clusterset_domain: (pod_names == PodNames::Canonical).then(|| "clusterset.local".parse().unwrap()),
+            zonal: true,
+            same_zone: pod_names == PodNames::Alias,
+            node_zone: Some("east".to_owned()),
             ..ZoneConfig::default()
         };
         for name in names() {

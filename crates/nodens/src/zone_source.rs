@@ -5,8 +5,8 @@ use std::time::Duration;
 
 use anyhow::{Result, bail};
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_config::ZoneSource;
-use nodens_kube::{Api, Reflector, Slices, WatchOptions, read_files};
+use nodens_config::{Config, ZoneSource};
+use nodens_kube::{Api, Reflector, Slices, WatchOptions, read_files_on};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
@@ -17,7 +17,7 @@ pub(crate) async fn api(source: &ZoneSource, context: Option<&str>) -> Result<Ap
 
 /// For a person who is waiting: returns once `zone` is filled, or at the first failure.
 pub(crate) async fn read(
-    source: &ZoneSource,
+    config: &Config,
     context: Option<&str>,
     zone: &Arc<ArcSwap<Zone>>,
 ) -> Result<Option<Reflector>> {
@@ -28,7 +28,7 @@ pub(crate) async fn read(
         list_spread: Duration::ZERO,
     };
     let reflector = start(
-        source,
+        config,
         context,
         options,
         zone,
@@ -36,30 +36,39 @@ pub(crate) async fn read(
         &mut Registry::default(),
     )
     .await?;
-    while let Some(reflector) = &reflector
-        && tokio::time::timeout(Duration::from_millis(100), reflector.synced())
-            .await
-            .is_err()
-    {
-        if let Some(problem) = reflector.problems().first() {
+    let is_filled = || {
+        let zone = zone.load();
+        zone.is_synced() && (zone.has_imports() || config.server.rules.clusterset_domain.is_none())
+    };
+    while let Some(reflector) = &reflector {
+        // First, since a missing CRD is both a problem and an empty list.
+        let problem = reflector.problems().into_iter().next();
+        let problem = problem.or(reflector.import_problem().filter(|_| zone.load().is_synced()));
+        if is_filled() {
+            break;
+        }
+        if let Some(problem) = problem {
             bail!("{problem}");
         }
+        tokio::time::sleep(Duration::from_millis(10)).await;
     }
     Ok(reflector)
 }
 
 /// Fills `zone` from files, or starts the watches that keep it filled.
 pub(crate) async fn start(
-    source: &ZoneSource,
+    config: &Config,
     context: Option<&str>,
     options: WatchOptions,
     zone: &Arc<ArcSwap<Zone>>,
     pods: &Arc<ArcSwapOption<Pods>>,
     registry: &mut Registry,
 ) -> Result<Option<Reflector>> {
+    let source = &config.startup.source;
+    let node = config.startup.node_name.clone();
     if !source.from.is_empty() {
         tracing::info!(from = ?source.from, "reading the cluster from files");
-        zone.store(Arc::new(read_files(&source.from)?));
+        zone.store(Arc::new(read_files_on(&source.from, node.as_deref())?));
         return Ok(None);
     }
     let api = api(source, context).await?;
@@ -71,11 +80,7 @@ pub(crate) async fn start(
         Slices::None => "Services and Namespaces".to_owned(),
     };
     tracing::info!(api = %api.url(), "watching {kinds}");
-    Ok(Some(Reflector::start(
-        api,
-        options,
-        Arc::clone(zone),
-        Arc::clone(pods),
-        registry,
-    )?))
+    let reflector = Reflector::start_on(node, api, options, Arc::clone(zone), Arc::clone(pods), registry)?;
+    reflector.watch_imports(config.server.rules.clusterset_domain.is_some());
+    Ok(Some(reflector))
 }

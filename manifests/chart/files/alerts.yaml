@@ -20,7 +20,7 @@ groups:
       description: "`nodens tail --all-nodes --slower-than 500ms` shows the names; an upstream is the usual cause."
       runbook_url: "docs/troubleshooting.md#latency"
   - alert: NodensWatchStale
-    expr: max by (instance) (nodens_kubernetes_watch_age_seconds{resource!="pods"}) > 180 and on (instance) nodens_index_synced
+    expr: max by (instance) (nodens_kubernetes_watch_age_seconds{resource!~"pods|serviceimports"}) > 180 and on (instance) nodens_index_synced
     for: 2m
     labels: {severity: warning}
     annotations:

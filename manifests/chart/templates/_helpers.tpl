@@ -121,6 +121,8 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- if ne .Values.network "host" }}
 - {name: POD_IPS, valueFrom: {fieldRef: {fieldPath: status.podIPs}}}
 {{- end }}
+{{- /* Kubernetes 1.35 copies this label from the node. Where it is empty, the slices tell. */}}
+- {name: NODE_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}}
 {{- with .Values.extraEnv }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}
 

@@ -11,6 +11,14 @@
 {{- end }}
 {{- end }}
 
+{{/* Given the chart and a setting's name: its value under `settings`, in whatever spelling, or nothing. */}}
+{{- define "nodens.valueOf" -}}
+{{- $wanted := include "nodens.spelling" (last .) }}
+{{- range $key, $value := (first .).Values.settings }}
+  {{- if eq (include "nodens.spelling" $key) $wanted }}{{ $value | default "" }}{{ end }}
+{{- end }}
+{{- end }}
+
 {{/* Given the chart and a key of .Values.settings: its flag, if that setting is read at start-up only. */}}
 {{- define "nodens.startupFlag" -}}
 {{- $groups := (first .).Files.Get "files/settings.yaml" | fromYaml }}

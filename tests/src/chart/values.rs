@@ -41,7 +41,7 @@ fn each_reaches_its_place_and_a_real_api_server_takes_the_result() {
             json!("RuntimeDefault"),
         ),
         ("/template/spec/volumes/3/configMap/name", json!("mark03")),
-        ("/template/spec/containers/0/env/2/value", json!("mark02")),
+        ("/template/spec/containers/0/env/3/value", json!("mark02")),
         (
             "/template/spec/containers/0/volumeMounts/3/mountPath",
             json!("/mark04"),
@@ -123,4 +123,17 @@ fn the_readme_has_every_value() {
             assert_has(&readme, &[&format!("`{}`", path[1..].replace('/', "."))]);
         }
     }
+}
+
+#[test]
+#[ignore = "needs Helm; scripts/test runs it"]
+fn a_grant_or_a_service_comes_only_with_the_setting_that_needs_it() {
+    let parts = ["serviceimports", "name: nodens-zones"];
+    let plain = render("--set settings.same-zone=off");
+    assert!(parts.iter().all(|part| !plain.contains(part)));
+    let settings = "settings.sameZone=prefer,settings.MultiCluster=clusterset.local,settings.query-log.rcodes={SERVFAIL}";
+    let manifests = render(&format!("--set {settings}"));
+    assert_has(&manifests, &parts);
+    let (_, checked) = super::check_config(&manifests, "");
+    assert_has(&checked, &["serve ServiceImports", "log every query with SERVFAIL"]);
 }

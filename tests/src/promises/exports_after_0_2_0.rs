@@ -75,6 +75,31 @@ fn server() {
     is([TraceMode::Ask, TraceMode::Spare]);
 }
 
+fn for_the_settings_of_a_corefile() {
+    use nodens_server::{Dns64Prefix, EventFilter, RouteAction, RouteRule, RouteRules};
+    use nodens_zone::{Kind, LabelSet, Object, Selection, Selector, Slice, TrafficDistribution, Zone};
+
+    is::<fn(&mut Rewrites, &Name, Name)>(Rewrites::add_wildcard);
+    is::<fn(&Server, EventFilter) -> Subscription>(Server::queries_that_pass);
+    is([RouteAction::Forward, RouteAction::Nxdomain, RouteAction::Refuse]);
+    is::<Option<Dns64Prefix>>(RouteRule::PLAIN.dns64);
+    is::<Option<(&[u8], RouteRule)>>(RouteRules::new([(&Name::ROOT, any())]).find(any()));
+    is::<Selector>(Selection::default().service_labels);
+    is::<fn(&[Selector]) -> Selector>(Selector::all_of);
+    is(Object::namespace_with_labels("", LabelSet::new([("", "")])));
+    is::<fn(Object, Option<&str>) -> Object>(Object::seen_from);
+    is::<fn(Service, LabelSet) -> Service>(Service::with_labels);
+    is::<fn(Service, Option<TrafficDistribution>) -> Service>(Service::with_distribution);
+    is::<Service>(any::<Service>().with_external(any(), any()).imported());
+    is::<fn(Slice, &str, &str) -> Slice>(Slice::with_import);
+    is::<bool>(Kind::ServiceImport.is_optional() && any::<Zone>().has_imports());
+    is::<Option<&Name>>(any::<&ZoneConfig>().domain_of(any()));
+    is(nodens_kube::read_files_on(any(), Some("")));
+    is(Reflector::start_on(None, any(), any(), any(), any(), any()));
+    is::<fn(&Reflector, bool)>(Reflector::watch_imports);
+    is::<fn(&Reflector) -> Option<String>>(Reflector::import_problem);
+}
+
 async fn for_the_commands() -> Result<(), ApiError> {
     let api = Api::in_context(None, Some(""), None).await.unwrap();
     let client = UserClient::new(&api)?;

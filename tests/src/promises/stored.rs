@@ -64,6 +64,20 @@ fn the_settings_files_of_0_2_0_load_and_mean_the_same() {
     );
 }
 
+#[test]
+fn the_settings_file_of_0_3_0_loads_and_means_the_same() {
+    assert_has(
+        &check_config("settings-0.3.0.yaml"),
+        &[
+            "serve only Services labelled tier=front,!legacy",
+            "answer 1 aliases and 1 hosts",
+            "keep denials for at least 5s; without EDNS; ask for no AAAA records; make AAAA records in 64:ff9b::/96",
+            "refuse no.example.",
+            "log one in 100 queries in corp.example. with SERVFAIL or REFUSED slower than 100ms",
+        ],
+    );
+}
+
 /// Adds the path to each value that a schema declares, and each choice of a value.
 fn add_values(path: &str, schema: &Value, values: &mut Lines) {
     for (key, property) in schema["properties"].as_object().into_iter().flatten() {

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, AnswerKind, Name, Reason, Record, Section};
+use nodens_wire::{Answer, AnswerKind, Name, Rcode, Reason, Record, Section};
 
 use crate::error::Failure;
 
@@ -22,6 +22,8 @@ const MIN_PREFETCH_TTL: u32 = 5;
 pub struct CachePolicy {
     pub min_ttl: u32,
     pub max_ttl: u32,
+    /// Also how long a denial without SOA is kept, which says nothing about that.
+    pub min_negative_ttl: u32,
     pub max_negative_ttl: u32,
     /// How long a failure is remembered (RFC 9520).
     pub failure_ttl: u32,
@@ -35,6 +37,7 @@ impl Default for CachePolicy {
         Self {
             min_ttl: 0,
             max_ttl: 3600,
+            min_negative_ttl: 0,
             max_negative_ttl: 1800,
             failure_ttl: 2,
             serve_stale: 3600,
@@ -85,9 +88,14 @@ impl Entry {
         if let Origin::StandIn(_) = origin {
             max = max.min(STAND_IN_TTL);
         }
-        let min = policy.min_ttl.min(max);
+        let mut min = policy.min_ttl.min(max);
+        let min_negative = policy.min_negative_ttl.min(max);
+        if answer.completeness != AnswerKind::Positive {
+            min = min.max(min_negative);
+        }
         let (ttl, serve_stale) = match (origin, answer.completeness) {
             (Origin::Failure(_), _) => (policy.failure_ttl, 0),
+            (_, AnswerKind::Incomplete) if is_denial(&answer) => (min_negative, 0),
             (_, AnswerKind::Incomplete) => (0, 0),
             _ => (answer.ttl().clamp(min, max), policy.serve_stale),
         };
@@ -125,6 +133,12 @@ impl Entry {
             reason: None,
         })
     }
+}
+
+/// For an answer that is not positive. With NOERROR, CNAMEs may just be a chain that is unfinished.
+fn is_denial(answer: &Answer) -> bool {
+    let mut records = answer.records(&Name::ROOT);
+    answer.rcode == Rcode::NXDOMAIN || records.all(|(section, _)| section != Section::Answer)
 }
 
 /// An answer on its way to one client.
@@ -267,7 +281,7 @@ impl Served {
 
 #[cfg(test)]
 mod tests {
-    use nodens_wire::{Question, Rcode, Type};
+    use nodens_wire::{Question, Type};
 
     use super::*;
 
@@ -319,6 +333,28 @@ mod tests {
             Some((96, Freshness::Fresh))
         );
         assert_eq!(ttl(at(answer(999), policy)(100)), None);
+    }
+
+    #[test]
+    fn min_negative_ttl_holds_denials_with_or_without_an_soa_and_nothing_else() {
+        let brief = crate::simulation::denial(&Question::new(Name::ROOT, Type::A), 1, 2);
+        for (answer, floor, lasts) in [
+            (Answer::empty(Rcode::NXDOMAIN), 0, 1),
+            (Answer::empty(Rcode::NXDOMAIN), 10, 10),
+            (Answer::empty(Rcode::NOERROR), 10, 10),
+            (Answer::empty(Rcode::NXDOMAIN), 99, 20),
+            (brief, 10, 10),
+            (answer(2), 10, 2),
+        ] {
+            let policy = CachePolicy {
+                min_negative_ttl: floor,
+                max_negative_ttl: 20,
+                serve_stale: 0,
+                ..CachePolicy::default()
+            };
+            let after = at(answer, policy);
+            assert_eq!((1..).find(|&age| after(age).is_none()), Some(lasts));
+        }
     }
 
     #[test]

@@ -8,7 +8,7 @@ use nodens_wire::{Answer, Edns, Name, Question, Rcode};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::error::ExchangeError;
-use crate::upstream::client::Client;
+use crate::upstream::client::{Client, Manner};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Says {
@@ -91,7 +91,7 @@ impl Client for ScriptedClient {
     fn ask<'a>(
         &'a self,
         question: &'a Question,
-        _: Duration,
+        _: Manner,
     ) -> BoxFuture<'a, Result<Answer, ExchangeError>> {
         let label = question.name.labels().next().unwrap();
         let name = str::from_utf8(label).unwrap().parse::<usize>();

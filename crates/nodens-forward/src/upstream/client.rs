@@ -18,12 +18,19 @@ const MAX_SENDS: u8 = 3;
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 const PROBE_CONNECTION_AGE: Duration = Duration::from_secs(30);
 
+/// How one route speaks to a server, which other routes may share.
+#[derive(Clone, Copy)]
+pub(crate) struct Manner {
+    pub edns: Edns,
+    pub max_connection_age: Duration,
+}
+
 /// Neither has a time limit of its own.
 pub(crate) trait Client: Send + Sync {
     fn ask<'a>(
         &'a self,
         question: &'a Question,
-        max_connection_age: Duration,
+        manner: Manner,
     ) -> BoxFuture<'a, Result<Answer, ExchangeError>>;
 
     /// Asks for the root's name servers, without recursion. Any reply will do.
@@ -73,13 +80,13 @@ impl Client for SocketClient {
     fn ask<'a>(
         &'a self,
         question: &'a Question,
-        max_connection_age: Duration,
+        manner: Manner,
     ) -> BoxFuture<'a, Result<Answer, ExchangeError>> {
         let exchange = Exchange {
             client: self,
             question,
-            max_connection_age,
-            edns: Edns::On,
+            max_connection_age: manner.max_connection_age,
+            edns: manner.edns,
             udp_sends_left: MAX_SENDS,
             stream_sends_left: MAX_SENDS,
         };

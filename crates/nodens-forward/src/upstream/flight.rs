@@ -106,7 +106,7 @@ async fn exchange(
     question: Arc<Question>,
 ) -> (usize, Result<Answer, Failure>) {
     let server = &upstream.server;
-    (at, server.ask(&question, upstream.max_connection_age).await)
+    (at, server.ask(&question, upstream.manner).await)
 }
 
 /// In the order of preference, without those that loop.

@@ -8,7 +8,7 @@ use nodens_wire::{Answer, Question};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{sleep_until, timeout};
 
-use super::client::Client;
+use super::client::{Client, Manner};
 use super::health::{Change, Event, Health};
 use crate::error::{ExchangeError, Failure};
 use crate::metrics::UpstreamMetrics;
@@ -73,10 +73,10 @@ impl NameServer {
     pub(super) async fn ask(
         self: &Arc<Self>,
         question: &Question,
-        max_connection_age: Duration,
+        manner: Manner,
     ) -> Result<Answer, Failure> {
         let sent = now();
-        match self.client.ask(question, max_connection_age).await {
+        match self.client.ask(question, manner).await {
             Ok(answer) => {
                 self.metrics.replied(answer.rcode, now() - sent);
                 self.tell(Event::Replied { sent });

@@ -3,7 +3,7 @@
 use std::fmt;
 
 use nodens_zone::Kind;
-use serde::de::{Deserialize, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
 use serde_json::{Map, Value, json};
 
 use crate::kinds::Schema;
@@ -32,7 +32,7 @@ pub(super) struct Key(pub Option<&'static str>);
 
 impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
-        let Tree { value, .. } = Tree::deserialize(deserializer)?;
+        let Tree { value, .. } = deserializer.deserialize_any(Tree::default())?;
         let text = value.as_str().unwrap_or_default();
         // Other letter case means the same.
         Ok(Self(
@@ -48,6 +48,8 @@ pub(super) struct Tree {
     pub conflict: Option<Vec<String>>,
     /// Whether it is a mapping with some key, read or not.
     has_entries: bool,
+    /// Whether its keys are labels, all of which are read.
+    is_labels: bool,
 }
 
 impl Tree {
@@ -75,12 +77,38 @@ impl Tree {
         let Key(Some(key)) = key else {
             return map.next_value::<IgnoredAny>().map(drop);
         };
-        let mut child: Self = map.next_value()?;
+        let child = map.next_value_seed(Self {
+            is_labels: key == "labels",
+            ..Self::default()
+        })?;
         // Its keys are the user's own, and only whether there is one counts.
         if key == "selector" {
             self.value[key] = child.has_entries.then(|| json!({"any": ""})).into();
-            return Ok(());
+        } else {
+            self.insert(key, child);
         }
+        Ok(())
+    }
+
+    /// A label that nodens gives no meaning of its own is never a fault.
+    fn read_label(&mut self, key: &Value, child: Self) {
+        let text = |value: &Value| match value {
+            Value::String(text) => Some(text.clone()),
+            Value::Bool(_) | Value::Number(_) => Some(value.to_string()),
+            Value::Null | Value::Array(_) | Value::Object(_) => None,
+        };
+        let Some(key) = text(key) else { return };
+        match known_keys().find(|known| known.contains('/') && known.eq_ignore_ascii_case(&key)) {
+            Some(known) => self.insert(known, child),
+            None => {
+                if let Some(value) = text(&child.value) {
+                    self.value[key] = value.into();
+                }
+            }
+        }
+    }
+
+    fn insert(&mut self, key: &str, mut child: Self) {
         if self
             .value
             .get(key)
@@ -89,7 +117,6 @@ impl Tree {
             child.conflict = Some(Vec::new());
         }
         self.value[key] = self.adopt(&key, child);
-        Ok(())
     }
 
     fn adopt(&mut self, step: &impl ToString, child: Self) -> Value {
@@ -108,6 +135,14 @@ impl Tree {
 impl<'de> Deserialize<'de> for Tree {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         deserializer.deserialize_any(Tree::default())
+    }
+}
+
+impl<'de> DeserializeSeed<'de> for Tree {
+    type Value = Self;
+
+    fn deserialize<D: Deserializer<'de>>(self, deserializer: D) -> Result<Self, D::Error> {
+        deserializer.deserialize_any(self)
     }
 }
 
@@ -155,6 +190,12 @@ impl<'de> Visitor<'de> for Tree {
 
     fn visit_map<A: MapAccess<'de>>(self, mut map: A) -> Result<Self, A::Error> {
         let mut tree = Self::mapping();
+        if self.is_labels {
+            while let Some((key, child)) = map.next_entry::<Self, Self>()? {
+                tree.read_label(&key.value, child);
+            }
+            return Ok(tree);
+        }
         while let Some(key) = map.next_key()? {
             tree.read_entry(key, &mut map)?;
         }

@@ -14,13 +14,15 @@ use crate::proto::{self, ObjectMeta};
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
         group: "discovery.k8s.io",
-        plural: "endpointslices",
+        version: "v1", plural: "endpointslices", is_custom: false,
         namespaced: true,
     },
     from_protobuf,
     manifest_keys: &[
         "labels",
         SERVICE_LABEL,
+        IMPORT_LABEL,
+        CLUSTER_LABEL,
         "addressType",
         "ports",
         "port",
@@ -31,12 +33,17 @@ pub(super) const SCHEMA: Schema = Schema {
         "conditions",
         "ready",
         "targetRef",
+        "nodeName",
+        "zone",
     ],
     from_manifest,
 };
 
 /// Names the Service that a slice belongs to.
 pub(crate) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
+/// The same for a ServiceImport, and the cluster that the endpoints are in.
+const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
+const CLUSTER_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
 
 #[derive(Message)]
 struct EndpointSlice {
@@ -61,6 +68,10 @@ struct Endpoint {
     hostname: Bytes,
     #[prost(message, required, tag = 4)]
     target_ref: Reference,
+    #[prost(bytes = "bytes", tag = 6)]
+    node_name: Bytes,
+    #[prost(bytes = "bytes", tag = 7)]
+    zone: Bytes,
 }
 
 #[derive(Message)]
@@ -94,8 +105,13 @@ fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
     let endpoints = manifest.endpoints.into_iter().map(manifest_endpoint);
     let ports = manifest.ports.into_iter().flatten();
     let ports = ports.map(|port| manifest_port(port.name, port.protocol, port.port));
+    let mut metadata = manifest_metadata(manifest.metadata);
+    // The labels that are read hold names, whose letter case does not matter in a manifest.
+    for label in &mut metadata.labels {
+        label.value.make_ascii_lowercase();
+    }
     let slice = EndpointSlice {
-        metadata: manifest_metadata(manifest.metadata),
+        metadata,
         endpoints: endpoints.collect(),
         ports: ports.collect(),
         address_type: manifest.address_type,
@@ -116,23 +132,25 @@ fn manifest_endpoint(endpoint: discovery::Endpoint) -> Endpoint {
             namespace: target.namespace.unwrap_or_default().into(),
             name: target.name.unwrap_or_default().into(),
         },
+        node_name: (endpoint.node_name.unwrap_or_default().to_ascii_lowercase()).into(),
+        zone: endpoint.zone.unwrap_or_default().into(),
     }
 }
 
 fn convert(slice: &EndpointSlice) -> Result<Object, BadObject> {
     let metadata = &slice.metadata;
-    let owner = metadata
-        .labels
-        .iter()
-        .find(|label| label.key == SERVICE_LABEL);
-    let converted = Slice::new(
+    let mut converted = Slice::new(
         &metadata.namespace,
         &metadata.name,
-        owner.map(|label| label.value.as_str()),
+        metadata.label(SERVICE_LABEL),
         address_type(&slice.address_type)?,
         numbered_ports(&slice.ports)?,
         slice.endpoints.iter().flat_map(addresses),
     )?;
+    if let Some(import) = metadata.label(IMPORT_LABEL) {
+        let cluster = metadata.label(CLUSTER_LABEL).unwrap_or_default();
+        converted = converted.with_import(import, cluster);
+    }
     Ok(Object::Slice(Arc::new(converted)))
 }
 
@@ -166,6 +184,8 @@ fn addresses(endpoint: &Endpoint) -> impl Iterator<Item = EndpointSpec<'_>> + Cl
         pod: pod.map_or("", |pod| text(&pod.name)),
         pod_namespace: pod.map_or("", |pod| text(&pod.namespace)),
         ready: endpoint.conditions.ready.unwrap_or(true),
+        zone: text(&endpoint.zone),
+        node: text(&endpoint.node_name),
     })
 }
 

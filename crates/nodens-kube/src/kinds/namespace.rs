@@ -1,4 +1,4 @@
-//! Namespaces. Only the name matters.
+//! Namespaces. Only the name and the labels matter.
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1 as core;
@@ -6,28 +6,28 @@ use nodens_zone::Object;
 use prost::{DecodeError, Message as _};
 use serde_json::Value;
 
-use super::{BadManifest, Collection, Decoded, Schema, typed};
+use super::{BadManifest, Collection, Decoded, Schema, manifest_metadata, typed};
 use crate::proto::AnyObject;
 
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
         group: "",
-        plural: "namespaces",
+        version: "v1", plural: "namespaces", is_custom: false,
         namespaced: false,
     },
     from_protobuf,
-    manifest_keys: &[],
+    manifest_keys: &["labels"],
     from_manifest,
 };
 
 fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
     let metadata = AnyObject::decode(bytes)?.metadata;
-    let object = Object::namespace(&metadata.name);
+    let object = Object::namespace_with_labels(&metadata.name, metadata.label_set());
     Ok(Decoded { metadata, object })
 }
 
 fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
     let namespace: core::Namespace = typed(manifest)?;
-    let name = namespace.metadata.name.unwrap_or_default();
-    Ok(Object::namespace(&name)?)
+    let metadata = manifest_metadata(namespace.metadata);
+    Ok(Object::namespace_with_labels(&metadata.name, metadata.label_set())?)
 }

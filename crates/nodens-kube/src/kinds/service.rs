@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use k8s_openapi::api::core::v1 as core;
-use nodens_zone::{BadObject, Object, Port, ServiceKind, parse_address};
+use nodens_zone::{BadObject, Object, Port, ServiceKind, TrafficDistribution, parse_address};
 use prost::{DecodeError, Message};
 use serde_json::Value;
 
@@ -14,7 +14,7 @@ use crate::proto::{self, ObjectMeta};
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
         group: "",
-        plural: "services",
+        version: "v1", plural: "services", is_custom: false,
         namespaced: true,
     },
     from_protobuf,
@@ -29,9 +29,22 @@ pub(super) const SCHEMA: Schema = Schema {
         "ports",
         "port",
         "protocol",
+        "labels",
+        "annotations",
+        DISTRIBUTION_ANNOTATION,
+        "trafficDistribution",
+        "externalIPs",
+        "status",
+        "loadBalancer",
+        "ingress",
+        "ip",
+        "hostname",
     ],
     from_manifest,
 };
+
+/// In place of `spec.trafficDistribution`, which it beats.
+const DISTRIBUTION_ANNOTATION: &str = "nodens/traffic-distribution";
 
 /// The types that have a cluster IP, unless they are headless.
 const TYPES_WITH_ADDRESSES: [&str; 4] = ["", "ClusterIP", "NodePort", "LoadBalancer"];
@@ -42,6 +55,8 @@ struct Service {
     metadata: ObjectMeta,
     #[prost(message, required, tag = 2)]
     spec: ServiceSpec,
+    #[prost(message, required, tag = 3)]
+    status: ServiceStatus,
 }
 
 #[derive(Message)]
@@ -55,12 +70,36 @@ struct ServiceSpec {
     cluster_ip: String,
     #[prost(string, tag = 4)]
     r#type: String,
+    #[prost(string, repeated, tag = 5)]
+    external_ips: Vec<String>,
     #[prost(string, tag = 10)]
     external_name: String,
     #[prost(bool, tag = 13)]
     publish_not_ready_addresses: bool,
     #[prost(string, repeated, tag = 18)]
     cluster_ips: Vec<String>,
+    #[prost(string, tag = 23)]
+    traffic_distribution: String,
+}
+
+#[derive(Message)]
+struct ServiceStatus {
+    #[prost(message, required, tag = 1)]
+    load_balancer: LoadBalancerStatus,
+}
+
+#[derive(Message)]
+struct LoadBalancerStatus {
+    #[prost(message, repeated, tag = 1)]
+    ingress: Vec<Ingress>,
+}
+
+#[derive(Message)]
+struct Ingress {
+    #[prost(string, tag = 1)]
+    ip: String,
+    #[prost(string, tag = 2)]
+    hostname: String,
 }
 
 fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
@@ -77,6 +116,12 @@ fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
     let spec = manifest.spec.unwrap_or_default();
     let ports = spec.ports.into_iter().flatten();
     let ports = ports.map(|port| manifest_port(port.name, port.protocol, Some(port.port)));
+    let load_balancer = manifest.status.and_then(|status| status.load_balancer);
+    let ingress = load_balancer.and_then(|status| status.ingress);
+    let ingress = ingress.into_iter().flatten().map(|one| Ingress {
+        ip: one.ip.unwrap_or_default(),
+        hostname: one.hostname.unwrap_or_default(),
+    });
     let service = Service {
         metadata: manifest_metadata(manifest.metadata),
         spec: ServiceSpec {
@@ -87,12 +132,24 @@ fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
             r#type: spec.type_.unwrap_or_default(),
             external_name: spec.external_name.unwrap_or_default(),
             publish_not_ready_addresses: spec.publish_not_ready_addresses.unwrap_or_default(),
+            external_ips: spec.external_ips.unwrap_or_default(),
+            traffic_distribution: spec.traffic_distribution.unwrap_or_default(),
+        },
+        status: ServiceStatus {
+            load_balancer: LoadBalancerStatus {
+                ingress: ingress.collect(),
+            },
         },
     };
     Ok(convert(&service)?)
 }
 
-fn convert(Service { metadata, spec }: &Service) -> Result<Object, BadObject> {
+fn convert(Service { metadata, spec, status }: &Service) -> Result<Object, BadObject> {
+    // A fault in these must not cost the Service its name in the cluster.
+    let ingress = status.load_balancer.ingress.iter();
+    let addresses = (spec.external_ips.iter()).chain(ingress.clone().map(|one| &one.ip));
+    let addresses = addresses.filter_map(|text| parse_address(text)).collect();
+    let hostname = ingress.clone().find_map(|one| one.hostname.parse().ok());
     let kind = service_kind(spec)?;
     let ports = spec
         .ports
@@ -106,8 +163,25 @@ fn convert(Service { metadata, spec }: &Service) -> Result<Object, BadObject> {
         ports,
         spec.publish_not_ready_addresses,
     )?
-    .with_selector(!spec.selector.is_empty());
+    .with_selector(!spec.selector.is_empty())
+    .with_labels(metadata.label_set())
+    .with_distribution(distribution(metadata, spec))
+    .with_external(addresses, hostname);
     Ok(Object::Service(Arc::new(service)))
+}
+
+/// A value that is not known means none, as to kube-proxy.
+fn distribution(metadata: &ObjectMeta, spec: &ServiceSpec) -> Option<TrafficDistribution> {
+    let mut annotations = metadata.annotations.iter();
+    let annotation = annotations.find(|one| one.key == DISTRIBUTION_ANNOTATION);
+    let text = annotation.map_or(spec.traffic_distribution.as_bytes(), |one| &one.value);
+    let known = [
+        ("PreferClose", TrafficDistribution::PreferSameZone),
+        ("PreferSameZone", TrafficDistribution::PreferSameZone),
+        ("PreferSameNode", TrafficDistribution::PreferSameNode),
+    ];
+    let mut known = known.into_iter();
+    known.find_map(|(name, wish)| text.eq_ignore_ascii_case(name.as_bytes()).then_some(wish))
 }
 
 fn service_kind(spec: &ServiceSpec) -> Result<ServiceKind, BadObject> {

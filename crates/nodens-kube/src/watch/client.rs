@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::failure::{Failure, causes};
 use super::frames;
+use super::json::{self, Shape, Transcoder};
 use super::proxy::{Proxy, ProxySettings};
 use crate::proto::Status;
 
@@ -150,17 +151,25 @@ fn proxy_url_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Option<Stri
 /// The body of a successful response.
 pub(crate) struct Stream {
     body: Body,
+    transcoder: Option<Transcoder>,
+    /// In protobuf, whatever the response is in.
     pub input: BytesMut,
 }
 
 impl Stream {
+    /// With `json`, that is asked for in place of protobuf.
     pub(crate) async fn open(
         client: &Client,
         path: &str,
+        json: Option<Shape>,
         deadline: Instant,
     ) -> Result<Self, Failure> {
+        let format = match json {
+            Some(_) => "application/json",
+            None => "application/vnd.kubernetes.protobuf",
+        };
         let request = Request::get(path)
-            .header(ACCEPT, "application/vnd.kubernetes.protobuf")
+            .header(ACCEPT, format)
             .header(USER_AGENT, concat!("nodens/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(Vec::new()))
             .map_err(|error| Failure::unreachable(&error))?;
@@ -173,6 +182,7 @@ impl Stream {
         if head.status.is_success() {
             return Ok(Self {
                 body,
+                transcoder: json.map(Transcoder::new),
                 input: BytesMut::new(),
             });
         }
@@ -189,11 +199,19 @@ impl Stream {
         let frame = match timeout_at(deadline, self.body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
             Ok(Some(Err(error))) => return Err(Failure::unreachable(&error)),
-            Ok(None) => return Ok(false),
+            Ok(None) => {
+                let before = self.input.len();
+                if let Some(transcoder) = self.transcoder.take() {
+                    transcoder.finish(&mut self.input)?;
+                }
+                return Ok(self.input.len() > before);
+            }
             Err(_) => return Err(Failure::Silent),
         };
-        if let Some(data) = frame.data_ref() {
-            self.input.extend_from_slice(data);
+        match (frame.data_ref(), &mut self.transcoder) {
+            (Some(data), Some(transcoder)) => transcoder.push(data, &mut self.input)?,
+            (Some(data), None) => self.input.extend_from_slice(data),
+            (None, _) => {}
         }
         Ok(true)
     }
@@ -204,6 +222,7 @@ fn refusal(head: &Parts, body: &Bytes) -> Status {
     let raw = frames::unwrap(body.clone()).ok();
     let mut status = raw
         .and_then(|raw| Status::decode(raw).ok())
+        .or_else(|| json::status(body).ok())
         .unwrap_or_else(|| {
             // Throttling and proxies answer in plain text.
             let text = String::from_utf8_lossy(body);

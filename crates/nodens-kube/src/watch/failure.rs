@@ -46,6 +46,10 @@ impl Failure {
         matches!(self, Self::Status(Status { code: 403, .. }))
     }
 
+    pub(crate) fn is_not_found(&self) -> bool {
+        matches!(self, Self::Status(Status { code: 404, .. }))
+    }
+
     /// The version asked for is older than the server's history.
     pub(crate) fn is_expired(&self) -> bool {
         matches!(self, Self::Status(Status { code: 410, .. }))
@@ -64,7 +68,7 @@ impl Failure {
     pub(crate) fn is_bad_event(&self) -> bool {
         matches!(
             self,
-            Self::Frame(BadFrame::Decode(_) | BadFrame::TooLarge(_))
+            Self::Frame(BadFrame::Decode(_) | BadFrame::Json(_) | BadFrame::TooLarge(_))
         )
     }
 

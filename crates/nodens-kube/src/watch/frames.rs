@@ -11,12 +11,12 @@ use crate::proto::{ListMeta, Unknown, WatchEvent};
 
 pub(crate) const MAGIC: &[u8] = b"k8s\0";
 /// Ten times what etcd stores by default.
-const MAX_OBJECT: u64 = 16 << 20;
+pub(crate) const MAX_OBJECT: u64 = 16 << 20;
 
 // Field numbers.
-const ENVELOPE_CONTENT: u64 = 2;
-const LIST_METADATA: u64 = 1;
-const LIST_ITEM: u64 = 2;
+const ENVELOPE_CONTENT: u32 = 2;
+pub(crate) const LIST_METADATA: u32 = 1;
+pub(crate) const LIST_ITEM: u32 = 2;
 
 #[derive(Debug, thiserror::Error)]
 pub(crate) enum BadFrame {
@@ -26,6 +26,10 @@ pub(crate) enum BadFrame {
     NotProtobuf,
     #[error("an object of {0} bytes is over the limit of 16 MiB")]
     TooLarge(u64),
+    #[error("a list in JSON is over the limit of 256 MiB")]
+    ListTooLarge,
+    #[error("the response is not the API's JSON: {0}")]
+    Json(#[from] serde_json::Error),
     #[error("the response is cut short")]
     CutShort,
     #[error(transparent)]
@@ -106,7 +110,7 @@ impl ListReader {
 
 /// The start of a length-delimited field, the only kind that envelopes and lists have.
 struct Field {
-    number: u64,
+    number: u32,
     /// The bytes that its key and its length take.
     head: usize,
     len: u64,
@@ -126,7 +130,7 @@ impl Field {
             return Err(BadFrame::NotProtobuf);
         }
         Ok(Some(Self {
-            number: key >> 3,
+            number: (key >> 3).try_into().unwrap_or(u32::MAX),
             head: input.len() - rest.len(),
             len,
         }))

@@ -1,7 +1,7 @@
 //! How each watch is doing, for readiness, the log and Prometheus.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, Weak};
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -29,7 +29,7 @@ pub(crate) struct Metrics {
     events: Counters,
     failures: Counters,
     skipped: Counters,
-    watches: Arc<Mutex<Vec<Arc<Mutex<Condition>>>>>,
+    watches: Arc<Mutex<Vec<Weak<Mutex<Condition>>>>>,
 }
 
 /// One watch's share of the metrics, and its condition.
@@ -103,7 +103,9 @@ impl Metrics {
             problem: None,
             last_logged: None,
         }));
-        self.watches.lock().push(Arc::clone(&condition));
+        let mut watches = self.watches.lock();
+        watches.retain(|watch| watch.strong_count() > 0);
+        watches.push(Arc::downgrade(&condition));
         Arc::new(Health {
             events: self.events.get_or_create_owned(&labels),
             skipped: self.skipped.get_or_create_owned(&labels),
@@ -122,7 +124,7 @@ impl Collector for Metrics {
             None,
             MetricType::Gauge,
         )?;
-        for condition in self.watches.lock().iter() {
+        for condition in self.watches.lock().iter().filter_map(Weak::upgrade) {
             let condition = condition.lock();
             let labels = [("resource", condition.resource)];
             let age = condition.last_contact.elapsed().as_secs_f64();

@@ -64,7 +64,7 @@ impl Resource<Pod> {
         Self {
             collection: Collection {
                 group: "",
-                plural: "pods",
+                version: "v1", plural: "pods", is_custom: false,
                 namespaced: true,
             },
             namespace: None,

@@ -18,6 +18,7 @@ use super::health::{Health, Metrics};
 use super::pods::PodWriter;
 use super::resource::Resource;
 use super::watcher::{Connect, Event, Watcher};
+use crate::kinds::Schema;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatchOptions {
@@ -43,7 +44,7 @@ impl Slices {
     fn resource(&self, kind: Kind) -> Option<Resource<Object>> {
         match (kind, self) {
             (Kind::EndpointSlice, Self::Of(service)) => Some(Resource::slices_of(service)),
-            (Kind::EndpointSlice, Self::None) => None,
+            (Kind::EndpointSlice, Self::None) | (Kind::ServiceImport, _) => None,
             _ => Some(Resource::of(kind)),
         }
     }
@@ -53,6 +54,9 @@ impl Slices {
 pub struct Reflector {
     watches: Vec<Arc<Health>>,
     synced: watch::Receiver<bool>,
+    /// `None` while ServiceImports are not watched.
+    imports: watch::Sender<Option<Arc<Health>>>,
+    metrics: Metrics,
     /// When the first lists begin.
     first_list: Instant,
 }
@@ -60,6 +64,18 @@ pub struct Reflector {
 impl Reflector {
     /// Starts the thread. It stores a snapshot in `zone` after every change.
     pub fn start(
+        api: Api,
+        options: WatchOptions,
+        zone: Arc<ArcSwap<Zone>>,
+        pods: Arc<ArcSwapOption<Pods>>,
+        registry: &mut Registry,
+    ) -> io::Result<Self> {
+        Self::start_on(None, api, options, zone, pods, registry)
+    }
+
+    /// [`Self::start`], for the agent on `node`.
+    pub fn start_on(
+        node: Option<String>,
         api: Api,
         options: WatchOptions,
         zone: Arc<ArcSwap<Zone>>,
@@ -82,7 +98,8 @@ impl Reflector {
                         health,
                     });
                 }
-                // The index waits for a list of every kind.
+                None if kind.is_optional() => {}
+                // The index waits for a list of each of the others.
                 None => index.apply(Change::ListEnd(kind)),
             }
         }
@@ -99,6 +116,8 @@ impl Reflector {
                 .map(|watch| Arc::clone(&watch.health))
                 .collect(),
             synced,
+            imports: watch::Sender::default(),
+            metrics: metrics.clone(),
             first_list: Instant::now() + wait,
         };
         let thread = WatchThread {
@@ -106,7 +125,9 @@ impl Reflector {
             options,
             metrics,
             watches,
+            imports: reflector.imports.subscribe(),
             zone: ZoneWriter {
+                node,
                 index,
                 zone,
                 retired: Vec::new(),
@@ -124,6 +145,20 @@ impl Reflector {
                 runtime.block_on(thread.into_tasks());
             })?;
         Ok(reflector)
+    }
+
+    /// Starts or ends the watch of ServiceImports. Readiness does not depend on it.
+    pub fn watch_imports(&self, is_wanted: bool) {
+        if self.imports.borrow().is_some() != is_wanted {
+            let plural = Schema::of(Kind::ServiceImport).collection.plural;
+            let health = is_wanted.then(|| self.metrics.health(plural));
+            self.imports.send_replace(health);
+        }
+    }
+
+    /// Why that watch is not running, though it is wanted.
+    pub fn import_problem(&self) -> Option<String> {
+        Some(self.imports.borrow().as_ref()?.problem()?.text)
     }
 
     /// Waits for the first snapshot.
@@ -174,6 +209,7 @@ struct WatchThread {
     options: WatchOptions,
     metrics: Metrics,
     watches: Vec<ZoneWatch>,
+    imports: watch::Receiver<Option<Arc<Health>>>,
     zone: ZoneWriter,
     pods: PodWriter,
 }
@@ -181,10 +217,7 @@ struct WatchThread {
 impl WatchThread {
     /// One task for each watch. They share the zone's writer, and need no lock for it.
     fn into_tasks(self) -> LocalSet {
-        let connect = || -> Connect {
-            let api = self.api.clone();
-            Box::new(move || api.client())
-        };
+        let connect = || connector(&self.api);
         let tasks = LocalSet::new();
         let zone = Rc::new(RefCell::new(self.zone));
         for ZoneWatch {
@@ -198,6 +231,8 @@ impl WatchThread {
             let watcher = Watcher::new(connect(), resource, health, sink);
             tasks.spawn_local(watcher.run(self.options.timeout));
         }
+        let api = self.api.clone();
+        tasks.spawn_local(follow_imports(api, self.imports, zone, self.options.timeout));
         if let Some(node) = &self.options.pods_on {
             let resource = Resource::pods_on(node);
             let health = self.metrics.health(resource.collection.plural);
@@ -210,8 +245,40 @@ impl WatchThread {
     }
 }
 
+fn connector(api: &Api) -> Connect {
+    let api = api.clone();
+    Box::new(move || api.client())
+}
+
+/// Watches ServiceImports whenever they are wanted.
+async fn follow_imports(
+    api: Api,
+    mut wanted: watch::Receiver<Option<Arc<Health>>>,
+    zone: Rc<RefCell<ZoneWriter>>,
+    timeout: Duration,
+) {
+    let kind = Kind::ServiceImport;
+    loop {
+        let health = wanted.borrow_and_update().clone();
+        let watching = async {
+            let Some(health) = health else {
+                zone.borrow_mut().forget_imports();
+                return std::future::pending().await;
+            };
+            let sink = |event| zone.borrow_mut().apply(kind, event);
+            let watcher = Watcher::new(connector(&api), Resource::of(kind), health, sink);
+            watcher.run(timeout).await;
+        };
+        tokio::select! {
+            () = watching => {}
+            Ok(()) = wanted.changed() => {}
+        }
+    }
+}
+
 /// Applies events to the index, and publishes a snapshot after each batch.
 struct ZoneWriter {
+    node: Option<String>,
     index: Index,
     zone: Arc<ArcSwap<Zone>>,
     /// Snapshots that a reader may still hold. They are kept so that no reader has to free one.
@@ -223,13 +290,18 @@ impl ZoneWriter {
     fn apply(&mut self, kind: Kind, event: Event<Object>) {
         let change = match event {
             Event::ListStart => Change::ListStart(kind),
-            Event::Listed(object) => Change::Listed(object),
+            Event::Listed(object) => Change::Listed(object.seen_from(self.node.as_deref())),
             Event::ListEnd => Change::ListEnd(kind),
-            Event::Put(object) => Change::Put(object),
+            Event::Put(object) => Change::Put(object.seen_from(self.node.as_deref())),
             Event::Remove(id) => Change::Remove(kind, id),
             Event::Flush | Event::Disconnected => return self.publish(),
         };
         self.index.apply(change);
+    }
+
+    fn forget_imports(&mut self) {
+        self.index.forget_imports();
+        self.publish();
     }
 
     fn publish(&mut self) {

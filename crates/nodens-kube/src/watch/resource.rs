@@ -69,12 +69,14 @@ impl<T> Resource<T> {
     fn path(&self, namespace: Option<&str>) -> String {
         let Collection {
             group,
+            version,
             plural,
             namespaced,
+            ..
         } = self.collection;
         let root = match group {
-            "" => "/api/v1".to_owned(),
-            group => format!("/apis/{group}/v1"),
+            "" => format!("/api/{version}"),
+            group => format!("/apis/{group}/{version}"),
         };
         match namespace {
             Some(namespace) if namespaced => format!("{root}/namespaces/{namespace}/{plural}"),

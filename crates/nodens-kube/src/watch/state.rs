@@ -262,6 +262,8 @@ fn request_after(failed: Request, failure: &Failure) -> Request {
         }
         List(Freshness::NotOlder) if failure.is_expired() => List(Freshness::Latest),
         Watch { .. } | CheckVersion if failure.is_expired() => List(Freshness::NotOlder),
+        // A CRD has gone, and its objects with it.
+        Watch { .. } | CheckVersion | CheckStore if failure.is_not_found() => List(Freshness::Latest),
         Watch { .. } if failure.is_bad_event() => List(Freshness::NotOlder),
         Watch { .. } => CheckVersion,
         List(_) | CheckVersion | CheckStore => failed,
@@ -353,6 +355,8 @@ mod tests {
             (WATCH, BadFrame::NotProtobuf.into(), CheckVersion),
             (WATCH, BadFrame::TooLarge(1 << 30).into(), List(NotOlder)),
             (WATCH, status(410), List(NotOlder)),
+            (WATCH, status(404), List(Latest)),
+            (CheckVersion, status(404), List(Latest)),
             (WATCH, too_large(), CheckStore),
         ];
         for (request, failure, expected) in cases {

@@ -14,8 +14,9 @@ use super::client::Stream;
 use super::failure::Failure;
 use super::frames::{self, BadFrame, EventType, Frame, ListReader};
 use super::health::Health;
+use super::json::Shape;
 use super::resource::Resource;
-use super::state::{Action, Outcome, Request, WatchState, compare_versions};
+use super::state::{Action, Contact, Outcome, Request, WatchState, compare_versions};
 use crate::kinds::{Collection, Decoded};
 use crate::proto::{AnyObject, ObjectMeta, Status};
 
@@ -105,7 +106,17 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     }
 
     async fn send(&mut self, request: Request) -> Result<Outcome, Failure> {
-        let mut stream = self.open(request).await?;
+        let mut stream = match self.open(request).await {
+            // Without its CRD, a kind has no objects.
+            Err(failure) if failure.is_not_found() && self.resource.collection.is_custom => {
+                for event in [Event::ListStart, Event::ListEnd] {
+                    (self.sink)(event);
+                }
+                self.health.record(Contact::Alive);
+                return Err(failure);
+            }
+            opened => opened?,
+        };
         match request {
             Request::List(_) => {
                 self.read_list(stream, request.timeout()).await?;
@@ -139,7 +150,11 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
             None => self.client.insert((self.connect)()?),
         };
         let url = self.resource.url(request, &self.version);
-        let opened = Stream::open(client, &url, Instant::now() + request.timeout()).await;
+        let json = self.resource.collection.is_custom.then_some(match request {
+            Request::Watch { .. } => Shape::Watch,
+            Request::List(_) | Request::CheckVersion | Request::CheckStore => Shape::List,
+        });
+        let opened = Stream::open(client, &url, json, Instant::now() + request.timeout()).await;
         self.health.requested(request.verb(), opened.as_ref().err());
         opened
     }
@@ -271,6 +286,9 @@ fn describe(collection: Collection, failed: Request, failure: &Failure) -> Strin
         Request::List(_) | Request::CheckVersion | Request::CheckStore => "list",
         Request::Watch { .. } => "watch",
     };
+    if collection.is_custom && failure.is_not_found() {
+        return format!("the CRD {plural}.{group} is not installed; it is looked for every few seconds");
+    }
     let problem = format!("cannot {verb} {plural}: {failure}");
     if !failure.is_forbidden() {
         return problem;

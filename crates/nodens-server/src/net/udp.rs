@@ -243,6 +243,7 @@ fn replay_or_handle(
         return context.handle(packet, client, out);
     }
     if let Some(outcome) = packet_cache.replay(packet, context.now, out) {
+        context.show_packet(packet, client, outcome.verdict);
         return Handled::Replied(outcome);
     }
     let handled = context.handle(packet, client, out);

@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::ZoneConfig;
 
-use crate::{Hosts, Rewrites, SpecialNames};
+use crate::{Hosts, Rewrites, RouteRules, SpecialNames};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
@@ -15,8 +15,11 @@ pub struct ServerConfig {
     pub aliases: Arc<Rewrites>,
     pub hosts: Arc<Hosts>,
     pub special: SpecialNames,
+    pub routes: Arc<RouteRules>,
     /// Asks the cluster's DNS about names that the zone denies.
     pub fallthrough: bool,
+    /// The same for these zones alone.
+    pub fallthrough_zones: Vec<Name>,
     /// The snapshot may be far out of date, so the cluster's DNS is asked first.
     pub cut_off: bool,
     /// Walks a known pod's search list at its first question.
@@ -37,7 +40,9 @@ impl Default for ServerConfig {
             aliases: Arc::default(),
             hosts: Arc::default(),
             special: SpecialNames::default(),
+            routes: Arc::default(),
             fallthrough: false,
+            fallthrough_zones: Vec::new(),
             cut_off: false,
             search_shortcut: false,
             node_search: Vec::new(),
@@ -49,6 +54,12 @@ impl Default for ServerConfig {
 }
 
 impl ServerConfig {
+    #[inline]
+    pub(crate) fn falls_through(&self, name: &Name) -> bool {
+        let mut zones = self.fallthrough_zones.iter();
+        self.fallthrough || zones.any(|zone| name.below(zone).is_some())
+    }
+
     #[inline]
     pub(crate) fn allows(&self, client: IpAddr) -> bool {
         self.allow.is_empty() || self.allow.iter().any(|network| network.contains(&client))

@@ -19,7 +19,11 @@ pub struct Hosts {
     entries: HashMap<u64, Entry>,
     /// Where the first name of each address starts, as the C library has it.
     pointers: HashMap<IpAddr, u32>,
+    has_wildcards: bool,
 }
+
+/// The first label of an entry for every name beneath the rest.
+const WILDCARD: &[u8] = b"\x01*";
 
 /// Where a name and its addresses start. There is room for addresses up to the next power of two.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -47,6 +51,7 @@ pub(crate) enum Host<'a> {
 }
 
 impl Hosts {
+    /// A `name` that starts with `*.` stands for every name beneath, and is no PTR's target.
     pub fn add(&mut self, name: &Name, address: IpAddr) {
         let name = name.as_bytes();
         let key = self.key(name);
@@ -70,7 +75,11 @@ impl Hosts {
         }
         self.addresses[entry.addresses().end] = address;
         entry.count += 1;
-        self.pointers.entry(address).or_insert(entry.name);
+        if name.starts_with(WILDCARD) {
+            self.has_wildcards = true;
+        } else {
+            self.pointers.entry(address).or_insert(entry.name);
+        }
     }
 
     /// Call it after the last [`Hosts::add`].
@@ -108,11 +117,35 @@ impl Hosts {
         if self.entries.is_empty() {
             return None;
         }
-        if let Some(entry) = self.entries.get(&self.key(name.as_bytes())) {
-            return Some(Host::Addresses(&self.addresses[entry.addresses()]));
+        let pointer = || {
+            let start = self.pointers.get(&name.reversed_address()?)?;
+            Some(Host::Pointer(self.name_at(*start)))
+        };
+        (self.addresses_of(name.as_bytes()))
+            .or_else(pointer)
+            .or_else(|| self.wildcard_over(name))
+    }
+
+    #[inline]
+    fn addresses_of(&self, name: &[u8]) -> Option<Host<'_>> {
+        let entry = self.entries.get(&self.key(name))?;
+        Some(Host::Addresses(&self.addresses[entry.addresses()]))
+    }
+
+    /// The one with the longest suffix.
+    fn wildcard_over(&self, name: &Name) -> Option<Host<'_>> {
+        if !self.has_wildcards {
+            return None;
         }
-        let start = self.pointers.get(&name.reversed_address()?)?;
-        Some(Host::Pointer(self.name_at(*start)))
+        // A label takes at least as much room as the wildcard that is written over its end.
+        let len = name.as_bytes().len();
+        let mut buffer = [0; 255];
+        buffer[..len].copy_from_slice(name.as_bytes());
+        name.suffixes().skip(1).find_map(|suffix| {
+            let wildcard = &mut buffer[len - suffix.len() - WILDCARD.len()..len];
+            wildcard[..WILDCARD.len()].copy_from_slice(WILDCARD);
+            self.addresses_of(wildcard)
+        })
     }
 }
 

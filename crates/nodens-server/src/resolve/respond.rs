@@ -3,6 +3,8 @@
 //! Once that answer is there, the whole decision is made again with it at hand. So there is one way
 //! to a reply, and it always sees the latest zone.
 
+mod dns64;
+mod outside;
 mod search_path;
 #[cfg(test)]
 mod tests;
@@ -94,7 +96,7 @@ impl Verdict {
 }
 
 /// Where the end of a reply came from.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// The query was turned down.
     Rejected,
@@ -108,6 +110,8 @@ pub enum Source {
     Shortcut,
     /// A special-use name, such as `localhost`, or `id.server`.
     Local,
+    /// A route that answers by itself.
+    Route,
 }
 
 /// Where a query went, for `explain`.
@@ -324,7 +328,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             self.reply.clear();
             return Continue(Verdict::failed(Reason::CnameLoop, Source::Zone));
         }
-        let rewritten = config.aliases.apply(shown);
+        let rewritten = (config.aliases.apply(shown)).or_else(|| self.dns64_reverse(shown));
         let name = rewritten.as_ref().unwrap_or(shown);
         let host = config.hosts.get(name);
         let link = Link {
@@ -346,7 +350,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let lookup = zone.lookup(&config.rules, link.name);
         if matches!(lookup, Lookup::NotOurs | Lookup::Unknown)
             && let Some(special) = config.special.get(name)
-            && name.below(&config.rules.domain).is_none()
+            && config.rules.domain_of(name).is_none()
         {
             self.write_special(shown, &special);
             return Continue(match special.host {
@@ -354,14 +358,18 @@ impl<'a, 'q> Resolver<'a, 'q> {
                 None => link.denied_by(Source::Local),
             });
         }
-        if (config.cut_off || config.fallthrough)
+        // A route that is there for the name counts before a general fallthrough.
+        if matches!(lookup, Lookup::NoSuchName) && config.routes.takes_denial(name) {
+            return self.route(link);
+        }
+        if (config.cut_off || config.falls_through(name))
             && let Some(verdict) = self.ask_cluster_dns(link, &lookup)?
         {
             return Continue(verdict);
         }
         match lookup {
             Lookup::Unknown => self.leave_to_cluster_dns(link),
-            Lookup::NotOurs => self.forward(link),
+            Lookup::NotOurs => self.route(link),
             Lookup::Found(node) => match self.write_node(shown, node) {
                 Ok(()) => Continue(Verdict {
                     // The client keeps its members, and still starts at any of them.
@@ -385,29 +393,17 @@ impl<'a, 'q> Resolver<'a, 'q> {
         }
     }
 
-    /// For a name outside the cluster.
-    #[inline]
-    fn forward(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
-        let forwarded = self.fetch(link, Via::Routes)?;
-        let mut verdict = self.relay(link, &forwarded);
-        // A reverse name becomes the zone's as soon as a pod has that address.
-        if link.is_as_asked
-            && !self.is_for_one_client
-            && matches!(verdict.source, Source::CachedSuccess | Source::CachedDenial)
-            && link.name.reversed_address().is_none()
-        {
-            verdict.cacheable_for = forwarded.served.cacheable_for();
-        }
-        Continue(verdict)
-    }
-
     /// For a name that may be the cluster's, where this snapshot cannot tell.
     fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
-        // An address that is not the cluster's may be known to a route.
-        if forwarded.rcode() == Rcode::NXDOMAIN && link.name.reversed_address().is_some() {
-            let routed = self.fetch(link, Via::Routes)?;
-            return Continue(self.relay(link, &routed));
+        // What is not the cluster's may be known to a route.
+        let has_route = self.inputs.config.routes.takes_denial(link.name);
+        if forwarded.rcode() == Rcode::NXDOMAIN && (has_route || link.name.reversed_address().is_some()) {
+            return self.route(link);
+        }
+        // Its denial could be wrong while nobody can speak for the cluster, but not its records.
+        if has_route && forwarded.rcode().is_failure() && self.has_routed_records(link)? {
+            return self.route(link);
         }
         let mut verdict = self.relay(link, &forwarded);
         if verdict.rcode == Rcode::SERVFAIL && !self.inputs.zone.is_synced() {
@@ -422,7 +418,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let ask = match lookup {
             Lookup::Found(node) => config.cut_off && !node.is_pod_name(),
             Lookup::Alias(_) => config.cut_off,
-            Lookup::NoSuchName => config.cut_off || config.fallthrough,
+            Lookup::NoSuchName => true,
             // The address may have been given to a pod since.
             Lookup::NotOurs => config.cut_off && link.name.reversed_address().is_some(),
             Lookup::Unknown => false,
@@ -462,16 +458,18 @@ impl<'a, 'q> Resolver<'a, 'q> {
 
     #[inline]
     fn fetch(&mut self, link: Link<'_>, via: Via) -> OrFetch<Forwarded> {
-        let renamed;
-        let question = if link.is_as_asked {
-            self.question
-        } else {
-            renamed = Question {
-                name: link.name.clone(),
-                ..*self.question
-            };
-            &renamed
+        if link.is_as_asked {
+            return self.fetch_question(self.question, via);
+        }
+        let renamed = Question {
+            name: link.name.clone(),
+            ..*self.question
         };
+        self.fetch_question(&renamed, via)
+    }
+
+    #[inline]
+    fn fetch_question(&mut self, question: &Question, via: Via) -> OrFetch<Forwarded> {
         let upstream_query = || UpstreamQuery {
             question: question.clone(),
             via,

@@ -8,7 +8,13 @@ use nodens_wire::Name;
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Rewrites {
     exact: HashMap<Box<[u8]>, Name>,
-    suffixes: HashMap<Box<[u8]>, Name>,
+    suffixes: HashMap<Box<[u8]>, Replacement>,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+enum Replacement {
+    Suffix(Name),
+    Whole(Name),
 }
 
 impl Rewrites {
@@ -18,7 +24,12 @@ impl Rewrites {
 
     /// For the names beneath `from`, not for `from` itself.
     pub fn add_suffix(&mut self, from: &Name, to: Name) {
-        self.suffixes.insert(from.as_bytes().into(), to);
+        self.suffixes.insert(from.as_bytes().into(), Replacement::Suffix(to));
+    }
+
+    /// Every name beneath `from` stands for the one name `to`.
+    pub fn add_wildcard(&mut self, from: &Name, to: Name) {
+        self.suffixes.insert(from.as_bytes().into(), Replacement::Whole(to));
     }
 
     pub fn count(&self) -> usize {
@@ -35,7 +46,10 @@ impl Rewrites {
             let mut suffixes = name.suffixes().enumerate().skip(1);
             let (kept, to) =
                 suffixes.find_map(|(kept, suffix)| Some((kept, self.suffixes.get(suffix)?)))?;
-            to.child(name.labels().take(kept))
+            match to {
+                Replacement::Suffix(suffix) => suffix.child(name.labels().take(kept)),
+                Replacement::Whole(whole) => Some(whole.clone()),
+            }
         })
     }
 }

@@ -1,18 +1,25 @@
-//! Live queries, for whoever reads them. With no subscriber it costs one load of a counter.
+//! Live queries, for whoever reads them. With no subscriber it costs one load of a number.
+//!
+//! A query is packed into its subscriber's queue, which that takes whole now and then. So no query
+//! pays for an allocation, and few for a wake-up.
 
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
-use std::time::{Duration, SystemTime};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::time::{Duration, Instant, SystemTime};
 
-use nodens_wire::{Name, Rcode, Reason, Transport, Type};
+use arc_swap::ArcSwap;
+use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
 use parking_lot::Mutex;
-use tokio::sync::broadcast;
+use tokio::sync::Notify;
 
-use crate::Source;
+use crate::resolve::respond::Verdict;
+use crate::{EventFilter, Source};
 
 /// A subscriber that falls further behind misses queries; the workers never wait for it.
-const BACKLOG: usize = 8192;
+const BACKLOG: usize = 16_384;
+/// Between two takings of a queue.
+const PAUSE: Duration = Duration::from_millis(20);
 
 /// A reply, or a message that got none.
 pub struct QueryEvent {
@@ -35,62 +42,174 @@ impl QueryEvent {
     }
 }
 
+/// All that two queries for one name can have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+struct Kind {
+    client: IpAddr,
+    transport: Transport,
+    qtype: Type,
+    rcode: Rcode,
+    source: Source,
+    reason: Option<Reason>,
+}
+
+#[derive(Clone, Copy)]
+struct Packed {
+    kind: Kind,
+    ended: Instant,
+    took: Duration,
+    /// Where it starts in [`Queue::names`].
+    name: usize,
+}
+
+#[derive(Default)]
+struct Queue {
+    events: Vec<Packed>,
+    names: Vec<u8>,
+    missed: u64,
+}
+
+impl Queue {
+    fn unpack(&self, packed: Packed) -> QueryEvent {
+        let Packed { kind, ended, took, name } = packed;
+        QueryEvent {
+            time: SystemTime::now() - ended.elapsed(),
+            client: kind.client,
+            transport: kind.transport,
+            name: Name::from_wire(&self.names[name..]).unwrap_or(Name::ROOT),
+            qtype: kind.qtype,
+            rcode: kind.rcode,
+            source: kind.source,
+            reason: kind.reason,
+            took,
+        }
+    }
+}
+
+struct Subscriber {
+    filter: EventFilter,
+    queue: Mutex<Queue>,
+    has_events: Notify,
+}
+
 #[derive(Default)]
 pub(crate) struct Tap {
-    subscribers: AtomicUsize,
-    /// The backlog's memory is held only while there is a subscriber.
-    sender: Mutex<Option<broadcast::Sender<Arc<QueryEvent>>>>,
+    /// Of all the subscribers' filters.
+    rcode_mask: AtomicU32,
+    subscribers: ArcSwap<Vec<Arc<Subscriber>>>,
+    /// Held while those two change.
+    changing: Mutex<()>,
 }
 
 impl Tap {
     #[inline]
-    pub(crate) fn has_subscribers(&self) -> bool {
-        self.subscribers.load(Relaxed) > 0
+    pub(crate) fn wants(&self, rcode: Rcode) -> bool {
+        let mask = self.rcode_mask.load(Relaxed);
+        mask != 0 && mask & (1 << rcode.index()) != 0
     }
 
-    #[inline]
-    pub(crate) fn offer(&self, event: impl FnOnce() -> QueryEvent) {
-        if self.has_subscribers() {
-            let event = Arc::new(event());
-            // The last subscriber may have just left.
-            let _ = self.sender.lock().as_ref().map(|sender| sender.send(event));
+    pub(crate) fn offer(
+        &self,
+        question: &Question,
+        client: IpAddr,
+        transport: Transport,
+        verdict: Verdict,
+        received: Instant,
+    ) {
+        let ended = Instant::now();
+        let took = ended - received;
+        let kind = Kind {
+            client,
+            transport,
+            qtype: question.qtype,
+            rcode: verdict.rcode,
+            source: verdict.source,
+            reason: verdict.reason,
+        };
+        for subscriber in self.subscribers.load().iter() {
+            if !(subscriber.filter).passes(kind.rcode, &question.name, took, fastrand::f64) {
+                continue;
+            }
+            let mut queue = subscriber.queue.lock();
+            if queue.events.len() == BACKLOG {
+                queue.missed += 1;
+                continue;
+            }
+            let name = queue.names.len();
+            queue.names.extend_from_slice(question.name.as_bytes());
+            queue.events.push(Packed { kind, ended, took, name });
+            drop(queue);
+            if name == 0 {
+                subscriber.has_events.notify_one();
+            }
         }
     }
 
-    pub(crate) fn subscribe(self: &Arc<Self>) -> Subscription {
-        let mut sender = self.sender.lock();
-        self.subscribers.fetch_add(1, Relaxed);
+    pub(crate) fn subscribe(self: &Arc<Self>, filter: EventFilter) -> Subscription {
+        let subscriber = Arc::new(Subscriber {
+            filter,
+            queue: Mutex::default(),
+            has_events: Notify::new(),
+        });
+        self.change(|all| all.push(Arc::clone(&subscriber)));
         Subscription {
             tap: Arc::clone(self),
-            receiver: sender
-                .get_or_insert_with(|| broadcast::Sender::new(BACKLOG))
-                .subscribe(),
+            subscriber,
+            taken: Queue::default(),
+            read: 0,
+            next_take: tokio::time::Instant::now(),
         }
+    }
+
+    fn change(&self, edit: impl FnOnce(&mut Vec<Arc<Subscriber>>)) {
+        let _changing = self.changing.lock();
+        let mut all = Vec::clone(&self.subscribers.load());
+        edit(&mut all);
+        let mask = all.iter().fold(0, |mask, one| mask | one.filter.rcode_mask());
+        self.subscribers.store(Arc::new(all));
+        self.rcode_mask.store(mask, Relaxed);
     }
 }
 
 pub struct Subscription {
     tap: Arc<Tap>,
-    receiver: broadcast::Receiver<Arc<QueryEvent>>,
+    subscriber: Arc<Subscriber>,
+    taken: Queue,
+    /// How many of those have been handed on.
+    read: usize,
+    next_take: tokio::time::Instant,
 }
 
 impl Subscription {
-    /// The next query, or how many were missed.
+    /// The next query, or how many were missed. Nothing is lost if the wait is given up.
     pub async fn next(&mut self) -> Result<Arc<QueryEvent>, u64> {
-        self.receiver.recv().await.map_err(|error| match error {
-            broadcast::error::RecvError::Lagged(missed) => missed,
-            broadcast::error::RecvError::Closed => {
-                unreachable!("the sender outlives its subscribers")
+        self.fill().await?;
+        tokio::task::consume_budget().await;
+        self.read += 1;
+        Ok(Arc::new(self.taken.unpack(self.taken.events[self.read - 1])))
+    }
+
+    /// Waits until some event is taken and not read.
+    async fn fill(&mut self) -> Result<(), u64> {
+        while self.read == self.taken.events.len() {
+            if self.taken.missed > 0 {
+                return Err(std::mem::take(&mut self.taken.missed));
             }
-        })
+            tokio::time::sleep_until(self.next_take).await;
+            self.subscriber.has_events.notified().await;
+            self.taken.events.clear();
+            self.taken.names.clear();
+            self.read = 0;
+            std::mem::swap(&mut self.taken, &mut self.subscriber.queue.lock());
+            self.next_take = tokio::time::Instant::now() + PAUSE;
+        }
+        Ok(())
     }
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let mut sender = self.tap.sender.lock();
-        if self.tap.subscribers.fetch_sub(1, Relaxed) == 1 {
-            *sender = None;
-        }
+        let own = &self.subscriber;
+        self.tap.change(|all| all.retain(|one| !Arc::ptr_eq(one, own)));
     }
 }

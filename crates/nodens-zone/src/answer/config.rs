@@ -1,8 +1,11 @@
 //! The settings that answers depend on. The index does not, so they can change at any time.
 
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use nodens_wire::Name;
+
+use crate::Selector;
 
 /// What a pod's name does under a headless Service.
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -21,6 +24,19 @@ pub enum PodRecords {
     #[default]
     On,
     Off,
+    /// If a slice of that namespace has such a pod. Of other addresses the zone cannot tell.
+    Verified,
+    /// The same, where nobody else can be asked. Other addresses are denied.
+    EndpointsOnly,
+}
+
+/// The Services that have names. The default is all.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub struct Selection {
+    /// Empty for all.
+    pub namespaces: BTreeSet<String>,
+    pub namespace_labels: Selector,
+    pub service_labels: Selector,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
@@ -31,6 +47,30 @@ pub struct ZoneConfig {
     pub pod_records: PodRecords,
     /// The addresses of `ns.dns`.
     pub name_servers: Vec<IpAddr>,
+    pub selection: Selection,
+    /// Whether a cluster IP with no endpoint behind it has no name.
+    pub deny_empty_services: bool,
+    /// Where Services have their external addresses.
+    pub external_domain: Option<Name>,
+    /// Where ServiceImports have their names.
+    pub clusterset_domain: Option<Name>,
+    /// Whether headless Services have `<zone>.pin._zone` and `<zone>.prefer._zone`.
+    pub zonal: bool,
+    /// Whether headless Services follow their `trafficDistribution`.
+    pub same_zone: bool,
+    /// In lower case. It beats what the slices say.
+    pub node_zone: Option<String>,
+}
+
+impl ZoneConfig {
+    /// The cluster's, the clusterset's or the external domain, whichever is first to hold `name`.
+    #[inline]
+    pub fn domain_of(&self, name: &Name) -> Option<&Name> {
+        let others = self.clusterset_domain.iter().chain(&self.external_domain);
+        std::iter::once(&self.domain)
+            .chain(others)
+            .find(|domain| name.below(domain).is_some())
+    }
 }
 
 impl Default for ZoneConfig {
@@ -41,6 +81,13 @@ impl Default for ZoneConfig {
             pod_names: PodNames::default(),
             pod_records: PodRecords::default(),
             name_servers: Vec::new(),
+            selection: Selection::default(),
+            deny_empty_services: false,
+            external_domain: None,
+            clusterset_domain: None,
+            zonal: false,
+            same_zone: false,
+            node_zone: None,
         }
     }
 }

@@ -6,6 +6,7 @@ use std::sync::Arc;
 use nodens_wire::Name;
 
 use crate::answer::dashed::{self, Dashed};
+use crate::answer::scope::Scope;
 use crate::index::budget::Budget;
 use crate::index::snapshot::{Group, SliceNumber};
 use crate::model::label::{Label, Rank};
@@ -21,7 +22,8 @@ const FEW_ENTRIES: usize = 256;
 #[derive(Clone, Copy)]
 pub(crate) struct Members<'a> {
     pub service: &'a Service,
-    slices: &'a [(SliceNumber, Arc<Slice>)],
+    pub slices: &'a [(SliceNumber, Arc<Slice>)],
+    pub scope: Scope<'a>,
 }
 
 impl<'a> Members<'a> {
@@ -32,6 +34,7 @@ impl<'a> Members<'a> {
         Some(Self {
             service: service.as_ref()?,
             slices,
+            scope: Scope::All,
         })
     }
 
@@ -78,16 +81,25 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         }
     }
 
-    /// Those of the Service that serves `endpoint`, if one does.
+    /// Those of the Service that serves `endpoint`, or else of the ServiceImport, if one does.
     pub(crate) fn serving(
         zone: &'a Zone,
         config: &'a ZoneConfig,
         endpoint: Endpoint<'a>,
         budget: &'b Budget,
     ) -> Option<Self> {
-        Members::of(zone, endpoint.slice.owner.as_ref()?.borrow())
-            .filter(|members| members.service.serves(endpoint))
-            .map(|members| Self::new(zone, config, members, budget))
+        let owners = endpoint.slice.owners().into_iter().flatten();
+        owners
+            .filter_map(|owner| Members::of(zone, owner.borrow()))
+            .filter(|members| members.service.is_headless() || !members.service.id.is_import())
+            .filter(|members| zone.serves_service(config, members.service))
+            .find(|members| members.service.serves(endpoint))
+            .and_then(|members| Self::new(zone, config, members, budget).around(endpoint))
+    }
+
+    #[inline]
+    pub(crate) fn serves(self, endpoint: Endpoint<'_>) -> bool {
+        self.service.serves(endpoint) && self.members.scope.admits(endpoint)
     }
 
     pub(crate) fn slices(self) -> impl Iterator<Item = &'a Slice> + Clone {
@@ -102,7 +114,10 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
     }
 
     fn served_in(self, slice: &Slice) -> usize {
-        if self.service.publish_not_ready {
+        if !self.members.scope.is_whole() {
+            let endpoints = self.budget.meter(slice.endpoints());
+            endpoints.filter(|&endpoint| self.serves(endpoint)).count()
+        } else if self.service.publish_not_ready {
             slice.len()
         } else {
             slice.ready()
@@ -124,11 +139,12 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         rotation: u32,
         wanted: impl Fn(&'a Slice) -> bool + Copy,
     ) -> (usize, impl Iterator<Item = Endpoint<'a>>) {
-        let slices = self.live_slices().filter(move |slice| wanted(slice));
-        let total: usize = slices.clone().map(|slice| self.served_in(slice)).sum();
+        let chosen = self.nearest(wanted);
+        let slices = chosen.slices().filter(move |slice| slice.address_type() != AddressType::Fqdn && wanted(slice));
+        let total: usize = slices.clone().map(|slice| chosen.served_in(slice)).sum();
         let mut skip = rotation as usize % total.max(1);
         let endpoints = slices.clone().chain(slices).flat_map(move |slice| {
-            let served = self.served_in(slice);
+            let served = chosen.served_in(slice);
             let here = skip.min(served);
             skip -= here;
             // Only among endpoints that are not all served must the place be searched for.
@@ -142,7 +158,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
             self.budget
                 .meter(start..slice.len())
                 .map(move |index| Endpoint { slice, index })
-                .filter(move |&endpoint| self.service.serves(endpoint))
+                .filter(move |&endpoint| chosen.serves(endpoint))
                 .skip(search)
         });
         (total, endpoints.take(total))
@@ -165,7 +181,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
             .find(|&label| {
                 self.zone
                     .endpoints_labelled(self.service, label.rank(), text, self.budget)
-                    .any(|endpoint| self.claims(endpoint, label))
+                    .any(|endpoint| self.serves(endpoint) && self.claims(endpoint, label))
             })
     }
 
@@ -188,7 +204,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         let few = self.few_holders(label);
         let many = few.is_none().then(|| {
             self.every().filter(move |&endpoint| {
-                self.service.serves(endpoint)
+                self.serves(endpoint)
                     && endpoint.address().is_some()
                     && self.claims(endpoint, label)
             })
@@ -222,7 +238,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
     }
 
     fn has(self, endpoint: Endpoint<'_>) -> bool {
-        endpoint.slice.owner.as_ref() == Some(&self.service.id) && self.service.serves(endpoint)
+        endpoint.slice.owners().contains(&Some(&self.service.id)) && self.serves(endpoint)
     }
 
     /// The label that stands for a served endpoint in SRV targets and PTRs. It has none if others
@@ -244,7 +260,8 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
     }
 
     pub(crate) fn canonical_name(self, endpoint: Endpoint<'a>) -> Option<Name> {
-        self.name(Some(self.canonical(endpoint)?))
+        let peers = self.around(endpoint)?;
+        peers.name(Some(peers.canonical(endpoint)?))
     }
 
     /// The full name of `label`, or of the Service itself, unless it would be too long.
@@ -259,9 +276,19 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
             }
         };
         let id = &self.service.id;
-        self.config.domain.child(
+        let cluster = match self.members.scope {
+            Scope::Cluster(cluster) if label.is_some() => Some(cluster),
+            _ => None,
+        };
+        let domain = if id.is_import() {
+            self.config.clusterset_domain.as_ref()?
+        } else {
+            &self.config.domain
+        };
+        domain.child(
             front
                 .into_iter()
+                .chain(cluster)
                 .chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)),
         )
     }

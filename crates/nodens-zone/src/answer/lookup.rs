@@ -1,14 +1,24 @@
 //! Whether a name exists. The type asked plays no part in that.
 
 use std::borrow::Borrow;
+use std::net::IpAddr;
 
-use nodens_wire::Name;
+use nodens_wire::{Labels, Name};
 
 use crate::answer::dashed;
 use crate::answer::endpoints::{Endpoints, Members};
-use crate::answer::records::{NameKind, PortFilter, ZoneNode};
+use crate::answer::records::{NameKind, ZoneNode};
+use crate::answer::srv::PortFilter;
+use crate::answer::scope::Scope;
 use crate::index::budget::{Budget, MAX_STEPS};
+use crate::model::fields::IMPORT_MARK;
 use crate::{PodRecords, ServiceKind, Zone, ZoneConfig};
+
+/// The versions of the specifications, as the data of a TXT record.
+const DNS_VERSION: &[u8] = b"\x051.1.0";
+const MULTICLUSTER_DNS_VERSION: &[u8] = b"\x051.0.0";
+/// `pin._zone.<service>.<namespace>.svc`
+const ZONAL_LABELS: usize = 5;
 
 pub enum Lookup<'a> {
     /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would
@@ -47,27 +57,28 @@ impl Zone {
     #[inline]
     fn find<'a>(&'a self, config: &'a ZoneConfig, name: &'a Name, budget: &Budget) -> Lookup<'a> {
         let Some(labels) = name.below(&config.domain) else {
-            return self.lookup_reverse(config, name, budget);
+            return self.find_elsewhere(config, name, budget);
         };
         if !self.synced {
             return Lookup::Unknown;
         }
-        // No name has more than five labels in front of the domain. Keep the last six, last first.
-        let mut path: [&[u8]; 6] = [b""; 6];
-        let mut depth: usize = 0;
-        for label in labels {
-            path = [label, path[0], path[1], path[2], path[3], path[4]];
-            depth += 1;
-        }
-        let pods = config.pod_records == PodRecords::On;
-        let exists = |namespace: &[u8]| self.has_namespace(namespace);
+        let (path, depth) = last_first(labels);
+        let pods = config.pod_records != PodRecords::Off;
+        let exists = |namespace: &[u8]| self.serves_namespace(config, namespace);
         let kind = match path[..depth.min(path.len())] {
             [b"svc", namespace, service, ref front @ ..] => {
-                return self
-                    .members(namespace, service)
-                    .map_or(Lookup::NoSuchName, |members| {
-                        self.under(config, members, front, budget)
-                    });
+                let members = self.members(namespace, service);
+                let Some(members) = members.filter(|one| self.serves_service(config, one.service))
+                else {
+                    return Lookup::NoSuchName;
+                };
+                return match front {
+                    [b"_zone", rest @ ..] if config.zonal && members.service.is_headless() => {
+                        let zone = name.labels().take(depth.saturating_sub(ZONAL_LABELS));
+                        self.under_zone(config, members, rest, zone, budget)
+                    }
+                    _ => self.under(config, members, front, budget),
+                };
             }
             [] => Some(NameKind::Apex),
             [b"svc" | b"dns"] => Some(NameKind::Empty),
@@ -75,17 +86,86 @@ impl Zone {
             [b"pod"] if pods => Some(NameKind::Empty),
             [b"pod", namespace] if pods => exists(namespace).then_some(NameKind::Empty),
             [b"pod", namespace, label] if pods && exists(namespace) => {
-                dashed::parse(label).map(NameKind::Pod)
+                let address = dashed::parse(label);
+                let is_vouched_for = |&address: &IpAddr| {
+                    config.pod_records == PodRecords::On || self.has_pod(namespace, address, budget)
+                };
+                match address.filter(is_vouched_for) {
+                    None if address.is_some() && config.pod_records == PodRecords::Verified => {
+                        return Lookup::Unknown;
+                    }
+                    verified => verified.map(NameKind::Pod),
+                }
             }
             [b"dns", b"ns"] => Some(NameKind::NameServer),
-            [b"dns-version"] => Some(NameKind::Version),
+            [b"dns-version"] => Some(NameKind::Version(DNS_VERSION)),
             _ => None,
         };
         kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
     }
 
+    /// For a name outside the cluster domain.
     #[inline]
-    fn found<'a>(
+    fn find_elsewhere<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        name: &'a Name,
+        budget: &Budget,
+    ) -> Lookup<'a> {
+        let below = |domain: &Option<Name>| name.below(domain.as_ref()?).map(last_first);
+        if let Some((path, depth)) = below(&config.clusterset_domain) {
+            if !(self.synced && self.has_imports) {
+                return Lookup::Unknown;
+            }
+            return self.find_import(config, &path[..depth.min(path.len())], budget);
+        }
+        if let Some((path, depth)) = below(&config.external_domain) {
+            if !self.synced {
+                return Lookup::Unknown;
+            }
+            return self.find_external(config, &path[..depth.min(path.len())], budget);
+        }
+        self.lookup_reverse(config, name, budget)
+    }
+
+    fn find_import<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        path: &[&'a [u8]],
+        budget: &Budget,
+    ) -> Lookup<'a> {
+        let kind = match *path {
+            [b"svc", namespace, service, ref front @ ..] => {
+                let members = self.group(namespace, service, &[IMPORT_MARK]);
+                return members
+                    .filter(|one| self.serves_service(config, one.service))
+                    .map_or(Lookup::NoSuchName, |members| {
+                        self.under(config, members, front, budget)
+                    });
+            }
+            [] => Some(NameKind::Apex),
+            [b"svc"] => Some(NameKind::Empty),
+            [b"svc", namespace] => {
+                (self.serves_namespace(config, namespace)).then_some(NameKind::Empty)
+            }
+            [b"dns-version"] => Some(NameKind::Version(MULTICLUSTER_DNS_VERSION)),
+            _ => None,
+        };
+        kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
+    }
+
+    /// Only a namespace's own slices can vouch for its pods.
+    fn has_pod(&self, namespace: &[u8], address: IpAddr, budget: &Budget) -> bool {
+        self.endpoints_at(address, budget).any(|endpoint| {
+            let own = endpoint.slice.id.namespace();
+            own.as_bytes() == namespace
+                && endpoint.slice.cluster().is_none()
+                && endpoint.pod().is_some_and(|(of_pod, _)| of_pod == own)
+        })
+    }
+
+    #[inline]
+    pub(super) fn found<'a>(
         &'a self,
         config: &'a ZoneConfig,
         kind: NameKind<'a>,
@@ -101,11 +181,18 @@ impl Zone {
 
     #[inline]
     pub(crate) fn members(&self, namespace: &[u8], service: &[u8]) -> Option<Members<'_>> {
-        let mut id = [b'/'; 127];
-        id.get_mut(..namespace.len())?.copy_from_slice(namespace);
-        let len = namespace.len() + 1 + service.len();
-        id.get_mut(namespace.len() + 1..len)?
-            .copy_from_slice(service);
+        self.group(namespace, service, b"")
+            .filter(|members| !members.service.id.is_import())
+    }
+
+    #[inline]
+    pub(crate) fn group(&self, namespace: &[u8], name: &[u8], mark: &[u8]) -> Option<Members<'_>> {
+        let mut id = [0; 128];
+        let mut len = 0;
+        for part in [namespace, b"/", name, mark] {
+            id.get_mut(len..len + part.len())?.copy_from_slice(part);
+            len += part.len();
+        }
         Members::of(self, &id[..len])
     }
 
@@ -121,7 +208,7 @@ impl Zone {
         let Some(address) = name.reversed_address() else {
             return Lookup::NotOurs;
         };
-        let kind = match self.service_at(address) {
+        let kind = match self.service_at(config, address) {
             Some(service) => Members::of(self, service.id.borrow()).map(NameKind::ReverseOfService),
             None if self.services_only => return Lookup::Unknown,
             None => self
@@ -141,31 +228,84 @@ impl Zone {
         budget: &Budget,
     ) -> Lookup<'a> {
         let all = Endpoints::new(self, config, members, budget);
+        let near = members.for_this_node(config);
+        let is_import = members.service.id.is_import();
         let kind = match (&members.service.kind, front) {
             (ServiceKind::ExternalName(target), []) => return cname(target),
             (ServiceKind::ExternalName(_), _) => None,
             _ if all.zone.services_only && needs_endpoints(all, front) => return Lookup::Unknown,
+            (ServiceKind::ClusterIp(_), _) if config.deny_empty_services && is_empty(all) => None,
             (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
                 return members.first_fqdn(budget).map_or(Lookup::NoSuchName, cname);
             }
-            (_, []) => Some(NameKind::Service(members)),
+            (_, []) => Some(NameKind::Service(near)),
             (_, [[b'_', protocol @ ..]]) => {
                 has_port(all, PortFilter::Protocol(protocol)).then_some(NameKind::Empty)
             }
             (_, [[b'_', protocol @ ..], [b'_', name @ ..]]) => {
                 let filter = PortFilter::Named { name, protocol };
-                has_port(all, filter).then_some(NameKind::Port(members, filter))
+                has_port(all, filter).then_some(NameKind::Port(near, filter))
             }
-            (_, [text]) => all.label(text).map(|label| NameKind::Label(members, label)),
+            (_, [text]) if !is_import => all.label(text).map(|label| NameKind::Label(members, label)),
+            // The specification gives one cluster's part of an import no records.
+            (ServiceKind::Headless, [cluster]) => {
+                let part = all.within(Scope::Cluster(cluster));
+                part.live_slices().next().map(|_| NameKind::Empty)
+            }
+            (ServiceKind::Headless, [cluster, text]) if is_import => {
+                let part = all.within(Scope::Cluster(cluster));
+                part.label(text).map(|label| NameKind::Label(part.members, label))
+            }
             _ => None,
         };
         kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
     }
+
+    /// A name at or beneath `_zone` of a headless Service. `front` holds the labels in front of
+    /// that, last first.
+    fn under_zone<'a>(
+        &'a self,
+        config: &'a ZoneConfig,
+        members: Members<'a>,
+        front: &[&[u8]],
+        zone: impl Iterator<Item = &'a [u8]> + Clone,
+        budget: &Budget,
+    ) -> Lookup<'a> {
+        let all = Endpoints::new(self, config, members, budget);
+        let kind = match *front {
+            [] | [b"pin" | b"prefer"] => NameKind::Empty,
+            [b"pin" | b"prefer", ..] if self.services_only => return Lookup::Unknown,
+            [directive @ (b"pin" | b"prefer"), ..] => match all.zone_named(zone) {
+                Some(zone) => NameKind::Service(members.within(Scope::Zone(zone))),
+                None if directive == b"prefer" => NameKind::Service(members),
+                None => NameKind::Service(members.within(Scope::Zone(""))),
+            },
+            _ => return Lookup::NoSuchName,
+        };
+        self.found(config, kind, budget)
+    }
+}
+
+/// The last six of `labels`, last first, and how many there are. Only a zone with dots makes more.
+#[inline]
+fn last_first(labels: Labels<'_>) -> ([&[u8]; 6], usize) {
+    let mut path: [&[u8]; 6] = [b""; 6];
+    let mut depth = 0;
+    for label in labels {
+        path = [label, path[0], path[1], path[2], path[3], path[4]];
+        depth += 1;
+    }
+    (path, depth)
+}
+
+pub(crate) fn is_empty(all: Endpoints<'_, '_>) -> bool {
+    !all.zone.services_only && all.live_slices().next().is_none()
 }
 
 fn needs_endpoints(all: Endpoints<'_, '_>, front: &[&[u8]]) -> bool {
     match front {
         [] | [[b'_', ..]] | [[b'_', ..], [b'_', ..]] => all.service.is_headless(),
+        [_] | [_, _] if all.service.id.is_import() => all.service.is_headless(),
         [_label] => true,
         _ => false,
     }
@@ -183,7 +323,7 @@ fn has_port(all: Endpoints<'_, '_>, filter: PortFilter<'_>) -> bool {
     }
 }
 
-fn cname(target: &Name) -> Lookup<'_> {
+pub(super) fn cname(target: &Name) -> Lookup<'_> {
     if is_address(target) {
         Lookup::NoSuchName
     } else {

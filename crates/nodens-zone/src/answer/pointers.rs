@@ -37,10 +37,10 @@ impl<'a: 'b, 'b> Claim<'a, 'b> {
     }
 
     /// Within a namespace, the least wins.
-    fn order(self) -> (Rank, bool, &'a str, Label<'a>) {
+    fn order(self) -> (bool, Rank, bool, &'a str, Label<'a>) {
         let service = self.all.service;
         let name = service.id.name();
-        (self.label.rank(), !service.is_headless(), name, self.label)
+        (service.id.is_import(), self.label.rank(), !service.is_headless(), name, self.label)
     }
 }
 

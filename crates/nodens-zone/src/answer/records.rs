@@ -7,17 +7,15 @@ use nodens_wire::{Full, Name, Record, Type};
 
 use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::record_type::RecordType;
-use crate::answer::seen::{MAX_RECORDS, Seen};
+use crate::answer::seen::Seen;
+use crate::answer::srv::PortFilter;
 use crate::index::budget::{Budget, OverBudget};
 use crate::model::label::Label;
+use crate::model::service::External;
 use crate::model::slice::Endpoint;
-use crate::{AddressType, Port, Service, Zone, ZoneConfig};
+use crate::{AddressType, Service, Zone, ZoneConfig};
 
-/// The version of the Kubernetes DNS specification, as the data of a TXT record.
-const DNS_VERSION: &[u8] = b"\x051.1.0";
-const NAME_SERVER: [&[u8]; 2] = [b"ns", b"dns"];
-/// The same for all, and not 0, which some clients take to mean "never".
-const SRV_WEIGHT: u16 = 100;
+pub(super) const NAME_SERVER: [&[u8]; 2] = [b"ns", b"dns"];
 
 /// A name that exists.
 #[derive(Clone, Copy)]
@@ -35,55 +33,16 @@ pub(crate) enum NameKind<'a> {
     Empty,
     Apex,
     NameServer,
-    Version,
+    /// With the data of its TXT record.
+    Version(&'static [u8]),
     Pod(IpAddr),
     Service(Members<'a>),
     Label(Members<'a>, Label<'a>),
     Port(Members<'a>, PortFilter<'a>),
+    /// The Service's name in the external domain, or with a filter one of its SRV names there.
+    External(&'a Service, PortFilter<'a>),
     ReverseOfService(Members<'a>),
     ReverseOfEndpoints(IpAddr),
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum PortFilter<'a> {
-    All,
-    /// The named ports of one protocol.
-    Protocol(&'a [u8]),
-    Named {
-        name: &'a [u8],
-        protocol: &'a [u8],
-    },
-}
-
-impl PortFilter<'_> {
-    fn passes(self, port: &Port) -> bool {
-        let named_for = |protocol: &[u8]| {
-            !port.name.is_empty() && port.protocol.as_str().as_bytes() == protocol
-        };
-        match self {
-            Self::All => true,
-            Self::Protocol(protocol) => named_for(protocol),
-            Self::Named { name, protocol } => named_for(protocol) && port.name.as_bytes() == name,
-        }
-    }
-
-    /// The numbers of the ports that pass. TCP and UDP often share one.
-    pub(crate) fn numbers(self, ports: &[Port], budget: &Budget) -> impl Iterator<Item = u16> {
-        budget
-            .meter(ports.iter())
-            .filter(move |port| self.passes(port))
-            .map(|port| port.number)
-    }
-
-    /// From the first port that passes to the last, which spares each endpoint a search of the rest.
-    fn narrow<'p>(self, ports: &'p [Port], budget: &Budget) -> &'p [Port] {
-        let passes = |port| self.passes(port);
-        let first = budget.meter(ports.iter()).position(passes);
-        let after = budget.meter(ports.iter().rev()).position(passes);
-        first
-            .zip(after)
-            .map_or(&[], |(first, after)| &ports[first..ports.len() - after])
-    }
 }
 
 /// The objects behind a record.
@@ -94,6 +53,13 @@ pub(crate) struct Origin<'a> {
 }
 
 impl<'a> Origin<'a> {
+    pub(crate) fn of(service: &'a Service) -> Self {
+        Self {
+            service: Some(service),
+            endpoint: None,
+        }
+    }
+
     pub(crate) fn new(all: Endpoints<'a, '_>, endpoint: Option<Endpoint<'a>>) -> Self {
         Self {
             service: Some(all.service),
@@ -150,51 +116,6 @@ impl<'a> ZoneNode<'a> {
         push: impl FnMut(Record<'_>) -> Result<(), Full>,
     ) -> bool {
         self.try_records(owner, qtype, rotation, push) == Ok(true)
-    }
-
-    /// Hands `push` the name and the node of each SRV target, once, for the additional section.
-    pub fn targets(
-        self,
-        rotation: u32,
-        mut push: impl FnMut(&Name, Self) -> Result<(), Full>,
-    ) -> Result<(), Full> {
-        let Some((members, label, filter)) = self.srv_scope() else {
-            return Ok(());
-        };
-        let budget = Budget::of(self.steps);
-        let all = self.endpoints(members, &budget);
-        let mut target = |name: Option<Name>, kind, steps| {
-            name.map_or(Ok(()), |name| {
-                push(
-                    &name,
-                    Self {
-                        kind,
-                        steps,
-                        ..self
-                    },
-                )
-            })
-        };
-        if label.is_none() && !all.service.is_headless() {
-            return target(all.name(None), NameKind::Service(members), self.steps);
-        }
-        srv_endpoints(all, label, filter, rotation, |seen, _, canonical, _| {
-            if !seen.is_new(canonical)? {
-                return Ok(());
-            }
-            // The target's walks, for A and for AAAA, are paid for here: each takes three passes.
-            let before = budget.left();
-            all.holders(canonical).for_each(drop);
-            let steps = 3 * (before - budget.left());
-            if !budget.spend(2 * steps) {
-                return Err(Full);
-            }
-            target(
-                all.name(Some(canonical)),
-                NameKind::Label(members, canonical),
-                steps,
-            )
-        })
     }
 
     #[inline]
@@ -274,7 +195,7 @@ impl<'a> ZoneNode<'a> {
                 _ => Ok(()),
             },
             RecordType::Txt => match kind {
-                NameKind::Version => sink(rtype, DNS_VERSION, plain),
+                NameKind::Version(text) => sink(rtype, text, plain),
                 _ => Ok(()),
             },
             RecordType::Soa => match kind {
@@ -337,6 +258,13 @@ impl<'a> ZoneNode<'a> {
                 let mut addresses = members.service.cluster_ips().iter();
                 addresses.try_for_each(|&address| sink(address, origin))
             }
+            NameKind::External(service, PortFilter::All) => {
+                let Some(External::Addresses(addresses)) = service.external.as_deref() else {
+                    return Ok(());
+                };
+                let (_, mut addresses) = rotate(addresses.iter(), rotation);
+                addresses.try_for_each(|&address| sink(address, Origin::of(service)))
+            }
             NameKind::NameServer => self
                 .config
                 .name_servers
@@ -347,102 +275,10 @@ impl<'a> ZoneNode<'a> {
         }
     }
 
-    fn srv_scope(self) -> Option<(Members<'a>, Option<Label<'a>>, PortFilter<'a>)> {
-        match self.kind {
-            NameKind::Label(all, label) => Some((all, Some(label), PortFilter::All)),
-            NameKind::Service(all) if !all.service.is_pending() => {
-                Some((all, None, PortFilter::All))
-            }
-            NameKind::Port(all, filter) if !all.service.is_pending() => Some((all, None, filter)),
-            _ => None,
-        }
-    }
-
-    fn services(self, rotation: u32, budget: &Budget, mut sink: impl Sink<'a>) -> Result<(), Full> {
-        let Some((members, label, filter)) = self.srv_scope() else {
-            return Ok(());
-        };
-        let all = self.endpoints(members, budget);
-        let mut srv = |port: u16, target: Option<Label<'_>>, endpoint| {
-            let Some(target) = all.name(target) else {
-                return Ok(());
-            };
-            let fixed = [0, SRV_WEIGHT, port].map(u16::to_be_bytes);
-            joined(&[fixed.as_flattened(), target.as_bytes()], |rdata| {
-                sink(Type::SRV, rdata, Origin::new(all, endpoint))
-            })
-        };
-        if label.is_none() && !all.service.is_headless() {
-            return Seen::with(all.service.ports.len(), |seen| {
-                for port in filter.numbers(&all.service.ports, budget) {
-                    if seen.is_new(port)? {
-                        srv(port, None, None)?;
-                    }
-                }
-                Ok(())
-            });
-        }
-        srv_endpoints(
-            all,
-            label,
-            filter,
-            rotation,
-            |seen, endpoint, canonical, ports| {
-                for port in filter.numbers(ports, budget) {
-                    if seen.is_new((canonical, port))? {
-                        srv(port, Some(canonical), Some(endpoint))?;
-                    }
-                }
-                Ok(())
-            },
-        )
-    }
-}
-
-/// Visits the endpoints behind an SRV set, each with its canonical label and its slice's ports.
-fn srv_endpoints<'a>(
-    all: Endpoints<'a, '_>,
-    label: Option<Label<'a>>,
-    filter: PortFilter<'_>,
-    rotation: u32,
-    mut visit: impl FnMut(&mut Seen<'_>, Endpoint<'a>, Label<'a>, &'a [Port]) -> Result<(), Full>,
-) -> Result<(), Full> {
-    let mut walk = |count: usize, endpoints: &mut dyn Iterator<Item = Endpoint<'a>>| {
-        let most_ports = all.slices().map(|slice| slice.ports.len()).max();
-        let most_records = most_ports.map_or(MAX_RECORDS, |ports| count.saturating_mul(ports));
-        Seen::with(most_records, |seen| {
-            let mut slice = None;
-            let mut ports = &[][..];
-            let mut last = None;
-            for endpoint in endpoints {
-                if !slice.is_some_and(|slice| std::ptr::eq(slice, endpoint.slice)) {
-                    slice = Some(endpoint.slice);
-                    ports = filter.narrow(&endpoint.slice.ports, all.budget);
-                    last = None;
-                }
-                // Pods that share a hostname give the same records.
-                if !ports.is_empty()
-                    && let Some(canonical) = all.canonical(endpoint)
-                    && last.replace(canonical) != Some(canonical)
-                {
-                    visit(seen, endpoint, canonical, ports)?;
-                }
-            }
-            Ok(())
-        })
-    };
-    if let Some(label) = label {
-        let (count, mut holders) = rotate(all.holders(label), rotation);
-        return walk(count, &mut holders);
-    }
-    let (count, mut endpoints) = all.rotated(rotation, |slice| {
-        filter.numbers(&slice.ports, all.budget).next().is_some()
-    });
-    walk(count, &mut endpoints)
 }
 
 /// How many `items` there are, and all of them, from a place that `rotation` chooses.
-fn rotate<T>(
+pub(super) fn rotate<T>(
     items: impl Iterator<Item = T> + Clone,
     rotation: u32,
 ) -> (usize, impl Iterator<Item = T>) {
@@ -453,7 +289,7 @@ fn rotate<T>(
 
 /// Calls `then` with `parts` end to end, on the stack.
 #[inline]
-fn joined<T>(parts: &[&[u8]], then: impl FnOnce(&[u8]) -> T) -> T {
+pub(super) fn joined<T>(parts: &[&[u8]], then: impl FnOnce(&[u8]) -> T) -> T {
     const CAPACITY: usize = 560;
     let mut buffer = [0; CAPACITY];
     let mut rest = buffer.as_mut_slice();

@@ -2,7 +2,7 @@
 
 use nodens_wire::{Name, Type};
 
-use super::{Cause, endpoints, is_near, list, ports, text};
+use super::{Cause, endpoints, is_near, list, ports, settings, text};
 use crate::answer::endpoints::Endpoints;
 use crate::answer::lookup::is_address;
 use crate::answer::record_type::RecordType;
@@ -14,7 +14,7 @@ impl Zone {
     fn service_ids(&self) -> impl Iterator<Item = &Id> {
         self.groups
             .iter()
-            .filter(|(_, group)| group.service.is_some())
+            .filter(|(id, group)| group.service.is_some() && !id.is_import())
             .map(|(id, _)| id)
     }
 
@@ -227,6 +227,9 @@ fn under_service(all: Endpoints<'_, '_>, front: &[&[u8]]) -> Cause {
 }
 
 pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type, budget: &Budget) -> Cause {
+    if let Some(cause) = settings::empty_zone(node, budget) {
+        return cause;
+    }
     let held: Vec<_> = RecordType::ALL
         .into_iter()
         .map(RecordType::on_wire)

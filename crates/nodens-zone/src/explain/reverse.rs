@@ -15,7 +15,7 @@ impl Zone {
         address: IpAddr,
         budget: &Budget,
     ) -> Vec<String> {
-        let service = self.service_at(address);
+        let service = self.service_at(config, address);
         let mut winners = HashSet::new();
         let _ = self.pointers(config, address, budget, |name, _| {
             winners.insert(name);
@@ -25,8 +25,9 @@ impl Zone {
             .map(|endpoint| {
                 let named = Endpoints::serving(self, config, endpoint, budget).map(|all| all.canonical_name(endpoint));
                 let fate = match (&endpoint.slice.owner, named) {
-                    (None, _) => "nothing, since the slice has no kubernetes.io/service-name label".to_owned(),
-                    (Some(owner), _) if self.service(owner).is_none() => format!("nothing, since there is no Service {owner}"),
+                    (None, None) => "nothing, since the slice has no kubernetes.io/service-name label".to_owned(),
+                    (Some(owner), None) if self.service(owner).is_none() => format!("nothing, since there is no Service {owner}"),
+                    (Some(owner), None) if self.service(owner).is_some_and(|one| !self.serves_service(config, one)) => format!("nothing, since the settings do not select {owner}"),
                     (Some(owner), None) if endpoint.is_ready() => format!("nothing, since {owner} is an ExternalName"),
                     (_, None) => "nothing, since it is not ready".to_owned(),
                     (_, Some(None)) => "nothing, since higher ranks have taken its labels".to_owned(),

@@ -12,7 +12,7 @@ use crate::index::budget::Budget;
 use crate::index::multimap::MultiMap;
 use crate::model::label::Rank;
 use crate::model::slice::Endpoint;
-use crate::{AddressType, Id, Kind, Service, ServiceKind, Slice};
+use crate::{AddressType, Id, Kind, LabelSet, Service, ServiceKind, Slice};
 
 type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;
 
@@ -22,6 +22,10 @@ pub struct Zone {
     pub(crate) synced: bool,
     /// Slices are missing, so the lack of one proves nothing.
     pub(crate) services_only: bool,
+    /// Whether the ServiceImports have been listed.
+    pub(crate) has_imports: bool,
+    /// What the slices say of the node that this agent serves.
+    pub(crate) learnt_zone: Option<Arc<str>>,
     pub(crate) serial: u32,
     pub(crate) namespaces: Map<Namespace>,
     pub(crate) groups: Map<Arc<Group>>,
@@ -43,6 +47,7 @@ pub struct Size {
     pub services: usize,
     pub slices: usize,
     pub endpoints: usize,
+    pub imports: usize,
 }
 
 impl Size {
@@ -51,23 +56,42 @@ impl Size {
             Kind::Namespace => self.namespaces,
             Kind::Service => self.services,
             Kind::EndpointSlice => self.slices,
+            Kind::ServiceImport => self.imports,
         }
     }
 }
 
 /// A Service can be seen before its Namespace, and a name with names beneath it must exist.
-#[derive(Clone, Copy, Default)]
+#[derive(Clone, Default)]
 pub(crate) struct Namespace {
-    pub declared: bool,
+    /// `None` until the Namespace itself has been seen.
+    pub labels: Option<LabelSet>,
     services: u32,
 }
 
-/// A Service and the slices that name it. Either can come first.
+/// A Service or ServiceImport, and the slices that name it. Either can come first.
 #[derive(Clone, Default)]
 pub(crate) struct Group {
     pub service: Option<Arc<Service>>,
     /// By name, so that their order owes nothing to history or to other Services.
     pub slices: Vec<(SliceNumber, Arc<Slice>)>,
+}
+
+impl Group {
+    fn put(&mut self, number: SliceNumber, slice: &Arc<Slice>) {
+        let key = (&slice.id, number);
+        let found = (self.slices).binary_search_by_key(&key, |(number, held)| (&held.id, *number));
+        match found {
+            Ok(at) => self.slices[at].1 = Arc::clone(slice),
+            Err(at) => {
+                // Most Services have one slice, where a `Vec` would make room for four.
+                if self.slices.is_empty() {
+                    self.slices.reserve_exact(1);
+                }
+                self.slices.insert(at, (number, Arc::clone(slice)));
+            }
+        }
+    }
 }
 
 /// Stays the same while a slice changes, so that its unchanged endpoints need no new entries.
@@ -83,7 +107,8 @@ struct Position {
 #[derive(Clone, Copy, Default)]
 struct Keys {
     address: Option<u32>,
-    labels: [Option<u32>; 2],
+    /// Its hostname and its pod's name, under its Service and under its ServiceImport.
+    labels: [[Option<u32>; 2]; 2],
 }
 
 impl Service {
@@ -97,6 +122,10 @@ impl Zone {
     /// Whether the first full list has arrived. Until then, nothing is denied.
     pub fn is_synced(&self) -> bool {
         self.synced
+    }
+
+    pub fn has_imports(&self) -> bool {
+        self.has_imports
     }
 
     pub fn size(&self) -> Size {
@@ -131,12 +160,11 @@ impl Zone {
         slices.any(|(_, slice)| slice.address_type() == family && slice.ready() > 0)
     }
 
-    /// The Service with this cluster IP. Only files can give two the same; then the first by name.
-    pub(crate) fn service_at(&self, address: IpAddr) -> Option<&Service> {
+    /// The Services and ServiceImports with this cluster IP.
+    pub(crate) fn services_at(&self, address: IpAddr) -> impl Iterator<Item = &Service> {
         let claimants = self.cluster_ips.get(self.address_key(address));
         claimants
-            .filter(|service| service.cluster_ips().contains(&address))
-            .min_by_key(|service| &service.id)
+            .filter(move |service| service.cluster_ips().contains(&address))
             .map(Arc::as_ref)
     }
 
@@ -163,7 +191,7 @@ impl Zone {
         let endpoints = budget
             .meter(self.labels.get(self.label_key(service, rank, label)))
             .filter_map(|&position| self.endpoint(position));
-        endpoints.filter(move |endpoint| endpoint.slice.owner.as_ref() == Some(&service.id))
+        endpoints.filter(move |endpoint| endpoint.slice.owners().contains(&Some(&service.id)))
     }
 
     fn endpoint(&self, position: Position) -> Option<Endpoint<'_>> {
@@ -190,8 +218,8 @@ impl Zone {
         self.groups.get(id)?.service.as_ref()
     }
 
-    pub(crate) fn set_namespace(&mut self, id: &Id, declared: bool) {
-        self.edit_namespace(id, |namespace| namespace.declared = declared);
+    pub(crate) fn set_namespace(&mut self, id: &Id, labels: Option<LabelSet>) {
+        self.edit_namespace(id, |namespace| namespace.labels = labels);
     }
 
     pub(crate) fn set_service(&mut self, id: &Id, new: Option<&Arc<Service>>) {
@@ -201,7 +229,12 @@ impl Zone {
         let old = old.as_ref();
         if old.is_some() != new.is_some() {
             let step: i8 = if new.is_some() { 1 } else { -1 };
-            self.size.services = self.size.services.wrapping_add_signed(step.into());
+            let count = if id.is_import() {
+                &mut self.size.imports
+            } else {
+                &mut self.size.services
+            };
+            *count = count.wrapping_add_signed(step.into());
             self.edit_namespace(&Id::new("", id.namespace()), |namespace| {
                 namespace.services = namespace.services.wrapping_add_signed(step.into());
             });
@@ -225,7 +258,7 @@ impl Zone {
         };
         if old.map(serving) != new.map(serving) {
             for (number, slice) in &self.groups.get(id).cloned().unwrap_or_default().slices {
-                self.reindex_endpoints(*number, Some((slice, old)), Some((slice, new)));
+                self.reindex_endpoints(*number, Some((slice, [old, None])), Some((slice, [new, None])));
             }
         }
     }
@@ -236,32 +269,27 @@ impl Zone {
             None => self.slices.remove(&number),
         };
         let old = old.as_ref();
-        let old_owner = old.and_then(|old| old.owner.as_ref());
-        let new_owner = new.and_then(|new| new.owner.as_ref());
-        if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
-            self.edit_group(owner, |group| {
-                group.slices.retain(|(held, _)| *held != number);
-            });
-        }
-        if let (Some(owner), Some(new)) = (new_owner, new) {
-            self.edit_group(owner, |group| {
-                match group
-                    .slices
-                    .binary_search_by_key(&&new.id, |(_, held)| &held.id)
-                {
-                    Ok(at) => group.slices[at].1 = Arc::clone(new),
-                    Err(at) => group.slices.insert(at, (number, Arc::clone(new))),
-                }
-            });
+        let old_owners = old.map(|old| old.owners()).unwrap_or_default();
+        let new_owners = new.map(|new| new.owners()).unwrap_or_default();
+        for (old_owner, new_owner) in old_owners.into_iter().zip(new_owners) {
+            if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
+                self.edit_group(owner, |group| {
+                    group.slices.retain(|(held, _)| *held != number);
+                });
+            }
+            if let (Some(owner), Some(new)) = (new_owner, new) {
+                self.edit_group(owner, |group| group.put(number, new));
+            }
         }
         self.size.endpoints += new.map_or(0, |new| new.len());
         self.size.endpoints -= old.map_or(0, |old| old.len());
-        let old_service = old_owner.and_then(|owner| self.service(owner).cloned());
-        let new_service = new_owner.and_then(|owner| self.service(owner).cloned());
+        let service = |owner: Option<&Id>| self.service(owner?).cloned();
+        let old_services = old_owners.map(service);
+        let new_services = new_owners.map(service);
         self.reindex_endpoints(
             number,
-            old.map(|old| (old, old_service.as_ref())),
-            new.map(|new| (new, new_service.as_ref())),
+            old.map(|old| (old, old_services.each_ref().map(Option::as_ref))),
+            new.map(|new| (new, new_services.each_ref().map(Option::as_ref))),
         );
     }
 
@@ -281,38 +309,36 @@ impl Zone {
             let old = self.keys(old, offset);
             let new = self.keys(new, offset);
             reindex_key(&mut self.addresses, position, old.address, new.address);
-            for (old, new) in old.labels.into_iter().zip(new.labels) {
+            let [old, new] = [old, new].map(|keys| keys.labels.into_iter().flatten());
+            for (old, new) in old.zip(new) {
                 reindex_key(&mut self.labels, position, old, new);
             }
         }
     }
 
     fn keys(&self, state: Option<Served<'_>>, index: usize) -> Keys {
-        let Some((slice, service)) = state.filter(|(slice, _)| index < slice.len()) else {
+        let Some((slice, services)) = state.filter(|(slice, _)| index < slice.len()) else {
             return Keys::default();
         };
         let endpoint = Endpoint { slice, index };
         let Some(address) = endpoint.address() else {
             return Keys::default();
         };
-        let labels = service
-            .filter(|service| service.serves(endpoint))
-            .map(|service| {
-                let pod = if service.is_headless() {
-                    endpoint.pod_label()
-                } else {
-                    None
-                };
-                // A hostname takes the label, so the same pod name needs no entry.
-                [
-                    (Rank::Hostname, endpoint.hostname()),
-                    (Rank::PodName, pod.filter(|_| pod != endpoint.hostname())),
-                ]
-                .map(|(rank, label)| Some(self.label_key(service, rank, label?.as_bytes())))
-            });
+        let labels = |service: &Arc<Service>| {
+            let pod = endpoint.pod_label().filter(|_| service.is_headless());
+            // A hostname takes the label, so the same pod name needs no entry.
+            [
+                (Rank::Hostname, endpoint.hostname()),
+                (Rank::PodName, pod.filter(|_| pod != endpoint.hostname())),
+            ]
+            .map(|(rank, label)| Some(self.label_key(service, rank, label?.as_bytes())))
+        };
         Keys {
             address: Some(self.address_key(address)),
-            labels: labels.unwrap_or_default(),
+            labels: services.map(|service| {
+                let serving = service.filter(|service| service.serves(endpoint));
+                serving.map(labels).unwrap_or_default()
+            }),
         }
     }
 
@@ -328,13 +354,14 @@ impl Zone {
     fn edit_namespace(&mut self, id: &Id, edit: impl FnOnce(&mut Namespace)) {
         let namespace = self.namespaces.entry(id.clone()).or_default();
         edit(namespace);
-        if !namespace.declared && namespace.services == 0 {
+        if namespace.labels.is_none() && namespace.services == 0 {
             self.namespaces.remove(id);
         }
     }
 }
 
-type Served<'a> = (&'a Arc<Slice>, Option<&'a Arc<Service>>);
+/// A slice, with its Service and its ServiceImport.
+type Served<'a> = (&'a Arc<Slice>, [Option<&'a Arc<Service>>; 2]);
 
 fn reindex_key(
     map: &mut MultiMap<Position>,

@@ -6,6 +6,7 @@ use std::hash::{Hash, Hasher};
 use std::net::IpAddr;
 use std::sync::Arc;
 
+use ecow::EcoString;
 use nodens_wire::BadName;
 
 /// Why an object cannot be served.
@@ -75,6 +76,9 @@ pub fn parse_address(text: &str) -> Option<IpAddr> {
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Id(Arc<str>);
 
+/// Ends the id of a ServiceImport, which may have the name of a Service. No name can hold it.
+pub(crate) const IMPORT_MARK: u8 = b'+';
+
 impl Id {
     pub fn new(namespace: &str, name: &str) -> Self {
         let mut text = if namespace.is_empty() {
@@ -93,13 +97,28 @@ impl Id {
     }
 
     pub fn name(&self) -> &str {
-        self.0.split_once('/').map_or(&self.0, |(_, name)| name)
+        let text = self.unmarked();
+        text.split_once('/').map_or(text, |(_, name)| name)
+    }
+
+    /// The id of the ServiceImport with this name.
+    pub(crate) fn of_import(&self) -> Self {
+        Self(format!("{}{}", self.unmarked(), char::from(IMPORT_MARK)).into())
+    }
+
+    #[inline]
+    pub(crate) fn is_import(&self) -> bool {
+        self.0.as_bytes().last() == Some(&IMPORT_MARK)
+    }
+
+    fn unmarked(&self) -> &str {
+        &self.0[..self.0.len() - usize::from(self.is_import())]
     }
 }
 
 impl fmt::Display for Id {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.escape_debug().fmt(f)
+        self.unmarked().escape_debug().fmt(f)
     }
 }
 
@@ -118,8 +137,8 @@ impl Hash for Id {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct Port {
-    /// Empty for an unnamed port.
-    pub(crate) name: Box<str>,
+    /// Empty for an unnamed port. Nearly every name is short enough to need no allocation.
+    pub(crate) name: EcoString,
     pub(crate) protocol: PortProtocol,
     pub(crate) number: u16,
 }
@@ -153,7 +172,7 @@ impl Port {
             label("port name", name)?
         };
         Ok(Self {
-            name: name.to_ascii_lowercase().into(),
+            name: EcoString::from(name).to_ascii_lowercase(),
             protocol: known
                 .ok_or_else(|| BadObject::value("protocol", protocol, "TCP, UDP or SCTP"))?,
             number: (u16::try_from(number).ok().filter(|&number| number != 0))

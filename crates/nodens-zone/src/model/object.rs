@@ -4,6 +4,7 @@ use std::fmt;
 use std::sync::Arc;
 
 use super::fields::{BadObject, Id, label};
+use super::selector::LabelSet;
 use super::service::Service;
 use super::slice::Slice;
 use crate::variants::enum_with_all;
@@ -15,6 +16,17 @@ enum_with_all! {
         Namespace,
         Service,
         EndpointSlice,
+        ServiceImport,
+    }
+}
+
+impl Kind {
+    /// Whether it is watched only on demand, and the zone is synced without it.
+    pub fn is_optional(self) -> bool {
+        match self {
+            Self::Namespace | Self::Service | Self::EndpointSlice => false,
+            Self::ServiceImport => true,
+        }
     }
 }
 
@@ -26,7 +38,10 @@ impl fmt::Display for Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
+    /// One without labels.
     Namespace(Id),
+    LabelledNamespace(Id, LabelSet),
+    /// A Service, or a ServiceImport.
     Service(Arc<Service>),
     Slice(Arc<Slice>),
 }
@@ -36,9 +51,33 @@ impl Object {
         Ok(Self::Namespace(Id::new("", label("name", name)?)))
     }
 
+    pub fn namespace_with_labels(name: &str, labels: LabelSet) -> Result<Self, BadObject> {
+        Ok(Self::of_namespace(Id::new("", label("name", name)?), labels))
+    }
+
+    pub(crate) fn of_namespace(id: Id, labels: LabelSet) -> Self {
+        if labels.is_empty() {
+            Self::Namespace(id)
+        } else {
+            Self::LabelledNamespace(id, labels)
+        }
+    }
+
+    /// Of the nodes that a new slice names, it keeps only which endpoints are on `node`.
+    #[must_use]
+    pub fn seen_from(mut self, node: Option<&str>) -> Self {
+        if let Self::Slice(slice) = &mut self
+            && let Some(slice) = Arc::get_mut(slice)
+        {
+            slice.mark_local(node);
+        }
+        self
+    }
+
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Namespace(_) => Kind::Namespace,
+            Self::Namespace(_) | Self::LabelledNamespace(..) => Kind::Namespace,
+            Self::Service(service) if service.id.is_import() => Kind::ServiceImport,
             Self::Service(_) => Kind::Service,
             Self::Slice(_) => Kind::EndpointSlice,
         }
@@ -46,7 +85,7 @@ impl Object {
 
     pub fn id(&self) -> &Id {
         match self {
-            Self::Namespace(id) => id,
+            Self::Namespace(id) | Self::LabelledNamespace(id, _) => id,
             Self::Service(service) => &service.id,
             Self::Slice(slice) => &slice.id,
         }

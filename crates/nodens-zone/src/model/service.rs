@@ -1,10 +1,11 @@
-//! What DNS needs of a Service.
+//! What DNS needs of a Service. A ServiceImport has the same fields.
 
 use std::net::IpAddr;
 
 use nodens_wire::Name;
 
 use super::fields::{BadObject, Id, Port, label};
+use super::selector::LabelSet;
 
 #[derive(Debug, PartialEq, Eq)]
 pub struct Service {
@@ -14,6 +15,22 @@ pub struct Service {
     pub(crate) publish_not_ready: bool,
     /// No answer depends on it, but the advice for a Service with no slices does.
     pub(crate) has_selector: bool,
+    pub(crate) labels: LabelSet,
+    pub(crate) distribution: Option<TrafficDistribution>,
+    pub(crate) external: Option<Box<External>>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum TrafficDistribution {
+    PreferSameZone,
+    PreferSameNode,
+}
+
+/// How a Service is reached from outside the cluster.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) enum External {
+    Addresses(Box<[IpAddr]>),
+    Hostname(Box<Name>),
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -39,6 +56,9 @@ impl Service {
             ports: ports.into(),
             publish_not_ready,
             has_selector: false,
+            labels: LabelSet::default(),
+            distribution: None,
+            external: None,
         })
     }
 
@@ -46,6 +66,45 @@ impl Service {
     pub fn with_selector(self, has_selector: bool) -> Self {
         Self {
             has_selector,
+            ..self
+        }
+    }
+
+    #[must_use]
+    pub fn with_labels(self, labels: LabelSet) -> Self {
+        Self { labels, ..self }
+    }
+
+    #[must_use]
+    pub fn with_distribution(self, distribution: Option<TrafficDistribution>) -> Self {
+        Self {
+            distribution,
+            ..self
+        }
+    }
+
+    /// With its external and load balancer's addresses. A CNAME cannot stand beside those, so the
+    /// load balancer's `hostname` counts only if there are none.
+    #[must_use]
+    pub fn with_external(self, mut addresses: Vec<IpAddr>, hostname: Option<Name>) -> Self {
+        addresses.sort_unstable();
+        addresses.dedup();
+        let external = if addresses.is_empty() {
+            hostname.map(|name| External::Hostname(Box::new(name)))
+        } else {
+            Some(External::Addresses(addresses.into()))
+        };
+        Self {
+            external: external.map(Box::new),
+            ..self
+        }
+    }
+
+    /// The ServiceImport with the same fields.
+    #[must_use]
+    pub fn imported(self) -> Self {
+        Self {
+            id: self.id.of_import(),
             ..self
         }
     }

@@ -1,7 +1,9 @@
 //! An EndpointSlice, packed: most of a large cluster's memory is here.
 
+use std::hash::BuildHasher as _;
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
+use foldhash::quality::FixedState;
 use nodens_wire::Name;
 
 use crate::model::fields::label;
@@ -23,6 +25,8 @@ pub struct EndpointSpec<'a> {
     pub pod: &'a str,
     pub pod_namespace: &'a str,
     pub ready: bool,
+    pub zone: &'a str,
+    pub node: &'a str,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -30,14 +34,29 @@ pub struct Slice {
     pub(crate) id: Id,
     /// The Service that its label names.
     pub(crate) owner: Option<Id>,
+    import: Option<Box<Import>>,
     pub(crate) ports: Box<[Port]>,
     addresses: Addresses,
     /// One for each address.
     entries: Box<[Entry]>,
-    /// The hostnames and pod names, end to end.
+    /// Each zone after its length, and then the hostnames and pod names, end to end.
     text: Box<str>,
     ready: u32,
+    /// Until [`Slice::mark_local`].
+    nodes: Option<Box<Nodes>>,
 }
+
+/// What the labels of the Multi-Cluster Services API say.
+#[derive(Debug, PartialEq, Eq)]
+struct Import {
+    owner: Id,
+    /// `None` unless it is a DNS label.
+    cluster: Option<Box<str>>,
+}
+
+/// A hash of each endpoint's node.
+#[derive(Debug, PartialEq, Eq)]
+struct Nodes(Vec<u64>);
 
 #[derive(Debug, PartialEq, Eq)]
 enum Addresses {
@@ -46,15 +65,20 @@ enum Addresses {
     Fqdn(Box<[Name]>),
 }
 
-/// The hostname starts at `start` in the text, and the pod's name follows it.
+/// The hostname starts at `start` in the text. The pod's name follows, up to the next entry's
+/// start. It is `namespace/name` where that namespace is not the slice's.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 struct Entry {
     start: u32,
-    /// The pod is `namespace/name` where that namespace is not the slice's.
-    pod_len: u16,
+    /// Where the zone starts in the text, or 0 for none.
+    zone: u16,
     hostname_len: u8,
-    ready: bool,
+    flags: u8,
 }
+
+const READY: u8 = 1;
+/// On the node that this agent serves.
+const LOCAL: u8 = 2;
 
 impl Slice {
     pub fn new<'a>(
@@ -101,13 +125,25 @@ impl Slice {
             }
         };
 
-        let mut entries = Vec::with_capacity(count);
         let mut text = String::new();
-        for endpoint in endpoints {
+        let mut entries = Vec::with_capacity(count);
+        let mut nodes = Vec::with_capacity(count);
+        for endpoint in endpoints.clone() {
+            nodes.push(node_hash(endpoint.node));
+            entries.push(Entry {
+                start: 0,
+                zone: place_zone(&mut text, endpoint.zone).unwrap_or(0),
+                hostname_len: 0,
+                flags: if endpoint.ready { READY } else { 0 },
+            });
+        }
+        for (entry, endpoint) in entries.iter_mut().zip(endpoints) {
             if !endpoint.hostname.is_empty() {
                 label("hostname", endpoint.hostname)?;
             }
-            let start = text.len();
+            let too_big = |_| BadObject::value("endpoints", count, "a number that fits one slice");
+            entry.start = text.len().try_into().map_err(too_big)?;
+            entry.hostname_len = endpoint.hostname.len().try_into().map_err(too_big)?;
             text += endpoint.hostname;
             // The API does not check a targetRef, so one that no pod could have is passed over.
             if is_object_name(endpoint.pod) {
@@ -118,29 +154,66 @@ impl Slice {
                 }
                 text += endpoint.pod;
             }
-            let too_big = |_| BadObject::value("endpoints", count, "a number that fits one slice");
-            entries.push(Entry {
-                start: start.try_into().map_err(too_big)?,
-                pod_len: (text.len() - start - endpoint.hostname.len())
-                    .try_into()
-                    .map_err(too_big)?,
-                hostname_len: endpoint.hostname.len().try_into().map_err(too_big)?,
-                ready: endpoint.ready,
-            });
         }
         text.make_ascii_lowercase();
+        let ready = entries.iter().map(|entry| u32::from(entry.flags & READY));
         Ok(Self {
             id: Id::new(namespace, name),
-            // A label's value may have capitals, and then names no Service.
-            owner: (service
-                .filter(|service| !service.is_empty() && !service.contains(char::is_uppercase)))
-            .map(|service| Id::new(namespace, service)),
+            owner: service.and_then(|service| owner(namespace, service)),
+            import: None,
             ports: ports.into(),
             addresses,
-            ready: entries.iter().map(|entry| u32::from(entry.ready)).sum(),
+            ready: ready.sum(),
             entries: entries.into(),
             text: text.as_str().into(),
+            nodes: Some(Box::new(Nodes(nodes))),
         })
+    }
+
+    /// Makes it a slice of the ServiceImport `service` too, with endpoints from `cluster`.
+    #[must_use]
+    pub fn with_import(self, service: &str, cluster: &str) -> Self {
+        let cluster = label("cluster", cluster).ok();
+        let import = owner(self.id.namespace(), service).map(|owner| Import {
+            owner: owner.of_import(),
+            cluster: cluster.map(|cluster| cluster.to_ascii_lowercase().into()),
+        });
+        Self {
+            import: import.map(Box::new),
+            ..self
+        }
+    }
+
+    pub(crate) fn mark_local(&mut self, node: Option<&str>) {
+        let (Some(nodes), Some(own)) = (self.nodes.take(), node.map(node_hash)) else {
+            return;
+        };
+        for (entry, node) in self.entries.iter_mut().zip(nodes.0) {
+            if node == own {
+                entry.flags |= LOCAL;
+            }
+        }
+    }
+
+    /// The Service and the ServiceImport that it belongs to.
+    #[inline]
+    pub(crate) fn owners(&self) -> [Option<&Id>; 2] {
+        let import = self.import.as_ref().map(|import| &import.owner);
+        [self.owner.as_ref(), import]
+    }
+
+    /// The cluster that it was imported from.
+    pub(crate) fn cluster(&self) -> Option<&str> {
+        self.import.as_ref()?.cluster.as_deref()
+    }
+
+    /// The zone that it gives the node which this agent serves.
+    pub(crate) fn local_zone(&self) -> Option<&str> {
+        // A node of another cluster may have the same name.
+        let endpoints = self.endpoints().filter(|_| self.import.is_none());
+        endpoints
+            .filter(|endpoint| endpoint.is_local())
+            .find_map(Endpoint::zone)
     }
 
     pub(crate) fn address_type(&self) -> AddressType {
@@ -162,6 +235,35 @@ impl Slice {
     pub(crate) fn endpoints(&self) -> impl Iterator<Item = Endpoint<'_>> + Clone {
         (0..self.len()).map(|index| Endpoint { slice: self, index })
     }
+}
+
+/// A label's value may have capitals, and then names no Service.
+fn owner(namespace: &str, service: &str) -> Option<Id> {
+    let is_name = label("service", service).is_ok() && !service.contains(char::is_uppercase);
+    is_name.then(|| Id::new(namespace, service))
+}
+
+fn node_hash(node: &str) -> u64 {
+    FixedState::default().hash_one(node)
+}
+
+/// Where `zone` starts in `zones`, to which it is added if it is new. A zone is a label's value, so
+/// those of the API's 1,000 endpoints fit.
+fn place_zone(zones: &mut String, zone: &str) -> Option<u16> {
+    let len = u8::try_from(zone.len()).ok();
+    let len = len.filter(|len| (1..=63).contains(len) && zone.is_ascii())?;
+    let mut start = 1;
+    while let Some(&held_len) = zones.as_bytes().get(start - 1) {
+        let end = start + usize::from(held_len);
+        if zones[start..end] == *zone {
+            return start.try_into().ok();
+        }
+        start = end + 1;
+    }
+    let start = start.try_into().ok()?;
+    zones.push(len.into());
+    zones.push_str(zone);
+    Some(start)
 }
 
 fn is_object_name(text: &str) -> bool {
@@ -214,7 +316,17 @@ impl<'a> Endpoint<'a> {
     }
 
     pub(crate) fn is_ready(self) -> bool {
-        self.slice.entries[self.index].ready
+        self.slice.entries[self.index].flags & READY != 0
+    }
+
+    pub(crate) fn is_local(self) -> bool {
+        self.slice.entries[self.index].flags & LOCAL != 0
+    }
+
+    pub(crate) fn zone(self) -> Option<&'a str> {
+        let start = usize::from(self.slice.entries[self.index].zone);
+        let len = self.slice.text.as_bytes()[start.checked_sub(1)?];
+        Some(&self.slice.text[start..][..len.into()])
     }
 
     pub(crate) fn hostname(self) -> Option<&'a str> {
@@ -226,8 +338,9 @@ impl<'a> Endpoint<'a> {
     /// The pod's namespace and name.
     pub(crate) fn pod(self) -> Option<(&'a str, &'a str)> {
         let entry = self.slice.entries[self.index];
-        let text = &self.slice.text[entry.start as usize + usize::from(entry.hostname_len)..]
-            [..entry.pod_len.into()];
+        let next = self.slice.entries.get(self.index + 1);
+        let end = next.map_or(self.slice.text.len(), |next| next.start as usize);
+        let text = &self.slice.text[entry.start as usize + usize::from(entry.hostname_len)..end];
         (!text.is_empty()).then(|| {
             text.split_once('/')
                 .unwrap_or_else(|| (self.slice.id.namespace(), text))

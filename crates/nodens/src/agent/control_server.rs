@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodens_forward::Forwarder;
-use nodens_server::TraceMode;
+use nodens_server::{EventFilter, TraceMode};
 use nodens_wire::BadName;
 use serde::Serialize;
 use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
@@ -149,7 +149,7 @@ impl ControlServer {
             )
             .await;
         };
-        let mut feed = self.observer.attach();
+        let mut feed = self.observer.attach(EventFilter::default());
         reply(&mut stream, Ok(())).await?;
         loop {
             tokio::select! {

@@ -16,6 +16,9 @@ use super::domain_check::DomainCheck;
 
 /// How often a set-up that is in place is looked at again.
 const NODE_INTERVAL: Duration = Duration::from_secs(3);
+/// How long an agent that knows no cluster names leaves the cluster IPs to kube-proxy. After that,
+/// the DNS pods are likely to be down, and it can at least answer other names.
+const CLUSTER_IP_PATIENCE: Duration = Duration::from_secs(10);
 
 /// What holds at the start of a round.
 #[derive(Clone, Default)]
@@ -64,6 +67,7 @@ pub(crate) struct RoundReport {
 #[derive(Default)]
 pub(crate) struct Lifecycle {
     facts: Facts,
+    first_tick: Option<Instant>,
     listening: bool,
     domain: DomainCheck,
     last_set_up: Option<SetUp>,
@@ -101,6 +105,15 @@ impl Lifecycle {
         self.facts.synced
     }
 
+    /// A cluster IP leads to the DNS pods by kube-proxy's own rules. At an install those work before
+    /// the agent's way there does, and until it syncs it would fail every cluster name.
+    pub(crate) fn may_take_cluster_ips(&self, now: Instant) -> bool {
+        self.facts.synced
+            || !self.facts.check_domain
+            || matches!(self.domain, DomainCheck::Agreed)
+            || (self.first_tick).is_some_and(|first| now >= first + CLUSTER_IP_PATIENCE)
+    }
+
     pub(crate) fn next(&mut self, event: LifecycleEvent, now: Instant) -> Task {
         match event {
             LifecycleEvent::Tick(facts) => {
@@ -109,6 +122,7 @@ impl Lifecycle {
                     ..Round::default()
                 };
                 self.facts = facts;
+                self.first_tick.get_or_insert(now);
                 if self.listening {
                     Task::OpenAdminIfFree
                 } else {
@@ -443,6 +457,24 @@ mod tests {
                 cut_off,
                 "{world}, {has_cluster_dns}, {outage:?}"
             );
+        }
+    }
+
+    #[test]
+    fn a_cluster_ip_is_taken_once_cluster_names_can_be_answered_or_nobody_else_answers() {
+        let start = Instant::now();
+        for (world, found, seconds, expected) in [
+            ("node domain-", None, 9, false),
+            ("node domain-", None, 10, true),
+            ("node domain-", Some(DomainCheck::Agreed), 0, true),
+            ("node domain- synced", None, 0, true),
+            ("node", None, 0, true),
+        ] {
+            let mut lifecycle = Lifecycle::default();
+            lifecycle.next(LifecycleEvent::Tick(World(world).facts()), start);
+            lifecycle.next(LifecycleEvent::DomainChecked(found), start);
+            let now = start + Duration::from_secs(seconds);
+            assert_eq!(lifecycle.may_take_cluster_ips(now), expected, "{world}");
         }
     }
 }

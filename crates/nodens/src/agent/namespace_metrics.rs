@@ -3,6 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use nodens_server::EventFilter;
 use nodens_wire::Rcode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -36,7 +37,7 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
         "Queries that came too fast to be counted by namespace",
         missed.clone(),
     );
-    let mut feed = observer.attach();
+    let mut feed = observer.attach(EventFilter::default());
     let mut counted = HashSet::<String>::new();
     tokio::spawn(async move {
         let mut sweep = tokio::time::interval(SWEEP);

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_server::{QueryEvent, Server, Source, Subscription};
+use nodens_server::{EventFilter, QueryEvent, Server, Source, Subscription};
 use nodens_wire::{Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 
@@ -25,10 +25,10 @@ pub(crate) struct QueryFeed {
 }
 
 impl QueryObserver {
-    pub(crate) fn attach(&self) -> QueryFeed {
+    pub(crate) fn attach(&self, filter: EventFilter) -> QueryFeed {
         QueryFeed {
             from: self.clone(),
-            subscription: self.server.queries(),
+            subscription: self.server.queries_that_pass(filter),
             clients: Clients::default(),
         }
     }
@@ -63,6 +63,7 @@ impl QueryFeed {
             Source::Rejected => "refused",
             Source::Hosts => "hosts",
             Source::Local => "local",
+            Source::Route => "route",
             Source::Zone => "zone",
             Source::CachedSuccess | Source::CachedDenial => "cache",
             Source::Stale => "stale",

@@ -52,6 +52,16 @@ impl Readiness {
             .collect()
     }
 
+    pub(crate) fn watch_imports(&self, is_wanted: bool) {
+        if let Some(reflector) = &self.reflector {
+            reflector.watch_imports(is_wanted);
+        }
+    }
+
+    pub(crate) fn import_problem(&self) -> Option<String> {
+        self.reflector.as_ref()?.import_problem()
+    }
+
     /// Empty when ready. Losing the API later does not count: the last snapshot serves.
     pub(crate) fn not_ready_reasons(&self) -> Vec<String> {
         let mut not_ready_reasons = Vec::new();

@@ -24,7 +24,7 @@ use super::metrics;
 use super::namespace_metrics::count_by_namespace;
 use super::node_worker::NodeWorker;
 use super::observer::QueryObserver;
-use super::query_log::log_queries;
+use super::query_log::QueryLog;
 use super::readiness::Readiness;
 use super::server_names::ServerNames;
 use super::supervisor::Supervisor;
@@ -72,7 +72,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     if socket.exists() {
         watch.list_spread = Duration::ZERO;
     }
-    let reflector = zone_source::start(&startup.source, None, watch, &zone, &pods, ours).await?;
+    let reflector = zone_source::start(&settings.config, None, watch, &zone, &pods, ours).await?;
     let readiness = Readiness::new(Arc::clone(&zone), reflector);
     let forwarder = Forwarder::new(startup.cache_size, startup.limits.in_flight.total, ours);
     let server = Server::new(
@@ -94,9 +94,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         zone: Arc::clone(&zone),
         pods,
     };
-    if startup.query_log {
-        log_queries(&observer, log)?;
-    }
+    let query_log = QueryLog::new(observer.clone(), log);
     if startup.namespace_metrics {
         count_by_namespace(&observer, ours);
     }
@@ -122,6 +120,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         bound: HashMap::new(),
         cut_off: false,
         server_names: ServerNames::default(),
+        query_log,
         settings,
         reloads,
         zone,

@@ -62,6 +62,7 @@ impl StatusBoard {
         let ready = problems.is_empty();
         if readiness.is_synced() {
             problems.extend(readiness.watch_problems());
+            problems.extend(readiness.import_problem());
         }
         let settings = self.settings.lock();
         let refusal = settings.refusal.iter();

@@ -10,7 +10,7 @@ use arc_swap::ArcSwap;
 use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
 use nodens_forward::Forwarder;
 use nodens_node::{NodeConfig, Role, Status};
-use nodens_server::{Listeners, Server, ServerConfig, is_shared};
+use nodens_server::{Listeners, RouteAction, Server, ServerConfig, is_shared};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
 
@@ -18,6 +18,7 @@ use super::admin::AdminPort;
 use super::domain_check;
 use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
 use super::node_worker::NodeWorker;
+use super::query_log::QueryLog;
 use super::readiness::Readiness;
 use super::server_names::ServerNames;
 use super::status::StatusBoard;
@@ -38,6 +39,7 @@ pub(crate) struct Supervisor {
     pub node: Option<NodeWorker>,
     pub lifecycle: Lifecycle,
     pub server_names: ServerNames,
+    pub query_log: QueryLog,
     /// Each address as the settings give it, and with the port that 0 stood for.
     pub bound: HashMap<SocketAddr, SocketAddr>,
     /// As the server was last told.
@@ -145,13 +147,15 @@ impl Supervisor {
         }
     }
 
-    fn apply_settings(&self, before: Option<&Config>) {
+    fn apply_settings(&mut self, before: Option<&Config>) {
         let now = &self.settings.config;
         announce(now, before);
         *self.board.settings.lock() = RunningSettings::of(&self.settings);
         self.reloads.show_digest(&self.settings);
         self.forwarder.configure(now.forward.clone());
         self.forwarder.probe_upstreams();
+        self.query_log.set(now.query_log.clone());
+        self.readiness.watch_imports(now.server.rules.clusterset_domain.is_some());
         self.apply_policy();
     }
 
@@ -237,12 +241,16 @@ impl Supervisor {
         let config = &self.settings.config;
         let before = self.bound.len();
         let mut problems = Vec::new();
+        let mut too_early = Vec::new();
+        if !self.lifecycle.may_take_cluster_ips(Instant::now()) {
+            too_early.extend(config.node.iter().flat_map(NodeConfig::shared));
+        }
         for &address in &config.listen {
             let left_out = self
                 .node
                 .as_ref()
                 .is_some_and(|node| node.leaves_out(address));
-            if left_out || self.bound.contains_key(&address) {
+            if left_out || too_early.contains(&address) || self.bound.contains_key(&address) {
                 continue;
             }
             match self
@@ -284,7 +292,10 @@ fn announce(now: &Config, before: Option<&Config>) {
         .iter()
         .filter(|route| before.is_none_or(|before| !before.forward.routes.contains(route)))
     {
-        tracing::info!(zone = %route.zone, to = upstream_list(&route.upstreams), "forwarding");
+        let rule = now.server.routes.find(&route.zone);
+        if rule.is_none_or(|(_, rule)| rule.action == RouteAction::Forward) {
+            tracing::info!(zone = %route.zone, to = upstream_list(&route.upstreams), "forwarding");
+        }
     }
     let cluster_dns = &now.forward.cluster_dns.upstreams;
     if !cluster_dns.is_empty()

@@ -82,7 +82,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
                  the cluster's own DNS is at the cluster IP of the Service nodens-cluster-dns"
             );
         }
-        let _reflector = zone_source::read(source, context, &zone).await?;
+        let _reflector = zone_source::read(&config, context, &zone).await?;
         report.comparison =
             Some(scan::compare(&zone, &config.server.rules, server, args.rate, args.tcp).await?);
     }

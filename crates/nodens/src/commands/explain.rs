@@ -138,9 +138,9 @@ async fn here(args: &Args, request: &ExplainRequest) -> Result<Explanation> {
     crate::logging::init_warnings();
     let config = flags.build()?;
     let mut registry = Registry::default();
-    let startup = config.startup;
     let zone = Arc::new(ArcSwap::default());
-    let _reflector = zone_source::read(&startup.source, args.context.as_deref(), &zone).await?;
+    let _reflector = zone_source::read(&config, args.context.as_deref(), &zone).await?;
+    let startup = config.startup;
     let forwarder = Forwarder::new(
         startup.cache_size,
         startup.limits.in_flight.total,

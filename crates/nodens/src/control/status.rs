@@ -43,42 +43,8 @@ impl RunningSettings {
         Self {
             digest: settings.digest(),
             typed: settings.typed_settings(),
-            summary: summary(settings).join("\n"),
+            summary: settings.summary().join("\n"),
             refusal: settings.refusal().map(str::to_owned),
         }
     }
-}
-
-fn summary(settings: &ConfigWatcher) -> Vec<String> {
-    let config = &settings.config;
-    let mut lines = Vec::new();
-    for warning in &config.warnings {
-        lines.push(format!("warning: {warning}"));
-    }
-    for setting in settings.awaiting_restart() {
-        lines.push(format!("warning: the change to {setting} needs a restart"));
-    }
-    let listen: Vec<_> = config.listen.iter().map(ToString::to_string).collect();
-    let domain = &config.server.rules.domain;
-    lines.push(format!("serve {domain} on {}", listen.join(", ")));
-    lines.push(format!(
-        "answer {} aliases and {} hosts",
-        config.server.aliases.count(),
-        config.server.hosts.count()
-    ));
-    for route in &config.forward.routes {
-        let mut upstreams: Vec<_> = route.upstreams.iter().map(ToString::to_string).collect();
-        let named = settings.named_servers_of(&route.zone);
-        upstreams.extend(named.map(ToString::to_string));
-        let upstreams = if upstreams.is_empty() {
-            "the cluster's DNS".to_owned()
-        } else {
-            upstreams.join(", ")
-        };
-        lines.push(format!(
-            "forward {} to {upstreams}, and cache for up to {}s",
-            route.zone, route.cache.max_ttl
-        ));
-    }
-    lines
 }

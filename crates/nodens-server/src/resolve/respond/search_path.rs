@@ -49,7 +49,12 @@ impl Resolver<'_, '_> {
             let verdict = match verdict.rcode {
                 Rcode::NXDOMAIN => continue,
                 Rcode::NOERROR if self.found => verdict,
-                Rcode::NOERROR if self.has_other_family(&candidate)? => self.through(&candidate)?,
+                Rcode::NOERROR => match self.other_family(&candidate)? {
+                    Some((_, true)) => self.through(&candidate)?,
+                    // Under `aaaa: off`, only the A records tell whether a name exists.
+                    Some((Rcode::NXDOMAIN, _)) if verdict.source == Source::Route => continue,
+                    _ => break,
+                },
                 // After a failure, or a name with no address at all, C libraries go different ways.
                 _ => break,
             };
@@ -68,19 +73,20 @@ impl Resolver<'_, '_> {
         self.follow(candidate, 1)
     }
 
-    /// A and AAAA must agree on where the search ends, or musl drops both. This spoils the reply.
-    fn has_other_family(&mut self, candidate: &Name) -> OrFetch<bool> {
+    /// A and AAAA must agree on where the search ends, or musl drops both. So this gives the
+    /// other one's code, and whether it has records. It spoils the reply.
+    fn other_family(&mut self, candidate: &Name) -> OrFetch<Option<(Rcode, bool)>> {
         let qtype = match self.question.qtype {
             Type::A => Type::AAAA,
             Type::AAAA => Type::A,
-            _ => return Continue(false),
+            _ => return Continue(None),
         };
         let question = Question {
             qtype,
             ..self.question.clone()
         };
         let mut other = Resolver::new(self.inputs, &question, self.reply);
-        other.through(candidate)?;
-        Continue(other.found)
+        let verdict = other.through(candidate)?;
+        Continue(Some((verdict.rcode, other.found)))
     }
 }

@@ -1,7 +1,7 @@
 //! Putting the records of each kind of answer into the reply.
 
 use nodens_forward::Served;
-use nodens_wire::{AnswerKind, Full, Name, Record, Reply, Section, Type};
+use nodens_wire::{AnswerKind, Full, Name, Rcode, Record, Reply, Section, Type};
 use nodens_zone::{OverBudget, ZoneNode};
 
 use super::{Link, Resolver, has_answers};
@@ -90,7 +90,7 @@ impl Resolver<'_, '_> {
         reply.set_authoritative();
         if !self.found {
             self.write_denial(owner, None);
-        } else if qtype == Type::SRV {
+        } else if matches!(qtype, Type::SRV | Type::NS) {
             fitted(node.targets(rotation, |name, target| {
                 reply.optional(|reply| {
                     let mut room = Ok(());
@@ -108,11 +108,20 @@ impl Resolver<'_, '_> {
         Ok(())
     }
 
-    /// `zone` is the one that the name is in, unless that is the cluster's or none.
+    pub(super) fn write_route_denial(&mut self, name: &Name, zone: &[u8], rcode: Rcode) {
+        // A name that does not exist cannot own the SOA.
+        let is_zone = rcode == Rcode::NXDOMAIN && name.as_bytes() == zone;
+        self.write_denial(name, Some(if is_zone { parent(name) } else { zone }));
+    }
+
+    /// `zone` is the one that the name is in, unless that is one of the cluster's or none.
     #[inline]
     pub(super) fn write_denial(&mut self, name: &Name, zone: Option<&[u8]>) {
         self.reply.set_authoritative();
-        fitted(self.inputs.zone.soa(&self.inputs.config.rules, |soa| {
+        let rules = &self.inputs.config.rules;
+        let has_more_domains = rules.external_domain.is_some() || rules.clusterset_domain.is_some();
+        let zone = zone.or_else(|| has_more_domains.then(|| rules.domain_of(name))?.map(Name::as_bytes));
+        fitted(self.inputs.zone.soa(rules, |soa| {
             let owner = zone_above(name, zone.unwrap_or(soa.owner));
             self.reply.push(Section::Authority, Record { owner, ..soa })
         }));

@@ -1,0 +1,105 @@
+//! What the settings come to, one fact to a line.
+
+use nodens_forward::RouteSpec;
+use nodens_server::{RouteAction, RouteRule};
+use nodens_zone::{PodRecords, ZoneConfig};
+
+use crate::ConfigWatcher;
+
+fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
+    let texts: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
+    texts.join(", ")
+}
+
+impl ConfigWatcher {
+    pub fn summary(&self) -> Vec<String> {
+        let config = &self.config;
+        let server = &config.server;
+        let mut lines = Vec::new();
+        for warning in &config.warnings {
+            lines.push(format!("warning: {warning}"));
+        }
+        for setting in self.awaiting_restart() {
+            lines.push(format!("warning: the change to {setting} needs a restart"));
+        }
+        let domain = &server.rules.domain;
+        lines.push(format!("serve {domain} on {}", list(&config.listen)));
+        lines.extend(of_zone(&server.rules));
+        lines.push(format!(
+            "answer {} aliases and {} hosts",
+            server.aliases.count(),
+            server.hosts.count()
+        ));
+        if !server.fallthrough_zones.is_empty() {
+            let zones = list(&server.fallthrough_zones);
+            lines.push(format!("ask the cluster's DNS about denials in {zones}"));
+        }
+        lines.extend(config.forward.routes.iter().map(|route| self.of_route(route)));
+        if self.denies_private_reverse() {
+            lines.push("answer NXDOMAIN for unknown private addresses that have no route".to_owned());
+        }
+        lines.extend(config.query_log.iter().map(|filter| format!("log {filter}")));
+        lines
+    }
+
+    fn of_route(&self, route: &RouteSpec) -> String {
+        let zone = &route.zone;
+        let found = self.config.server.routes.find(zone);
+        let rule = found.map_or(RouteRule::PLAIN, |(_, rule)| rule);
+        let names = if rule.takes_denials {
+            format!("what the cluster lacks in {zone}")
+        } else {
+            zone.to_string()
+        };
+        match rule.action {
+            RouteAction::Nxdomain => return format!("answer NXDOMAIN for {names}"),
+            RouteAction::Refuse => return format!("refuse {names}"),
+            RouteAction::Forward => {}
+        }
+        let mut upstreams: Vec<_> = route.upstreams.iter().map(ToString::to_string).collect();
+        upstreams.extend(self.named_servers_of(zone).map(ToString::to_string));
+        if upstreams.is_empty() {
+            upstreams.push("the cluster's DNS".to_owned());
+        }
+        let cache = route.cache;
+        let forward = format!(
+            "forward {names} to {}, and cache for up to {}s",
+            list(upstreams),
+            cache.max_ttl
+        );
+        let floor = cache.min_negative_ttl.min(cache.max_negative_ttl);
+        let parts = [
+            Some(forward),
+            (floor > 0).then(|| format!("keep denials for at least {floor}s")),
+            (!route.edns).then(|| "without EDNS".to_owned()),
+            (!rule.aaaa).then(|| "ask for no AAAA records".to_owned()),
+            (rule.dns64).map(|prefix| format!("make AAAA records in {prefix}")),
+        ];
+        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+    }
+}
+
+fn of_zone(zone: &ZoneConfig) -> impl Iterator<Item = String> {
+    let selection = &zone.selection;
+    let node_zone = zone.node_zone.as_deref().unwrap_or("as the slices give it");
+    let other_pods = match zone.pod_records {
+        PodRecords::On | PodRecords::Off => None,
+        PodRecords::Verified => Some("ask the cluster's DNS about others"),
+        PodRecords::EndpointsOnly => Some("deny others, since there is no cluster-dns to ask"),
+    };
+    let lines = [
+        (!selection.namespaces.is_empty())
+            .then(|| format!("serve only the namespaces {}", list(&selection.namespaces))),
+        (!selection.namespace_labels.is_empty())
+            .then(|| format!("serve only namespaces labelled {}", selection.namespace_labels)),
+        (!selection.service_labels.is_empty())
+            .then(|| format!("serve only Services labelled {}", selection.service_labels)),
+        (zone.deny_empty_services).then(|| "deny Services that have no ready endpoint".to_owned()),
+        other_pods.map(|others| format!("give pod records for the pods in slices, and {others}")),
+        (zone.external_domain.as_ref()).map(|domain| format!("serve external addresses in {domain}")),
+        (zone.clusterset_domain.as_ref()).map(|domain| format!("serve ServiceImports in {domain}")),
+        (zone.zonal).then(|| "serve <zone>.pin._zone and <zone>.prefer._zone".to_owned()),
+        (zone.same_zone).then(|| format!("prefer endpoints in this node's zone, {node_zone}")),
+    ];
+    lines.into_iter().flatten()
+}

@@ -1,0 +1,155 @@
+//! The settings that say which names the cluster has, and what the routes do with the others.
+
+use std::net::SocketAddr;
+
+use anyhow::{Result, bail, ensure};
+use nodens_server::{RouteAction, RouteRule, RouteRules};
+use nodens_wire::Name;
+use nodens_zone::{Selection, Selector, ZoneConfig};
+
+use crate::routes::PendingRoute;
+use crate::settings::{AnswerSettings, Settings};
+use crate::values::{
+    EmptyServices, Fallthrough, NodeZone, PodRecords, PrivateReverse, SameZone, Switch, Watch,
+};
+
+impl Settings {
+    pub(crate) fn zone(&self, listen: &[SocketAddr], has_cluster_dns: bool) -> Result<ZoneConfig> {
+        let answers = &self.answers;
+        let mut name_servers: Vec<_> = listen
+            .iter()
+            .map(SocketAddr::ip)
+            .filter(|address| !address.is_unspecified())
+            .collect();
+        name_servers.sort_unstable();
+        name_servers.dedup();
+        let from_env = || std::env::var("NODE_ZONE").ok()?.parse().ok();
+        let is_given = |zone: &NodeZone| !zone.0.is_empty();
+        let node_zone = answers.node_zone.clone().filter(is_given).or_else(from_env);
+        let config = ZoneConfig {
+            domain: self.startup.cluster_domain.0.clone(),
+            ttl: answers.ttl.0,
+            pod_names: answers.pod_names.into(),
+            pod_records: match answers.pod_records {
+                PodRecords::Switch(Switch(true)) => nodens_zone::PodRecords::On,
+                PodRecords::Switch(Switch(false)) => nodens_zone::PodRecords::Off,
+                PodRecords::Verified if has_cluster_dns => nodens_zone::PodRecords::Verified,
+                PodRecords::Verified => nodens_zone::PodRecords::EndpointsOnly,
+            },
+            name_servers,
+            selection: Selection {
+                namespaces: answers.namespaces.iter().map(|name| name.0.clone()).collect(),
+                namespace_labels: Selector::all_of(&answers.namespace_labels),
+                service_labels: Selector::all_of(&answers.service_labels),
+            },
+            deny_empty_services: answers.empty_services == EmptyServices::Nxdomain,
+            external_domain: answers.external_domain.clone().map(|domain| domain.0),
+            clusterset_domain: answers.multicluster.clone().map(|domain| domain.0),
+            zonal: answers.zonal.0,
+            same_zone: answers.same_zone == SameZone::Prefer,
+            node_zone: node_zone.filter(is_given).map(|zone| zone.0),
+        };
+        ensure!(
+            !config.deny_empty_services || self.startup.watch == Watch::All,
+            "empty-services: nxdomain needs every Service's slices, and so watch: all"
+        );
+        ensure!(
+            !config.same_zone || self.startup.watch != Watch::Services,
+            "same-zone needs the slices of headless Services, which watch: services leaves out"
+        );
+        for (setting, domain) in [
+            ("multicluster", &config.clusterset_domain),
+            ("external-domain", &config.external_domain),
+        ] {
+            let Some(domain) = domain else { continue };
+            let first = config.domain_of(domain).unwrap_or(domain);
+            ensure!(
+                std::ptr::eq(first, domain),
+                "{setting} is {domain}, but those names are answered as part of {first} already"
+            );
+            let is_reverse = domain.labels().last() == Some(b"arpa");
+            ensure!(
+                !is_reverse || domain.labels().count() > 1 && !domain.is_reverse_v4() && !domain.is_reverse_v6(),
+                "{setting} is {domain}, which would take the reverse names"
+            );
+        }
+        Ok(config)
+    }
+}
+
+impl AnswerSettings {
+    /// Whether every denial is put to the cluster's DNS, and else in which zones. Reverse zones,
+    /// which a Corefile lists there, need no mention: an unknown address always goes on.
+    pub(crate) fn fallthrough(&self, zone: &ZoneConfig) -> Result<(bool, Vec<Name>)> {
+        if let [Fallthrough::Switch(Switch(all))] = self.fallthrough[..] {
+            return Ok((all, Vec::new()));
+        }
+        let mut zones = Vec::new();
+        for one in &self.fallthrough {
+            let Fallthrough::Zone(name) = one else {
+                bail!("fallthrough is on, off or a list of zones, and no mixture of those");
+            };
+            let mut domains = (zone.clusterset_domain.iter())
+                .chain(&zone.external_domain)
+                .chain([&zone.domain]);
+            if zone.domain_of(name).is_some() || domains.any(|domain| domain.below(name).is_some()) {
+                zones.push(Name::clone(name));
+            } else {
+                ensure!(
+                    name.is_reverse_v4() || name.is_reverse_v6(),
+                    "fallthrough has {name}, where nodens denies nothing; to send it to the cluster's DNS, give it a route"
+                );
+            }
+        }
+        Ok((false, zones))
+    }
+
+    /// With a warning for each route that no name can reach.
+    pub(crate) fn route_rules(
+        &self,
+        routes: &[PendingRoute],
+        zone: &ZoneConfig,
+        warnings: &mut Vec<String>,
+    ) -> RouteRules {
+        let mut rules = Vec::new();
+        for route in routes {
+            let name = &route.spec.zone;
+            let mut rule = route.rule;
+            if let Some(domain) = zone.domain_of(name) {
+                // Upstreams that are meant for outside names must never hear of the cluster's.
+                let from = &route.upstreams_from;
+                rule.takes_denials = from.below(domain).is_some() && *from != zone.domain;
+                if *name == zone.domain {
+                    warnings.push(format!("the route for {name} is never used, since nodens answers the cluster domain itself; see fallthrough"));
+                } else if !rule.takes_denials {
+                    warnings.push(format!("the route for {name} is never used: within {domain}, a route must name its upstreams"));
+                }
+            }
+            rules.push((name.clone(), rule));
+        }
+        if self.private_reverse == PrivateReverse::Nxdomain {
+            // A route for all reverse names, or for the root, names no network.
+            let networks = routes.iter().map(|route| &route.spec.zone);
+            let networks: Vec<_> = networks.filter(|zone| zone.labels().count() > 2).collect();
+            let is_routed = |zone: &Name| networks.iter().any(|above| zone.below(above).is_some());
+            let deny = RouteRule {
+                action: RouteAction::Nxdomain,
+                ..RouteRule::PLAIN
+            };
+            let unrouted = private_zones().filter(|zone| !is_routed(zone));
+            rules.extend(unrouted.map(|zone| (zone, deny)));
+        }
+        RouteRules::new(rules.iter().map(|(zone, rule)| (zone, *rule)))
+    }
+}
+
+/// RFC 1918, link-local and unique local addresses (RFC 6303), and the shared range (RFC 7793).
+fn private_zones() -> impl Iterator<Item = Name> {
+    let v4 = (["10", "168.192", "254.169"].map(str::to_owned).into_iter())
+        .chain((16..=31).map(|second| format!("{second}.172")))
+        .chain((64..=127).map(|second| format!("{second}.100")));
+    let v6 = ["c.f", "d.f", "8.e.f", "9.e.f", "a.e.f", "b.e.f"];
+    v4.map(|network| format!("{network}.in-addr.arpa"))
+        .chain(v6.map(|network| format!("{network}.ip6.arpa")))
+        .filter_map(|zone| zone.parse().ok())
+}

@@ -1,0 +1,85 @@
+//! What the routes decide before an upstream is asked, or in its place.
+
+use std::collections::HashMap;
+use std::net::IpAddr;
+
+use nodens_wire::Name;
+
+use crate::Dns64Prefix;
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum RouteAction {
+    Forward,
+    Nxdomain,
+    Refuse,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct RouteRule {
+    pub action: RouteAction,
+    /// Whether upstreams are asked for AAAA records.
+    pub aaaa: bool,
+    pub dns64: Option<Dns64Prefix>,
+    /// It lies within a domain that the zone answers, and takes the names that the zone denies.
+    pub takes_denials: bool,
+}
+
+impl RouteRule {
+    pub const PLAIN: Self = Self {
+        action: RouteAction::Forward,
+        aaaa: true,
+        dns64: None,
+        takes_denials: false,
+    };
+}
+
+/// Empty while every route is plain, so that a query then pays nothing.
+#[derive(Debug, Default)]
+pub struct RouteRules {
+    by_zone: HashMap<Box<[u8]>, RouteRule>,
+    prefixes: Vec<Dns64Prefix>,
+    has_denial_routes: bool,
+}
+
+impl RouteRules {
+    pub fn new<'a>(routes: impl IntoIterator<Item = (&'a Name, RouteRule)>) -> Self {
+        let mut rules = Self::default();
+        for (zone, rule) in routes {
+            rules.by_zone.insert(zone.as_bytes().into(), rule);
+            rules.has_denial_routes |= rule.takes_denials;
+            let prefix = rule.dns64.filter(|prefix| !rules.prefixes.contains(prefix));
+            rules.prefixes.extend(prefix);
+        }
+        if rules.by_zone.values().all(|rule| *rule == RouteRule::PLAIN) {
+            return Self::default();
+        }
+        rules
+    }
+
+    /// The longest zone that holds `name`, and its rule. `None` if that is plain.
+    #[inline]
+    pub fn find<'a>(&self, name: &'a Name) -> Option<(&'a [u8], RouteRule)> {
+        if self.by_zone.is_empty() {
+            return None;
+        }
+        let mut zones = name.suffixes();
+        let found = zones.find_map(|zone| Some((zone, *self.by_zone.get(zone)?)));
+        found.filter(|(_, rule)| *rule != RouteRule::PLAIN)
+    }
+
+    #[inline]
+    pub(crate) fn takes_denial(&self, name: &Name) -> bool {
+        self.has_denial_routes && self.find(name).is_some_and(|(_, rule)| rule.takes_denials)
+    }
+
+    /// For the reverse name of an address that DNS64 makes, that of the IPv4 address within.
+    #[inline]
+    pub(crate) fn dns64_reverse(&self, name: &Name) -> Option<Name> {
+        self.prefixes.first()?;
+        let IpAddr::V6(address) = name.reversed_address()? else {
+            return None;
+        };
+        let inner = self.prefixes.iter().find_map(|one| one.extract(address))?;
+        Some(Name::reverse(inner.into()))
+    }
+}

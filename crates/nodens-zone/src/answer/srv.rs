@@ -1,0 +1,227 @@
+//! SRV records, and the targets whose addresses go with them.
+
+use nodens_wire::{Full, Name, Type};
+
+use crate::answer::endpoints::{Endpoints, Members};
+use crate::answer::external;
+use crate::answer::records::{NAME_SERVER, NameKind, Origin, Sink, ZoneNode, joined, rotate};
+use crate::answer::seen::{MAX_RECORDS, Seen};
+use crate::index::budget::Budget;
+use crate::model::label::Label;
+use crate::model::slice::Endpoint;
+use crate::Port;
+
+/// The same for all, and not 0, which some clients take to mean "never".
+const SRV_WEIGHT: u16 = 100;
+
+#[derive(Clone, Copy)]
+pub(crate) enum PortFilter<'a> {
+    All,
+    /// The named ports of one protocol.
+    Protocol(&'a [u8]),
+    Named {
+        name: &'a [u8],
+        protocol: &'a [u8],
+    },
+}
+
+impl PortFilter<'_> {
+    fn passes(self, port: &Port) -> bool {
+        let named_for = |protocol: &[u8]| {
+            !port.name.is_empty() && port.protocol.as_str().as_bytes() == protocol
+        };
+        match self {
+            Self::All => true,
+            Self::Protocol(protocol) => named_for(protocol),
+            Self::Named { name, protocol } => named_for(protocol) && port.name.as_bytes() == name,
+        }
+    }
+
+    /// The numbers of the ports that pass. TCP and UDP often share one.
+    pub(crate) fn numbers(self, ports: &[Port], budget: &Budget) -> impl Iterator<Item = u16> {
+        budget
+            .meter(ports.iter())
+            .filter(move |port| self.passes(port))
+            .map(|port| port.number)
+    }
+
+    /// From the first port that passes to the last, which spares each endpoint a search of the rest.
+    fn narrow<'p>(self, ports: &'p [Port], budget: &Budget) -> &'p [Port] {
+        let passes = |port| self.passes(port);
+        let first = budget.meter(ports.iter()).position(passes);
+        let after = budget.meter(ports.iter().rev()).position(passes);
+        first
+            .zip(after)
+            .map_or(&[], |(first, after)| &ports[first..ports.len() - after])
+    }
+}
+
+impl<'a> ZoneNode<'a> {
+    /// Hands `push` the name and the node of each target of its SRV or NS records, once, for the
+    /// additional section.
+    pub fn targets(
+        self,
+        rotation: u32,
+        mut push: impl FnMut(&Name, Self) -> Result<(), Full>,
+    ) -> Result<(), Full> {
+        let mut target = |name: Option<Name>, kind, steps| {
+            name.map_or(Ok(()), |name| {
+                push(
+                    &name,
+                    Self {
+                        kind,
+                        steps,
+                        ..self
+                    },
+                )
+            })
+        };
+        let Some((members, label, filter)) = self.srv_scope() else {
+            let (name, kind) = match self.kind {
+                NameKind::Apex => (self.config.domain.child(NAME_SERVER), NameKind::NameServer),
+                NameKind::External(service, _) => (
+                    external::target(self.config, service),
+                    NameKind::External(service, PortFilter::All),
+                ),
+                _ => return Ok(()),
+            };
+            return target(name, kind, self.steps);
+        };
+        let budget = Budget::of(self.steps);
+        let all = self.endpoints(members, &budget);
+        if label.is_none() && !all.service.is_headless() {
+            return target(all.name(None), NameKind::Service(members), self.steps);
+        }
+        srv_endpoints(all, label, filter, rotation, |seen, srv| {
+            let SrvEndpoint { peers, canonical, .. } = srv;
+            if !seen.is_new((canonical, peers.members.scope))? {
+                return Ok(());
+            }
+            // The target's walks, for A and for AAAA, are paid for here: each takes three passes.
+            let before = budget.left();
+            peers.holders(canonical).for_each(drop);
+            let steps = 3 * (before - budget.left());
+            if !budget.spend(2 * steps) {
+                return Err(Full);
+            }
+            target(
+                peers.name(Some(canonical)),
+                NameKind::Label(peers.members, canonical),
+                steps,
+            )
+        })
+    }
+
+    fn srv_scope(self) -> Option<(Members<'a>, Option<Label<'a>>, PortFilter<'a>)> {
+        match self.kind {
+            NameKind::Label(all, label) => Some((all, Some(label), PortFilter::All)),
+            NameKind::Service(all) if !all.service.is_pending() => {
+                Some((all, None, PortFilter::All))
+            }
+            NameKind::Port(all, filter) if !all.service.is_pending() => Some((all, None, filter)),
+            _ => None,
+        }
+    }
+
+    pub(super) fn services(self, rotation: u32, budget: &Budget, mut sink: impl Sink<'a>) -> Result<(), Full> {
+        let mut srv = |port: u16, target: &Name, origin| {
+            let fixed = [0, SRV_WEIGHT, port].map(u16::to_be_bytes);
+            joined(&[fixed.as_flattened(), target.as_bytes()], |rdata| {
+                sink(Type::SRV, rdata, origin)
+            })
+        };
+        let (service, filter, target) = match (self.kind, self.srv_scope()) {
+            (NameKind::External(service, filter), _) => {
+                (service, filter, external::target(self.config, service))
+            }
+            (_, None) => return Ok(()),
+            (_, Some((members, None, filter))) if !members.service.is_headless() => {
+                let name = self.endpoints(members, budget).name(None);
+                (members.service, filter, name)
+            }
+            (_, Some((members, label, filter))) => {
+                let all = self.endpoints(members, budget);
+                return srv_endpoints(all, label, filter, rotation, |seen, one| {
+                    let Some(target) = one.peers.name(Some(one.canonical)) else {
+                        return Ok(());
+                    };
+                    for port in filter.numbers(one.ports, budget) {
+                        if seen.is_new((one.canonical, one.peers.members.scope, port))? {
+                            srv(port, &target, Origin::new(all, Some(one.endpoint)))?;
+                        }
+                    }
+                    Ok(())
+                });
+            }
+        };
+        let Some(target) = target else {
+            return Ok(());
+        };
+        Seen::with(service.ports.len(), |seen| {
+            for port in filter.numbers(&service.ports, budget) {
+                if seen.is_new(port)? {
+                    srv(port, &target, Origin::of(service))?;
+                }
+            }
+            Ok(())
+        })
+    }
+}
+
+/// An endpoint behind an SRV set.
+struct SrvEndpoint<'a, 'b> {
+    endpoint: Endpoint<'a>,
+    /// Those among which its label counts.
+    peers: Endpoints<'a, 'b>,
+    canonical: Label<'a>,
+    ports: &'a [Port],
+}
+
+fn srv_endpoints<'a: 'b, 'b>(
+    all: Endpoints<'a, 'b>,
+    label: Option<Label<'a>>,
+    filter: PortFilter<'_>,
+    rotation: u32,
+    mut visit: impl FnMut(&mut Seen<'_>, SrvEndpoint<'a, 'b>) -> Result<(), Full>,
+) -> Result<(), Full> {
+    let mut walk = |count: usize, endpoints: &mut dyn Iterator<Item = Endpoint<'a>>| {
+        let most_ports = all.slices().map(|slice| slice.ports.len()).max();
+        let most_records = most_ports.map_or(MAX_RECORDS, |ports| count.saturating_mul(ports));
+        Seen::with(most_records, |seen| {
+            let mut slice = None;
+            let mut ports = &[][..];
+            let mut last = None;
+            for endpoint in endpoints {
+                if !slice.is_some_and(|slice| std::ptr::eq(slice, endpoint.slice)) {
+                    slice = Some(endpoint.slice);
+                    ports = filter.narrow(&endpoint.slice.ports, all.budget);
+                    last = None;
+                }
+                // Pods that share a hostname give the same records.
+                if !ports.is_empty()
+                    && let Some(peers) = all.around(endpoint)
+                    && let Some(canonical) = peers.canonical(endpoint)
+                    && last.replace(canonical) != Some(canonical)
+                {
+                    let one = SrvEndpoint {
+                        endpoint,
+                        peers,
+                        canonical,
+                        ports,
+                    };
+                    visit(seen, one)?;
+                }
+            }
+            Ok(())
+        })
+    };
+    if let Some(label) = label {
+        let (count, mut holders) = rotate(all.holders(label), rotation);
+        return walk(count, &mut holders);
+    }
+    let (count, mut endpoints) = all.rotated(rotation, |slice| {
+        filter.numbers(&slice.ports, all.budget).next().is_some()
+    });
+    walk(count, &mut endpoints)
+}
+
