@@ -162,7 +162,9 @@ impl SettingsFile {
                         .add_wildcard(&plain_name(from, entry)?, plain_name(to, entry)?);
                 }
                 (None, Some(_)) => {
-                    return Err(entry.fault("one name cannot stand for many; start both sides with `*.`, or neither"));
+                    return Err(entry.fault(
+                        "one name cannot stand for many; start both sides with `*.`, or neither",
+                    ));
                 }
             }
             let [from, to] =
@@ -251,7 +253,10 @@ impl<'a> KeyParser<'a> {
         let filters = pairs.into_iter().flatten().map(filter_text);
         let filters = filters.collect::<Result<Vec<_>, _>>()?;
         let texts = match pairs {
-            Some(_) => filters.iter().map(|(line, text)| (*line, &**text)).collect(),
+            Some(_) => filters
+                .iter()
+                .map(|(line, text)| (*line, &**text))
+                .collect(),
             None => entry.texts()?,
         };
         if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {

@@ -36,7 +36,8 @@ impl FromStr for QueryLogTerm {
     fn from_str(text: &str) -> Result<Self, String> {
         let Some((key, value)) = text.split_once('=') else {
             let switch = text.parse().map(Self::Switch);
-            return switch.map_err(|cause| cause + ", nor a filter such as rcodes=SERVFAIL,REFUSED");
+            return switch
+                .map_err(|cause| cause + ", nor a filter such as rcodes=SERVFAIL,REFUSED");
         };
         let items = value.split(',').map(str::trim);
         match spelling(key.trim()).as_str() {
@@ -55,14 +56,18 @@ impl FromStr for QueryLogTerm {
 
 fn rcode(text: &str) -> Result<Rcode, String> {
     let names = RCODES.map(|rcode| rcode.to_string());
-    let at = names.iter().position(|name| name.eq_ignore_ascii_case(text));
+    let at = names
+        .iter()
+        .position(|name| name.eq_ignore_ascii_case(text));
     at.map(|at| RCODES[at])
         .ok_or_else(|| format!("{text:?} is not one of {}", names.join(", ")))
 }
 
 fn zone(text: &str) -> Result<Name, String> {
     if text.contains('*') {
-        return Err(format!("{text:?} is a wildcard; a name covers those beneath it"));
+        return Err(format!(
+            "{text:?} is a wildcard; a name covers those beneath it"
+        ));
     }
     text.parse().map_err(|error| format!("{error}"))
 }
@@ -85,7 +90,9 @@ pub(crate) fn filter(terms: &[QueryLogTerm]) -> Result<Option<EventFilter>> {
     for term in terms {
         match term {
             QueryLogTerm::Switch(Switch(false)) if terms.len() == 1 => return Ok(None),
-            QueryLogTerm::Switch(Switch(false)) => bail!("query-log is off, and also has other values"),
+            QueryLogTerm::Switch(Switch(false)) => {
+                bail!("query-log is off, and also has other values")
+            }
             QueryLogTerm::Switch(Switch(true)) => {}
             QueryLogTerm::Rcodes(rcodes) => filter.rcodes.extend(rcodes),
             QueryLogTerm::Names(names) => filter.names.extend_from_slice(names),

@@ -117,7 +117,10 @@ pub(crate) fn build(
                 layer.lay_over(&mut route)?;
             }
             // Who turns AAAA records off for a zone wants no made ones from a route above either.
-            if entry.settings.contains_key("aaaa") && !route.aaaa.0 && !entry.settings.contains_key("dns64") {
+            if entry.settings.contains_key("aaaa")
+                && !route.aaaa.0
+                && !entry.settings.contains_key("dns64")
+            {
                 route.dns64 = Dns64(None);
             }
             location = format!("{file}, line {}", entry.line);
@@ -149,7 +152,8 @@ impl RouteSettings {
     }
 
     fn rule(&self) -> Result<RouteRule> {
-        let is_word = |one: &Destination| matches!(one, Destination::Nxdomain | Destination::Refuse);
+        let is_word =
+            |one: &Destination| matches!(one, Destination::Nxdomain | Destination::Refuse);
         let action = match self.upstream[..] {
             [Destination::Nxdomain] => RouteAction::Nxdomain,
             [Destination::Refuse] => RouteAction::Refuse,
@@ -169,7 +173,12 @@ impl RouteSettings {
         })
     }
 
-    fn pending(&self, zone: Name, upstreams_from: Name, inputs: &mut Inputs) -> Result<PendingRoute> {
+    fn pending(
+        &self,
+        zone: Name,
+        upstreams_from: Name,
+        inputs: &mut Inputs,
+    ) -> Result<PendingRoute> {
         let max_ttl = self.max_ttl.0;
         let cache = CachePolicy {
             min_ttl: self.min_ttl.0,

@@ -13,9 +13,10 @@ use nodens_zone::Selector;
 
 use crate::query_log::QueryLogTerm;
 use crate::values::{
-    Dns64, EmptyServices, Fallthrough, NamespaceName, NodeZone, PodRecords, PrivateReverse, SameZone, AdminAddress, ByteSize, ClusterDomain, Destination, ListenAddress, MetricsPrefix, Network,
-    NodeName, Order, PodNames, ProtocolName, Seconds, ServerAddress, ServiceName, Span, Switch,
-    UdpSize, Watch,
+    AdminAddress, ByteSize, ClusterDomain, Destination, Dns64, EmptyServices, Fallthrough,
+    ListenAddress, MetricsPrefix, NamespaceName, Network, NodeName, NodeZone, Order, PodNames,
+    PodRecords, PrivateReverse, ProtocolName, SameZone, Seconds, ServerAddress, ServiceName, Span,
+    Switch, UdpSize, Watch,
 };
 use crate::values::{LogFormat, LogLevel};
 
@@ -63,7 +64,12 @@ pub(crate) struct AnswerSettings {
     #[arg(long, value_name = "SELECTOR")]
     pub service_labels: Vec<Selector>,
     /// What becomes of a cluster IP with no ready endpoint
-    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "resolve")]
+    #[arg(
+        long,
+        value_name = "MODE",
+        ignore_case = true,
+        default_value = "resolve"
+    )]
     pub empty_services: EmptyServices,
     /// Give Services' external and load balancers' addresses as <service>.<namespace>.<this>
     #[arg(long, value_name = "NAME")]
@@ -87,7 +93,12 @@ pub(crate) struct AnswerSettings {
     #[arg(long, value_name = "on|off|ZONE", num_args = 0..=1, value_delimiter = ',', default_missing_value = "on", default_value = "off")]
     pub fallthrough: Vec<Fallthrough>,
     /// What becomes of a private address that neither the cluster nor a route of its own knows
-    #[arg(long, value_name = "MODE", ignore_case = true, default_value = "forward")]
+    #[arg(
+        long,
+        value_name = "MODE",
+        ignore_case = true,
+        default_value = "forward"
+    )]
     pub private_reverse: PrivateReverse,
     /// After this long without the API, ask the cluster's DNS first
     #[arg(long, value_name = "TIME", default_value = "5m")]

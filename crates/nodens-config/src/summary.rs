@@ -34,11 +34,24 @@ impl ConfigWatcher {
             let zones = list(&server.fallthrough_zones);
             lines.push(format!("ask the cluster's DNS about denials in {zones}"));
         }
-        lines.extend(config.forward.routes.iter().map(|route| self.of_route(route)));
+        lines.extend(
+            config
+                .forward
+                .routes
+                .iter()
+                .map(|route| self.of_route(route)),
+        );
         if self.denies_private_reverse() {
-            lines.push("answer NXDOMAIN for unknown private addresses that have no route".to_owned());
+            lines.push(
+                "answer NXDOMAIN for unknown private addresses that have no route".to_owned(),
+            );
         }
-        lines.extend(config.query_log.iter().map(|filter| format!("log {filter}")));
+        lines.extend(
+            config
+                .query_log
+                .iter()
+                .map(|filter| format!("log {filter}")),
+        );
         lines
     }
 
@@ -90,13 +103,18 @@ fn of_zone(zone: &ZoneConfig) -> impl Iterator<Item = String> {
     let lines = [
         (!selection.namespaces.is_empty())
             .then(|| format!("serve only the namespaces {}", list(&selection.namespaces))),
-        (!selection.namespace_labels.is_empty())
-            .then(|| format!("serve only namespaces labelled {}", selection.namespace_labels)),
+        (!selection.namespace_labels.is_empty()).then(|| {
+            format!(
+                "serve only namespaces labelled {}",
+                selection.namespace_labels
+            )
+        }),
         (!selection.service_labels.is_empty())
             .then(|| format!("serve only Services labelled {}", selection.service_labels)),
         (zone.deny_empty_services).then(|| "deny Services that have no ready endpoint".to_owned()),
         other_pods.map(|others| format!("give pod records for the pods in slices, and {others}")),
-        (zone.external_domain.as_ref()).map(|domain| format!("serve external addresses in {domain}")),
+        (zone.external_domain.as_ref())
+            .map(|domain| format!("serve external addresses in {domain}")),
         (zone.clusterset_domain.as_ref()).map(|domain| format!("serve ServiceImports in {domain}")),
         (zone.zonal).then(|| "serve <zone>.pin._zone and <zone>.prefer._zone".to_owned()),
         (zone.same_zone).then(|| format!("prefer endpoints in this node's zone, {node_zone}")),

@@ -164,7 +164,9 @@ impl FromStr for ClusterDomain {
     fn from_str(text: &str) -> Result<Self, String> {
         let name: Name = text.parse().map_err(|error| format!("{error}"))?;
         if text.contains('*') {
-            return Err(format!("{text:?} is a wildcard; a domain covers the names beneath it"));
+            return Err(format!(
+                "{text:?} is a wildcard; a domain covers the names beneath it"
+            ));
         }
         if name == Name::ROOT || name.child([&b"hostmaster"[..]]).is_none() {
             return Err(format!(
@@ -204,9 +206,9 @@ impl FromStr for NodeZone {
         let zone = text.trim().to_ascii_lowercase();
         let is_valid = zone.len() <= 63
             && (zone.bytes()).all(|byte| byte.is_ascii_alphanumeric() || b"-_.".contains(&byte));
-        is_valid
-            .then_some(Self(zone))
-            .ok_or_else(|| format!("{text:?} is not a zone, as in the label topology.kubernetes.io/zone"))
+        is_valid.then_some(Self(zone)).ok_or_else(|| {
+            format!("{text:?} is not a zone, as in the label topology.kubernetes.io/zone")
+        })
     }
 }
 

@@ -38,7 +38,11 @@ impl Settings {
             },
             name_servers,
             selection: Selection {
-                namespaces: answers.namespaces.iter().map(|name| name.0.clone()).collect(),
+                namespaces: answers
+                    .namespaces
+                    .iter()
+                    .map(|name| name.0.clone())
+                    .collect(),
                 namespace_labels: Selector::all_of(&answers.namespace_labels),
                 service_labels: Selector::all_of(&answers.service_labels),
             },
@@ -69,7 +73,10 @@ impl Settings {
             );
             let is_reverse = domain.labels().last() == Some(b"arpa");
             ensure!(
-                !is_reverse || domain.labels().count() > 1 && !domain.is_reverse_v4() && !domain.is_reverse_v6(),
+                !is_reverse
+                    || domain.labels().count() > 1
+                        && !domain.is_reverse_v4()
+                        && !domain.is_reverse_v6(),
                 "{setting} is {domain}, which would take the reverse names"
             );
         }
@@ -92,7 +99,8 @@ impl AnswerSettings {
             let mut domains = (zone.clusterset_domain.iter())
                 .chain(&zone.external_domain)
                 .chain([&zone.domain]);
-            if zone.domain_of(name).is_some() || domains.any(|domain| domain.below(name).is_some()) {
+            if zone.domain_of(name).is_some() || domains.any(|domain| domain.below(name).is_some())
+            {
                 zones.push(Name::clone(name));
             } else {
                 ensure!(

@@ -7,9 +7,9 @@ use nodens_forward::{Served, Via};
 use nodens_wire::{Name, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
-use crate::{RouteRule, RouteRules};
 use crate::resolve::fixture;
 use crate::resolve::respond::{Action, Inputs, UpstreamQuery, respond};
+use crate::{RouteRule, RouteRules};
 
 static ZONE: LazyLock<Zone> = LazyLock::new(fixture::zone);
 

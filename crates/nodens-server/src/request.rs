@@ -95,7 +95,13 @@ impl<'a> RequestContext<'a> {
     fn show(&self, question: &Question, client: Client, verdict: Verdict) {
         let tap = &self.server.tap;
         if tap.wants(verdict.rcode) {
-            tap.offer(question, client.address, client.transport, verdict, self.received);
+            tap.offer(
+                question,
+                client.address,
+                client.transport,
+                verdict,
+                self.received,
+            );
         }
     }
 

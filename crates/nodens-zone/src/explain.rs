@@ -90,7 +90,8 @@ impl Zone {
             Lookup::Unknown | Lookup::NotOurs => {}
             Lookup::NoSuchName => {
                 let by_setting = self.why_left_out(config, name, budget);
-                findings.cause = by_setting.or_else(|| Some(self.why_no_name(config, name, budget)));
+                findings.cause =
+                    by_setting.or_else(|| Some(self.why_no_name(config, name, budget)));
             }
             Lookup::Alias(target) => {
                 let service = self

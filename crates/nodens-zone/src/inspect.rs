@@ -93,7 +93,8 @@ impl Zone {
                 .flat_map(Slice::endpoints)
                 .filter(|&endpoint| all.service.serves(endpoint))
             {
-                let (Some(address), Some(peers)) = (endpoint.address(), all.around(endpoint)) else {
+                let (Some(address), Some(peers)) = (endpoint.address(), all.around(endpoint))
+                else {
                     continue;
                 };
                 let pod = endpoint.pod_label().filter(|_| all.service.is_headless());

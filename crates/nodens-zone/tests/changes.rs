@@ -43,17 +43,23 @@ fn service() -> impl Strategy<Value = Object> {
         any::<bool>(),
         prop::bool::weighted(0.3),
     )
-        .prop_map(|(namespace, name, kind, address, ports, publish, is_import)| {
-            let kind = match kind {
-                0 => ServiceKind::ClusterIp([address.parse().unwrap()].into()),
-                1 => ServiceKind::ExternalName(Box::new("out.example".parse().unwrap())),
-                _ => ServiceKind::Headless,
-            };
-            let service = Service::new(namespace, name, kind, ports, publish)
-                .unwrap()
-                .with_distribution(Some(TrafficDistribution::PreferSameNode));
-            Object::Service(Arc::new(if is_import { service.imported() } else { service }))
-        })
+        .prop_map(
+            |(namespace, name, kind, address, ports, publish, is_import)| {
+                let kind = match kind {
+                    0 => ServiceKind::ClusterIp([address.parse().unwrap()].into()),
+                    1 => ServiceKind::ExternalName(Box::new("out.example".parse().unwrap())),
+                    _ => ServiceKind::Headless,
+                };
+                let service = Service::new(namespace, name, kind, ports, publish)
+                    .unwrap()
+                    .with_distribution(Some(TrafficDistribution::PreferSameNode));
+                Object::Service(Arc::new(if is_import {
+                    service.imported()
+                } else {
+                    service
+                }))
+            },
+        )
 }
 
 fn slice() -> impl Strategy<Value = Object> {
@@ -92,7 +98,8 @@ fn slice() -> impl Strategy<Value = Object> {
         )
             .prop_map(move |(namespace, name, owner, ports, endpoints, import)| {
                 let mut slice =
-                    Slice::new(namespace, name, owner, family, ports, endpoints.into_iter()).unwrap();
+                    Slice::new(namespace, name, owner, family, ports, endpoints.into_iter())
+                        .unwrap();
                 if let Some((service, cluster)) = import {
                     slice = slice.with_import(service, cluster);
                 }
@@ -189,7 +196,8 @@ fn answers(zone: &Zone, rotation: u32) -> BTreeMap<String, Vec<String>> {
     for pod_names in [PodNames::Canonical, PodNames::Alias, PodNames::Off] {
         let rules = ZoneConfig {
             pod_names,
-            clusterset_domain: (pod_names == PodNames::Canonical).then(|| "clusterset.local".parse().unwrap()),
+            clusterset_domain: (pod_names == PodNames::Canonical)
+                .then(|| "clusterset.local".parse().unwrap()),
             zonal: true,
             same_zone: pod_names == PodNames::Alias,
             node_zone: Some("east".to_owned()),

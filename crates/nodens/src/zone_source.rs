@@ -43,7 +43,9 @@ pub(crate) async fn read(
     while let Some(reflector) = &reflector {
         // First, since a missing CRD is both a problem and an empty list.
         let problem = reflector.problems().into_iter().next();
-        let problem = problem.or(reflector.import_problem().filter(|_| zone.load().is_synced()));
+        let problem = problem.or(reflector
+            .import_problem()
+            .filter(|_| zone.load().is_synced()));
         if is_filled() {
             break;
         }
@@ -80,7 +82,14 @@ pub(crate) async fn start(
         Slices::None => "Services and Namespaces".to_owned(),
     };
     tracing::info!(api = %api.url(), "watching {kinds}");
-    let reflector = Reflector::start_on(node, api, options, Arc::clone(zone), Arc::clone(pods), registry)?;
+    let reflector = Reflector::start_on(
+        node,
+        api,
+        options,
+        Arc::clone(zone),
+        Arc::clone(pods),
+        registry,
+    )?;
     reflector.watch_imports(config.server.rules.clusterset_domain.is_some());
     Ok(Some(reflector))
 }

@@ -28,16 +28,30 @@ fn logged(agent: &Agent, names: &[&str]) -> Vec<String> {
     agent.await_log(&format!("name=\"{}\"", names.last().unwrap()));
     let log = agent.log();
     let lines = log[before..].split("name=\"").skip(1);
-    lines.map(|rest| rest.split('"').next().unwrap().to_owned()).collect()
+    lines
+        .map(|rest| rest.split('"').next().unwrap().to_owned())
+        .collect()
 }
 
 #[test]
 fn filters_change_while_it_runs_and_each_must_pass() {
     let upstream = upstream();
-    let agent = Launch::new().objects("").config("{}").upstream(upstream.address).start();
+    let agent = Launch::new()
+        .objects("")
+        .config("{}")
+        .upstream(upstream.address)
+        .start();
     for (settings, asked, want) in [
-        ("{rcodes: [servfail, REFUSED]}", ["a.test.", "bad1.test."], 1),
-        ("{Names: corp.test, rcodes: SERVFAIL}", ["bad2.test.", "bad.corp.test."], 1),
+        (
+            "{rcodes: [servfail, REFUSED]}",
+            ["a.test.", "bad1.test."],
+            1,
+        ),
+        (
+            "{Names: corp.test, rcodes: SERVFAIL}",
+            ["bad2.test.", "bad.corp.test."],
+            1,
+        ),
         ("{slowerThan: 500ms}", ["b.test.", "slow.test."], 1),
         ("on", ["c.test.", "d.test."], 2),
     ] {
@@ -53,7 +67,10 @@ fn a_hot_name_is_logged_each_time_or_by_its_share() {
     let launch = || Launch::new().objects("").upstream(upstream.address);
     let mut names = vec!["hot.test."; 400];
     names.push("last.test.");
-    assert_eq!(logged(&launch().flags("--query-log").start(), &names), names);
+    assert_eq!(
+        logged(&launch().flags("--query-log").start(), &names),
+        names
+    );
 
     let agent = launch().flags("--query-log sample=25%").start();
     for name in names {
@@ -74,7 +91,9 @@ fn a_bad_filter_is_refused_with_its_line() {
         ("slower: 1s", "the nearest is slower-than"),
         ("sample: 100", "such as 0.01, 1% or 1/100"),
     ] {
-        let launch = Launch::new().objects("").config(&format!("query-log:\n  {filter}"));
+        let launch = Launch::new()
+            .objects("")
+            .config(&format!("query-log:\n  {filter}"));
         assert_has(&launch.refusal(), &["line 2", cause]);
     }
 }

@@ -4,7 +4,9 @@
 use hickory_proto::op::{Edns, ResponseCode};
 use hickory_proto::rr::RecordType;
 
-use crate::support::{Launch, Mock, address_record, answer, assert_has, deny, loopback, query, summary};
+use crate::support::{
+    Launch, Mock, address_record, answer, assert_has, deny, loopback, query, summary,
+};
 
 #[test]
 fn a_route_that_answers_by_itself_asks_nobody_and_its_denial_can_be_cached() {
@@ -18,7 +20,11 @@ fn a_route_that_answers_by_itself_asks_nobody_and_its_denial_can_be_cached() {
         ("a.b.ads.example. A", "NXDOMAIN", Some("ads.example.")),
         ("ads.example. AAAA", "NXDOMAIN", Some("example.")),
         ("www.example. AAAA", "NODATA", Some(".")),
-        ("1.0.0.10.in-addr.arpa. PTR", "NXDOMAIN", Some("10.in-addr.arpa.")),
+        (
+            "1.0.0.10.in-addr.arpa. PTR",
+            "NXDOMAIN",
+            Some("10.in-addr.arpa."),
+        ),
         ("a.no.example. A", "REFUSED", None),
     ] {
         let reply = agent.udp(&query(question));
@@ -26,7 +32,10 @@ fn a_route_that_answers_by_itself_asks_nobody_and_its_denial_can_be_cached() {
         assert_eq!((summary(&reply).as_str(), owner.as_deref()), (want, soa));
     }
     assert_eq!(upstream.count(), 0);
-    assert_eq!(agent.metric("nodens_dns_failures_total reason=\"route_refuses\""), 1);
+    assert_eq!(
+        agent.metric("nodens_dns_failures_total reason=\"route_refuses\""),
+        1
+    );
 }
 
 #[test]
@@ -61,7 +70,10 @@ fn edns_off_serves_an_upstream_that_drops_such_queries() {
         .config("{timeout: 300ms, routes: {old.example: {edns: off, timeout: 4s}}}")
         .upstream(upstream.address)
         .start();
-    agent.expect(&[("a.old.example. A", "A 192.0.2.1"), ("a.example. A", "SERVFAIL")]);
+    agent.expect(&[
+        ("a.old.example. A", "A 192.0.2.1"),
+        ("a.example. A", "SERVFAIL"),
+    ]);
 }
 
 /// coredns/coredns#3755
@@ -87,45 +99,81 @@ fn min_negative_ttl_keeps_a_denial_without_soa() {
 fn a_route_beneath_the_cluster_domain_gives_its_records_but_no_denial_before_the_first_list() {
     let legacy = Mock::new(|request| {
         Some(match request.name().as_str() {
-            "old.legacy.cluster.local." => answer(request, [address_record(request, 60, [192, 0, 2, 7])]),
+            "old.legacy.cluster.local." => {
+                answer(request, [address_record(request, 60, [192, 0, 2, 7])])
+            }
             _ => deny(request, ResponseCode::NXDomain),
         })
     });
     let agent = Launch::new()
         .without_api()
-        .config(&format!("routes: {{legacy.cluster.local: '{}'}}", legacy.address))
+        .config(&format!(
+            "routes: {{legacy.cluster.local: '{}'}}",
+            legacy.address
+        ))
         .flag("--cluster-dns", loopback(9).to_string())
         .spawn();
     agent.await_log("serving DNS");
-    agent.expect(&[("old.legacy A", "A 192.0.2.7"), ("new.legacy A", "SERVFAIL")]);
+    agent.expect(&[
+        ("old.legacy A", "A 192.0.2.7"),
+        ("new.legacy A", "SERVFAIL"),
+    ]);
 }
 
 #[test]
 fn an_ns_answer_carries_its_address() {
     let agent = Launch::new().objects("").start();
     let reply = agent.udp(&query("cluster.local. NS"));
-    let glue: Vec<_> = reply.additionals.iter().map(|one| format!("{} {}", one.name, one.data)).collect();
-    assert_eq!(glue, [format!("ns.dns.cluster.local. {}", agent.address.ip())]);
+    let glue: Vec<_> = reply
+        .additionals
+        .iter()
+        .map(|one| format!("{} {}", one.name, one.data))
+        .collect();
+    assert_eq!(
+        glue,
+        [format!("ns.dns.cluster.local. {}", agent.address.ip())]
+    );
 }
 
 #[test]
 fn settings_that_cannot_work_are_refused_with_the_cause() {
     for (settings, cause) in [
-        ("routes: {a.example: [nxdomain, 127.0.0.9]}", "cannot stand beside an upstream"),
+        (
+            "routes: {a.example: [nxdomain, 127.0.0.9]}",
+            "cannot stand beside an upstream",
+        ),
         ("routes: {a.example: nxdomian}", "nxdomain or refuse"),
         ("dns64: 64:ff9b::/95", "not a NAT64 prefix"),
-        ("hosts: {'a.*.example': 192.0.2.1}", "a wildcard cannot stand here"),
-        ("aliases: {a.example: '*.b.example'}", "one name cannot stand for many"),
+        (
+            "hosts: {'a.*.example': 192.0.2.1}",
+            "a wildcard cannot stand here",
+        ),
+        (
+            "aliases: {a.example: '*.b.example'}",
+            "one name cannot stand for many",
+        ),
         ("fallthrough: [svc.cluster.local]", "set cluster-dns"),
         ("fallthrough: [corp.example]", "give it a route"),
         ("fallthrough: [on, svc.cluster.local]", "no mixture"),
         ("fallthrough: onn", "neither on nor off"),
-        ("external-domain: ext.cluster.local", "part of cluster.local. already"),
-        ("{external-domain: a.example, multicluster: a.example}", "part of a.example. already"),
+        (
+            "external-domain: ext.cluster.local",
+            "part of cluster.local. already",
+        ),
+        (
+            "{external-domain: a.example, multicluster: a.example}",
+            "part of a.example. already",
+        ),
         ("external-domain: arpa", "reverse names"),
         ("service-labels: 'a: b'", "not a label selector"),
-        ("{empty-services: nxdomain, watch: services, cluster-dns: 127.0.0.9}", "watch: all"),
+        (
+            "{empty-services: nxdomain, watch: services, cluster-dns: 127.0.0.9}",
+            "watch: all",
+        ),
     ] {
-        assert_has(&Launch::new().without_api().config(settings).refusal(), &[cause]);
+        assert_has(
+            &Launch::new().without_api().config(settings).refusal(),
+            &[cause],
+        );
     }
 }

@@ -85,7 +85,7 @@ fn the_example_in_the_docs_is_valid() {
     assert_has(
         &said,
         &[
-            "2 aliases and 1 hosts",
+            "3 aliases and 2 hosts",
             "bank.example. to tls://198.51.100.53:853",
             "lab.corp.example. to 192.0.2.53:53",
         ],
@@ -141,7 +141,7 @@ fn a_fault_gets_its_line_and_the_nearest_choice() {
             &["line 2", "the name comes first"],
         ),
         (
-            "aliases:\n  '*.a.example': b.example\n",
+            "aliases:\n  a.example: '*.b.example'\n",
             &["line 2", "both sides"],
         ),
         ("ttl: 1\n---\nttl: 2\n", &["line 3", "a second document"]),

@@ -135,5 +135,8 @@ fn a_grant_or_a_service_comes_only_with_the_setting_that_needs_it() {
     let manifests = render(&format!("--set {settings}"));
     assert_has(&manifests, &parts);
     let (_, checked) = super::check_config(&manifests, "");
-    assert_has(&checked, &["serve ServiceImports", "log every query with SERVFAIL"]);
+    assert_has(
+        &checked,
+        &["serve ServiceImports", "log every query with SERVFAIL"],
+    );
 }

@@ -37,7 +37,10 @@ fn upstream() -> Mock {
             _ if name.starts_with("9.9.") => pointer("private.example.test."),
             _ => return Some(deny(request, ResponseCode::NXDomain)),
         };
-        Some(answer(request, [Record::from_rdata(asked.name.clone(), 60, data)]))
+        Some(answer(
+            request,
+            [Record::from_rdata(asked.name.clone(), 60, data)],
+        ))
     })
 }
 
@@ -70,12 +73,22 @@ impl Neighbours {
         set(agent, "{}");
         for case in groups.iter().flat_map(cases) {
             let want = as_summary(case.get("off").unwrap_or(&case["want"]));
-            assert_eq!(agent.ask(case["ask"].as_str().unwrap()), want, "with no settings: {case}");
+            assert_eq!(
+                agent.ask(case["ask"].as_str().unwrap()),
+                want,
+                "with no settings: {case}"
+            );
         }
         for group in &groups {
             let settings = group["settings"].as_str().unwrap();
-            set(agent, &settings.replace("OTHER", &self.other.address.to_string()));
-            assert_has(&agent.command("check-config").1, &[group["shown"].as_str().unwrap()]);
+            set(
+                agent,
+                &settings.replace("OTHER", &self.other.address.to_string()),
+            );
+            assert_has(
+                &agent.command("check-config").1,
+                &[group["shown"].as_str().unwrap()],
+            );
             if settings.contains("multicluster") {
                 agent.await_answer(IMPORT, "A 10.42.0.1");
             }
@@ -110,7 +123,12 @@ fn set(agent: &Agent, settings: &str) {
 #[test]
 fn from_files() {
     let neighbours = Neighbours::new();
-    neighbours.check(&neighbours.launch("{}").objects(&read("cluster.yaml")).start());
+    neighbours.check(
+        &neighbours
+            .launch("{}")
+            .objects(&read("cluster.yaml"))
+            .start(),
+    );
 }
 
 #[test]
@@ -131,9 +149,16 @@ fn from_the_api_with_a_crd_that_comes_and_goes() {
     plane.apply(&read("cluster.yaml"));
     // `apply` leaves the status out.
     for object in serde_saphyr::from_multiple::<Value>(&read("cluster.yaml")).unwrap() {
-        if let (Some(status), Some(name)) = (object.get("status"), object["metadata"]["name"].as_str()) {
+        if let (Some(status), Some(name)) =
+            (object.get("status"), object["metadata"]["name"].as_str())
+        {
             let patch = json!({"status": status});
-            plane.kubectl(&format!("-n shop patch service {name} --subresource status --type merge -p {patch}"), "");
+            plane.kubectl(
+                &format!(
+                    "-n shop patch service {name} --subresource status --type merge -p {patch}"
+                ),
+                "",
+            );
         }
     }
     agent.await_answer(IMPORT, "A 10.42.0.1");
@@ -142,7 +167,10 @@ fn from_the_api_with_a_crd_that_comes_and_goes() {
     let agent = launch();
     agent.await_answer(IMPORT, "A 10.42.0.1");
     let patch = r#"{"spec":{"ips":["10.42.0.2"]}}"#;
-    plane.kubectl(&format!("-n shop patch serviceimport web --type merge -p {patch}"), "");
+    plane.kubectl(
+        &format!("-n shop patch serviceimport web --type merge -p {patch}"),
+        "",
+    );
     agent.await_answer(IMPORT, "A 10.42.0.2");
     plane.kubectl("-n shop delete serviceimport web", "");
     agent.await_answer(IMPORT, "NXDOMAIN");

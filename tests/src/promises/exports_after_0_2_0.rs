@@ -77,11 +77,17 @@ fn server() {
 
 fn for_the_settings_of_a_corefile() {
     use nodens_server::{Dns64Prefix, EventFilter, RouteAction, RouteRule, RouteRules};
-    use nodens_zone::{Kind, LabelSet, Object, Selection, Selector, Slice, TrafficDistribution, Zone};
+    use nodens_zone::{
+        Kind, LabelSet, Object, Selection, Selector, Slice, TrafficDistribution, Zone,
+    };
 
     is::<fn(&mut Rewrites, &Name, Name)>(Rewrites::add_wildcard);
     is::<fn(&Server, EventFilter) -> Subscription>(Server::queries_that_pass);
-    is([RouteAction::Forward, RouteAction::Nxdomain, RouteAction::Refuse]);
+    is([
+        RouteAction::Forward,
+        RouteAction::Nxdomain,
+        RouteAction::Refuse,
+    ]);
     is::<Option<Dns64Prefix>>(RouteRule::PLAIN.dns64);
     is::<Option<(&[u8], RouteRule)>>(RouteRules::new([(&Name::ROOT, any())]).find(any()));
     is::<Selector>(Selection::default().service_labels);

@@ -1,9 +1,12 @@
 //! Reading one manifest into a tree that has only the fields DNS needs.
 
 use std::fmt;
+use std::sync::LazyLock;
 
 use nodens_zone::Kind;
-use serde::de::{Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor};
+use serde::de::{
+    Deserialize, DeserializeSeed, Deserializer, IgnoredAny, MapAccess, SeqAccess, Visitor,
+};
 use serde_json::{Map, Value, json};
 
 use crate::kinds::Schema;
@@ -26,6 +29,13 @@ fn known_keys() -> impl Iterator<Item = &'static str> {
     COMMON_KEYS.iter().chain(of_kinds).copied()
 }
 
+/// The proper spelling of a key that is read. Other letter case means the same.
+fn known(text: &str) -> Option<&'static str> {
+    static KEYS: LazyLock<Vec<&str>> = LazyLock::new(|| known_keys().collect());
+    let mut keys = KEYS.iter().copied();
+    keys.find(|key| key.len() == text.len() && key.eq_ignore_ascii_case(text))
+}
+
 /// A key of a mapping, in its proper spelling if it is one that is read.
 #[derive(Clone, Copy)]
 pub(super) struct Key(pub Option<&'static str>);
@@ -34,10 +44,7 @@ impl<'de> Deserialize<'de> for Key {
     fn deserialize<D: Deserializer<'de>>(deserializer: D) -> Result<Self, D::Error> {
         let Tree { value, .. } = deserializer.deserialize_any(Tree::default())?;
         let text = value.as_str().unwrap_or_default();
-        // Other letter case means the same.
-        Ok(Self(
-            known_keys().find(|key| key.eq_ignore_ascii_case(text)),
-        ))
+        Ok(Self(known(text)))
     }
 }
 
@@ -98,7 +105,7 @@ impl Tree {
             Value::Null | Value::Array(_) | Value::Object(_) => None,
         };
         let Some(key) = text(key) else { return };
-        match known_keys().find(|known| known.contains('/') && known.eq_ignore_ascii_case(&key)) {
+        match known(&key).filter(|key| key.contains('/')) {
             Some(known) => self.insert(known, child),
             None => {
                 if let Some(value) = text(&child.value) {

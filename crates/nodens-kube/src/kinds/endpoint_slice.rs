@@ -14,7 +14,9 @@ use crate::proto::{self, ObjectMeta};
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
         group: "discovery.k8s.io",
-        version: "v1", plural: "endpointslices", is_custom: false,
+        version: "v1",
+        plural: "endpointslices",
+        is_custom: false,
         namespaced: true,
     },
     from_protobuf,

@@ -12,7 +12,9 @@ use crate::proto::AnyObject;
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
         group: "",
-        version: "v1", plural: "namespaces", is_custom: false,
+        version: "v1",
+        plural: "namespaces",
+        is_custom: false,
         namespaced: false,
     },
     from_protobuf,
@@ -29,5 +31,8 @@ fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
 fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
     let namespace: core::Namespace = typed(manifest)?;
     let metadata = manifest_metadata(namespace.metadata);
-    Ok(Object::namespace_with_labels(&metadata.name, metadata.label_set())?)
+    Ok(Object::namespace_with_labels(
+        &metadata.name,
+        metadata.label_set(),
+    )?)
 }

@@ -14,7 +14,9 @@ use crate::proto::{self, ObjectMeta};
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
         group: "",
-        version: "v1", plural: "services", is_custom: false,
+        version: "v1",
+        plural: "services",
+        is_custom: false,
         namespaced: true,
     },
     from_protobuf,
@@ -144,7 +146,13 @@ fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
     Ok(convert(&service)?)
 }
 
-fn convert(Service { metadata, spec, status }: &Service) -> Result<Object, BadObject> {
+fn convert(
+    Service {
+        metadata,
+        spec,
+        status,
+    }: &Service,
+) -> Result<Object, BadObject> {
     // A fault in these must not cost the Service its name in the cluster.
     let ingress = status.load_balancer.ingress.iter();
     let addresses = (spec.external_ips.iter()).chain(ingress.clone().map(|one| &one.ip));

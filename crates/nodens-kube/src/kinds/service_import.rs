@@ -60,8 +60,9 @@ fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
 fn convert(import: ServiceImport) -> Result<Object, BadObject> {
     let metadata = manifest_metadata(import.metadata);
     let spec = import.spec.unwrap_or_default();
-    let address =
-        |text: &String| parse_address(text).ok_or_else(|| BadObject::value("ips", text, "an address"));
+    let address = |text: &String| {
+        parse_address(text).ok_or_else(|| BadObject::value("ips", text, "an address"))
+    };
     let r#type = spec.r#type.unwrap_or_default();
     let kind = match r#type.to_ascii_lowercase().as_str() {
         "headless" => ServiceKind::Headless,

@@ -103,7 +103,10 @@ impl Transcoder {
 }
 
 fn event(line: &[u8]) -> Result<Vec<u8>, serde_json::Error> {
-    let Event { r#type, object: raw } = serde_json::from_slice(line)?;
+    let Event {
+        r#type,
+        object: raw,
+    } = serde_json::from_slice(line)?;
     let content = if r#type == "ERROR" {
         status(raw.get().as_bytes())?.encode_to_vec()
     } else {

@@ -64,7 +64,9 @@ impl Resource<Pod> {
         Self {
             collection: Collection {
                 group: "",
-                version: "v1", plural: "pods", is_custom: false,
+                version: "v1",
+                plural: "pods",
+                is_custom: false,
                 namespaced: true,
             },
             namespace: None,

@@ -232,7 +232,12 @@ impl WatchThread {
             tasks.spawn_local(watcher.run(self.options.timeout));
         }
         let api = self.api.clone();
-        tasks.spawn_local(follow_imports(api, self.imports, zone, self.options.timeout));
+        tasks.spawn_local(follow_imports(
+            api,
+            self.imports,
+            zone,
+            self.options.timeout,
+        ));
         if let Some(node) = &self.options.pods_on {
             let resource = Resource::pods_on(node);
             let health = self.metrics.health(resource.collection.plural);

@@ -263,7 +263,9 @@ fn request_after(failed: Request, failure: &Failure) -> Request {
         List(Freshness::NotOlder) if failure.is_expired() => List(Freshness::Latest),
         Watch { .. } | CheckVersion if failure.is_expired() => List(Freshness::NotOlder),
         // A CRD has gone, and its objects with it.
-        Watch { .. } | CheckVersion | CheckStore if failure.is_not_found() => List(Freshness::Latest),
+        Watch { .. } | CheckVersion | CheckStore if failure.is_not_found() => {
+            List(Freshness::Latest)
+        }
         Watch { .. } if failure.is_bad_event() => List(Freshness::NotOlder),
         Watch { .. } => CheckVersion,
         List(_) | CheckVersion | CheckStore => failed,

@@ -287,7 +287,9 @@ fn describe(collection: Collection, failed: Request, failure: &Failure) -> Strin
         Request::Watch { .. } => "watch",
     };
     if collection.is_custom && failure.is_not_found() {
-        return format!("the CRD {plural}.{group} is not installed; it is looked for every few seconds");
+        return format!(
+            "the CRD {plural}.{group} is not installed; it is looked for every few seconds"
+        );
     }
     let problem = format!("cannot {verb} {plural}: {failure}");
     if !failure.is_forbidden() {

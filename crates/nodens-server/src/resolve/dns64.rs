@@ -82,7 +82,13 @@ mod tests {
             assert_eq!(prefix.extract(outer), Some(inner));
             assert_eq!(prefix.extract("2001:db8::1".parse().unwrap()), None);
         }
-        for text in ["64:ff9b::", "64:ff9b::/95", "64:ff9b::1/96", "64:ff9b:0:0:100::/96", "10.0.0.0/32"] {
+        for text in [
+            "64:ff9b::",
+            "64:ff9b::/95",
+            "64:ff9b::1/96",
+            "64:ff9b:0:0:100::/96",
+            "10.0.0.0/32",
+        ] {
             assert!(text.parse::<Dns64Prefix>().is_err(), "{text}");
         }
     }

@@ -398,7 +398,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
         // What is not the cluster's may be known to a route.
         let has_route = self.inputs.config.routes.takes_denial(link.name);
-        if forwarded.rcode() == Rcode::NXDOMAIN && (has_route || link.name.reversed_address().is_some()) {
+        if forwarded.rcode() == Rcode::NXDOMAIN
+            && (has_route || link.name.reversed_address().is_some())
+        {
             return self.route(link);
         }
         // Its denial could be wrong while nobody can speak for the cluster, but not its records.

@@ -24,12 +24,14 @@ impl Rewrites {
 
     /// For the names beneath `from`, not for `from` itself.
     pub fn add_suffix(&mut self, from: &Name, to: Name) {
-        self.suffixes.insert(from.as_bytes().into(), Replacement::Suffix(to));
+        self.suffixes
+            .insert(from.as_bytes().into(), Replacement::Suffix(to));
     }
 
     /// Every name beneath `from` stands for the one name `to`.
     pub fn add_wildcard(&mut self, from: &Name, to: Name) {
-        self.suffixes.insert(from.as_bytes().into(), Replacement::Whole(to));
+        self.suffixes
+            .insert(from.as_bytes().into(), Replacement::Whole(to));
     }
 
     pub fn count(&self) -> usize {

@@ -185,7 +185,12 @@ impl WorkerStats {
             Some(reason) => self.stale.add(reason),
         }
         match outcome.verdict.source {
-            Source::Rejected | Source::Hosts | Source::Zone | Source::Shortcut | Source::Local | Source::Route => {}
+            Source::Rejected
+            | Source::Hosts
+            | Source::Zone
+            | Source::Shortcut
+            | Source::Local
+            | Source::Route => {}
             Source::CachedSuccess => zone.cached_successes.add(1),
             Source::CachedDenial => zone.cached_denials.add(1),
             Source::Upstream => zone.cache_misses.add(1),

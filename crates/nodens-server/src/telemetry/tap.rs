@@ -71,7 +71,12 @@ struct Queue {
 
 impl Queue {
     fn unpack(&self, packed: Packed) -> QueryEvent {
-        let Packed { kind, ended, took, name } = packed;
+        let Packed {
+            kind,
+            ended,
+            took,
+            name,
+        } = packed;
         QueryEvent {
             time: SystemTime::now() - ended.elapsed(),
             client: kind.client,
@@ -137,7 +142,12 @@ impl Tap {
             }
             let name = queue.names.len();
             queue.names.extend_from_slice(question.name.as_bytes());
-            queue.events.push(Packed { kind, ended, took, name });
+            queue.events.push(Packed {
+                kind,
+                ended,
+                took,
+                name,
+            });
             drop(queue);
             if name == 0 {
                 subscriber.has_events.notify_one();
@@ -165,7 +175,9 @@ impl Tap {
         let _changing = self.changing.lock();
         let mut all = Vec::clone(&self.subscribers.load());
         edit(&mut all);
-        let mask = all.iter().fold(0, |mask, one| mask | one.filter.rcode_mask());
+        let mask = all
+            .iter()
+            .fold(0, |mask, one| mask | one.filter.rcode_mask());
         self.subscribers.store(Arc::new(all));
         self.rcode_mask.store(mask, Relaxed);
     }
@@ -186,7 +198,9 @@ impl Subscription {
         self.fill().await?;
         tokio::task::consume_budget().await;
         self.read += 1;
-        Ok(Arc::new(self.taken.unpack(self.taken.events[self.read - 1])))
+        Ok(Arc::new(
+            self.taken.unpack(self.taken.events[self.read - 1]),
+        ))
     }
 
     /// Waits until some event is taken and not read.
@@ -210,6 +224,7 @@ impl Subscription {
 impl Drop for Subscription {
     fn drop(&mut self) {
         let own = &self.subscriber;
-        self.tap.change(|all| all.retain(|one| !Arc::ptr_eq(one, own)));
+        self.tap
+            .change(|all| all.retain(|one| !Arc::ptr_eq(one, own)));
     }
 }

@@ -140,7 +140,9 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         wanted: impl Fn(&'a Slice) -> bool + Copy,
     ) -> (usize, impl Iterator<Item = Endpoint<'a>>) {
         let chosen = self.nearest(wanted);
-        let slices = chosen.slices().filter(move |slice| slice.address_type() != AddressType::Fqdn && wanted(slice));
+        let slices = chosen
+            .slices()
+            .filter(move |slice| slice.address_type() != AddressType::Fqdn && wanted(slice));
         let total: usize = slices.clone().map(|slice| chosen.served_in(slice)).sum();
         let mut skip = rotation as usize % total.max(1);
         let endpoints = slices.clone().chain(slices).flat_map(move |slice| {

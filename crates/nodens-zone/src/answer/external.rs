@@ -26,8 +26,9 @@ impl Zone {
                 else {
                     return Lookup::NoSuchName;
                 };
-                let has_port =
-                    |filter: PortFilter<'_>| filter.numbers(&service.ports, budget).next().is_some();
+                let has_port = |filter: PortFilter<'_>| {
+                    filter.numbers(&service.ports, budget).next().is_some()
+                };
                 match (service.external.as_deref(), front) {
                     (Some(External::Hostname(target)), []) => return cname(target),
                     (Some(External::Addresses(_)), []) => {

@@ -8,8 +8,8 @@ use nodens_wire::{Labels, Name};
 use crate::answer::dashed;
 use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::records::{NameKind, ZoneNode};
-use crate::answer::srv::PortFilter;
 use crate::answer::scope::Scope;
+use crate::answer::srv::PortFilter;
 use crate::index::budget::{Budget, MAX_STEPS};
 use crate::model::fields::IMPORT_MARK;
 use crate::{PodRecords, ServiceKind, Zone, ZoneConfig};
@@ -246,7 +246,9 @@ impl Zone {
                 let filter = PortFilter::Named { name, protocol };
                 has_port(all, filter).then_some(NameKind::Port(near, filter))
             }
-            (_, [text]) if !is_import => all.label(text).map(|label| NameKind::Label(members, label)),
+            (_, [text]) if !is_import => {
+                all.label(text).map(|label| NameKind::Label(members, label))
+            }
             // The specification gives one cluster's part of an import no records.
             (ServiceKind::Headless, [cluster]) => {
                 let part = all.within(Scope::Cluster(cluster));
@@ -254,7 +256,8 @@ impl Zone {
             }
             (ServiceKind::Headless, [cluster, text]) if is_import => {
                 let part = all.within(Scope::Cluster(cluster));
-                part.label(text).map(|label| NameKind::Label(part.members, label))
+                part.label(text)
+                    .map(|label| NameKind::Label(part.members, label))
             }
             _ => None,
         };

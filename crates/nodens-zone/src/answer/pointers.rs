@@ -40,7 +40,13 @@ impl<'a: 'b, 'b> Claim<'a, 'b> {
     fn order(self) -> (bool, Rank, bool, &'a str, Label<'a>) {
         let service = self.all.service;
         let name = service.id.name();
-        (service.id.is_import(), self.label.rank(), !service.is_headless(), name, self.label)
+        (
+            service.id.is_import(),
+            self.label.rank(),
+            !service.is_headless(),
+            name,
+            self.label,
+        )
     }
 }
 

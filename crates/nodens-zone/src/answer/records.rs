@@ -274,7 +274,6 @@ impl<'a> ZoneNode<'a> {
             _ => Ok(()),
         }
     }
-
 }
 
 /// How many `items` there are, and all of them, from a place that `rotation` chooses.

@@ -76,7 +76,12 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         let node = by_node.then_some(Scope::Node);
         let zone = self.zone.node_zone(self.config).map(Scope::Zone);
         let has_any = |scope: &Scope<'a>| self.within(*scope).live_slices().any(wanted);
-        self.within(node.into_iter().chain(zone).find(has_any).unwrap_or(Scope::All))
+        self.within(
+            node.into_iter()
+                .chain(zone)
+                .find(has_any)
+                .unwrap_or(Scope::All),
+        )
     }
 
     /// The zone that `labels` spell, if a served endpoint is in it. A zone may have dots.

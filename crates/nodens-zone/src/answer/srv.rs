@@ -2,6 +2,7 @@
 
 use nodens_wire::{Full, Name, Type};
 
+use crate::Port;
 use crate::answer::endpoints::{Endpoints, Members};
 use crate::answer::external;
 use crate::answer::records::{NAME_SERVER, NameKind, Origin, Sink, ZoneNode, joined, rotate};
@@ -9,7 +10,6 @@ use crate::answer::seen::{MAX_RECORDS, Seen};
 use crate::index::budget::Budget;
 use crate::model::label::Label;
 use crate::model::slice::Endpoint;
-use crate::Port;
 
 /// The same for all, and not 0, which some clients take to mean "never".
 const SRV_WEIGHT: u16 = 100;
@@ -93,7 +93,9 @@ impl<'a> ZoneNode<'a> {
             return target(all.name(None), NameKind::Service(members), self.steps);
         }
         srv_endpoints(all, label, filter, rotation, |seen, srv| {
-            let SrvEndpoint { peers, canonical, .. } = srv;
+            let SrvEndpoint {
+                peers, canonical, ..
+            } = srv;
             if !seen.is_new((canonical, peers.members.scope))? {
                 return Ok(());
             }
@@ -123,7 +125,12 @@ impl<'a> ZoneNode<'a> {
         }
     }
 
-    pub(super) fn services(self, rotation: u32, budget: &Budget, mut sink: impl Sink<'a>) -> Result<(), Full> {
+    pub(super) fn services(
+        self,
+        rotation: u32,
+        budget: &Budget,
+        mut sink: impl Sink<'a>,
+    ) -> Result<(), Full> {
         let mut srv = |port: u16, target: &Name, origin| {
             let fixed = [0, SRV_WEIGHT, port].map(u16::to_be_bytes);
             joined(&[fixed.as_flattened(), target.as_bytes()], |rdata| {
@@ -224,4 +231,3 @@ fn srv_endpoints<'a: 'b, 'b>(
     });
     walk(count, &mut endpoints)
 }
-

@@ -3,11 +3,11 @@
 use nodens_wire::Name;
 
 use super::{Cause, endpoints, list, ports, text};
+use crate::answer::dashed;
 use crate::answer::endpoints::Endpoints;
 use crate::answer::lookup::is_empty;
 use crate::answer::records::NameKind;
 use crate::answer::scope::Scope;
-use crate::answer::dashed;
 use crate::index::budget::Budget;
 use crate::model::slice::Endpoint;
 use crate::{PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
@@ -86,7 +86,10 @@ fn namespace_not_selected(config: &ZoneConfig, namespace: &str) -> Cause {
         let selector = &selection.namespace_labels;
         format!("its labels do not match namespace-labels: {selector}")
     } else {
-        format!("the setting namespaces has only {}", list(&selection.namespaces))
+        format!(
+            "the setting namespaces has only {}",
+            list(&selection.namespaces)
+        )
     };
     Cause::new(
         "namespace-not-selected",
@@ -97,7 +100,9 @@ fn namespace_not_selected(config: &ZoneConfig, namespace: &str) -> Cause {
 
 /// `namespace` is the name's, if that exists.
 fn absent(code: &'static str, kind: &str, name: &Name, namespace: Option<&[u8]>) -> Cause {
-    let place = namespace.map_or("-A".to_owned(), |namespace| format!("-n {}", text(namespace)));
+    let place = namespace.map_or("-A".to_owned(), |namespace| {
+        format!("-n {}", text(namespace))
+    });
     Cause {
         near: namespace.is_some(),
         ..Cause::new(
@@ -139,20 +144,35 @@ fn why_not_external(all: Endpoints<'_, '_>, front: &[&[u8]]) -> Cause {
         _ => Cause::new(
             "no-external-address",
             format!("{id} has no externalIPs, and no load balancer's address or host name"),
-            format!("see `kubectl get service -n {} {}`", id.namespace(), id.name()),
+            format!(
+                "see `kubectl get service -n {} {}`",
+                id.namespace(),
+                id.name()
+            ),
         ),
     }
 }
 
 fn why_not_zonal(all: Endpoints<'_, '_>) -> Cause {
     if !all.config.zonal {
-        Cause::new("zonal-off", "names under _zone are turned off", "set zonal to on")
+        Cause::new(
+            "zonal-off",
+            "names under _zone are turned off",
+            "set zonal to on",
+        )
     } else if all.service.is_headless() {
         let why = "only <zone>.pin and <zone>.prefer stand in front of _zone";
         Cause::new("no-such-form", why, "ask for one of those")
     } else {
-        let why = format!("{} is not headless, so it has no names under _zone", all.service.id);
-        Cause::new("not-headless", why, "give it a trafficDistribution, which kube-proxy follows")
+        let why = format!(
+            "{} is not headless, so it has no names under _zone",
+            all.service.id
+        );
+        Cause::new(
+            "not-headless",
+            why,
+            "give it a trafficDistribution, which kube-proxy follows",
+        )
     }
 }
 
@@ -205,7 +225,10 @@ pub(super) fn topology(node: ZoneNode<'_>, budget: &Budget) -> Option<String> {
     let service = members.service;
     let wish = service.distribution.filter(|_| service.is_headless())?;
     if !node.config.same_zone {
-        return Some(format!("{} has {wish:?}, which counts only with same-zone: prefer", service.id));
+        return Some(format!(
+            "{} has {wish:?}, which counts only with same-zone: prefer",
+            service.id
+        ));
     }
     if members.scope != Scope::Nearest {
         return None;
@@ -215,7 +238,9 @@ pub(super) fn topology(node: ZoneNode<'_>, budget: &Budget) -> Option<String> {
         (Scope::Node, _) => "so only its endpoints on this node are given".to_owned(),
         (Scope::Zone(zone), _) => format!("so only its endpoints in {zone:?} are given"),
         (_, Some(zone)) => format!("but no ready endpoint in {zone:?}, so all are given"),
-        (_, None) => "but this node's zone is not known, so all are given; set node-zone".to_owned(),
+        (_, None) => {
+            "but this node's zone is not known, so all are given; set node-zone".to_owned()
+        }
     };
     Some(format!("{} has {wish:?}, {outcome}", service.id))
 }

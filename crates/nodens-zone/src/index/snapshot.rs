@@ -258,7 +258,11 @@ impl Zone {
         };
         if old.map(serving) != new.map(serving) {
             for (number, slice) in &self.groups.get(id).cloned().unwrap_or_default().slices {
-                self.reindex_endpoints(*number, Some((slice, [old, None])), Some((slice, [new, None])));
+                self.reindex_endpoints(
+                    *number,
+                    Some((slice, [old, None])),
+                    Some((slice, [new, None])),
+                );
             }
         }
     }

@@ -138,7 +138,9 @@ impl Index {
                 let labels = self.zone.namespaces.get(id)?.labels.clone()?;
                 Some(Object::of_namespace(id.clone(), labels))
             }
-            Kind::Service | Kind::ServiceImport => self.zone.service(id).cloned().map(Object::Service),
+            Kind::Service | Kind::ServiceImport => {
+                self.zone.service(id).cloned().map(Object::Service)
+            }
             Kind::EndpointSlice => self
                 .zone
                 .slices

@@ -52,7 +52,10 @@ impl Object {
     }
 
     pub fn namespace_with_labels(name: &str, labels: LabelSet) -> Result<Self, BadObject> {
-        Ok(Self::of_namespace(Id::new("", label("name", name)?), labels))
+        Ok(Self::of_namespace(
+            Id::new("", label("name", name)?),
+            labels,
+        ))
     }
 
     pub(crate) fn of_namespace(id: Id, labels: LabelSet) -> Self {

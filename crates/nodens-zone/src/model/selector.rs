@@ -89,7 +89,11 @@ impl Requirement {
                 "notin" => true,
                 _ => return None,
             };
-            (key, list.strip_suffix(')')?.split(',').collect(), is_negated)
+            (
+                key,
+                list.strip_suffix(')')?.split(',').collect(),
+                is_negated,
+            )
         } else if let Some((key, value)) = text.split_once("!=") {
             (key, vec![value], true)
         } else if let Some((key, value)) = text.split_once("==").or(text.split_once('=')) {

@@ -44,9 +44,13 @@ impl QueryLog {
         std::thread::Builder::new()
             .name("query-log".to_owned())
             .spawn(move || {
-                let runtime = tokio::runtime::Builder::new_current_thread().enable_time().build();
+                let runtime = tokio::runtime::Builder::new_current_thread()
+                    .enable_time()
+                    .build();
                 let runtime = runtime.expect("a runtime without I/O needs nothing from the system");
-                runtime.block_on(async { tokio::select! { () = log => {}, _ = stopped => {} } });
+                runtime.block_on(async {
+                    tokio::select! { () = log => {}, _ = stopped => {} }
+                });
             })?;
         Ok(stop)
     }

@@ -155,7 +155,8 @@ impl Supervisor {
         self.forwarder.configure(now.forward.clone());
         self.forwarder.probe_upstreams();
         self.query_log.set(now.query_log.clone());
-        self.readiness.watch_imports(now.server.rules.clusterset_domain.is_some());
+        self.readiness
+            .watch_imports(now.server.rules.clusterset_domain.is_some());
         self.apply_policy();
     }
 

@@ -21,13 +21,20 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     let mut notes = Vec::new();
     let mut cause = None;
     for (at, hop) in hops.iter().enumerate() {
-        if policy.aliases.apply(&hop.shown).is_some_and(|name| name != hop.shown) {
+        if policy
+            .aliases
+            .apply(&hop.shown)
+            .is_some_and(|name| name != hop.shown)
+        {
             notes.push(format!(
                 "the settings make {} an alias for {}",
                 hop.shown, hop.name
             ));
         } else if hop.shown != hop.name {
-            notes.push(format!("the address is in the dns64 prefix, so its PTR is that of {}", hop.name));
+            notes.push(format!(
+                "the address is in the dns64 prefix, so its PTR is that of {}",
+                hop.name
+            ));
         }
         let ended_here = source.filter(|_| at + 1 == hops.len());
         if let Some((note, if_denied)) = built_in(ended_here, &hop.name, question.qtype) {
@@ -51,7 +58,10 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     if let Some(hop) = hops.last().filter(|_| was_routed) {
         by_route(policy, &hop.name, question.qtype, &mut cause, &mut notes);
     }
-    let relayed = !matches!(source, Some(Source::Zone | Source::Hosts | Source::Local | Source::Route));
+    let relayed = !matches!(
+        source,
+        Some(Source::Zone | Source::Hosts | Source::Local | Source::Route)
+    );
     if policy.cut_off {
         notes.push(
             "this node has lost the API for longer than max-stale, so the cluster's DNS is asked first"
@@ -156,24 +166,38 @@ fn by_route(
         return;
     };
     let zone = Name::from_wire(zone).unwrap_or(Name::ROOT);
-    let RouteRule { action, aaaa, dns64, takes_denials } = rule;
+    let RouteRule {
+        action,
+        aaaa,
+        dns64,
+        takes_denials,
+    } = rule;
     if let Some(of_zone) = cause.take_if(|_| takes_denials) {
-        notes.push(format!("the route for {zone} takes the name, since {}", of_zone.why));
+        notes.push(format!(
+            "the route for {zone} takes the name, since {}",
+            of_zone.why
+        ));
     }
     let (code, why) = match (action, dns64) {
         (RouteAction::Nxdomain, _) if zone.is_reverse_v4() || zone.is_reverse_v6() => (
             "route-denies",
-            format!("no Service or ready endpoint has this address, and a route or private-reverse says nxdomain for {zone}"),
+            format!(
+                "no Service or ready endpoint has this address, and a route or private-reverse says nxdomain for {zone}"
+            ),
         ),
         (RouteAction::Nxdomain, _) => ("route-denies", format!("the route for {zone} is nxdomain")),
         (RouteAction::Refuse, _) => ("route-refuses", format!("the route for {zone} is refuse")),
         (RouteAction::Forward, _) if qtype != Type::AAAA => return,
         (RouteAction::Forward, Some(prefix)) => {
             let when = if aaaa { "if it has none" } else { "always" };
-            return notes.push(format!("dns64 makes AAAA records in {prefix} from the A records of a name, {when}"));
+            return notes.push(format!(
+                "dns64 makes AAAA records in {prefix} from the A records of a name, {when}"
+            ));
         }
         (RouteAction::Forward, None) if aaaa => return,
-        (RouteAction::Forward, None) => ("aaaa-off", format!("aaaa is off on the route for {zone}")),
+        (RouteAction::Forward, None) => {
+            ("aaaa-off", format!("aaaa is off on the route for {zone}"))
+        }
     };
     let fix = "no upstream was asked; to have one asked, give the name a route of its own";
     *cause = Some(Cause {

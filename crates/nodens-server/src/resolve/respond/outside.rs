@@ -66,7 +66,10 @@ fn is_above_addresses(name: &Name) -> bool {
     let (whole, is_part): (usize, fn(&[u8]) -> bool) = if name.is_reverse_v4() {
         (4, |label| label.iter().all(u8::is_ascii_digit))
     } else if name.is_reverse_v6() {
-        (32, |label| matches!(label, [digit] if digit.is_ascii_hexdigit()))
+        (
+            32,
+            |label| matches!(label, [digit] if digit.is_ascii_hexdigit()),
+        )
     } else {
         return false;
     };

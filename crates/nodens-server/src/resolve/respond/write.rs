@@ -120,7 +120,11 @@ impl Resolver<'_, '_> {
         self.reply.set_authoritative();
         let rules = &self.inputs.config.rules;
         let has_more_domains = rules.external_domain.is_some() || rules.clusterset_domain.is_some();
-        let zone = zone.or_else(|| has_more_domains.then(|| rules.domain_of(name))?.map(Name::as_bytes));
+        let zone = zone.or_else(|| {
+            has_more_domains
+                .then(|| rules.domain_of(name))?
+                .map(Name::as_bytes)
+        });
         fitted(self.inputs.zone.soa(rules, |soa| {
             let owner = zone_above(name, zone.unwrap_or(soa.owner));
             self.reply.push(Section::Authority, Record { owner, ..soa })
