@@ -1,196 +1,159 @@
 //! A Corefile, as nodens's settings.
+//!
+//! CoreDNS gives a question to the server block with the longest matching zone, and there to a chain
+//! of plugins whose order is fixed. nodens has tables in their place. So directives are not
+//! translated one by one: the Corefile is read whole, and then asked what it does in each zone that
+//! it mentions.
+//!
+//! | Step | Module |
+//! | --- | --- |
+//! | Text to directives | `caddyfile`, and `imports` with the `files` beside it |
+//! | Directives to what they mean | `plugins`, for each of the `servers` |
+//! | What is answered before any route | `cluster`, `aliases` and `static_names` |
+//! | What each zone gets | `routes`, and `clients` for who may ask and what is logged |
+//! | Keeping only what loads | `draft` |
 
+mod aliases;
 mod caddyfile;
+mod clients;
+mod cluster;
+mod draft;
+mod files;
+mod imports;
+mod pattern;
 mod plugins;
+mod routes;
+mod servers;
+mod static_names;
+#[cfg(test)]
+mod tests;
+mod zone;
 
 use std::fmt;
 
 use nodens_wire::Name;
 use serde::Serialize;
-use serde_json::{Map, Value, json};
+use serde_json::{Map, Value};
 
-use self::caddyfile::Directive;
+use self::cluster::Cluster;
+use self::draft::Draft;
+pub(crate) use self::files::{CUSTOM, ConfigMaps, Files, Mount};
+use self::servers::Servers;
+use self::zone::Zone;
 
-#[derive(Default, Serialize)]
-pub(crate) struct Translation {
-    pub settings: Map<String, Value>,
-    pub bypassed: Vec<Bypassed>,
-    /// The zones that go to the node's resolvers, each with the directive that says so.
-    #[serde(skip)]
-    to_resolv_conf: Vec<(String, Bypassed)>,
-}
+pub(crate) type Settings = Map<String, Value>;
 
 #[derive(Serialize)]
-pub(crate) struct Bypassed {
+pub(crate) struct Translation {
+    pub settings: Settings,
+    /// Each directive that the settings do not match exactly.
+    pub bypassed: Vec<Bypassed>,
+    /// What the operator should know about directives that they do match.
+    pub notes: Vec<Remark>,
+    /// Each hosts file that is left in its ConfigMap, and so is not in the settings.
+    #[serde(skip)]
+    pub mounts: Vec<Mount>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Remark {
+    /// `None` for the Corefile itself.
+    file: Option<String>,
     line: usize,
     pub directive: String,
+    pub why: String,
 }
 
-pub(crate) fn translate(text: &str) -> Result<Translation, (usize, String)> {
-    let servers = caddyfile::parse(text)?;
-    let mut translation = Translation::default();
-    for directive in servers
-        .iter()
-        .flat_map(|server| &server.block)
-        .filter(|directive| directive.split().0 == "kubernetes")
-    {
-        translation.kubernetes(directive);
+#[derive(Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+pub(crate) struct Bypassed {
+    #[serde(flatten)]
+    pub remark: Remark,
+    /// The settings do what the directive is there for, and differ at its edges.
+    pub minor: bool,
+}
+
+/// Why a Corefile cannot be translated at all.
+#[derive(Debug, PartialEq, Eq)]
+pub(crate) struct Fault {
+    line: usize,
+    cause: String,
+}
+
+impl Fault {
+    fn new(line: usize, cause: impl Into<String>) -> Self {
+        let cause = cause.into();
+        Self { line, cause }
     }
-    // Pods reach one port, and the server that has the cluster's names is on it.
-    let has_cluster =
-        |server: &&Directive| server.block.iter().any(|one| one.split().0 == "kubernetes");
-    let main = servers.iter().find(has_cluster).or(servers.first());
-    let main_port = main.and_then(|server| keys(server).next()).map(port);
-    let domain = translation.domain();
-    for server in &servers {
-        let reached = keys(server).filter(|&key| Some(port(key)) == main_port);
-        let zones = reached.map(zone).collect::<Option<Vec<_>>>();
-        // The agent answers or denies every name in the cluster domain itself.
-        let is_usable = |zones: &Vec<String>| {
-            !zones.is_empty() && !zones.iter().any(|zone| is_beneath(zone, &domain))
-        };
-        match zones.filter(|zones| is_usable(zones) && !server.block.is_empty()) {
-            Some(zones) => server
-                .block
-                .iter()
-                .for_each(|directive| translation.plugin(directive, &zones)),
-            None => translation.bypass(server),
-        }
-    }
-    translation.tidy();
-    Ok(translation)
 }
 
-fn keys(server: &Directive) -> impl Iterator<Item = &str> {
-    let keys = server.words.iter().flat_map(|word| word.split(','));
-    keys.filter(|key| !key.is_empty())
-}
-
-fn port(key: &str) -> u16 {
-    let port = key.rsplit_once(':').and_then(|(_, port)| port.parse().ok());
-    port.unwrap_or(53)
-}
-
-fn is_beneath(zone: &str, above: &str) -> bool {
-    zone != above && (above == "." || zone.ends_with(&format!(".{above}")))
-}
-
-/// A server's key, such as `.:53` or `10.0.0.0/8`, as a key of `routes`.
-fn zone(key: &str) -> Option<String> {
-    let key = key.trim_start_matches("dns://");
-    if let Ok(network) = key.split(':').next()?.parse::<ipnet::Ipv4Net>() {
-        let labels = Name::reverse(network.network().into()).to_string();
-        let kept = labels
-            .split('.')
-            .skip(4 - usize::from(network.prefix_len() / 8));
-        return network.prefix_len().is_multiple_of(8).then(|| {
-            kept.collect::<Vec<_>>()
-                .join(".")
-                .trim_end_matches('.')
-                .to_owned()
-        });
-    }
-    // NodeLocal DNSCache's manifest has placeholders.
-    name(
-        key.split_once(':')
-            .filter(|(_, port)| !port.contains('/'))
-            .map_or(key, |(zone, _)| zone)
-            .replace("__PILLAR__DNS__DOMAIN__", "cluster.local")
-            .as_str(),
-    )
-}
-
-fn name(text: &str) -> Option<String> {
-    let name = text.parse::<Name>().ok().filter(|_| !text.contains('*'))?;
-    Some(if name == Name::ROOT {
-        ".".to_owned()
-    } else {
-        name.to_string().trim_end_matches('.').to_owned()
-    })
-}
-
-impl Bypassed {
-    fn new(directive: &Directive) -> Self {
-        Self {
-            line: directive.line,
-            directive: directive.words.join(" ").replace(char::is_control, "?"),
-        }
-    }
+/// `domain` is the cluster's, for a Corefile that does not say, as a node cache's does not.
+pub(crate) fn translate(text: &str, files: &Files, domain: &Name) -> Result<Translation, Fault> {
+    let expanded = imports::expand(text, files)?;
+    let mut draft = Draft::new(expanded.remarks);
+    let domain = Zone::parse(&domain.to_string()).unwrap_or_default();
+    let servers = Servers::read(&expanded.blocks, files, &domain, &mut draft)?;
+    let cluster = Cluster::translate(&servers, domain, &mut draft);
+    aliases::translate(&servers, &cluster, &mut draft);
+    let mounts = static_names::translate(&servers, &mut draft);
+    routes::translate(&servers, &cluster, &mut draft);
+    clients::translate(&servers, &mut draft);
+    draft.finish(mounts)
 }
 
 impl Translation {
     /// What the Corefile has that changes answers, and that nodens does only if it is told to.
     pub(crate) fn rules(&self) -> Vec<&'static str> {
-        let has = |key| self.settings.contains_key(key);
         let routes = self.settings.get("routes").and_then(Value::as_object);
-        let mut routes = routes.into_iter().flat_map(Map::values);
+        let routes = || routes.into_iter().flat_map(Map::values);
+        let has = |keys: &[&str]| keys.iter().any(|&key| self.settings.contains_key(key));
+        let in_a_route = |key| has(&[key]) || routes().any(|route| !route[key].is_null());
         let rules = [
-            (has("upstream"), "upstreams"),
+            (has(&["upstream"]), "upstreams"),
             (
-                routes.any(|route| !route["upstream"].is_null()),
+                routes().any(|route| route["upstream"].is_array()),
                 "stub domains",
             ),
-            (has("hosts") || has("hosts-file"), "hosts"),
-            (has("aliases"), "rewrites"),
-            (has("cluster-domain"), "cluster domain"),
+            (
+                routes().any(|route| route["upstream"].is_string()),
+                "denied zones",
+            ),
+            (in_a_route("aaaa") || in_a_route("dns64"), "rules for AAAA"),
+            (has(&["hosts"]) || !self.mounts.is_empty(), "hosts"),
+            (has(&["aliases"]), "rewrites"),
+            (has(&["allow"]), "access list"),
+            (has(&["cluster-domain"]), "cluster domain"),
+            (has(&["external-domain", "multicluster"]), "further domains"),
+            (has(&CLUSTER_OPTIONS), "options for cluster names"),
         ];
         let present = rules.into_iter().filter(|&(is_there, _)| is_there);
         present.map(|(_, name)| name).collect()
     }
 
-    fn bypass(&mut self, directive: &Directive) {
-        self.bypassed.push(Bypassed::new(directive));
-    }
-
-    fn set(&mut self, key: &str, value: impl Into<Value>) {
-        self.settings.insert(key.to_owned(), value.into());
-    }
-
-    fn section(&mut self, section: &str, key: &str) -> &mut Value {
-        &mut self.settings.entry(section).or_insert_with(|| json!({}))[key]
-    }
-
-    fn set_routes(&mut self, zones: &[String], key: &str, value: impl Into<Value>) {
-        let value = value.into();
-        for zone in zones {
-            self.section("routes", zone)[key] = value.clone();
-        }
-    }
-
-    fn domain(&self) -> String {
-        self.settings
-            .get("cluster-domain")
-            .and_then(Value::as_str)
-            .unwrap_or("cluster.local")
-            .to_owned()
-    }
-
-    /// The root's route moves to the top. The cluster domain needs none.
-    fn tidy(&mut self) {
-        let domain = self.domain();
-        if let Some(Value::Object(mut routes)) = self.settings.remove("routes") {
-            routes.remove(&domain);
-            // A route inherits the upstreams above it, and has no word for the node's own.
-            for (zone, directive) in std::mem::take(&mut self.to_resolv_conf) {
-                let mut above = routes.iter().filter(|(above, _)| is_beneath(&zone, above));
-                if above.any(|(_, route)| !route["upstream"].is_null()) {
-                    self.bypassed.push(directive);
-                }
-            }
-            self.settings.extend(
-                routes
-                    .remove(".")
-                    .into_iter()
-                    .filter_map(|root| root.as_object().cloned())
-                    .flatten(),
-            );
-            self.settings
-                .extend((!routes.is_empty()).then(|| ("routes".to_owned(), routes.into())));
-        }
-        self.bypassed.sort_by_key(|bypassed| bypassed.line);
+    /// Those that are [minor](Bypassed::minor), or those that are not.
+    pub(crate) fn named(&self, minor: bool) -> impl Iterator<Item = &Remark> {
+        let entries = self.bypassed.iter().filter(move |one| one.minor == minor);
+        entries.map(|one| &one.remark)
     }
 }
 
+/// The settings that change which cluster names exist.
+pub(crate) const CLUSTER_OPTIONS: [&str; 7] = [
+    "namespaces",
+    "namespace-labels",
+    "service-labels",
+    "empty-services",
+    "pod-records",
+    "fallthrough",
+    "zonal",
+];
+
+impl fmt::Display for Fault {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "line {}: {}", self.line, self.cause)
+    }
+}
+
+/// A settings file, with all else as its comments.
 impl fmt::Display for Translation {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let rules = self.rules();
@@ -205,22 +168,39 @@ impl fmt::Display for Translation {
             writeln!(f, "# Nothing in the Corefile would be bypassed.")?;
         } else if self.bypassed.is_empty() {
             writeln!(f, "# Each of its directives has an equivalent.")?;
-        } else {
-            writeln!(f, "# These have no equivalent, and would be BYPASSED:")?;
-            self.bypassed
-                .iter()
-                .try_for_each(|Bypassed { line, directive }| {
-                    writeln!(f, "#   line {line}: {directive}")
-                })?;
+        }
+        let heading = "These have no equivalent, and would be BYPASSED";
+        if write_list(f, heading, self.named(false))? {
             writeln!(
                 f,
                 "# To keep them, route their zones to cluster-dns, and turn on fallthrough for cluster names."
             )?;
         }
+        write_list(f, "These would differ in part", self.named(true))?;
+        write_list(f, "Notes", self.notes.iter())?;
         writeln!(
             f,
             "# The equivalent settings:\n{}",
             serde_saphyr::to_string(&self.settings).map_err(|_| fmt::Error)?
         )
     }
+}
+
+/// Returns whether there was anything to write.
+fn write_list<'a>(
+    f: &mut fmt::Formatter<'_>,
+    heading: &str,
+    remarks: impl Iterator<Item = &'a Remark>,
+) -> Result<bool, fmt::Error> {
+    let mut is_first = true;
+    for remark in remarks {
+        if std::mem::take(&mut is_first) {
+            writeln!(f, "# {heading}:")?;
+        }
+        let file = remark.file.as_ref().map(|file| format!("{file}, "));
+        let file = file.unwrap_or_default();
+        writeln!(f, "#   {file}line {}: {}", remark.line, remark.directive)?;
+        writeln!(f, "#     {}", remark.why)?;
+    }
+    Ok(!is_first)
 }

@@ -32,6 +32,8 @@ data:
         cache 30
     }
     import /etc/coredns/custom/*.server
+  NodeHosts: |
+    192.0.2.21 one
 ---
 apiVersion: v1
 kind: ConfigMap

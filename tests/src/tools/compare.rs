@@ -66,21 +66,35 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
             "",
         )
         .1,
-        &["Nothing in the Corefile would be bypassed"],
+        &["upstream: refuse", "in-addr.arpa"],
     );
+    plane.kubectl(
+        "-n kube-system create configmap rules --from-file=Corefile=/dev/stdin",
+        &std::fs::read_to_string(repo("tests/corefiles/stock/aks")).unwrap(),
+    );
+    plane.apply(
+        "{apiVersion: v1, kind: ConfigMap, metadata: {name: coredns-custom, namespace: kube-system}, \
+         data: {a.override: 'rewrite name a.example b.example'}}",
+    );
+    let (status, said) = tool(
+        &format!("compare --corefile rules --kubeconfig {kubeconfig}"),
+        "",
+    );
+    assert_eq!(status, 0, "{said}");
+    assert_has(&said, &["a.example: b.example"]);
 }
 
 #[test]
 fn a_corefile_becomes_valid_settings_and_what_has_no_equivalent_is_named() {
     let corefile = ".:53 {\r\n errors # note\r\n rewrite name suffix .old.example .new.example answer auto\r\n rewrite name regex (.*) {1}\r\n \
-                    forward . 192.0.2.1\r\n cache 30\r\n dns64\r\n}\r\ncorp.example:53 {\r\n forward . 192.0.2.53 {\r\n force_tcp\r\n }\r\n}\r\n";
+                    forward . 192.0.2.1\r\n cache 30\r\n whoami\r\n}\r\ncorp.example:53 {\r\n forward . 192.0.2.53 {\r\n force_tcp\r\n }\r\n}\r\n";
     let (status, settings) = tool("compare --corefile /dev/stdin", corefile);
     assert_eq!(status, 1);
     assert_has(
         &settings,
         &[
             "line 4: rewrite name regex",
-            "line 7: dns64",
+            "line 7: whoami",
             "*.old.example",
         ],
     );
@@ -128,15 +142,6 @@ fn a_comparison_with_nodens_itself_is_refused() {
 }
 
 #[test]
-fn any_line_ending_gives_the_same_translation() {
-    let translated = |end: &str| {
-        let lines = [".:53 {", "errors", "forward . 192.0.2.1", "}", ""];
-        tool("compare --corefile /dev/stdin", &lines.join(end))
-    };
-    assert_eq!(translated("\r"), translated("\n"));
-}
-
-#[test]
 fn a_rule_that_needs_settings_is_not_called_safe() {
     let (_, said) = tool(
         "compare --corefile /dev/stdin",
@@ -148,16 +153,12 @@ fn a_rule_that_needs_settings_is_not_called_safe() {
 
 #[test]
 fn what_the_settings_would_do_otherwise_is_not_called_equivalent() {
-    let root = ".:53 {\n kubernetes cluster.local\n forward . 192.0.2.1\n}\n";
+    let root = ".:53 {\n kubernetes cluster.local in-addr.arpa\n forward . 192.0.2.1\n}\n";
     for (block, bypassed) in [
-        (
-            "ec2.internal:53 {\n forward . /etc/resolv.conf\n}",
-            "line 6: forward . /etc/resolv.conf",
-        ),
         (".:5353 {\n forward . 192.0.2.9\n}", "line 5: .:5353"),
         (
-            "west.cluster.local {\n forward . 192.0.2.9\n}",
-            "line 5: west.cluster.local",
+            "cluster.local {\n forward . 192.0.2.9\n}",
+            "line 5: cluster.local",
         ),
         (
             "old.example {\n rewrite name suffix .old.example .ad.internal\n forward . 192.0.2.53\n}",
@@ -172,4 +173,9 @@ fn what_the_settings_would_do_otherwise_is_not_called_equivalent() {
             "{said}"
         );
     }
+    let node_cache =
+        ".:53 {\n forward . 192.0.2.1\n}\nec2.internal:53 {\n forward . /etc/resolv.conf\n}";
+    let (status, said) = tool("compare --corefile /dev/stdin", node_cache);
+    assert_eq!(status, 1, "{said}");
+    assert_has(&said, &["line 5: forward . /etc/resolv.conf"]);
 }

@@ -56,6 +56,8 @@ fn preflight(kubeconfig: &Path) -> Outcome {
     let mut helm = Command::new("helm");
     helm.args(["template", "nodens", "-f", "-"]);
     let manifests = run(helm.arg(repo("manifests/chart")), &values);
+    // This machine has no such mount.
+    let manifests = manifests.replace("/etc/coredns/NodeHosts", "/dev/null");
     crate::chart::check_config(&manifests, "--upstream 127.0.0.1");
     Outcome {
         status: done.status.code().unwrap(),
@@ -67,7 +69,6 @@ fn preflight(kubeconfig: &Path) -> Outcome {
 #[test]
 #[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
 fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
-    let through_coredns = json!("cluster-dns");
     let cases = [
         (
             "kubeadm",
@@ -113,10 +114,12 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
         ),
         (
             "k3s",
-            "no equivalent of a hosts-file in its pod.",
+            "the agents mount /etc/coredns/NodeHosts",
             vec![
                 ("/takeClusterIP", json!(true)),
-                ("/settings/upstream", through_coredns),
+                ("/settings/hosts-file", json!(["/etc/coredns/NodeHosts"])),
+                ("/extraVolumes/0/configMap/name", json!("coredns")),
+                ("/extraVolumeMounts/0/mountPath", json!("/etc/coredns")),
                 (
                     "/settings/aliases",
                     json!({"api.example": "api.shop.svc.cluster.local"}),
@@ -146,6 +149,53 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
             );
         }
     }
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn a_corefiles_rules_become_values_and_only_a_lost_one_sends_names_to_coredns() {
+    let lines = |text: &str| text.replace("; ", "\n        ");
+    let options = lines(
+        "pods verified; namespaces shop; labels tier in (a, b); ignore empty_service; zonal; multicluster clusterset.local",
+    );
+    let rules = lines(
+        "errors; log . { class error }; k8s_external edge.test; dns64; template IN AAAA; \
+         template ANY ANY ads.test { rcode NXDOMAIN }; rewrite name suffix .a.test .b.test",
+    );
+    let with_rules = |rules: &str| {
+        let edits = [
+            ("pods insecure", &*options),
+            (
+                "kubernetes cluster.local",
+                "kubernetes cluster.local clusterset.local",
+            ),
+            ("errors", rules),
+        ];
+        Dressed::with("eks", &edits).preflight()
+    };
+    let outcome = with_rules(&rules);
+    assert_eq!(
+        outcome.values["settings"],
+        json!({
+            "pod-records": "verified", "namespaces": ["shop"], "service-labels": "tier in (a, b)",
+            "empty-services": "nxdomain", "zonal": true, "multicluster": "clusterset.local",
+            "query-log": {"rcodes": ["SERVFAIL", "REFUSED", "FORMERR", "NOTIMP"]},
+            "external-domain": "edge.test", "dns64": "64:ff9b::/96", "aaaa": false, "max-ttl": "30s",
+            "routes": {"ads.test": {"upstream": "nxdomain"}}, "aliases": {"*.a.test": "*.b.test"},
+        })
+    );
+    assert_has(
+        &outcome.findings,
+        &["`template IN AAAA` is kept only in part"],
+    );
+
+    let outcome = with_rules(&(rules + &lines("; whoami")));
+    assert_eq!(outcome.values["settings"]["upstream"], "cluster-dns");
+    assert_has(&outcome.findings, &["no equivalent of whoami."]);
+
+    // A node cache left cluster names to CoreDNS, whose options nodens now needs.
+    let outcome = Dressed::with("kubespray", &[("pods insecure", "namespaces shop")]).preflight();
+    assert_eq!(outcome.values["settings"]["namespaces"], json!(["shop"]));
 }
 
 #[test]

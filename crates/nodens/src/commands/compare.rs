@@ -1,18 +1,18 @@
 //! `nodens compare`.
 
+mod corefile_source;
 mod differences;
 mod scan;
 
 use std::fmt;
 use std::net::SocketAddr;
 use std::num::NonZeroU32;
-use std::path::Path;
 use std::process::ExitCode;
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, bail};
+use anyhow::{Result, anyhow, bail};
 use arc_swap::ArcSwap;
-use nodens_config::{ClusterFlags, ServerAddress, ZoneSource, read_text};
+use nodens_config::{ClusterFlags, ServerAddress};
 use nodens_wire::Transport;
 use serde::Serialize;
 
@@ -61,11 +61,9 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         corefile: None,
     };
     if let Some(name) = &args.corefile {
-        let text = corefile_text(name, source, context).await?;
-        report.corefile = Some(
-            corefile::translate(&text)
-                .map_err(|(line, cause)| anyhow!("{name}, line {line}: {cause}"))?,
-        );
+        let (text, files) = corefile_source::read(name, source, context).await?;
+        let translation = corefile::translate(&text, &files, &config.server.rules.domain);
+        report.corefile = Some(translation.map_err(|fault| anyhow!("{name}, {fault}"))?);
     }
     if let Some(server) = args.with {
         let zone = Arc::new(ArcSwap::default());
@@ -94,44 +92,6 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             .corefile
             .is_some_and(|translation| !translation.bypassed.is_empty());
     Ok(ExitCode::from(u8::from(surprises)))
-}
-
-async fn corefile_text(name: &str, source: &ZoneSource, context: Option<&str>) -> Result<String> {
-    let (namespace, map) = name
-        .trim_start_matches("configmap/")
-        .split_once('/')
-        .unwrap_or(("kube-system", name.trim_start_matches("configmap/")));
-    let could_be_map = [namespace, map].iter().all(|part| {
-        !part.is_empty()
-            && part
-                .bytes()
-                .all(|byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-'))
-    });
-    if could_be_map && !Path::new(name).is_file() {
-        let fetched = async {
-            zone_source::api(source, context)
-                .await?
-                .config_map(namespace, map, "Corefile")
-                .await
-                .map_err(|cause| anyhow!(cause))
-        };
-        return fetched.await.with_context(|| {
-            format!("there is no file {name}, and the ConfigMap {namespace}/{map} cannot be read")
-        });
-    }
-    let text = read_text(Path::new(name)).with_context(|| format!("cannot read {name}"))?;
-    // A manifest has it under a key; as YAML, a Corefile itself is at best a string.
-    let documents: Vec<serde_json::Value> = serde_saphyr::from_multiple(&text).unwrap_or_default();
-    let mut objects = documents.iter().flat_map(|document| {
-        document["items"]
-            .as_array()
-            .into_iter()
-            .flatten()
-            .chain([document])
-    });
-    Ok(objects
-        .find_map(|object| object["data"]["Corefile"].as_str())
-        .map_or_else(|| text.clone(), str::to_owned))
 }
 
 impl fmt::Display for Report {

@@ -1,274 +1,231 @@
-//! The settings for each of CoreDNS's plugins. `None` means that there is no equivalent.
+//! The plugins of one server block, each read into what it does.
+//!
+//! A reader that returns an error has found no equivalent, and the error says why.
+
+mod acl;
+mod cache;
+mod dns64;
+mod forward;
+mod hosts;
+mod kubernetes;
+mod log;
+mod rewrite;
+mod template;
 
 use std::net::IpAddr;
 
-use nodens_config::ServerAddress;
-use serde_json::json;
-
+pub(super) use self::acl::AllowList;
+pub(super) use self::cache::Cache;
+pub(super) use self::dns64::Dns64;
+pub(super) use self::forward::Forward;
+pub(super) use self::hosts::Hosts;
+pub(super) use self::kubernetes::{External, Kubernetes};
+pub(super) use self::log::Log;
+pub(super) use self::rewrite::Rewrite;
 use super::caddyfile::Directive;
-use super::{Bypassed, Translation, is_beneath, name, zone};
+use super::draft::Draft;
+use super::files::Files;
+use super::zone::{Names, Zone};
+
+type Read<T> = Result<T, &'static str>;
+
+const NO_SUCH_OPTION: &str = "nodens has no equivalent of this option";
 
 /// What nodens does anyway, or has no use for.
-const BUILT_IN: [&str; 11] = [
+const BUILT_IN: [&str; 15] = [
+    "bind",
+    "cancel",
+    "debug",
     "errors",
     "health",
-    "ready",
-    "prometheus",
     "loop",
-    "reload",
-    "bind",
-    "loadbalance",
-    "debug",
-    "pprof",
+    "metadata",
+    "minimal",
     "multisocket",
+    "pprof",
+    "prometheus",
+    "ready",
+    "reload",
+    "root",
+    "timeouts",
 ];
 
-impl Translation {
-    pub(super) fn plugin(&mut self, directive: &Directive, zones: &[String]) {
-        let (plugin, arguments) = directive.split();
-        let understood = match plugin.as_str() {
-            "kubernetes" => Some(()),
-            "forward" => self.forward(directive, &arguments, zones),
-            "cache" => self.cache(directive, &arguments, zones),
-            "hosts" => self.hosts(directive, &arguments),
-            // The new name stays in its server block, where an alias would take the route of its own zone.
-            "rewrite" if zones.iter().any(|zone| zone == ".") => {
-                self.rewrite(directive, &arguments)
-            }
-            "bufsize" => {
-                let size = arguments
-                    .first()
-                    .map_or(Ok(1232), |size| size.parse::<u16>());
-                size.ok().map(|size| self.set("max-udp-size", size))
-            }
-            "log" | "autopath" => {
-                self.set(
-                    if plugin == "log" {
-                        "query-log"
-                    } else {
-                        "search-shortcut"
-                    },
-                    true,
-                );
-                Some(())
-            }
-            _ => BUILT_IN.contains(&plugin.as_str()).then_some(()),
+/// What no lookup of a client's depends on, and what nodens has in its place.
+const SIDELINES: [(&str, &str); 6] = [
+    ("any", "nodens answers ANY with one set of records"),
+    ("chaos", "nodens answers id.server alone, with its own name"),
+    ("dnstap", "nodens has `tail` and query-log in its place"),
+    ("local", "nodens has its own list of special-use names"),
+    ("nsid", "nodens gives its version and its node's name"),
+    ("trace", "nodens has `tail` and query-log in its place"),
+];
+
+#[derive(Default)]
+pub(super) struct Plugins<'a> {
+    pub logs: Vec<Log<'a>>,
+    pub dns64: Option<Dns64<'a>>,
+    pub rewrites: Vec<Rewrite<'a>>,
+    pub allow_lists: Vec<AllowList<'a>>,
+    pub cache: Option<Cache<'a>>,
+    /// In the order in which they are tried.
+    pub intercepts: Vec<Intercept<'a>>,
+    pub hosts: Option<Hosts<'a>>,
+    pub external: Option<External<'a>>,
+    pub kubernetes: Option<Kubernetes<'a>>,
+    pub forwards: Vec<Forward<'a>>,
+    pub bufsize: Option<(u16, &'a Directive)>,
+    pub autopath: Option<&'a Directive>,
+    /// It has a plugin that is not understood, and that may answer what the others leave.
+    pub has_unknown: bool,
+}
+
+/// A rule of `acl` or `template`. These answer before `hosts` and `kubernetes` are asked.
+pub(super) struct Intercept<'a> {
+    pub directive: &'a Directive,
+    /// [`Effect::Deny`] and [`Effect::NoAaaa`] become routes, so they take the whole of its zone.
+    pub names: Names,
+    pub effect: Effect,
+}
+
+#[derive(Clone, PartialEq)]
+pub(super) enum Effect {
+    /// `nxdomain` or `refuse`.
+    Deny(&'static str),
+    NoAaaa,
+    /// Of one family.
+    Addresses(Vec<IpAddr>),
+    Cname(Zone),
+}
+
+impl<'a> Intercept<'a> {
+    fn each(directive: &'a Directive, zones: &[Zone], effect: &Effect) -> Vec<Self> {
+        let intercept = |zone: &Zone| Self {
+            directive,
+            names: Names::Beneath(zone.clone()),
+            effect: effect.clone(),
         };
-        if understood.is_none() {
-            self.bypass(directive);
-        }
+        zones.iter().map(intercept).collect()
     }
 
-    pub(super) fn kubernetes(&mut self, directive: &Directive) {
-        let mut zones = directive
-            .split()
-            .1
-            .into_iter()
-            .filter_map(zone)
-            .filter(|zone| !zone.ends_with("arpa") && zone != ".");
-        if let Some(domain) = zones.next().filter(|domain| domain != "cluster.local") {
-            self.set("cluster-domain", domain);
+    pub(super) fn covers(&self, names: &Names) -> bool {
+        match self.effect {
+            Effect::Deny(_) | Effect::NoAaaa => self.names.zone().holds(names.zone()),
+            Effect::Addresses(_) | Effect::Cname(_) => self.names.covers(names),
         }
-        // nodens has one cluster domain.
-        if zones.next().is_some() {
-            self.bypass(directive);
-        }
-        self.set("pod-records", false);
-        for option in &directive.block {
-            let (key, values) = option.split();
-            match (key.as_str(), &values[..]) {
-                ("pods", ["insecure"]) => drop(self.settings.remove("pod-records")),
-                ("ttl", [seconds]) => self.set("ttl", format!("{seconds}s")),
-                ("pods", ["disabled"])
-                | ("endpoint_pod_names" | "endpoint" | "kubeconfig" | "tls", _) => {}
-                ("fallthrough", [_, ..])
-                    if values
-                        .iter()
-                        .all(|zone| zone.trim_end_matches('.').ends_with("arpa")) => {}
-                ("pods", _) => {
-                    self.settings.remove("pod-records");
-                    self.bypass(option);
-                }
-                _ => self.bypass(option),
+    }
+}
+
+/// The zones that a plugin answers, and those in which it passes on a name that it lacks.
+#[derive(Default)]
+pub(super) struct Scope {
+    pub zones: Vec<Zone>,
+    fallthrough: Vec<Zone>,
+}
+
+impl Scope {
+    fn read(
+        plugin: &Directive,
+        named: &[&str],
+        default: &[Zone],
+        draft: &mut Draft<'_>,
+    ) -> Read<Self> {
+        let zones = draft.zones(named, default)?;
+        let mut options = plugin.block.iter();
+        let fallthrough = match options.rfind(|option| option.name() == "fallthrough") {
+            Some(option) => draft.zones(&option.arguments(), &[Zone::ROOT])?,
+            None => Vec::new(),
+        };
+        Ok(Self { zones, fallthrough })
+    }
+
+    /// Whether no later plugin sees `name`.
+    pub(super) fn ends(&self, name: &Zone) -> bool {
+        name.is_in(&self.zones) && !name.is_in(&self.fallthrough)
+    }
+}
+
+impl<'a> Plugins<'a> {
+    pub(super) fn read(
+        block: &'a Directive,
+        zones: &[Zone],
+        files: &Files,
+
+        draft: &mut Draft<'a>,
+    ) -> Self {
+        let mut plugins = Self::default();
+        let mut directives: Vec<_> = block.block.iter().collect();
+        // `rewrite` and `acl` add intercepts too, and run before `template`.
+        directives.sort_by_key(|one| one.name() == "template");
+        for directive in directives {
+            if let Err(why) = plugins.add(directive, zones, files, draft) {
+                plugins.has_unknown = true;
+                draft.remarks.lost(directive, why);
             }
         }
+        plugins
     }
 
-    fn forward(
+    fn add(
         &mut self,
-        directive: &Directive,
-        arguments: &[&str],
-        zones: &[String],
-    ) -> Option<()> {
-        let (from, to) = arguments.split_first()?;
-        let zones = &if *from == "." {
-            zones.to_vec()
-        } else {
-            vec![zone(from)?]
-        };
-        let domain = self.domain();
-        if zones.iter().any(|zone| is_beneath(zone, &domain)) {
-            return None;
-        }
-        let upstream =
-            |to: &&str| match to.trim_start_matches("dns://").trim_start_matches("tls://") {
-                "__PILLAR__CLUSTER__DNS__" => Some("cluster-dns".to_owned()),
-                address => address
-                    .parse::<ServerAddress>()
-                    .ok()
-                    .map(|_| address.to_owned()),
-            };
-        // The node's resolvers are the default, which a route has unless it names others.
-        if matches!(to, ["/etc/resolv.conf" | "__PILLAR__UPSTREAM__SERVERS__"]) {
-            let each = zones
-                .iter()
-                .map(|zone| (zone.clone(), Bypassed::new(directive)));
-            self.to_resolv_conf.extend(each);
-        } else {
-            self.set_routes(
-                zones,
-                "upstream",
-                to.iter()
-                    .map(upstream)
-                    .collect::<Option<Vec<_>>>()
-                    .filter(|all| !all.is_empty())?,
-            );
-        }
-        if to.len() > 1 {
-            self.set_routes(zones, "order", "random");
-        }
-        let over_tls = to.iter().any(|to| to.starts_with("tls://"));
-        if over_tls {
-            self.set_routes(zones, "protocol", "tls");
-            self.set_routes(
-                zones,
-                "tls-server-name",
-                to[0]
-                    .trim_start_matches("tls://")
-                    .parse::<ServerAddress>()
-                    .ok()?
-                    .0
-                    .ip()
-                    .to_string(),
-            );
-        }
-        for option in &directive.block {
-            let (key, values) = option.split();
-            match (key.as_str(), &values[..]) {
-                ("force_tcp", []) if !over_tls => self.set_routes(zones, "protocol", "tcp"),
-                ("tls_servername", [name]) if over_tls => {
-                    self.set_routes(zones, "tls-server-name", *name);
-                }
-                ("tls", [ca]) if over_tls => self.set_routes(zones, "tls-ca", *ca),
-                ("policy", ["sequential"]) => self.set_routes(zones, "order", "sequential"),
-                ("max_age", [age]) => self.set_routes(zones, "max-connection-age", *age),
-                ("tls", [])
-                | (
-                    "policy" | "force_tcp" | "prefer_udp" | "max_concurrent" | "max_fails"
-                    | "health_check" | "expire" | "failover",
-                    _,
-                ) => {}
-                _ => self.bypass(option),
+        directive: &'a Directive,
+        zones: &[Zone],
+        files: &Files,
+        draft: &mut Draft<'a>,
+    ) -> Read<()> {
+        let lower_case = directive.lower_case();
+        match lower_case.words()[..] {
+            ["acl", ..] => acl::read(directive, zones, self, draft)?,
+            ["cache", ..] => once(&mut self.cache, || Cache::read(directive, zones, draft))?,
+            ["dns64", ..] => once(&mut self.dns64, || Dns64::read(directive, draft))?,
+            ["forward", ..] => self.forwards.push(Forward::read(directive, draft)?),
+            ["hosts", ..] => once(&mut self.hosts, || {
+                Hosts::read(directive, zones, files, draft)
+            })?,
+            ["k8s_external", ..] => {
+                once(&mut self.external, || {
+                    External::read(directive, zones, draft)
+                })?;
+            }
+            ["kubernetes", ..] => {
+                once(&mut self.kubernetes, || {
+                    Kubernetes::read(directive, zones, draft)
+                })?;
+            }
+            ["log", ..] => match Log::read(directive, draft) {
+                Ok(log) => self.logs.push(log),
+                Err(why) => draft.remarks.minor(directive, why),
+            },
+            ["rewrite", ..] => rewrite::read(directive, self, draft)?,
+            ["template", ..] => self
+                .intercepts
+                .extend(template::read(directive, zones, draft)?),
+            ["bufsize"] => self.bufsize = Some((1232, directive)),
+            ["bufsize", size] => {
+                self.bufsize = Some((size.parse().or(Err("this is no size"))?, directive));
+            }
+            ["autopath", .., "@kubernetes"] => self.autopath = Some(directive),
+            ["autopath", ..] => {
+                let why = "search-shortcut follows each pod's own search list, and no file's";
+                draft.remarks.minor(directive, why);
+            }
+            ["loadbalance"] | ["loadbalance", "round_robin"] if directive.block.is_empty() => {}
+            ["loadbalance", ..] => return Err("nodens rotates addresses, and prefers none"),
+            [plugin, ..] if BUILT_IN.contains(&plugin) => {}
+            _ => {
+                let name = directive.name();
+                let sideline = SIDELINES.iter().find(|(plugin, _)| *plugin == name);
+                let (_, why) = sideline.ok_or("nodens has no equivalent of this plugin")?;
+                draft.remarks.minor(directive, why);
             }
         }
-        Some(())
+        Ok(())
     }
+}
 
-    fn cache(&mut self, directive: &Directive, arguments: &[&str], zones: &[String]) -> Option<()> {
-        let ttl = arguments.first().filter(|ttl| ttl.parse::<u32>().is_ok());
-        let named = arguments
-            .iter()
-            .skip(ttl.iter().count())
-            .map(|text| zone(text))
-            .collect::<Option<Vec<_>>>()?;
-        let zones = if named.is_empty() { zones } else { &named };
-        if let Some(ttl) = ttl {
-            self.set_routes(zones, "max-ttl", format!("{ttl}s"));
-        }
-        let domain = self.domain();
-        for option in &directive.block {
-            let (key, values) = option.split();
-            match (key.as_str(), &values[..]) {
-                ("success", [_, max, floor @ ..]) => {
-                    self.set_routes(zones, "max-ttl", format!("{max}s"));
-                    if let [floor] = floor {
-                        self.set_routes(zones, "min-ttl", format!("{floor}s"));
-                    }
-                }
-                ("denial", [_, max, ..]) => {
-                    self.set_routes(zones, "max-negative-ttl", format!("{max}s"));
-                }
-                ("servfail", [time]) => self.set_routes(zones, "failure-ttl", *time),
-                ("serve_stale", [time, ..]) => self.set_routes(zones, "serve-stale", *time),
-                // The zone is never cached.
-                ("disable", [_, only]) if zone(only).as_ref() == Some(&domain) => {}
-                ("success" | "denial" | "prefetch" | "serve_stale", _) => {}
-                _ => self.bypass(option),
-            }
-        }
-        Some(())
+fn once<T>(slot: &mut Option<T>, read: impl FnOnce() -> Read<T>) -> Read<()> {
+    if slot.is_some() {
+        return Err("the block has this plugin already, and only the first is translated");
     }
-
-    fn hosts(&mut self, directive: &Directive, arguments: &[&str]) -> Option<()> {
-        if let Some(file) = arguments.first() {
-            self.settings
-                .entry("hosts-file")
-                .or_insert_with(|| json!([]))
-                .as_array_mut()?
-                .push((*file).into());
-        }
-        for entry in &directive.block {
-            let (first, names) = entry.split();
-            match (
-                first.parse::<IpAddr>(),
-                names.into_iter().map(name).collect::<Option<Vec<_>>>(),
-            ) {
-                (Ok(address), Some(names)) => {
-                    for name in names {
-                        let addresses = self.section("hosts", &name);
-                        *addresses = addresses
-                            .as_array()
-                            .into_iter()
-                            .flatten()
-                            .cloned()
-                            .chain([address.to_string().into()])
-                            .collect();
-                    }
-                }
-                _ if matches!(first.as_str(), "fallthrough" | "ttl" | "reload") => {}
-                _ => self.bypass(entry),
-            }
-        }
-        Some(())
-    }
-
-    /// Only a rule for names, exact or by suffix. nodens always answers under the name asked.
-    fn rewrite(&mut self, directive: &Directive, arguments: &[&str]) -> Option<()> {
-        let inner: Vec<&str> = directive
-            .block
-            .iter()
-            .flat_map(|line| &line.words)
-            .map(String::as_str)
-            .collect();
-        let words = [arguments, &inner].concat();
-        let rule = words
-            .strip_prefix(&["stop"])
-            .or_else(|| words.strip_prefix(&["continue"]))
-            .unwrap_or(&words);
-        let (from, to) = match rule.strip_suffix(&["answer", "auto"]).unwrap_or(rule) {
-            ["name", from, to] | ["name", "exact", from, to] => (name(from)?, name(to)?),
-            ["name", "suffix", from, to] => [from, to]
-                .map(|suffix| Some(format!("*.{}", name(suffix.strip_prefix('.')?)?)))
-                .into_iter()
-                .collect::<Option<Vec<_>>>()
-                .map(|both| (both[0].clone(), both[1].clone()))?,
-            _ => return None,
-        };
-        let alias = self.section("aliases", &from);
-        // In a Corefile the first rule wins.
-        if alias.is_null() {
-            *alias = to.into();
-        }
-        Some(())
-    }
+    *slot = Some(read()?);
+    Ok(())
 }

@@ -1,66 +1,79 @@
 //! The settings that keep what the Corefiles of CoreDNS and of a node cache do today.
 
+use std::collections::BTreeSet;
+
 use nodens_config::ServerAddress;
+use nodens_wire::Name;
 use serde_json::{Map, Value, json};
 
 use super::node_cache::NodeCache;
 use super::report::{Level, Report};
 use super::survey::{Survey, cluster_ips};
-use crate::corefile::{self, Translation};
+use crate::corefile::{
+    self, CLUSTER_OPTIONS, CUSTOM, ConfigMaps, Files, Mount, Settings, Translation,
+};
 use crate::objects::{some_of, text};
 
 const TOPIC: &str = "Corefile";
-/// They name files of the other server's pod.
-const FILES: [&str; 2] = ["hosts-file", "tls-ca"];
-/// They have chart values of their own, or change no answer.
-const LEFT_OUT: [&str; 3] = ["cluster-domain", "query-log", "search-shortcut"];
-
-type Settings = Map<String, Value>;
+/// The chart has values of its own for the first two. The last needs a right to list all Pods.
+const LEFT_OUT: [&str; 3] = ["cluster-domain", "cluster-dns-service", "search-shortcut"];
+/// They decide about names that would else go on to CoreDNS.
+const FOR_OUTSIDE_NAMES: [&str; 8] = [
+    "routes",
+    "order",
+    "protocol",
+    "tls-server-name",
+    "aaaa",
+    "dns64",
+    "external-domain",
+    "multicluster",
+];
 
 /// `None` if there is none, as with kube-dns.
 pub(super) fn of_coredns(survey: &Survey) -> Result<Option<Translation>, String> {
+    let usual = &survey.config_maps["coredns"];
     let mut config = survey.dns_config.as_ref()?;
     if !config["Corefile"].is_string() {
-        config = survey.config_maps["coredns"].as_ref()?;
+        config = usual.as_ref()?;
     }
     let Some(corefile) = config["Corefile"].as_str() else {
         return Ok(None);
     };
-    let custom = match &survey.config_maps["coredns-custom"] {
-        Err(cause) if corefile.contains("import") => return Err(cause.clone()),
-        custom => custom.clone().unwrap_or_default(),
-    };
-    translate(&with_imports(corefile, &custom)).map(Some)
+    // The agents run beside the DNS Service, and can mount only what is in its namespace.
+    let is_beside =
+        (survey.dns.as_ref()).is_ok_and(|dns| dns["metadata"]["namespace"] == "kube-system");
+    let is_mountable = is_beside && usual.as_ref() == Ok(config);
+    let files = Files::ConfigMaps(ConfigMaps {
+        main: config.clone(),
+        custom: survey.config_maps[CUSTOM].clone(),
+        mountable: is_mountable.then(|| "coredns".to_owned()),
+    });
+    translate(corefile, &files, "").map(Some)
 }
 
-fn translate(corefile: &str) -> Result<Translation, String> {
-    corefile::translate(corefile).map_err(|(line, cause)| format!("line {line}: {cause}"))
-}
-
-/// AKS and k3s import the keys of `coredns-custom` by their endings.
-fn with_imports(corefile: &str, custom: &Value) -> String {
-    let expand = |line: &str| {
-        let pattern = line.trim().strip_prefix("import ")?;
-        let (_, ending) = pattern.trim().split_once("custom/*")?;
-        let entries = custom.as_object().into_iter().flatten();
-        let imported = entries.filter(|(key, _)| key.ends_with(ending));
-        let parts: Vec<_> = imported.map(|(_, part)| text(part)).collect();
-        Some(parts.join("\n"))
-    };
-    let lines = corefile.lines();
-    let lines = lines.map(|line| expand(line).unwrap_or_else(|| line.to_owned()));
-    lines.collect::<Vec<_>>().join("\n")
+/// `domain` is empty where it is not known.
+fn translate(corefile: &str, files: &Files, domain: &str) -> Result<Translation, String> {
+    let domain = domain.parse::<Name>().or_else(|_| "cluster.local".parse());
+    let domain = domain.map_err(|error| error.to_string())?;
+    corefile::translate(corefile, files, &domain).map_err(|fault| fault.to_string())
 }
 
 /// What nodens cannot do as the Corefile does.
-fn untranslated(translation: &Translation) -> Vec<String> {
-    let whole = Value::Object(translation.settings.clone()).to_string();
-    let files = FILES
-        .iter()
-        .filter(|key| whole.contains(&format!("\"{key}\":")));
-    let directives = translation.bypassed.iter().map(|one| one.directive.clone());
-    let files = files.map(|key| format!("a {key} in its pod"));
-    directives.chain(files).collect()
+fn untranslated(translation: &Translation) -> Vec<&str> {
+    let mut directives: Vec<_> = translation
+        .named(false)
+        .map(|one| &*one.directive)
+        .collect();
+    directives.dedup();
+    directives
+}
+
+/// These are no reason to give up answering on the node.
+fn say_differences(translation: &Translation, report: &mut Report) {
+    for one in translation.named(true) {
+        let text = format!("`{}` is kept only in part: {}", one.directive, one.why);
+        report.say(Level::Warning, TOPIC, text);
+    }
 }
 
 pub(super) fn settings(
@@ -85,14 +98,16 @@ pub(super) fn settings(
             through_coredns(Settings::new())
         }
     };
-    settings.retain(|key, _| !LEFT_OUT.contains(&&**key) && !FILES.contains(&&**key));
+    if settings.contains_key("search-shortcut") {
+        let text = "autopath is left out; for the like, set watchPods and settings.search-shortcut";
+        report.say(Level::Change, TOPIC, text);
+    }
+    settings.retain(|key, _| !LEFT_OUT.contains(&&**key));
     settings
 }
 
 fn through_coredns(mut settings: Settings) -> Settings {
-    for key in ["routes", "order", "protocol", "tls-server-name"] {
-        settings.remove(key);
-    }
+    settings.retain(|key, _| !FOR_OUTSIDE_NAMES.contains(&&**key));
     settings.insert("upstream".to_owned(), "cluster-dns".into());
     settings.insert("fallthrough".to_owned(), true.into());
     settings
@@ -119,7 +134,30 @@ fn in_front_of(coredns: &Translation, report: &mut Report) -> Settings {
             report.say(Level::Change, TOPIC, text);
         }
     }
-    coredns.settings.clone()
+    say_differences(coredns, report);
+    let mut settings = coredns.settings.clone();
+    if !coredns.mounts.is_empty() {
+        settings.insert("hosts-file".to_owned(), mount(&coredns.mounts, report));
+    }
+    settings
+}
+
+/// Gives the agents each ConfigMap that holds a hosts file, and returns the files' paths. A copy
+/// would go stale: k3s rewrites `NodeHosts` whenever a node joins.
+fn mount(mounts: &[Mount], report: &mut Report) -> Value {
+    let maps: BTreeSet<_> = mounts.iter().map(|one| &one.config_map).collect();
+    let volume = |map| json!({"name": map, "configMap": {"name": map}});
+    let place = |map| json!({"name": map, "mountPath": format!("/etc/{map}"), "readOnly": true});
+    report.values["extraVolumes"] = maps.iter().map(volume).collect();
+    report.values["extraVolumeMounts"] = maps.iter().map(place).collect();
+    let path = |Mount { config_map, key }: &Mount| format!("/etc/{config_map}/{key}");
+    let paths: Vec<_> = mounts.iter().map(path).collect();
+    let text = format!(
+        "the agents mount {}, and follow its changes",
+        some_of(&paths)
+    );
+    report.say(Level::Change, TOPIC, text);
+    paths.into()
 }
 
 /// The node cache's own routes stay. It sent every cluster name to CoreDNS, and nodens does not.
@@ -130,12 +168,16 @@ fn in_place_of(
     report: &mut Report,
 ) -> Settings {
     let name = &cache.name;
-    let corefile = cache.config.clone().and_then(|_| {
-        translate(
-            cache
-                .corefile()
-                .ok_or(format!("{name} mounts no Corefile"))?,
-        )
+    let corefile = cache.config.clone().and_then(|main| {
+        let files = Files::ConfigMaps(ConfigMaps {
+            main,
+            custom: Ok(Value::Null),
+            mountable: None,
+        });
+        let corefile = cache
+            .corefile()
+            .ok_or(format!("{name} mounts no Corefile"))?;
+        translate(corefile, &files, text(&report.values["clusterDomain"]))
     });
     let mut settings = match report.checked(TOPIC, &corefile) {
         Some(translation) => {
@@ -147,6 +189,7 @@ fn in_place_of(
                 );
                 report.say(Level::Harm, TOPIC, text);
             }
+            say_differences(translation, report);
             translation.settings.clone()
         }
         None => through_coredns(Settings::new()),
@@ -171,9 +214,19 @@ fn in_place_of(
     // As that program has them.
     settings.entry("max-ttl").or_insert("30s".into());
     settings.insert("pod-names".to_owned(), "alias".into());
+    if let Some(Some(coredns)) = coredns {
+        let options = coredns.settings.clone().into_iter();
+        settings.extend(options.filter(|(key, _)| CLUSTER_OPTIONS.contains(&&**key)));
+    }
+    let beneath_cluster = format!(".{}", text(&report.values["clusterDomain"]));
     let is_plain = |coredns: &Translation| {
         let has = |key| coredns.settings.contains_key(key);
-        untranslated(coredns).is_empty() && !has("aliases") && !has("hosts")
+        let routes = coredns.settings.get("routes").and_then(Value::as_object);
+        let mut zones = routes.into_iter().flat_map(Map::keys);
+        untranslated(coredns).is_empty()
+            && !has("aliases")
+            && !has("hosts")
+            && !zones.any(|zone| zone.ends_with(&beneath_cluster))
     };
     if coredns.is_none_or(|coredns| coredns.as_ref().is_some_and(|one| !is_plain(one))) {
         settings.insert("fallthrough".to_owned(), true.into());
