@@ -1,6 +1,8 @@
 //! The commands that tell an operator what is going on.
 
 mod compare;
+mod corefile;
+mod differential;
 mod explain;
 mod preflight;
 mod status;
