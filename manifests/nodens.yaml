@@ -145,7 +145,7 @@ spec:
           runAsUser: 0
         resources:
           requests:
-            cpu: 10m
+            cpu: 100m
             memory: 48Mi
         args:
         - serve

@@ -35,7 +35,8 @@ clusterDns:
 # The API server's own URL, where its cluster IP does not work from the node.
 apiServer: ""
 
-# all, or services: no watch of all EndpointSlices, and names that need them go to the cluster's DNS.
+# Whose EndpointSlices are watched: all, headless (for large clusters), or services for none. Names that
+# need the others go to the cluster's DNS.
 watch: all
 # A new agent waits a random part of this before it lists; 0 for none. docs/performance.md says how long suits.
 listSpread: 10s
@@ -85,7 +86,7 @@ metrics:
 
 # From the sizing table in docs/performance.md. There is no limit, since a killed agent helps nobody.
 resources:
-  requests: {cpu: 10m, memory: 48Mi}
+  requests: {cpu: 100m, memory: 48Mi}
 priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]
 nodeSelector: {kubernetes.io/os: linux}

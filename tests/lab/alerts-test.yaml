@@ -106,6 +106,22 @@ tests:
   input_series:
   - *bad
   - *good
+  - {series: 'nodens_cpu_wait_seconds_total{instance="bad",thread="udp"}', values: 0+30x30}
+  - {series: 'nodens_cpu_wait_seconds_total{instance="good",thread="udp"}', values: 0+3x30}
+  - {series: 'nodens_cpu_wait_seconds_total{instance="good",thread="watch"}', values: 0+30x30}
+  alert_rule_test:
+  - eval_time: 25m
+    alertname: NodensWaitsForCpu
+    exp_alerts:
+    - exp_labels: {instance: bad, severity: warning}
+      exp_annotations:
+        summary: "Answers wait for a core on a full node."
+        description: "Raise the chart's `resources.requests.cpu`, and set no CPU limit."
+        runbook_url: "docs/troubleshooting.md#waiting-for-a-cpu"
+- interval: 1m
+  input_series:
+  - *bad
+  - *good
   - {series: 'nodens_node_fail_open{instance="bad"}', values: 0x30}
   - {series: 'nodens_node_fail_open{instance="good"}', values: 1x30}
   alert_rule_test:

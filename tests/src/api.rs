@@ -1,6 +1,8 @@
 //! One agent on loopback, watching a real API server.
 
 mod faults;
+mod headless_only;
 mod https_proxy;
+mod pings;
 mod services_only;
 mod watching;

@@ -87,13 +87,19 @@ impl Loaded {
             "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
         );
         ensure!(
-            has_cluster_dns || startup.watch != Watch::Services,
-            "watch: services leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
+            has_cluster_dns || startup.watch == Watch::All,
+            "a watch of less than all leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
         let node = startup.node(&listen, &cluster_dns);
 
         let mut warnings = self.warnings.clone();
         let routes = answers.route_rules(&self.routes, &rules, &mut warnings);
+        let namespaces = &rules.selection.namespaces;
+        if !namespaces.is_empty() && !namespaces.contains("default") {
+            warnings.push(
+                "namespaces leaves out default, so kubernetes.default.svc is denied".to_owned(),
+            );
+        }
         let search_shortcut = answers.search_shortcut.0;
         if search_shortcut && startup.watch_pods.is_none() {
             warnings.push(
@@ -280,6 +286,7 @@ impl StartupSettings {
     fn watch(&self) -> Result<WatchOptions> {
         let slices = match self.watch {
             Watch::All => Slices::All,
+            Watch::Headless => Slices::Headless,
             // Failing open needs to know whether that Service has a pod.
             Watch::Services => self
                 .cluster_dns_service
@@ -288,7 +295,7 @@ impl StartupSettings {
         };
         ensure!(
             self.from.is_empty() || slices == Slices::All,
-            "watch: services needs the API, not files"
+            "a watch of less than all needs the API, not files"
         );
         ensure!(
             self.from.is_empty() || self.watch_pods.is_none(),

@@ -259,6 +259,10 @@ impl<'a> KeyParser<'a> {
                 .collect(),
             None => entry.texts()?,
         };
+        // YAML takes `!legacy` for a tag on nothing.
+        if flag.ends_with("-labels") && entry.value.entries().is_some() {
+            return Err(entry.fault("this is empty; a selector that starts with ! needs quotes"));
+        }
         if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
             return Err(entry.fault("this takes one value, not a list"));
         }

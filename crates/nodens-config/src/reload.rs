@@ -19,7 +19,7 @@ use crate::inputs::Inputs;
 use crate::layer::Layer;
 use crate::load::{Loaded, Machine};
 use crate::routes::PendingRoute;
-use crate::values::{PrivateReverse, ServiceName};
+use crate::values::{PrivateReverse, ServiceName, Watch};
 
 /// A file must be still for this long, or it may be half written.
 const STILL: Duration = Duration::from_millis(100);
@@ -322,7 +322,10 @@ impl ConfigWatcher {
         if !zone.is_synced() {
             return unserved;
         }
-        if let Some(ServiceName(service)) = &startup.cluster_dns_service {
+        // With the slices of headless Services alone, only the node's real query can tell.
+        if let Some(ServiceName(service)) = &startup.cluster_dns_service
+            && startup.watch != Watch::Headless
+        {
             let addresses = self.discovered.cluster_dns.iter();
             unserved.extend(addresses.filter(|&&address| !zone.has_backend(service, address)));
         }

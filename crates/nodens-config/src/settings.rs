@@ -13,10 +13,10 @@ use nodens_zone::Selector;
 
 use crate::query_log::QueryLogTerm;
 use crate::values::{
-    AdminAddress, ByteSize, ClusterDomain, Destination, Dns64, EmptyServices, Fallthrough,
-    ListenAddress, MetricsPrefix, NamespaceName, Network, NodeName, NodeZone, Order, PodNames,
-    PodRecords, PrivateReverse, ProtocolName, SameZone, Seconds, ServerAddress, ServiceName, Span,
-    Switch, UdpSize, Watch,
+    AdminAddress, ByteSize, ClusterDomain, Destination, Dns64, EmptyServices, ExternalDomain,
+    Fallthrough, ListenAddress, MetricsPrefix, Multicluster, NamespaceName, Network, NodeName,
+    NodeZone, Order, PodNames, PodRecords, PrivateReverse, ProtocolName, SameZone, Seconds,
+    ServerAddress, ServiceName, Span, Switch, UdpSize, Watch,
 };
 use crate::values::{LogFormat, LogLevel};
 
@@ -73,17 +73,17 @@ pub(crate) struct AnswerSettings {
     pub empty_services: EmptyServices,
     /// Give Services' external and load balancers' addresses as <service>.<namespace>.<this>
     #[arg(long, value_name = "NAME")]
-    pub external_domain: Option<ClusterDomain>,
-    /// Watch ServiceImports, and answer for them in this domain, usually clusterset.local
+    pub external_domain: Option<ExternalDomain>,
+    /// Watch ServiceImports, and answer for them in this domain; on means clusterset.local
     #[arg(long, value_name = "NAME")]
-    pub multicluster: Option<ClusterDomain>,
+    pub multicluster: Option<Multicluster>,
     /// Give headless Services the names <zone>.pin._zone and <zone>.prefer._zone
     #[arg(long, value_name = "on|off", num_args = 0..=1, default_missing_value = "on", default_value = "off")]
     pub zonal: Switch,
-    /// With prefer, a headless Service that has a trafficDistribution answers with the endpoints near this node
+    /// With prefer, a headless Service that has a traffic distribution answers with the endpoints near this node
     #[arg(long, value_name = "MODE", ignore_case = true, default_value = "off")]
     pub same_zone: SameZone,
-    /// This node's zone [default: $NODE_ZONE, or else as the slices give it]
+    /// This node's zone [default: `$NODE_ZONE`, or else as the slices give it]
     #[arg(long, value_name = "ZONE")]
     pub node_zone: Option<NodeZone>,
     /// The cluster's own DNS, asked about what nodens cannot know. Repeatable
@@ -200,14 +200,14 @@ pub(crate) struct StartupSettings {
     /// The API server's own address, where its cluster IP cannot be relied on
     #[arg(long, value_name = "URL")]
     pub api_server: Option<http::Uri>,
-    /// With services, names that need endpoints are left to the cluster's DNS
+    /// The slices of all Services, of headless ones, or none. Names that need the others are left to the cluster's DNS
     #[arg(long, value_name = "WHAT", ignore_case = true, default_value = "all")]
     pub watch: Watch,
     /// Wait a random part of this before the first list, so that nodes do not all list at once. Skipped if the --socket exists, as after a container restarts
     #[arg(long, value_name = "TIME", default_value = "0")]
     pub list_spread: Span,
-    /// The longest that one watch request lasts; silence is noticed within 10 s of its end
-    #[arg(long, value_name = "TIME", default_value = "60s")]
+    /// The longest that one watch request lasts. Silence is noticed within 75 s, or within 10 s of its end
+    #[arg(long, value_name = "TIME", default_value = "10m")]
     pub watch_timeout: Span,
     /// Also watch the Pods on this node, to know who asks
     #[arg(long, value_name = "NODE")]

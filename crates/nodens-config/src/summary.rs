@@ -39,7 +39,7 @@ impl ConfigWatcher {
                 .forward
                 .routes
                 .iter()
-                .map(|route| self.of_route(route)),
+                .filter_map(|route| self.of_route(route)),
         );
         if self.denies_private_reverse() {
             lines.push(
@@ -55,18 +55,21 @@ impl ConfigWatcher {
         lines
     }
 
-    fn of_route(&self, route: &RouteSpec) -> String {
+    /// `None` for a route that is never used, which has its warning.
+    fn of_route(&self, route: &RouteSpec) -> Option<String> {
         let zone = &route.zone;
         let found = self.config.server.routes.find(zone);
         let rule = found.map_or(RouteRule::PLAIN, |(_, rule)| rule);
         let names = if rule.takes_denials {
             format!("what the cluster lacks in {zone}")
+        } else if self.config.server.rules.domain_of(zone).is_some() {
+            return None;
         } else {
             zone.to_string()
         };
         match rule.action {
-            RouteAction::Nxdomain => return format!("answer NXDOMAIN for {names}"),
-            RouteAction::Refuse => return format!("refuse {names}"),
+            RouteAction::Nxdomain => return Some(format!("answer NXDOMAIN for {names}")),
+            RouteAction::Refuse => return Some(format!("refuse {names}")),
             RouteAction::Forward => {}
         }
         let mut upstreams: Vec<_> = route.upstreams.iter().map(ToString::to_string).collect();
@@ -88,7 +91,7 @@ impl ConfigWatcher {
             (!rule.aaaa).then(|| "ask for no AAAA records".to_owned()),
             (rule.dns64).map(|prefix| format!("make AAAA records in {prefix}")),
         ];
-        parts.into_iter().flatten().collect::<Vec<_>>().join("; ")
+        Some(parts.into_iter().flatten().collect::<Vec<_>>().join("; "))
     }
 }
 

@@ -12,8 +12,8 @@ use nodens_wire::Name;
 use nodens_zone::Id;
 
 pub(crate) use self::choices::{
-    Dns64, EmptyServices, Fallthrough, Order, PodNames, PodRecords, PrivateReverse, ProtocolName,
-    SameZone, Switch, Watch,
+    Dns64, EmptyServices, ExternalDomain, Fallthrough, Multicluster, Order, PodNames, PodRecords,
+    PrivateReverse, ProtocolName, SameZone, Switch, Watch,
 };
 pub use self::choices::{LogFormat, LogLevel};
 

@@ -55,7 +55,11 @@ impl Forwarder {
                 .records(&question.name)
                 .map(|(_, record)| record.ttl)
                 .min();
-            (served.answer().rcode, served.freshness(), ttl.unwrap_or(0))
+            (
+                served.answer().rcode,
+                served.freshness(),
+                ttl.unwrap_or_else(|| served.seconds_left()),
+            )
         });
         Some(Report {
             zone: route.spec.zone.clone(),

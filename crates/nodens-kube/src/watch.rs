@@ -15,4 +15,5 @@ mod proxy;
 pub(crate) mod reflector;
 mod resource;
 mod state;
+mod transport;
 mod watcher;

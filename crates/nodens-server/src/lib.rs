@@ -20,6 +20,7 @@ mod trace;
 pub use limiter::Limit;
 pub use net::accept::{Acceptor, is_shared};
 pub use net::listeners::Listeners;
+pub use net::scheduling::ask_for_short_slices;
 pub use resolve::config::ServerConfig;
 pub use resolve::dns64::Dns64Prefix;
 pub use resolve::hosts::Hosts;
@@ -30,7 +31,7 @@ pub use resolve::special::SpecialNames;
 pub use server::{Limits, Server};
 pub use telemetry::filter::EventFilter;
 pub use telemetry::metrics::Totals;
-pub use telemetry::tap::{QueryEvent, Subscription};
+pub use telemetry::tap::{Names, QueryEvent, Subscription};
 pub use trace::{Trace, TraceMode};
 
 /// The largest query that is read. A longer one gets FORMERR.

@@ -5,6 +5,7 @@ pub(crate) mod listeners;
 pub(crate) mod mmsg;
 mod outbox;
 pub(crate) mod packet_cache;
+pub(crate) mod scheduling;
 mod send_buffer;
 mod share;
 mod shedding;

@@ -16,6 +16,7 @@ use nodens_wire::{Name, Record, Type};
 use crate::answer::records::{NameKind, Origin};
 use crate::answer::seen::MAX_RECORDS;
 use crate::index::budget::{Budget, MAX_STEPS};
+use crate::index::snapshot::Coverage;
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Zone, ZoneConfig};
 
@@ -73,7 +74,14 @@ impl Zone {
                     rdata,
                 }
                 .to_string(),
-                service: service.map(|service| service.id.to_string()),
+                service: service.map(|service| {
+                    let import = if service.id.is_import() {
+                        " (imported)"
+                    } else {
+                        ""
+                    };
+                    format!("{}{import}", service.id)
+                }),
                 slice: endpoint.map(|endpoint| endpoint.slice.id.name().escape_debug().to_string()),
                 pod: endpoint
                     .and_then(Endpoint::pod)
@@ -85,7 +93,7 @@ impl Zone {
             Lookup::Unknown if !self.synced => findings.cause = Some(not_synced()),
             Lookup::Unknown if name.reversed_address().is_none() => {
                 let by_setting = self.why_unknown(config, name);
-                findings.cause = Some(by_setting.unwrap_or_else(needs_endpoints));
+                findings.cause = Some(by_setting.unwrap_or_else(|| needs_endpoints(self.coverage)));
             }
             Lookup::Unknown | Lookup::NotOurs => {}
             Lookup::NoSuchName => {
@@ -108,9 +116,12 @@ impl Zone {
             }
             Lookup::Found(node) => {
                 if node.each(qtype, 0, budget, add) != Ok(true) {
-                    findings.cause = Some(names::why_no_data(node, name, qtype, budget));
+                    findings.cause = settings::nameless_import(node, qtype, budget)
+                        .or_else(|| Some(names::why_no_data(node, name, qtype, budget)));
                 }
-                findings.notes.extend(settings::topology(node, budget));
+                findings
+                    .notes
+                    .extend(settings::topology(node, qtype, budget));
                 match node.kind {
                     NameKind::Label(members, label) => {
                         findings
@@ -123,7 +134,7 @@ impl Zone {
                             .extend(endpoints::left_out(node.endpoints(members, budget)));
                     }
                     NameKind::Service(members)
-                        if findings.cause.is_none() && !self.services_only =>
+                        if findings.cause.is_none() && self.has_slices_of(members.service) =>
                     {
                         findings
                             .notes
@@ -133,7 +144,10 @@ impl Zone {
                 }
             }
         }
-        if let Some(address) = name.reversed_address().filter(|_| !self.services_only) {
+        if let Some(address) = name
+            .reversed_address()
+            .filter(|_| self.coverage == Coverage::All)
+        {
             findings
                 .notes
                 .extend(self.claimants(config, address, budget));
@@ -165,10 +179,16 @@ fn over_budget() -> Cause {
     )
 }
 
-fn needs_endpoints() -> Cause {
+fn needs_endpoints(coverage: Coverage) -> Cause {
+    let watched = match coverage {
+        Coverage::Headless => "the slices of headless Services",
+        Coverage::All | Coverage::None => "Services",
+    };
     Cause::new(
         "needs-endpoints",
-        "the cluster's DNS has no such record, and this agent, which watches Services alone, cannot say why",
+        format!(
+            "the cluster's DNS has no such record, and this agent, which watches {watched} alone, cannot say why"
+        ),
         "ask again with --kubeconfig, which reads the slices; a pod name that resolves only then needs watch: all",
     )
 }

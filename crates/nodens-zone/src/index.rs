@@ -4,3 +4,4 @@ pub(crate) mod budget;
 mod multimap;
 pub(crate) mod snapshot;
 pub(crate) mod writer;
+mod zone_votes;

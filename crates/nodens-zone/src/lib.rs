@@ -21,7 +21,7 @@ pub use answer::records::ZoneNode;
 pub use explain::{Cause, Findings, Sourced};
 pub use index::budget::OverBudget;
 pub use index::snapshot::{Size, Zone};
-pub use index::writer::{Change, Index};
+pub use index::writer::{Change, Feed, Index};
 pub use model::fields::{BadObject, Id, Port, parse_address};
 pub use model::object::{Kind, Object};
 pub use model::pod::{Pod, Pods, Search};

@@ -78,7 +78,9 @@ fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
 
 async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(flags) => agent::run(flags).await.map(|()| ExitCode::SUCCESS),
+        Command::Serve(flags) => Box::pin(agent::run(flags))
+            .await
+            .map(|()| ExitCode::SUCCESS),
         Command::CheckConfig(flags) => commands::check_config::run(flags).await,
         Command::Preflight(args) => commands::preflight::run(args).await,
         Command::Status(args) => commands::status::run(args).await,

@@ -76,6 +76,9 @@ pub(crate) async fn start(
     let api = api(source, context).await?;
     let kinds = match &options.slices {
         Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
+        Slices::Headless => {
+            "Services, Namespaces and the EndpointSlices of headless Services".to_owned()
+        }
         Slices::Of(service) => {
             format!("Services, Namespaces and the EndpointSlices of {service}")
         }

@@ -20,7 +20,7 @@ groups:
       description: "`nodens tail --all-nodes --slower-than 500ms` shows the names; an upstream is the usual cause."
       runbook_url: "docs/troubleshooting.md#latency"
   - alert: NodensWatchStale
-    expr: max by (instance) (nodens_kubernetes_watch_age_seconds{resource!~"pods|serviceimports"}) > 180 and on (instance) nodens_index_synced
+    expr: max by (instance) (nodens_kubernetes_watch_age_seconds{resource!="pods"}) > 180 and on (instance) nodens_index_synced
     for: 2m
     labels: {severity: warning}
     annotations:
@@ -51,6 +51,14 @@ groups:
       summary: "Queries or connections are turned away."
       description: "`nodens top --node NODE` shows the pod that floods."
       runbook_url: "docs/troubleshooting.md#limits-reached"
+  - alert: NodensWaitsForCpu
+    expr: max by (instance) (rate(nodens_cpu_wait_seconds_total{thread!="watch"}[5m])) > 0.25 and on (instance) nodens_index_synced
+    for: 10m
+    labels: {severity: warning}
+    annotations:
+      summary: "Answers wait for a core on a full node."
+      description: "Raise the chart's `resources.requests.cpu`, and set no CPU limit."
+      runbook_url: "docs/troubleshooting.md#waiting-for-a-cpu"
   - alert: NodensNoFailOpen
     expr: min by (instance) (nodens_node_fail_open) == 0 and on (instance) nodens_index_synced
     for: 10m

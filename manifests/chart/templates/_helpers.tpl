@@ -100,7 +100,7 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- else }}
   {{- $args = concat $args (list "--listen" "$(POD_IPS)") }}
 {{- end }}
-{{- if eq (toString .Values.watch) "services" }}{{ $args = concat $args (list "--watch" "services") }}{{ end }}
+{{- if has (toString .Values.watch) (list "headless" "services") }}{{ $args = concat $args (list "--watch" .Values.watch) }}{{ end }}
 {{- with .Values.listSpread }}{{ $args = concat $args (list "--list-spread" (toString .)) }}{{ end }}
 {{- if .Values.watchPods }}{{ $args = concat $args (list "--watch-pods" "$(NODE_NAME)") }}{{ end }}
 {{- with .Values.apiServer }}{{ $args = concat $args (list "--api-server" .) }}{{ end }}

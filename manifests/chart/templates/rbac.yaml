@@ -22,7 +22,7 @@ rules:
 - apiGroups: [discovery.k8s.io]
   resources: [endpointslices]
   verbs: [list, watch]
-{{- if include "nodens.valueOf" (list . "multicluster") }}
+{{- if not (has (include "nodens.valueOf" (list . "multicluster") | lower) (list "" "off" "no" "false")) }}
 - apiGroups: [multicluster.x-k8s.io]
   resources: [serviceimports]
   verbs: [list, watch]

@@ -53,6 +53,7 @@
 
 - settings: |
     dns64: "64:ff9b::/96"
+    hosts: {nat.example: ["64:ff9b::c000:209"]}
     routes:
       mapped.example.test: {dns64: "2001:db8:122::/48"}
       bare.example.test: {aaaa: off}
@@ -67,6 +68,8 @@
   - {ask: out.shop.svc AAAA, want: ["AAAA 64:ff9b::c000:250", CNAME www.example.test.], off: [CNAME www.example.test.]}
   - {ask: web.shop.svc AAAA, want: NODATA}
   - {ask: 0.5.2.0.0.0.0.c.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.b.9.f.f.4.6.0.0.ip6.arpa. PTR, want: [PTR www.example.test.], off: NXDOMAIN, explain: dns64 prefix}
+  - {ask: 0.5.2.0.0.0.0.c.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.b.9.f.f.4.6.0.0.ip6.arpa. TXT, want: NODATA, off: NXDOMAIN}
+  - {ask: 9.0.2.0.0.0.0.c.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.0.b.9.f.f.4.6.0.0.ip6.arpa. PTR, want: [PTR nat.example.], off: NXDOMAIN}
 
 - settings: '{aaaa: off, dns64: "64:ff9b::/96"}'
   shown: ask for no AAAA records; make AAAA
@@ -143,6 +146,7 @@
   shown: ask the cluster's DNS about others
   cases:
   - {ask: 10-244-0-1.shop.pod A, want: [A 10.244.0.1]}
+  - {ask: 10-3-0-1.shop.pod A, want: [A 192.0.2.98], off: [A 10.3.0.1]}
   - {ask: 10-244-0-2.shop.pod A, want: [A 10.244.0.2]}
   - {ask: 10-244-0-1.blog.pod A, want: [A 192.0.2.98], off: [A 10.244.0.1], explain: leaves this name to the cluster's DNS}
   - {ask: 10-244-0-77.shop.pod A, want: [A 192.0.2.98], off: [A 10.244.0.77]}
@@ -173,9 +177,19 @@
   shown: forward what the cluster lacks in ext.example.
   cases:
   - {ask: www.ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
+  - {ask: shop.ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
+  - {ask: ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
   - {ask: lb.shop.ext.example. AAAA, want: ["AAAA 2001:db8::2"], off: NXDOMAIN}
 
-- settings: "multicluster: clusterset.local"
+# The cluster domain lies within this one, and its denials stay at home.
+- settings: "{external-domain: local, routes: {local: OTHER}, multicluster: off}"
+  shown: forward what the cluster lacks in local.
+  cases:
+  - {ask: printer.local. A, want: [A 192.0.2.99], off: NXDOMAIN}
+  - {ask: secret.shop.svc A, want: NXDOMAIN}
+  - {ask: dns-version.off. TXT, want: NXDOMAIN}
+
+- settings: "multicluster: on"
   shown: serve ServiceImports in clusterset.local.
   cases:
   - {ask: dns-version.clusterset.local. TXT, want: ['TXT "1.0.0"'], off: NXDOMAIN}
@@ -199,7 +213,12 @@
     off: NXDOMAIN
   - {ask: 1.0.1.10.in-addr.arpa. PTR, want: [PTR pet-0.one.pets.shop.svc.clusterset.local.], off: NXDOMAIN}
   - {ask: 1.0.2.10.in-addr.arpa. PTR, want: [PTR pet-0.derived.shop.svc]}
-  - {ask: none.shop.svc.clusterset.local. A, want: NXDOMAIN}
+  - {ask: 1.2.244.10.in-addr.arpa. PTR, want: [PTR db-0.db.shop.svc]}
+  - {ask: far-0.three.us-east1.remote.shop.svc.clusterset.local. A, want: [A 10.3.0.1], off: NXDOMAIN}
+  - {ask: us-east1.remote.shop.svc.clusterset.local. A, want: NODATA, off: NXDOMAIN}
+  - {ask: x.far-0.three.us-east1.remote.shop.svc.clusterset.local. A, want: NXDOMAIN}
+  - {ask: remote.shop.svc.clusterset.local. SRV, want: [SRV 7000 far-0.three.us-east1.remote.shop.svc.clusterset.local.], off: NXDOMAIN}
+  - {ask: none.shop.svc.clusterset.local. A, want: NXDOMAIN, explain: see whether a cluster exports it}
   - {ask: db.shop.svc.clusterset.local. A, want: NXDOMAIN, explain: no ServiceImport has the name}
   - {ask: pets.shop.svc A, want: NXDOMAIN}
   - {ask: web.shop.svc A, want: [A 10.96.2.10]}
@@ -224,8 +243,8 @@
   shown: as the slices give it
   cases:
   - {ask: db.shop.svc A, want: [A 10.244.2.1, A 10.244.2.2], off: [A 10.244.2.1, A 10.244.2.2, A 10.244.2.3, A 10.244.2.4, A 10.244.2.6], explain: only its endpoints in "east"}
-  - {ask: db.shop.svc AAAA, want: ["AAAA fd00:244::3"]}
-  - {ask: _admin._tcp.db.shop.svc SRV, want: [SRV 7001 db-2.db.shop.svc]}
+  - {ask: db.shop.svc AAAA, want: ["AAAA fd00:244::3"], explain: so all are given}
+  - {ask: _admin._tcp.db.shop.svc SRV, want: [SRV 7001 db-2.db.shop.svc], explain: so all are given}
   - {ask: db-2.db.shop.svc A, want: [A 10.244.2.3]}
   - {ask: cache.shop.svc A, want: [A 10.244.3.1], off: [A 10.244.3.1, A 10.244.3.2, A 10.244.3.3], explain: on this node}
   - {ask: queue.shop.svc A, want: [A 10.244.4.2], off: [A 10.244.4.2, A 10.244.4.3]}

@@ -230,3 +230,25 @@ apiVersion: multicluster.x-k8s.io/v1alpha1
 kind: ServiceImport
 metadata: {name: none, namespace: shop}
 spec: {type: Headless, ports: []}
+---
+# It claims the address of db-0.
+apiVersion: multicluster.x-k8s.io/v1alpha1
+kind: ServiceImport
+metadata: {name: thief, namespace: blog}
+spec: {type: ClusterSetIP, ips: [10.244.2.1], ports: []}
+---
+apiVersion: multicluster.x-k8s.io/v1alpha1
+kind: ServiceImport
+metadata: {name: remote, namespace: shop}
+spec: {type: Headless, ports: [{name: peer, port: 7000}]}
+---
+apiVersion: discovery.k8s.io/v1
+kind: EndpointSlice
+metadata:
+  name: remote-three
+  namespace: shop
+  labels: {multicluster.kubernetes.io/service-name: remote, multicluster.kubernetes.io/source-cluster: three.us-east1}
+addressType: IPv4
+ports: [{name: peer, port: 7000}]
+endpoints:
+- {addresses: [10.3.0.1], hostname: far-0, targetRef: {kind: Pod, namespace: shop, name: far-0}}

@@ -165,6 +165,8 @@ fn settings_that_cannot_work_are_refused_with_the_cause() {
             "part of a.example. already",
         ),
         ("external-domain: arpa", "reverse names"),
+        ("external-domain: on", "give the domain"),
+        ("service-labels: !legacy", "needs quotes"),
         ("service-labels: 'a: b'", "not a label selector"),
         (
             "{empty-services: nxdomain, watch: services, cluster-dns: 127.0.0.9}",

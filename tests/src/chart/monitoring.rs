@@ -27,7 +27,7 @@ fn alerts(values: &str) -> Vec<Value> {
     let arguments = format!("--set metrics.alerts.enabled=true,{values}");
     let rules = &rendered(&arguments, "PrometheusRule")["spec"]["groups"][0]["rules"];
     promtool_checks(rules);
-    assert_eq!(rules.as_array().unwrap().len(), 8);
+    assert_eq!(rules.as_array().unwrap().len(), 9);
     rules.as_array().unwrap().clone()
 }
 

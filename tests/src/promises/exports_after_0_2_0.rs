@@ -126,3 +126,22 @@ async fn for_the_commands() -> Result<(), ApiError> {
     );
     Ok(())
 }
+
+async fn for_the_watch_and_the_tallies() {
+    use nodens_server::{EventFilter, Names};
+    use nodens_zone::{Change, Feed, Index};
+
+    let mut index = Index::headless_only();
+    for feed in [Feed::Main, Feed::Unmanaged] {
+        index.apply_from(feed, any::<Change>());
+    }
+    index.forget_imports();
+    let mut subscription = any::<&Server>().queries_that_pass(EventFilter::default());
+    for names in [Names::Apart, Names::Together] {
+        is::<Result<Vec<(QueryEvent, u64)>, u64>>(subscription.next_tally(names).await);
+    }
+    is::<fn()>(nodens_server::ask_for_short_slices);
+    is::<fn(&ZoneConfig, &Name) -> bool>(ZoneConfig::is_extension);
+    is::<bool>(any::<ZoneNode<'_>>().is_only_a_parent());
+    is::<fn(&str) -> Result<(), String>>(nodens_config::try_settings);
+}

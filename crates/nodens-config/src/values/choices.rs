@@ -5,6 +5,8 @@ use std::str::FromStr;
 use nodens_server::Dns64Prefix;
 use nodens_wire::Name;
 
+use super::ClusterDomain;
+
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Switch(pub bool);
 
@@ -23,6 +25,7 @@ impl FromStr for Switch {
 #[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
 pub(crate) enum Watch {
     All,
+    Headless,
     Services,
 }
 
@@ -117,6 +120,36 @@ impl FromStr for Fallthrough {
             zone.map(|zone| Self::Zone(Box::new(zone)))
                 .ok_or(cause + ", nor a zone with a dot in it")
         })
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct ExternalDomain(pub Option<Name>);
+
+impl FromStr for ExternalDomain {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match text.parse() {
+            Ok(Switch(false)) => Ok(Self(None)),
+            Ok(Switch(true)) => Err("give the domain, such as example.test".to_owned()),
+            Err(_) => text.parse().map(|ClusterDomain(name)| Self(Some(name))),
+        }
+    }
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Multicluster(pub Option<Name>);
+
+impl FromStr for Multicluster {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        let text = match text.parse() {
+            Ok(Switch(true)) => "clusterset.local",
+            _ => text,
+        };
+        text.parse().map(|ExternalDomain(name)| Self(name))
     }
 }
 

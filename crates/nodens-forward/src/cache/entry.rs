@@ -218,6 +218,12 @@ impl Served {
         }
     }
 
+    /// Until it is stale.
+    pub(crate) fn seconds_left(&self) -> u32 {
+        let age = u32::try_from(self.age.as_secs()).unwrap_or(u32::MAX);
+        self.entry.ttl.saturating_sub(age)
+    }
+
     /// The records, with their TTLs counted down.
     #[inline]
     pub fn records<'a>(
@@ -353,7 +359,7 @@ mod tests {
                 ..CachePolicy::default()
             };
             let after = at(answer, policy);
-            assert_eq!((1..).find(|&age| after(age).is_none()), Some(lasts));
+            assert_eq!((1..100).find(|&age| after(age).is_none()), Some(lasts));
         }
     }
 

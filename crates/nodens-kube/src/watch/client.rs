@@ -7,7 +7,7 @@ use std::time::Duration;
 use bytes::{Bytes, BytesMut};
 use http::header::{ACCEPT, RETRY_AFTER, USER_AGENT};
 use http::response::Parts;
-use http::{Request, Uri};
+use http::{Request, Uri, Version};
 use http_body_util::{BodyExt as _, Limited};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::client::Body;
@@ -20,6 +20,8 @@ use super::failure::{Failure, causes};
 use super::frames;
 use super::json::{self, Shape, Transcoder};
 use super::proxy::{Proxy, ProxySettings};
+use super::state;
+use super::transport::{self, Pinged};
 use crate::proto::Status;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
@@ -126,6 +128,15 @@ impl Api {
         };
         client.map_err(|error| Failure::unreachable(&error))
     }
+
+    /// The same, for a watcher.
+    pub(crate) fn pinging_client(&self) -> Result<Client, Failure> {
+        if self.proxy.is_some() {
+            return self.client();
+        }
+        let client = transport::client_over(transport::tcp(&self.config), &self.config);
+        client.map_err(|error| Failure::unreachable(&error))
+    }
 }
 
 fn read_kubeconfig(path: Option<&Path>) -> Result<Kubeconfig, KubeconfigError> {
@@ -152,27 +163,37 @@ fn proxy_url_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Option<Stri
 pub(crate) struct Stream {
     body: Body,
     transcoder: Option<Transcoder>,
+    /// Whether it ends by itself when the server stops answering.
+    pub is_pinged: bool,
     /// In protobuf, whatever the response is in.
     pub input: BytesMut,
 }
 
 impl Stream {
-    /// With `json`, that is asked for in place of protobuf.
     pub(crate) async fn open(
         client: &Client,
         path: &str,
-        json: Option<Shape>,
-        deadline: Instant,
+        purpose: state::Request,
+        is_json: bool,
     ) -> Result<Self, Failure> {
+        let deadline = Instant::now() + purpose.timeout();
+        let json = is_json.then_some(match purpose {
+            state::Request::Watch { .. } => Shape::Watch,
+            _ => Shape::List,
+        });
         let format = match json {
             Some(_) => "application/json",
             None => "application/vnd.kubernetes.protobuf",
         };
-        let request = Request::get(path)
+        let mut request = Request::get(path)
             .header(ACCEPT, format)
             .header(USER_AGENT, concat!("nodens/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(Vec::new()))
             .map_err(|error| Failure::unreachable(&error))?;
+        // A check must reach the server that the watch will.
+        if !matches!(purpose, state::Request::List(_)) {
+            request.extensions_mut().insert(Pinged);
+        }
         let response = timeout_at(deadline, client.send(request))
             .await
             .map_err(|_| Failure::Silent)?;
@@ -182,6 +203,7 @@ impl Stream {
         if head.status.is_success() {
             return Ok(Self {
                 body,
+                is_pinged: head.version == Version::HTTP_2,
                 transcoder: json.map(Transcoder::new),
                 input: BytesMut::new(),
             });
@@ -198,6 +220,7 @@ impl Stream {
     pub(crate) async fn fill(&mut self, deadline: Instant) -> Result<bool, Failure> {
         let frame = match timeout_at(deadline, self.body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
+            Ok(Some(Err(error))) if self.is_pinged => return Err(Failure::Broken(causes(&error))),
             Ok(Some(Err(error))) => return Err(Failure::unreachable(&error)),
             Ok(None) => {
                 let before = self.input.len();

@@ -14,6 +14,9 @@ pub(crate) enum Failure {
     Unreachable(String),
     #[error("the connection went silent")]
     Silent,
+    /// hyper reports both alike.
+    #[error("the connection broke, or a ping got no reply ({0})")]
+    Broken(String),
     #[error("the API server ended it at once")]
     EndedEarly,
     #[error("the API server answered {}: {:?}", .0.code, .0.message)]
@@ -30,7 +33,7 @@ impl Failure {
     /// For a metric's label.
     pub(crate) fn reason(&self) -> &'static str {
         match self {
-            Self::Unreachable(_) | Self::EndedEarly => "connection",
+            Self::Unreachable(_) | Self::Broken(_) | Self::EndedEarly => "connection",
             Self::Silent => "silent",
             Self::Frame(_) => "malformed",
             Self::Status(_) if self.is_expired() || self.is_too_large() => "expired",

@@ -62,6 +62,7 @@ struct PodIp {
 impl Resource<Pod> {
     pub(crate) fn pods_on(node: &str) -> Self {
         Self {
+            name: "pods",
             collection: Collection {
                 group: "",
                 version: "v1",

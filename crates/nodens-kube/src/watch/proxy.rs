@@ -7,13 +7,12 @@ use std::net::IpAddr;
 
 use http::Uri;
 use hyper_util::client::legacy::connect::proxy::{SocksV5, Tunnel};
-use hyper_util::client::legacy::connect::{Connection, HttpConnector};
 use hyper_util::client::proxy::matcher::{Intercept, Matcher};
-use hyper_util::rt::TokioExecutor;
 use ipnet::IpNet;
-use kube::client::{Body, ConfigExt as _};
+use kube::client::ConfigExt as _;
 use kube::{Client, Config};
-use tower::{BoxError, Service, ServiceBuilder};
+
+use super::transport::{client_over, tcp};
 
 /// What has a say in the choice of a proxy. An empty text is not set.
 #[derive(Default)]
@@ -115,9 +114,7 @@ impl Proxy {
     }
 
     pub(crate) fn client(&self, config: &Config) -> kube::Result<Client> {
-        let mut tcp = HttpConnector::new();
-        tcp.enforce_http(false);
-        tcp.set_connect_timeout(config.connect_timeout);
+        let tcp = tcp(config);
         match self.url().scheme_str() {
             Some("http") => client_over(self.tunnel(tcp), config),
             Some("https") => {
@@ -141,26 +138,6 @@ impl Proxy {
             None => tunnel,
         }
     }
-}
-
-/// A client with the TLS and credentials of `config`, whose connections come from `connector`.
-fn client_over<C>(connector: C, config: &Config) -> kube::Result<Client>
-where
-    C: Service<Uri> + Clone + Send + Sync + 'static,
-    C::Response: Connection + hyper::rt::Read + hyper::rt::Write + Send + Unpin,
-    C::Future: Send,
-    C::Error: Into<BoxError>,
-{
-    let tls = config.rustls_https_connector_with_connector(connector)?;
-    let http =
-        hyper_util::client::legacy::Client::builder(TokioExecutor::new()).build::<_, Body>(tls);
-    let service = ServiceBuilder::new()
-        .layer(config.base_uri_layer())
-        .option_layer(config.auth_layer()?)
-        .layer(config.extra_headers_layer()?)
-        .map_err(BoxError::from)
-        .service(http);
-    Ok(Client::new(service, &config.default_namespace))
 }
 
 #[cfg(test)]

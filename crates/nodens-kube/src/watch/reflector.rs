@@ -8,7 +8,7 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_zone::{Change, Id, Index, Kind, Object, Pods, Zone};
+use nodens_zone::{Change, Feed, Id, Index, Kind, Object, Pods, Zone};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::LocalSet;
@@ -18,14 +18,13 @@ use super::health::{Health, Metrics};
 use super::pods::PodWriter;
 use super::resource::Resource;
 use super::watcher::{Connect, Event, Watcher};
-use crate::kinds::Schema;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct WatchOptions {
     pub slices: Slices,
     /// The node whose Pods are watched too, if any.
     pub pods_on: Option<String>,
-    /// The longest that one watch request lasts, and so about the longest that silence goes unnoticed.
+    /// The longest that one watch request lasts.
     pub timeout: Duration,
     /// The first lists begin at a random moment within this time.
     pub list_spread: Duration,
@@ -35,6 +34,8 @@ pub struct WatchOptions {
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Slices {
     All,
+    /// Those that may belong to a headless Service.
+    Headless,
     Of(Id),
     None,
 }
@@ -44,6 +45,7 @@ impl Slices {
     fn resource(&self, kind: Kind) -> Option<Resource<Object>> {
         match (kind, self) {
             (Kind::EndpointSlice, Self::Of(service)) => Some(Resource::slices_of(service)),
+            (Kind::EndpointSlice, Self::Headless) => Some(Resource::headless_slices()),
             (Kind::EndpointSlice, Self::None) | (Kind::ServiceImport, _) => None,
             _ => Some(Resource::of(kind)),
         }
@@ -85,19 +87,29 @@ impl Reflector {
         let metrics = Metrics::new(registry);
         let mut index = match options.slices {
             Slices::All => Index::default(),
+            Slices::Headless => Index::headless_only(),
             Slices::Of(_) | Slices::None => Index::services_only(),
         };
         let mut watches = Vec::new();
+        let mut add = |kind, feed, resource: Resource<Object>| {
+            let health = metrics.health(resource.name);
+            watches.push(ZoneWatch {
+                kind,
+                feed,
+                resource,
+                health,
+            });
+        };
+        if options.slices == Slices::Headless {
+            add(
+                Kind::EndpointSlice,
+                Feed::Unmanaged,
+                Resource::unmanaged_slices(),
+            );
+        }
         for kind in Kind::ALL {
             match options.slices.resource(kind) {
-                Some(resource) => {
-                    let health = metrics.health(resource.collection.plural);
-                    watches.push(ZoneWatch {
-                        kind,
-                        resource,
-                        health,
-                    });
-                }
+                Some(resource) => add(kind, Feed::Main, resource),
                 None if kind.is_optional() => {}
                 // The index waits for a list of each of the others.
                 None => index.apply(Change::ListEnd(kind)),
@@ -141,6 +153,7 @@ impl Reflector {
         std::thread::Builder::new()
             .name("watch".to_owned())
             .spawn(move || {
+                give_way_to_queries();
                 std::thread::sleep(wait);
                 runtime.block_on(thread.into_tasks());
             })?;
@@ -150,8 +163,8 @@ impl Reflector {
     /// Starts or ends the watch of ServiceImports. Readiness does not depend on it.
     pub fn watch_imports(&self, is_wanted: bool) {
         if self.imports.borrow().is_some() != is_wanted {
-            let plural = Schema::of(Kind::ServiceImport).collection.plural;
-            let health = is_wanted.then(|| self.metrics.health(plural));
+            let name = Resource::of(Kind::ServiceImport).name;
+            let health = is_wanted.then(|| self.metrics.health(name));
             self.imports.send_replace(health);
         }
     }
@@ -199,8 +212,16 @@ fn waiting(left: Duration) -> String {
 /// A watch that the zone depends on.
 struct ZoneWatch {
     kind: Kind,
+    feed: Feed,
     resource: Resource<Object>,
     health: Arc<Health>,
+}
+
+/// Lowers the calling thread's priority, so that a query need not wait for a list to be read.
+#[expect(unsafe_code, reason = "nice has no safe wrapper in nix")]
+fn give_way_to_queries() {
+    // SAFETY: it takes an integer. On Linux it concerns this thread alone.
+    unsafe { nix::libc::nice(10) };
 }
 
 /// All that the thread owns.
@@ -222,12 +243,13 @@ impl WatchThread {
         let zone = Rc::new(RefCell::new(self.zone));
         for ZoneWatch {
             kind,
+            feed,
             resource,
             health,
         } in self.watches
         {
             let zone = Rc::clone(&zone);
-            let sink = move |event| zone.borrow_mut().apply(kind, event);
+            let sink = move |event| zone.borrow_mut().apply(kind, feed, event);
             let watcher = Watcher::new(connect(), resource, health, sink);
             tasks.spawn_local(watcher.run(self.options.timeout));
         }
@@ -240,7 +262,7 @@ impl WatchThread {
         ));
         if let Some(node) = &self.options.pods_on {
             let resource = Resource::pods_on(node);
-            let health = self.metrics.health(resource.collection.plural);
+            let health = self.metrics.health(resource.name);
             let mut pods = self.pods;
             let sink = move |event| pods.apply(event);
             let watcher = Watcher::new(connect(), resource, health, sink);
@@ -252,7 +274,7 @@ impl WatchThread {
 
 fn connector(api: &Api) -> Connect {
     let api = api.clone();
-    Box::new(move || api.client())
+    Box::new(move || api.pinging_client())
 }
 
 /// Watches ServiceImports whenever they are wanted.
@@ -270,7 +292,7 @@ async fn follow_imports(
                 zone.borrow_mut().forget_imports();
                 return std::future::pending().await;
             };
-            let sink = |event| zone.borrow_mut().apply(kind, event);
+            let sink = |event| zone.borrow_mut().apply(kind, Feed::Main, event);
             let watcher = Watcher::new(connector(&api), Resource::of(kind), health, sink);
             watcher.run(timeout).await;
         };
@@ -292,7 +314,7 @@ struct ZoneWriter {
 }
 
 impl ZoneWriter {
-    fn apply(&mut self, kind: Kind, event: Event<Object>) {
+    fn apply(&mut self, kind: Kind, feed: Feed, event: Event<Object>) {
         let change = match event {
             Event::ListStart => Change::ListStart(kind),
             Event::Listed(object) => Change::Listed(object.seen_from(self.node.as_deref())),
@@ -301,7 +323,7 @@ impl ZoneWriter {
             Event::Remove(id) => Change::Remove(kind, id),
             Event::Flush | Event::Disconnected => return self.publish(),
         };
-        self.index.apply(change);
+        self.index.apply_from(feed, change);
     }
 
     fn forget_imports(&mut self) {

@@ -7,7 +7,14 @@ use nodens_zone::{Id, Kind, Object};
 use super::state::{Freshness, Request};
 use crate::kinds::{Collection, Decode, SERVICE_LABEL, Schema};
 
+// Labels, as they stand in a URL.
+const HEADLESS: &str = "service.kubernetes.io%2Fheadless";
+const MANAGED_BY: &str = "endpointslice.kubernetes.io%2Fmanaged-by";
+const CONTROLLER: &str = "endpointslice-controller.k8s.io";
+
 pub(crate) struct Resource<T> {
+    /// In metrics and the log.
+    pub name: &'static str,
     pub collection: Collection,
     /// Unless it is watched in all of them.
     pub namespace: Option<String>,
@@ -20,10 +27,29 @@ impl Resource<Object> {
     pub(crate) fn of(kind: Kind) -> Self {
         let schema = Schema::of(kind);
         Self {
+            name: schema.collection.plural,
             collection: schema.collection,
             namespace: None,
             selector: None,
             decode: schema.from_protobuf,
+        }
+    }
+
+    pub(crate) fn headless_slices() -> Self {
+        Self {
+            selector: Some(format!("labelSelector={HEADLESS}")),
+            ..Self::of(Kind::EndpointSlice)
+        }
+    }
+
+    /// The rest of those that a headless Service may have. Who writes one by hand need not label it.
+    pub(crate) fn unmanaged_slices() -> Self {
+        Self {
+            name: "unmanaged-endpointslices",
+            selector: Some(format!(
+                "labelSelector=%21{HEADLESS},{MANAGED_BY}%21%3D{CONTROLLER}"
+            )),
+            ..Self::of(Kind::EndpointSlice)
         }
     }
 

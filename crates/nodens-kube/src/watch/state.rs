@@ -8,6 +8,7 @@ use tokio::time::Instant;
 
 use super::backoff::Backoff;
 use super::failure::Failure;
+use super::transport::PING_INTERVAL;
 
 /// For a list to begin, which may mean a wait in the API server's queue, and for each further part.
 const LIST_TIMEOUT: Duration = Duration::from_mins(1);
@@ -18,6 +19,8 @@ const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// The longest term while it is in doubt whether watches work. Where nothing changes, only the end
 /// of a term proves that they do.
 const TRIAL_TERM: Duration = Duration::from_secs(5);
+/// The server sends a bookmark each minute, but only once its version has passed the watch's first.
+const BOOKMARK_OVERDUE: Duration = Duration::from_secs(65);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Request {
@@ -78,7 +81,13 @@ pub(crate) enum Outcome {
     StoreBehind,
     WatchOpened {
         term: Duration,
+        /// Whether its connection fails by itself when the server stops answering.
+        is_pinged: bool,
     },
+    /// Part of a watch's response, which ended with a bookmark past the watch's first version.
+    Bookmark,
+    /// Nothing came by the deadline, and the watch is still open.
+    Quiet,
     /// Part of a watch's response, which held or completed an event or a bookmark.
     Received,
     /// Part of a watch's response, which completed nothing.
@@ -91,7 +100,7 @@ pub(crate) enum Outcome {
 #[derive(Debug)]
 pub(crate) enum Action {
     Send(Request),
-    /// Wait for more of the open watch. If nothing comes by `deadline`, it has gone silent.
+    /// Wait for more of the open watch. If nothing comes by `deadline`, that is [`Outcome::Quiet`].
     Read {
         deadline: Instant,
     },
@@ -137,13 +146,27 @@ pub(crate) struct WatchState {
 struct OpenWatch {
     since: Instant,
     term: Duration,
+    is_pinged: bool,
+    last_heard: Instant,
+    gets_bookmarks: bool,
 }
 
 impl OpenWatch {
-    /// A watch with no changes is silent for its whole term, so only silence after that is a fault.
-    fn deadline(self, now: Instant) -> Instant {
+    /// When silence becomes a fault: after a bookmark is due, or else after the term.
+    fn deadline(self) -> Instant {
         let grace = WATCH_TIMEOUT.min(self.term + Duration::from_secs(1));
-        now.max(self.since + self.term) + grace
+        let after_term = self.last_heard.max(self.since + self.term) + grace;
+        if self.gets_bookmarks {
+            after_term.min(self.last_heard + BOOKMARK_OVERDUE)
+        } else {
+            after_term
+        }
+    }
+
+    /// Without pings or bookmarks, only a new request can tell a quiet server from a lost one.
+    fn renewal(self) -> Option<Instant> {
+        let at = self.last_heard + BOOKMARK_OVERDUE;
+        (!self.is_pinged && !self.gets_bookmarks && at < self.since + self.term).then_some(at)
     }
 
     /// The server's clock starts before its response arrives here, so a tenth may be missing.
@@ -183,11 +206,24 @@ impl WatchState {
                 self.request = Request::List(Freshness::Latest);
                 Action::Send(self.request)
             }
-            Outcome::WatchOpened { term } => {
-                self.open = Some(OpenWatch { since: now, term });
+            Outcome::WatchOpened { term, is_pinged } => {
+                self.open = Some(OpenWatch {
+                    since: now,
+                    term,
+                    is_pinged,
+                    last_heard: now,
+                    gets_bookmarks: false,
+                });
                 self.read(now)
             }
-            Outcome::Received | Outcome::Fragment => self.read(now),
+            Outcome::Received | Outcome::Bookmark | Outcome::Fragment => {
+                if let Some(watch) = &mut self.open {
+                    watch.last_heard = now;
+                    watch.gets_bookmarks |= matches!(outcome, Outcome::Bookmark);
+                }
+                self.read(now)
+            }
+            Outcome::Quiet => self.after_quiet(now, chance),
             Outcome::WatchEnded => {
                 if self.close_watch(now) {
                     self.watch(chance)
@@ -208,13 +244,22 @@ impl WatchState {
         let ran_its_term = self.open.is_some_and(|watch| watch.ran_its_term(now));
         match outcome {
             Outcome::Listed => Contact::Alive,
-            Outcome::Received => Contact::Watching,
+            Outcome::Received | Outcome::Bookmark => Contact::Watching,
+            Outcome::Quiet
+                if self
+                    .open
+                    .is_some_and(|watch| watch.is_pinged && now < watch.deadline())
+                    && !self.in_doubt =>
+            {
+                Contact::Alive
+            }
             Outcome::WatchEnded if ran_its_term => Contact::Watching,
             Outcome::WatchEnded
             | Outcome::VersionChecked
             | Outcome::StoreBehind
             | Outcome::WatchOpened { .. }
             | Outcome::Fragment
+            | Outcome::Quiet
             | Outcome::Failed(_) => Contact::None,
         }
     }
@@ -229,8 +274,30 @@ impl WatchState {
     }
 
     fn read(&self, now: Instant) -> Action {
-        let deadline = self.open.map_or(now, |watch| watch.deadline(now));
+        let deadline = self.open.map_or(now, |watch| {
+            // A connection that still stands by then has had a ping answered.
+            let pong = watch
+                .is_pinged
+                .then(|| now + 2 * PING_INTERVAL + Duration::from_secs(1));
+            let sooner = pong.into_iter().chain(watch.renewal());
+            sooner.fold(watch.deadline(), Instant::min)
+        });
         Action::Read { deadline }
+    }
+
+    fn after_quiet(&mut self, now: Instant, chance: f64) -> Action {
+        let is_overdue = self.open.is_none_or(|watch| now >= watch.deadline());
+        let renewal = self.open.and_then(OpenWatch::renewal);
+        if !is_overdue && renewal.is_none_or(|at| now < at) {
+            return self.read(now);
+        }
+        self.in_doubt = true;
+        self.close_watch(now);
+        if is_overdue {
+            self.retry(Failure::Silent, chance)
+        } else {
+            self.watch(chance)
+        }
     }
 
     /// Returns whether the watch had worked. Only that makes the delays short again.
@@ -291,223 +358,4 @@ fn term(longest: Duration, chance: f64) -> Duration {
 }
 
 #[cfg(test)]
-mod tests {
-    use super::Freshness::{Any, Latest, NotOlder};
-    use super::Request::{CheckStore, CheckVersion, List};
-    use super::*;
-    use crate::proto::{Status, StatusCause};
-    use crate::watch::frames::BadFrame;
-
-    const TERM: Duration = Duration::from_mins(1);
-    const WATCH: Request = Request::Watch { term: TERM };
-
-    fn seconds(count: u64) -> Duration {
-        Duration::from_secs(count)
-    }
-
-    fn status(code: i32) -> Failure {
-        Failure::Status(Status {
-            code,
-            ..Status::default()
-        })
-    }
-
-    fn too_large() -> Failure {
-        let mut status = Status {
-            code: 504,
-            ..Status::default()
-        };
-        let reason = "ResourceVersionTooLarge".to_owned();
-        status.details.causes.push(StatusCause { reason });
-        Failure::Status(status)
-    }
-
-    fn cut() -> Failure {
-        Failure::Unreachable("connection reset".to_owned())
-    }
-
-    /// A watch that was accepted at `start`.
-    fn watching(term: Duration, start: Instant) -> WatchState {
-        let mut state = WatchState::new(term);
-        state.step(Outcome::Listed, start, 1.0);
-        state.step(Outcome::WatchOpened { term }, start, 1.0);
-        state
-    }
-
-    #[test]
-    fn each_failure_leads_to_the_cheapest_request_that_is_safe() {
-        let cases = [
-            (List(Any), cut(), List(Any)),
-            (List(Any), status(410), List(Any)),
-            (List(Any), BadFrame::CutShort.into(), List(Any)),
-            (List(NotOlder), status(429), List(NotOlder)),
-            (List(NotOlder), status(410), List(Latest)),
-            (List(NotOlder), too_large(), CheckStore),
-            (List(Latest), Failure::Silent, List(Latest)),
-            (List(Latest), too_large(), List(Latest)),
-            (CheckStore, too_large(), CheckStore),
-            (CheckStore, cut(), CheckStore),
-            (CheckVersion, cut(), CheckVersion),
-            (CheckVersion, status(504), CheckVersion),
-            (CheckVersion, status(410), List(NotOlder)),
-            (CheckVersion, too_large(), CheckStore),
-            (WATCH, cut(), CheckVersion),
-            (WATCH, Failure::Silent, CheckVersion),
-            (WATCH, status(403), CheckVersion),
-            (WATCH, BadFrame::NotProtobuf.into(), CheckVersion),
-            (WATCH, BadFrame::TooLarge(1 << 30).into(), List(NotOlder)),
-            (WATCH, status(410), List(NotOlder)),
-            (WATCH, status(404), List(Latest)),
-            (CheckVersion, status(404), List(Latest)),
-            (WATCH, too_large(), CheckStore),
-        ];
-        for (request, failure, expected) in cases {
-            let case = format!("{request:?}, {failure}");
-            let mut state = WatchState {
-                request,
-                ..WatchState::new(TERM)
-            };
-            let action = state
-                .step(Outcome::Failed(failure), Instant::now(), 1.0)
-                .action;
-            let Action::Retry { failed, next, .. } = action else {
-                panic!("{case}: {action:?}");
-            };
-            assert_eq!(failed, request, "{case}");
-            assert_eq!(next, expected, "{case}");
-        }
-    }
-
-    #[test]
-    fn only_a_list_an_event_or_a_full_term_is_contact() {
-        // The outcome, and how many seconds into a watch it comes.
-        let cases = [
-            (Outcome::Listed, 0, Contact::Alive),
-            (Outcome::VersionChecked, 0, Contact::None),
-            (Outcome::WatchOpened { term: TERM }, 0, Contact::None),
-            (Outcome::Received, 1, Contact::Watching),
-            (Outcome::Fragment, 60, Contact::None),
-            (Outcome::WatchEnded, 0, Contact::None),
-            (Outcome::WatchEnded, 53, Contact::None),
-            (Outcome::WatchEnded, 59, Contact::Watching),
-            (Outcome::Failed(Failure::Silent), 70, Contact::None),
-            (Outcome::Failed(status(410)), 60, Contact::None),
-        ];
-        let start = Instant::now();
-        for (outcome, after, expected) in cases {
-            let case = format!("{outcome:?} after {after} s");
-            let decision = watching(TERM, start).step(outcome, start + seconds(after), 1.0);
-            assert_eq!(decision.contact, expected, "{case}");
-        }
-    }
-
-    #[test]
-    fn watches_are_short_until_one_has_proved_itself() {
-        let opened = |term| Outcome::WatchOpened { term };
-        // Each outcome, when it comes, and the term of the watch that is then asked for.
-        let story = [
-            (Outcome::Failed(cut()), 20, None),
-            (Outcome::VersionChecked, 21, Some(TRIAL_TERM)),
-            (opened(TRIAL_TERM), 21, None),
-            (Outcome::WatchEnded, 26, Some(TERM)),
-            (opened(TERM), 26, None),
-            // As by a load balancer that closes idle connections.
-            (Outcome::WatchEnded, 56, Some(TRIAL_TERM)),
-            (opened(TRIAL_TERM), 56, None),
-            (Outcome::WatchEnded, 59, None),
-        ];
-        let start = Instant::now();
-        let mut state = watching(TERM, start);
-        for (outcome, at, expected) in story {
-            let asked = match state.step(outcome, start + seconds(at), 1.0).action {
-                Action::Send(Request::Watch { term }) => Some(term),
-                _ => None,
-            };
-            assert_eq!(asked, expected, "at {at} s");
-        }
-    }
-
-    #[test]
-    fn only_a_store_that_is_known_to_have_our_version_spares_the_list() {
-        let cases = [
-            ("10", "10", false),
-            ("100", "99", false),
-            ("99", "100", true),
-            ("x", "10", true),
-            ("10", "", true),
-        ];
-        for (in_store, ours, expected) in cases {
-            let is_behind = matches!(compare_versions(in_store, ours), Outcome::StoreBehind);
-            assert_eq!(is_behind, expected, "{in_store:?} and {ours:?}");
-        }
-    }
-
-    #[test]
-    fn silence_is_a_fault_only_after_the_term() {
-        // The term, when something last came, and the deadline.
-        let cases = [(60, 0, 70), (60, 59, 70), (60, 65, 75), (2, 1, 5)];
-        let start = Instant::now();
-        for (term, received, expected) in cases {
-            let mut state = watching(seconds(term), start);
-            let action = state
-                .step(Outcome::Received, start + seconds(received), 1.0)
-                .action;
-            let Action::Read { deadline } = action else {
-                panic!("{action:?}");
-            };
-            assert_eq!(deadline - start, seconds(expected));
-        }
-    }
-
-    #[test]
-    fn a_watch_is_renewed_unless_it_ended_at_once() {
-        // The term, when it ended, and whether it is renewed with no delay.
-        let cases = [
-            (60, 60, true),
-            (60, 10, true),
-            (60, 9, false),
-            (4, 4, true),
-            (4, 3, false),
-        ];
-        let start = Instant::now();
-        for (term, ended, expected) in cases {
-            let mut state = watching(seconds(term), start);
-            let action = state
-                .step(Outcome::WatchEnded, start + seconds(ended), 1.0)
-                .action;
-            let renewed = matches!(action, Action::Send(Request::Watch { .. }));
-            assert_eq!(renewed, expected, "{ended} s of {term} s: {action:?}");
-        }
-    }
-
-    #[test]
-    fn delays_grow_until_a_watch_has_lasted() {
-        let mut now = Instant::now();
-        let mut state = WatchState::new(TERM);
-        for (lasted, expected) in [(0, 1), (0, 2), (9, 4), (10, 1), (0, 2)] {
-            state.step(Outcome::Listed, now, 1.0);
-            state.step(Outcome::WatchOpened { term: TERM }, now, 1.0);
-            now += seconds(lasted);
-            let action = state.step(Outcome::Failed(cut()), now, 1.0).action;
-            let Action::Retry { delay, .. } = action else {
-                panic!("{action:?}");
-            };
-            assert_eq!(delay, seconds(expected));
-        }
-    }
-
-    #[test]
-    fn terms_are_spread_over_the_last_third_of_the_timeout() {
-        let cases = [
-            (60, 0.0, 40),
-            (60, 0.5, 50),
-            (60, 0.99, 60),
-            (60, 1.0, 60),
-            (4, 0.0, 3),
-            (0, 0.5, 1),
-        ];
-        for (longest, chance, expected) in cases {
-            assert_eq!(term(seconds(longest), chance), seconds(expected));
-        }
-    }
-}
+mod tests;

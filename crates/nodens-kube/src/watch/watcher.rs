@@ -14,7 +14,6 @@ use super::client::Stream;
 use super::failure::Failure;
 use super::frames::{self, BadFrame, EventType, Frame, ListReader};
 use super::health::Health;
-use super::json::Shape;
 use super::resource::Resource;
 use super::state::{Action, Contact, Outcome, Request, WatchState, compare_versions};
 use crate::kinds::{Collection, Decoded};
@@ -50,6 +49,8 @@ pub(crate) struct Watcher<T, F> {
     watch: Option<Stream>,
     /// The last resourceVersion that was seen.
     version: String,
+    /// What that was when the open watch began.
+    watching_from: String,
     reported: HashSet<Id>,
 }
 
@@ -68,6 +69,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
             client: None,
             watch: None,
             version: String::new(),
+            watching_from: String::new(),
             reported: HashSet::new(),
         }
     }
@@ -106,6 +108,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     }
 
     async fn send(&mut self, request: Request) -> Result<Outcome, Failure> {
+        self.watch = None;
         let mut stream = match self.open(request).await {
             // Without its CRD, a kind has no objects.
             Err(failure) if failure.is_not_found() && self.resource.collection.is_custom => {
@@ -137,9 +140,11 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
                 Ok(compare_versions(&reader.finish()?, &self.version))
             }
             Request::Watch { term } => {
+                let is_pinged = stream.is_pinged;
                 self.watch = Some(stream);
+                self.watching_from.clone_from(&self.version);
                 (self.sink)(Event::Flush);
-                Ok(Outcome::WatchOpened { term })
+                Ok(Outcome::WatchOpened { term, is_pinged })
             }
         }
     }
@@ -150,11 +155,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
             None => self.client.insert((self.connect)()?),
         };
         let url = self.resource.url(request, &self.version);
-        let json = self.resource.collection.is_custom.then_some(match request {
-            Request::Watch { .. } => Shape::Watch,
-            Request::List(_) | Request::CheckVersion | Request::CheckStore => Shape::List,
-        });
-        let opened = Stream::open(client, &url, json, Instant::now() + request.timeout()).await;
+        let opened = Stream::open(client, &url, request, self.resource.collection.is_custom).await;
         self.health.requested(request.verb(), opened.as_ref().err());
         opened
     }
@@ -184,8 +185,14 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
         let Some(mut stream) = self.watch.take() else {
             return Ok(Outcome::WatchEnded);
         };
-        if !stream.fill(deadline).await? {
-            return Ok(Outcome::WatchEnded);
+        match stream.fill(deadline).await {
+            Ok(true) => {}
+            Ok(false) => return Ok(Outcome::WatchEnded),
+            Err(Failure::Silent) => {
+                self.watch = Some(stream);
+                return Ok(Outcome::Quiet);
+            }
+            Err(failure) => return Err(failure),
         }
         let applied = self.apply_events(&mut stream);
         // The events before a bad one count.
@@ -197,9 +204,13 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
     fn apply_events(&mut self, stream: &mut Stream) -> Result<Outcome, Failure> {
         let mut outcome = Outcome::Fragment;
         while let Some(frame) = frames::next_event(&mut stream.input)? {
-            let metadata = self.apply(frame)?;
-            self.version = metadata.resource_version;
-            outcome = Outcome::Received;
+            let is_bookmark = matches!(frame.event_type, EventType::Bookmark);
+            self.version = self.apply(frame)?.resource_version;
+            outcome = if is_bookmark && self.version != self.watching_from {
+                Outcome::Bookmark
+            } else {
+                Outcome::Received
+            };
         }
         Ok(outcome)
     }

@@ -5,45 +5,52 @@
 //! name still goes the long way once a second, which keeps its place in the LRU order.
 
 use std::hash::BuildHasher as _;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
-use foldhash::{HashMap, HashMapExt as _};
+use foldhash::HashMap;
 use nodens_wire::{AddressSet, MAX_UDP};
 
 use crate::telemetry::stats::Outcome;
 
-/// When either is reached, all copies are dropped.
-const MAX_COPIES: usize = 1792;
-const MAX_BYTES: usize = 256 << 10;
+/// When either is reached, all copies are dropped. The first covers a full cache of the default size.
+const MAX_COPIES: usize = 14_336;
+const MAX_BYTES: usize = 2 << 20;
+/// So are they when a new one comes this long after the first. Memory then goes with the names
+/// that are hot together, and not with all that ever were.
+const GENERATION: Duration = Duration::from_secs(10);
 /// The id is all that differs between two askings.
 const ID: usize = 2;
 
+#[derive(Default)]
 pub(crate) struct PacketCache {
     /// By the hash of the query.
     copies: HashMap<u64, CachedPacket>,
     /// Each query and its reply, without their ids.
     bytes: Vec<u8>,
+    started: Option<Instant>,
     epoch: u64,
 }
 
+#[derive(Clone, Copy)]
 struct CachedPacket {
-    /// Where the query starts, where the reply starts, and where it ends.
-    bounds: [usize; 3],
+    start: u32,
+    query_len: u16,
+    reply_len: u16,
     until: Instant,
     outcome: Outcome,
     /// Those that each asking gets in a new rotation.
     addresses: Option<AddressSet>,
 }
 
-impl PacketCache {
-    pub(crate) fn new() -> Self {
-        Self {
-            copies: HashMap::with_capacity(MAX_COPIES),
-            bytes: Vec::with_capacity(MAX_BYTES),
-            epoch: 0,
-        }
+impl CachedPacket {
+    #[inline]
+    fn range(&self) -> std::ops::Range<usize> {
+        let start = self.start as usize;
+        start..start + usize::from(self.query_len) + usize::from(self.reply_len)
     }
+}
 
+impl PacketCache {
     /// Drops the copies of any other [`Server::epoch`](crate::Server::epoch).
     #[inline]
     pub(crate) fn enter(&mut self, epoch: u64) {
@@ -56,19 +63,15 @@ impl PacketCache {
     #[inline]
     pub(crate) fn replay(&self, packet: &[u8], now: Instant, out: &mut Vec<u8>) -> Option<Outcome> {
         let (id, query) = packet.split_first_chunk::<ID>()?;
-        let CachedPacket {
-            bounds: [start, middle, end],
-            until,
-            outcome,
-            addresses,
-        } = *self.copies.get(&self.hash(query))?;
-        (now < until && self.bytes[start..middle] == *query).then(|| {
+        let copy = self.copies.get(&self.hash(query))?;
+        let (asked, reply) = self.bytes[copy.range()].split_at(copy.query_len.into());
+        (now < copy.until && asked == query).then(|| {
             out.extend_from_slice(id);
-            out.extend_from_slice(&self.bytes[middle..end]);
-            if let Some(addresses) = addresses {
+            out.extend_from_slice(reply);
+            if let Some(addresses) = copy.addresses {
                 addresses.rotate(out, fastrand::u32(..));
             }
-            outcome
+            copy.outcome
         })
     }
 
@@ -82,25 +85,42 @@ impl PacketCache {
         let addresses = outcome.verdict.rotates.then(|| AddressSet::find(reply));
         let query = &packet[ID..];
         let reply = &reply[ID..];
-        if self.copies.len() == MAX_COPIES
-            || self.bytes.len() + query.len() + reply.len() > MAX_BYTES
+        let hash = self.hash(query);
+        let len = query.len() + reply.len();
+        // A second later, the reply differs only in its TTLs, and takes the old one's place.
+        let old = self.copies.get(&hash).map(CachedPacket::range);
+        let start = match old.filter(|old| old.len() == len) {
+            Some(old) => old.start,
+            None => self.make_room(len, now),
+        };
+        self.bytes[start..][..query.len()].copy_from_slice(query);
+        self.bytes[start + query.len()..][..reply.len()].copy_from_slice(reply);
+        let small = "the limits on both are far lower";
+        let copy = CachedPacket {
+            start: start.try_into().expect(small),
+            query_len: query.len().try_into().expect(small),
+            reply_len: reply.len().try_into().expect(small),
+            until: now + outcome.verdict.cacheable_for,
+            outcome,
+            addresses: addresses.flatten(),
+        };
+        self.copies.insert(hash, copy);
+    }
+
+    /// Returns where the room starts.
+    fn make_room(&mut self, len: usize, now: Instant) -> usize {
+        let is_full = self.copies.len() == MAX_COPIES || self.bytes.len() + len > MAX_BYTES;
+        if is_full
+            || self
+                .started
+                .is_some_and(|started| now >= started + GENERATION)
         {
             self.clear();
         }
-        let bounds = [&[], query, reply].map(|part| {
-            self.bytes.extend_from_slice(part);
-            self.bytes.len()
-        });
-        let until = now + outcome.verdict.cacheable_for;
-        self.copies.insert(
-            self.hash(query),
-            CachedPacket {
-                bounds,
-                until,
-                outcome,
-                addresses: addresses.flatten(),
-            },
-        );
+        self.started.get_or_insert(now);
+        let start = self.bytes.len();
+        self.bytes.resize(start + len, 0);
+        start
     }
 
     #[inline]
@@ -108,16 +128,21 @@ impl PacketCache {
         self.copies.hasher().hash_one(query)
     }
 
+    /// It keeps as much memory as was in use.
     fn clear(&mut self) {
+        let copies = self.copies.len();
+        let bytes = self.bytes.len();
         self.copies.clear();
+        self.copies.shrink_to(copies);
         self.bytes.clear();
+        self.bytes.shrink_to(bytes);
+        self.started = None;
     }
 }
 
 #[cfg(test)]
 mod tests {
     use std::sync::Arc;
-    use std::time::Duration;
 
     use nodens_forward::Forwarder;
     use nodens_wire::{Name, Question, Rcode, Type};
@@ -148,8 +173,8 @@ mod tests {
     }
 
     #[test]
-    fn a_copy_takes_the_new_id_ends_on_time_and_never_grows_the_buffer() {
-        let mut packet_cache = PacketCache::new();
+    fn a_copy_takes_the_new_id_ends_on_time_and_memory_follows_the_hot_names() {
+        let mut packet_cache = PacketCache::default();
         let now = Instant::now();
         for n in 0..20_000 {
             keep(
@@ -168,7 +193,16 @@ mod tests {
             None
         );
         assert_eq!(replay(&packet_cache, b"idQuery", now), None);
-        assert_eq!(packet_cache.bytes.capacity(), MAX_BYTES);
+        assert!(packet_cache.bytes.len() <= MAX_BYTES);
+        for generation in 1..=2 {
+            let query = format!("..new {generation}");
+            keep(
+                &mut packet_cache,
+                query.as_bytes(),
+                now + GENERATION * generation,
+            );
+        }
+        assert!(packet_cache.bytes.capacity() < 100 && packet_cache.copies.capacity() < 10);
     }
 
     #[tokio::test]
@@ -191,7 +225,7 @@ mod tests {
             limits,
             &mut registry,
         );
-        let mut packet_cache = PacketCache::new();
+        let mut packet_cache = PacketCache::default();
         let now = Instant::now();
         let mut survives = |change: &dyn Fn()| {
             keep(&mut packet_cache, b"..query", now);

@@ -14,6 +14,7 @@ use crate::Server;
 use crate::net::accept::shared_socket;
 use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
+use crate::net::scheduling::ask_for_short_slices;
 use crate::net::send_buffer::SendBuffer;
 use crate::net::share::Stopwatch;
 use crate::net::shedding::{BEHIND, COSTLY, PER_MISS, Shedder, Treatment};
@@ -104,10 +105,11 @@ struct DeferredSender {
 
 fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
     let DeferredSender { server, socket, .. } = &**sender;
+    ask_for_short_slices();
     let mut batch = Batch::new();
     let mut outcomes = Vec::with_capacity(BATCH);
     let mut ended = false;
-    let mut packet_cache = PacketCache::new();
+    let mut packet_cache = PacketCache::default();
     let mut shedder = Shedder::new(Instant::now());
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.

@@ -54,6 +54,12 @@ impl Default for ServerConfig {
 }
 
 impl ServerConfig {
+    /// Whether a route is there for `name`, if the zone lacks it.
+    #[inline]
+    pub(crate) fn route_takes_denial(&self, name: &Name) -> bool {
+        self.routes.takes_denial(name, &self.rules)
+    }
+
     #[inline]
     pub(crate) fn falls_through(&self, name: &Name) -> bool {
         let mut zones = self.fallthrough_zones.iter();

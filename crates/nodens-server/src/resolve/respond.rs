@@ -359,11 +359,12 @@ impl<'a, 'q> Resolver<'a, 'q> {
             });
         }
         // A route that is there for the name counts before a general fallthrough.
-        if matches!(lookup, Lookup::NoSuchName) && config.routes.takes_denial(name) {
+        if config.route_takes_denial(name) && self.yields_to_route(link, &lookup)? {
             return self.route(link);
         }
-        if (config.cut_off || config.falls_through(name))
-            && let Some(verdict) = self.ask_cluster_dns(link, &lookup)?
+        let cut_off = config.cut_off && !config.rules.is_extension(name);
+        if (cut_off || config.falls_through(name))
+            && let Some(verdict) = self.ask_cluster_dns(link, &lookup, cut_off)?
         {
             return Continue(verdict);
         }
@@ -397,7 +398,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
     fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
         // What is not the cluster's may be known to a route.
-        let has_route = self.inputs.config.routes.takes_denial(link.name);
+        let has_route = self.inputs.config.route_takes_denial(link.name);
         if forwarded.rcode() == Rcode::NXDOMAIN
             && (has_route || link.name.reversed_address().is_some())
         {
@@ -415,14 +416,18 @@ impl<'a, 'q> Resolver<'a, 'q> {
     }
 
     /// Gives the answer of the cluster's DNS, where the settings rank it above the zone's.
-    fn ask_cluster_dns(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<Option<Verdict>> {
-        let config = self.inputs.config;
+    fn ask_cluster_dns(
+        &mut self,
+        link: Link<'_>,
+        lookup: &Lookup<'_>,
+        cut_off: bool,
+    ) -> OrFetch<Option<Verdict>> {
         let ask = match lookup {
-            Lookup::Found(node) => config.cut_off && !node.is_pod_name(),
-            Lookup::Alias(_) => config.cut_off,
+            Lookup::Found(node) => cut_off && !node.is_pod_name(),
+            Lookup::Alias(_) => cut_off,
             Lookup::NoSuchName => true,
             // The address may have been given to a pod since.
-            Lookup::NotOurs => config.cut_off && link.name.reversed_address().is_some(),
+            Lookup::NotOurs => cut_off && link.name.reversed_address().is_some(),
             Lookup::Unknown => false,
         };
         if !ask {

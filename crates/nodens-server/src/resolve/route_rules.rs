@@ -4,6 +4,7 @@ use std::collections::HashMap;
 use std::net::IpAddr;
 
 use nodens_wire::Name;
+use nodens_zone::ZoneConfig;
 
 use crate::Dns64Prefix;
 
@@ -67,12 +68,19 @@ impl RouteRules {
         found.filter(|(_, rule)| *rule != RouteRule::PLAIN)
     }
 
+    /// One of the zone's domains may lie within another. The outer one's route gets none of its names.
     #[inline]
-    pub(crate) fn takes_denial(&self, name: &Name) -> bool {
-        self.has_denial_routes && self.find(name).is_some_and(|(_, rule)| rule.takes_denials)
+    pub(crate) fn takes_denial(&self, name: &Name, rules: &ZoneConfig) -> bool {
+        let is_within = |zone: &[u8]| {
+            let domain = rules.domain_of(name);
+            domain.is_some_and(|domain| zone.len() >= domain.as_bytes().len())
+        };
+        let takes = |(zone, rule): (&[u8], RouteRule)| rule.takes_denials && is_within(zone);
+        self.has_denial_routes && self.find(name).is_some_and(takes)
     }
 
     /// For the reverse name of an address that DNS64 makes, that of the IPv4 address within.
+    /// A route for a network as narrow as a prefix comes first.
     #[inline]
     pub(crate) fn dns64_reverse(&self, name: &Name) -> Option<Name> {
         self.prefixes.first()?;
@@ -80,6 +88,9 @@ impl RouteRules {
             return None;
         };
         let inner = self.prefixes.iter().find_map(|one| one.extract(address))?;
-        Some(Name::reverse(inner.into()))
+        // A prefix has 32 bits or more, which leaves at most 24 of the name's digits.
+        let mut narrow = name.suffixes().take(25);
+        let has_route = narrow.any(|zone| self.by_zone.contains_key(zone));
+        (!has_route).then(|| Name::reverse(inner.into()))
     }
 }

@@ -46,7 +46,7 @@ impl fmt::Display for EventFilter {
             texts.join(" or ")
         }
         match self.sample {
-            Some(share) => write!(f, "one in {:.0} queries", share.recip())?,
+            Some(share) => write!(f, "a share of {share} of the queries")?,
             None => f.write_str("every query")?,
         }
         if !self.names.is_empty() {

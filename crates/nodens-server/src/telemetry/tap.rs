@@ -3,12 +3,14 @@
 //! A query is packed into its subscriber's queue, which that takes whole now and then. So no query
 //! pays for an allocation, and few for a wake-up.
 
+use std::hash::BuildHasher as _;
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant, SystemTime};
 
 use arc_swap::ArcSwap;
+use foldhash::HashMap;
 use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
@@ -20,6 +22,9 @@ use crate::{EventFilter, Source};
 const BACKLOG: usize = 16_384;
 /// Between two takings of a queue.
 const PAUSE: Duration = Duration::from_millis(20);
+/// The longest that like queries are gathered, while each taking brings more than a few.
+const GATHER: Duration = Duration::from_millis(250);
+const FEW: usize = 32;
 
 /// A reply, or a message that got none.
 pub struct QueryEvent {
@@ -58,8 +63,8 @@ struct Packed {
     kind: Kind,
     ended: Instant,
     took: Duration,
-    /// Where it starts in [`Queue::names`].
-    name: usize,
+    /// Where it starts and ends in [`Queue::names`].
+    name: (usize, usize),
 }
 
 #[derive(Default)]
@@ -81,7 +86,7 @@ impl Queue {
             time: SystemTime::now() - ended.elapsed(),
             client: kind.client,
             transport: kind.transport,
-            name: Name::from_wire(&self.names[name..]).unwrap_or(Name::ROOT),
+            name: Name::from_wire(&self.names[name.0..]).unwrap_or(Name::ROOT),
             qtype: kind.qtype,
             rcode: kind.rcode,
             source: kind.source,
@@ -140,8 +145,9 @@ impl Tap {
                 queue.missed += 1;
                 continue;
             }
-            let name = queue.names.len();
+            let start = queue.names.len();
             queue.names.extend_from_slice(question.name.as_bytes());
+            let name = (start, queue.names.len());
             queue.events.push(Packed {
                 kind,
                 ended,
@@ -149,7 +155,7 @@ impl Tap {
                 name,
             });
             drop(queue);
-            if name == 0 {
+            if start == 0 {
                 subscriber.has_events.notify_one();
             }
         }
@@ -167,6 +173,7 @@ impl Tap {
             subscriber,
             taken: Queue::default(),
             read: 0,
+            tally: Tally::default(),
             next_take: tokio::time::Instant::now(),
         }
     }
@@ -190,6 +197,22 @@ pub struct Subscription {
     /// How many of those have been handed on.
     read: usize,
     next_take: tokio::time::Instant,
+    tally: Tally,
+}
+
+/// Whether queries for different names are counted apart.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Names {
+    Apart,
+    Together,
+}
+
+#[derive(Default)]
+struct Tally {
+    rows: Vec<(QueryEvent, u64)>,
+    /// Into `rows`, by a hash of all that makes queries alike.
+    places: HashMap<u64, usize>,
+    due: Option<tokio::time::Instant>,
 }
 
 impl Subscription {
@@ -201,6 +224,41 @@ impl Subscription {
         Ok(Arc::new(
             self.taken.unpack(self.taken.events[self.read - 1]),
         ))
+    }
+
+    /// The first of each set of like queries, with how many there were. However many come, a busy
+    /// name is so described only a few times a second. Nothing is lost if the wait is given up.
+    pub async fn next_tally(&mut self, names: Names) -> Result<Vec<(QueryEvent, u64)>, u64> {
+        loop {
+            match self.tally.due {
+                None => self.fill().await?,
+                Some(due) => match tokio::time::timeout_at(due, self.fill()).await {
+                    Ok(filled) => filled?,
+                    Err(_) => break,
+                },
+            }
+            let Tally { rows, places, due } = &mut self.tally;
+            let events = &self.taken.events[self.read..];
+            for packed in events {
+                let name = &self.taken.names[packed.name.0..packed.name.1];
+                let name = (names == Names::Apart).then_some(name);
+                let key = places.hasher().hash_one((packed.kind, name));
+                let place = *places.entry(key).or_insert_with(|| {
+                    rows.push((self.taken.unpack(*packed), 0));
+                    rows.len() - 1
+                });
+                rows[place].1 += 1;
+            }
+            self.read += events.len();
+            let now = tokio::time::Instant::now();
+            if events.len() <= FEW
+                || rows.len() >= BACKLOG / 2
+                || *due.get_or_insert(now + GATHER) <= now
+            {
+                break;
+            }
+        }
+        Ok(std::mem::take(&mut self.tally).rows)
     }
 
     /// Waits until some event is taken and not read.

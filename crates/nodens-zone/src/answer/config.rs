@@ -71,6 +71,15 @@ impl ZoneConfig {
             .chain(others)
             .find(|domain| name.below(domain).is_some())
     }
+
+    /// Whether only a setting gives `name` a meaning, so that the cluster's DNS may not know it.
+    pub fn is_extension(&self, name: &Name) -> bool {
+        match self.domain_of(name) {
+            Some(domain) if *domain != self.domain => true,
+            Some(_) => self.zonal && name.labels().any(|label| label == b"_zone"),
+            None => false,
+        }
+    }
 }
 
 impl Default for ZoneConfig {

@@ -92,6 +92,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         owners
             .filter_map(|owner| Members::of(zone, owner.borrow()))
             .filter(|members| members.service.is_headless() || !members.service.id.is_import())
+            .filter(|members| zone.has_slices_of(members.service))
             .filter(|members| zone.serves_service(config, members.service))
             .find(|members| members.service.serves(endpoint))
             .and_then(|members| Self::new(zone, config, members, budget).around(endpoint))
@@ -290,7 +291,11 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         domain.child(
             front
                 .into_iter()
-                .chain(cluster)
+                .chain(
+                    cluster
+                        .into_iter()
+                        .flat_map(|id| id.split(|&byte| byte == b'.')),
+                )
                 .chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)),
         )
     }

@@ -11,8 +11,9 @@ use crate::answer::records::{NameKind, ZoneNode};
 use crate::answer::scope::Scope;
 use crate::answer::srv::PortFilter;
 use crate::index::budget::{Budget, MAX_STEPS};
+use crate::index::snapshot::Coverage;
 use crate::model::fields::IMPORT_MARK;
-use crate::{PodRecords, ServiceKind, Zone, ZoneConfig};
+use crate::{PodRecords, ServiceKind, Slice, Zone, ZoneConfig};
 
 /// The versions of the specifications, as the data of a TXT record.
 const DNS_VERSION: &[u8] = b"\x051.1.0";
@@ -75,7 +76,7 @@ impl Zone {
                 return match front {
                     [b"_zone", rest @ ..] if config.zonal && members.service.is_headless() => {
                         let zone = name.labels().take(depth.saturating_sub(ZONAL_LABELS));
-                        self.under_zone(config, members, rest, zone, budget)
+                        self.under_zone(config, members, rest, &zone, budget)
                     }
                     _ => self.under(config, members, front, budget),
                 };
@@ -117,7 +118,10 @@ impl Zone {
             if !(self.synced && self.has_imports) {
                 return Lookup::Unknown;
             }
-            return self.find_import(config, &path[..depth.min(path.len())], budget);
+            let path = path.get(..depth);
+            return path.map_or(Lookup::NoSuchName, |path| {
+                self.find_import(config, path, budget)
+            });
         }
         if let Some((path, depth)) = below(&config.external_domain) {
             if !self.synced {
@@ -159,7 +163,7 @@ impl Zone {
         self.endpoints_at(address, budget).any(|endpoint| {
             let own = endpoint.slice.id.namespace();
             own.as_bytes() == namespace
-                && endpoint.slice.cluster().is_none()
+                && !endpoint.slice.is_imported()
                 && endpoint.pod().is_some_and(|(of_pod, _)| of_pod == own)
         })
     }
@@ -208,12 +212,13 @@ impl Zone {
         let Some(address) = name.reversed_address() else {
             return Lookup::NotOurs;
         };
-        let kind = match self.service_at(config, address) {
+        let kind = match self.service_at(config, address, budget) {
             Some(service) => Members::of(self, service.id.borrow()).map(NameKind::ReverseOfService),
-            None if self.services_only => return Lookup::Unknown,
-            None => self
-                .has_pointer(config, address, budget)
-                .then_some(NameKind::ReverseOfEndpoints(address)),
+            None if self.has_pointer(config, address, budget) => {
+                Some(NameKind::ReverseOfEndpoints(address))
+            }
+            None if self.coverage == Coverage::All => None,
+            None => return Lookup::Unknown,
         };
         kind.map_or(Lookup::NotOurs, |kind| self.found(config, kind, budget))
     }
@@ -233,7 +238,9 @@ impl Zone {
         let kind = match (&members.service.kind, front) {
             (ServiceKind::ExternalName(target), []) => return cname(target),
             (ServiceKind::ExternalName(_), _) => None,
-            _ if all.zone.services_only && needs_endpoints(all, front) => return Lookup::Unknown,
+            _ if !self.has_slices_of(members.service) && needs_endpoints(all, front) => {
+                return Lookup::Unknown;
+            }
             (ServiceKind::ClusterIp(_), _) if config.deny_empty_services && is_empty(all) => None,
             (ServiceKind::Headless, []) if all.live_slices().next().is_none() => {
                 return members.first_fqdn(budget).map_or(Lookup::NoSuchName, cname);
@@ -249,16 +256,7 @@ impl Zone {
             (_, [text]) if !is_import => {
                 all.label(text).map(|label| NameKind::Label(members, label))
             }
-            // The specification gives one cluster's part of an import no records.
-            (ServiceKind::Headless, [cluster]) => {
-                let part = all.within(Scope::Cluster(cluster));
-                part.live_slices().next().map(|_| NameKind::Empty)
-            }
-            (ServiceKind::Headless, [cluster, text]) if is_import => {
-                let part = all.within(Scope::Cluster(cluster));
-                part.label(text)
-                    .map(|label| NameKind::Label(part.members, label))
-            }
+            (ServiceKind::Headless, _) if is_import => in_cluster(all, front),
             _ => None,
         };
         kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
@@ -271,13 +269,15 @@ impl Zone {
         config: &'a ZoneConfig,
         members: Members<'a>,
         front: &[&[u8]],
-        zone: impl Iterator<Item = &'a [u8]> + Clone,
+        zone: &(impl Iterator<Item = &'a [u8]> + Clone),
         budget: &Budget,
     ) -> Lookup<'a> {
         let all = Endpoints::new(self, config, members, budget);
         let kind = match *front {
             [] | [b"pin" | b"prefer"] => NameKind::Empty,
-            [b"pin" | b"prefer", ..] if self.services_only => return Lookup::Unknown,
+            [b"pin" | b"prefer", ..] if !self.has_slices_of(members.service) => {
+                return Lookup::Unknown;
+            }
             [directive @ (b"pin" | b"prefer"), ..] => match all.zone_named(zone) {
                 Some(zone) => NameKind::Service(members.within(Scope::Zone(zone))),
                 None if directive == b"prefer" => NameKind::Service(members),
@@ -301,14 +301,38 @@ fn last_first(labels: Labels<'_>) -> ([&[u8]; 6], usize) {
     (path, depth)
 }
 
+/// `<hostname>.<cluster>` of an import, last first. A cluster's id has one label or two (KEP-2149).
+fn in_cluster<'a>(all: Endpoints<'a, '_>, front: &[&'a [u8]]) -> Option<NameKind<'a>> {
+    let mut found = None;
+    for cluster in all.live_slices().filter_map(Slice::cluster) {
+        let mut rest = front.iter();
+        let mut pairs = cluster.rsplit('.').zip(&mut rest);
+        if !pairs.all(|(own, asked)| own.as_bytes() == *asked) {
+            continue;
+        }
+        let part = all.within(Scope::Cluster(cluster.as_bytes()));
+        match rest.as_slice() {
+            // The specification gives one cluster's part of an import no records.
+            [] => found = Some(NameKind::Empty),
+            [text] => {
+                if let Some(label) = part.label(text) {
+                    return Some(NameKind::Label(part.members, label));
+                }
+            }
+            _ => {}
+        }
+    }
+    found
+}
+
 pub(crate) fn is_empty(all: Endpoints<'_, '_>) -> bool {
-    !all.zone.services_only && all.live_slices().next().is_none()
+    all.zone.has_slices_of(all.service) && all.live_slices().next().is_none()
 }
 
 fn needs_endpoints(all: Endpoints<'_, '_>, front: &[&[u8]]) -> bool {
     match front {
         [] | [[b'_', ..]] | [[b'_', ..], [b'_', ..]] => all.service.is_headless(),
-        [_] | [_, _] if all.service.id.is_import() => all.service.is_headless(),
+        _ if all.service.id.is_import() => all.service.is_headless(),
         [_label] => true,
         _ => false,
     }

@@ -81,6 +81,11 @@ impl<'a> ZoneNode<'a> {
         )
     }
 
+    /// Whether it is there only for the names beneath it.
+    pub fn is_only_a_parent(self) -> bool {
+        matches!(self.kind, NameKind::Empty | NameKind::Apex)
+    }
+
     /// Hands `push` each record of `qtype`, owned by `owner`, and returns whether there was any.
     /// `rotation` picks the first of a set; a fresh random number each time spreads the clients.
     ///

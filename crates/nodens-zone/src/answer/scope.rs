@@ -35,7 +35,10 @@ impl Scope<'_> {
 impl Zone {
     /// The topology zone of the node that this agent serves, if it is known.
     pub(crate) fn node_zone<'a>(&'a self, config: &'a ZoneConfig) -> Option<&'a str> {
-        config.node_zone.as_deref().or(self.learnt_zone.as_deref())
+        config
+            .node_zone
+            .as_deref()
+            .or(self.node_location.as_deref())
     }
 }
 
@@ -87,7 +90,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
     /// The zone that `labels` spell, if a served endpoint is in it. A zone may have dots.
     pub(crate) fn zone_named<'l>(
         self,
-        labels: impl Iterator<Item = &'l [u8]> + Clone,
+        labels: &(impl Iterator<Item = &'l [u8]> + Clone),
     ) -> Option<&'a str> {
         let served = self.every().filter(|&endpoint| self.serves(endpoint));
         served

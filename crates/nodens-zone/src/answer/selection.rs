@@ -2,6 +2,8 @@
 
 use std::net::IpAddr;
 
+use crate::index::budget::Budget;
+use crate::index::snapshot::Coverage;
 use crate::{LabelSet, Selection, Service, Zone, ZoneConfig};
 
 impl Selection {
@@ -39,11 +41,21 @@ impl Zone {
                 || self.serves_namespace(config, service.id.namespace().as_bytes()))
     }
 
-    /// The Service with this cluster IP, or else the ServiceImport. Only files can give two Services
-    /// the same; then the first by name.
-    pub(crate) fn service_at(&self, config: &ZoneConfig, address: IpAddr) -> Option<&Service> {
-        self.services_at(address)
+    /// The Service with this cluster IP. Only files can give two the same; then the first by name.
+    /// Anyone may write a ServiceImport's address, so that counts only if no endpoint has it.
+    pub(crate) fn service_at(
+        &self,
+        config: &ZoneConfig,
+        address: IpAddr,
+        budget: &Budget,
+    ) -> Option<&Service> {
+        let first = budget
+            .meter(self.services_at(address))
             .filter(|service| self.serves_service(config, service))
-            .min_by_key(|service| (service.id.is_import(), &service.id))
+            .min_by_key(|service| (service.id.is_import(), &service.id));
+        first.filter(|service| {
+            let is_whole = self.coverage == Coverage::All;
+            !service.id.is_import() || is_whole && !self.has_pointer(config, address, budget)
+        })
     }
 }

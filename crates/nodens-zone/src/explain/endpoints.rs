@@ -17,7 +17,7 @@ fn unserved<'a: 'b, 'b>(all: Endpoints<'a, 'b>) -> impl Iterator<Item = Endpoint
 fn unlabelled<'a>(all: Endpoints<'a, '_>) -> impl Iterator<Item = &'a Slice> {
     let slices = all.zone.slices.values().map(|slice| &**slice);
     slices.filter(move |slice| {
-        slice.owner.is_none() && slice.id.namespace() == all.service.id.namespace()
+        slice.owners() == [None, None] && slice.id.namespace() == all.service.id.namespace()
     })
 }
 
@@ -52,6 +52,17 @@ pub(super) fn why_none_served(all: Endpoints<'_, '_>) -> Cause {
     let id = &all.service.id;
     if unserved(all).next().is_some() {
         return not_ready(all, unserved(all));
+    }
+    if id.is_import() {
+        return Cause::new(
+            "no-slices",
+            format!("the ServiceImport {id} has no slice with an endpoint"),
+            format!(
+                "see whether a cluster exports it: kubectl get endpointslices -n {} -l multicluster.kubernetes.io/service-name={}",
+                id.namespace(),
+                id.name()
+            ),
+        );
     }
     if let Some(address) = all.members.first_fqdn(all.budget) {
         let why = format!("the FQDN endpoint of {id} is {address}, an IP address");

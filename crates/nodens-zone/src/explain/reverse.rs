@@ -15,7 +15,7 @@ impl Zone {
         address: IpAddr,
         budget: &Budget,
     ) -> Vec<String> {
-        let service = self.service_at(config, address);
+        let service = self.service_at(config, address, budget);
         let mut winners = HashSet::new();
         let _ = self.pointers(config, address, budget, |name, _| {
             winners.insert(name);
@@ -38,6 +38,17 @@ impl Zone {
                 format!("claimed by {endpoint} in the slice {}, which gives {fate}", endpoint.slice.id)
             })
             .collect();
+        let others = budget.meter(self.services_at(address));
+        lines.extend(
+            others
+                .filter(|other| !other.id.is_import() && !self.serves_service(config, other))
+                .map(|other| {
+                    format!(
+                        "claimed by the Service {}, which the settings do not select",
+                        other.id
+                    )
+                }),
+        );
         lines.sort();
         lines.splice(
             ..0,

@@ -1,6 +1,6 @@
 //! Answers and denials that a setting accounts for, and those outside the cluster domain.
 
-use nodens_wire::Name;
+use nodens_wire::{Name, Type};
 
 use super::{Cause, endpoints, list, ports, text};
 use crate::answer::dashed;
@@ -10,7 +10,7 @@ use crate::answer::records::NameKind;
 use crate::answer::scope::Scope;
 use crate::index::budget::Budget;
 use crate::model::slice::Endpoint;
-use crate::{PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
+use crate::{AddressType, PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
 
 impl Zone {
     pub(super) fn why_unknown(&self, config: &ZoneConfig, name: &Name) -> Option<Cause> {
@@ -176,6 +176,18 @@ fn why_not_zonal(all: Endpoints<'_, '_>) -> Cause {
     }
 }
 
+/// An SRV record needs its target's name, and that needs the cluster's id.
+pub(super) fn nameless_import(node: ZoneNode<'_>, qtype: Type, budget: &Budget) -> Option<Cause> {
+    let (NameKind::Service(members) | NameKind::Port(members, _)) = node.kind else {
+        return None;
+    };
+    let all = node.endpoints(members, budget);
+    let is_nameless = all.service.id.is_import()
+        && all.service.is_headless()
+        && all.live_slices().all(|slice| slice.cluster().is_none());
+    (is_nameless && qtype == Type::SRV).then(|| why_no_imported_endpoint(all))
+}
+
 fn why_no_imported_endpoint(all: Endpoints<'_, '_>) -> Cause {
     let id = &all.service.id;
     if !all.service.is_headless() {
@@ -185,7 +197,7 @@ fn why_no_imported_endpoint(all: Endpoints<'_, '_>) -> Cause {
     let served = all.every().filter(|&endpoint| all.serves(endpoint));
     let names = list(served.filter_map(|endpoint| all.canonical_name(endpoint)));
     let fix = if names.is_empty() {
-        "its slices need a DNS label as multicluster.kubernetes.io/source-cluster, and a ready endpoint".to_owned()
+        "its slices need one or two DNS labels as multicluster.kubernetes.io/source-cluster, and a ready endpoint".to_owned()
     } else {
         format!("it has {names}")
     };
@@ -218,7 +230,7 @@ pub(super) fn empty_zone(node: ZoneNode<'_>, budget: &Budget) -> Option<Cause> {
 }
 
 /// What a headless Service's `trafficDistribution` does to this answer.
-pub(super) fn topology(node: ZoneNode<'_>, budget: &Budget) -> Option<String> {
+pub(super) fn topology(node: ZoneNode<'_>, qtype: Type, budget: &Budget) -> Option<String> {
     let (NameKind::Service(members) | NameKind::Port(members, _)) = node.kind else {
         return None;
     };
@@ -233,11 +245,20 @@ pub(super) fn topology(node: ZoneNode<'_>, budget: &Budget) -> Option<String> {
     if members.scope != Scope::Nearest {
         return None;
     }
-    let chosen = node.endpoints(members, budget).nearest(|_| true);
+    let chosen = node
+        .endpoints(members, budget)
+        .nearest(|slice| match (node.kind, qtype) {
+            (NameKind::Port(_, filter), _) => filter.numbers(&slice.ports, budget).next().is_some(),
+            (_, Type::A) => slice.address_type() == AddressType::Ipv4,
+            (_, Type::AAAA) => slice.address_type() == AddressType::Ipv6,
+            _ => true,
+        });
     let outcome = match (chosen.members.scope, node.zone.node_zone(node.config)) {
         (Scope::Node, _) => "so only its endpoints on this node are given".to_owned(),
         (Scope::Zone(zone), _) => format!("so only its endpoints in {zone:?} are given"),
-        (_, Some(zone)) => format!("but no ready endpoint in {zone:?}, so all are given"),
+        (_, Some(zone)) => {
+            format!("but no ready endpoint for this question in {zone:?}, so all are given")
+        }
         (_, None) => {
             "but this node's zone is not known, so all are given; set node-zone".to_owned()
         }

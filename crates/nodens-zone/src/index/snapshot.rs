@@ -20,12 +20,11 @@ type Map<V> = imbl::GenericHashMap<Id, V, RandomState, DefaultSharedPtr>;
 #[derive(Clone, Default)]
 pub struct Zone {
     pub(crate) synced: bool,
-    /// Slices are missing, so the lack of one proves nothing.
-    pub(crate) services_only: bool,
+    pub(crate) coverage: Coverage,
     /// Whether the ServiceImports have been listed.
     pub(crate) has_imports: bool,
     /// What the slices say of the node that this agent serves.
-    pub(crate) learnt_zone: Option<Arc<str>>,
+    pub(crate) node_location: Option<Arc<str>>,
     pub(crate) serial: u32,
     pub(crate) namespaces: Map<Namespace>,
     pub(crate) groups: Map<Arc<Group>>,
@@ -39,6 +38,16 @@ pub struct Zone {
     /// Keyed at random, since tenants choose the names.
     hasher: RandomState,
     size: Size,
+}
+
+/// The Services of which the index has every slice. Of the others, the lack of one proves nothing.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+pub(crate) enum Coverage {
+    #[default]
+    All,
+    /// With ServiceImports, whose slices come from another controller.
+    Headless,
+    None,
 }
 
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
@@ -124,6 +133,15 @@ impl Zone {
         self.synced
     }
 
+    #[inline]
+    pub(crate) fn has_slices_of(&self, service: &Service) -> bool {
+        match self.coverage {
+            Coverage::All => true,
+            Coverage::Headless => service.is_headless() || service.id.is_import(),
+            Coverage::None => false,
+        }
+    }
+
     pub fn has_imports(&self) -> bool {
         self.has_imports
     }
@@ -161,7 +179,7 @@ impl Zone {
     }
 
     /// The Services and ServiceImports with this cluster IP.
-    pub(crate) fn services_at(&self, address: IpAddr) -> impl Iterator<Item = &Service> {
+    pub(crate) fn services_at(&self, address: IpAddr) -> impl Iterator<Item = &Service> + Clone {
         let claimants = self.cluster_ips.get(self.address_key(address));
         claimants
             .filter(move |service| service.cluster_ips().contains(&address))

@@ -1,9 +1,10 @@
 //! The one writer: it applies changes and hands out snapshots.
 
-use std::collections::{BTreeMap, HashMap, HashSet};
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
-use crate::index::snapshot::SliceNumber;
+use crate::index::snapshot::{Coverage, SliceNumber};
+use crate::index::zone_votes::ZoneVotes;
 use crate::{Id, Kind, LabelSet, Object, Slice, Zone};
 
 #[derive(Clone, Debug)]
@@ -21,13 +22,21 @@ pub enum Change {
 pub struct Index {
     zone: Zone,
     changed: bool,
-    numbers: HashMap<Id, SliceNumber>,
+    /// For each feed. A slice whose labels change may be in both for a moment.
+    numbers: [HashMap<Id, SliceNumber>; 2],
     /// Numbers of removed slices.
     spare: Vec<SliceNumber>,
-    lists: HashMap<Kind, List>,
-    complete: HashSet<Kind>,
-    /// How many slices put this agent's node in each zone.
-    local_zones: BTreeMap<Arc<str>, usize>,
+    lists: HashMap<(Kind, Feed), List>,
+    complete: HashSet<(Kind, Feed)>,
+    votes: ZoneVotes,
+}
+
+/// Which watch of its kind a change comes from. Each has lists of its own.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Feed {
+    Main,
+    /// For [`Index::headless_only`]: the slices that the usual controller does not manage.
+    Unmanaged,
 }
 
 /// A list under way. Of an unchanged object it keeps the id alone, so that a relist does not hold
@@ -42,36 +51,47 @@ impl Index {
     /// For a writer that is not given every slice. Its zone knows no name that needs endpoints.
     pub fn services_only() -> Self {
         let mut index = Self::default();
-        index.zone.services_only = true;
+        index.zone.coverage = Coverage::None;
+        index
+    }
+
+    /// For a writer that is given the slices labelled as headless, and [`Feed::Unmanaged`].
+    pub fn headless_only() -> Self {
+        let mut index = Self::default();
+        index.zone.coverage = Coverage::Headless;
         index
     }
 
     pub fn apply(&mut self, change: Change) {
+        self.apply_from(Feed::Main, change);
+    }
+
+    pub fn apply_from(&mut self, feed: Feed, change: Change) {
         match change {
-            Change::Put(object) => self.put(&object),
+            Change::Put(object) => self.put(feed, &object),
             Change::Remove(Kind::ServiceImport, id) => {
-                self.remove(Kind::ServiceImport, &id.of_import());
+                self.remove(Kind::ServiceImport, feed, &id.of_import());
             }
-            Change::Remove(kind, id) => self.remove(kind, &id),
-            Change::ListStart(kind) => drop(self.lists.insert(kind, List::default())),
+            Change::Remove(kind, id) => self.remove(kind, feed, &id),
+            Change::ListStart(kind) => drop(self.lists.insert((kind, feed), List::default())),
             Change::Listed(object) => {
                 let held = self
-                    .held(object.kind(), object.id())
+                    .held(object.kind(), feed, object.id())
                     .filter(|held| *held == object);
-                let list = self.lists.entry(object.kind()).or_default();
+                let list = self.lists.entry((object.kind(), feed)).or_default();
                 match held {
                     Some(held) => drop(list.unchanged.insert(held.id().clone())),
                     None => list.changed.push(object),
                 }
             }
-            Change::ListEnd(kind) => self.end_list(kind),
+            Change::ListEnd(kind) => self.end_list(kind, feed),
         }
     }
 
     /// For when their watch ends. Until their next list, their names are unknown.
     pub fn forget_imports(&mut self) {
-        self.lists.remove(&Kind::ServiceImport);
-        self.end_list(Kind::ServiceImport);
+        self.lists.remove(&(Kind::ServiceImport, Feed::Main));
+        self.end_list(Kind::ServiceImport, Feed::Main);
         self.zone.has_imports = false;
         self.changed = true;
     }
@@ -89,7 +109,7 @@ impl Index {
     pub fn build(objects: impl IntoIterator<Item = Object>, now: u32) -> Zone {
         let mut index = Self::default();
         for object in objects {
-            index.put(&object);
+            index.put(Feed::Main, &object);
         }
         index.zone.synced = true;
         index.zone.has_imports = true;
@@ -97,11 +117,11 @@ impl Index {
         index.zone
     }
 
-    fn end_list(&mut self, kind: Kind) {
+    fn end_list(&mut self, kind: Kind, feed: Feed) {
         let List {
             unchanged: mut listed,
             changed,
-        } = self.lists.remove(&kind).unwrap_or_default();
+        } = self.lists.remove(&(kind, feed)).unwrap_or_default();
         let mut gone: Vec<Id> = match kind {
             Kind::Namespace => self.zone.namespaces.keys().cloned().collect(),
             Kind::Service | Kind::ServiceImport => {
@@ -110,21 +130,24 @@ impl Index {
                     .cloned()
                     .collect()
             }
-            Kind::EndpointSlice => self.numbers.keys().cloned().collect(),
+            Kind::EndpointSlice => self.numbers[feed as usize].keys().cloned().collect(),
         };
         if !gone.is_empty() {
             listed.extend(changed.iter().map(|object| object.id().clone()));
             gone.retain(|id| !listed.contains(id));
         }
         for id in gone {
-            self.remove(kind, &id);
+            self.remove(kind, feed, &id);
         }
         for object in changed {
-            self.put(&object);
+            self.put(feed, &object);
         }
-        self.complete.insert(kind);
-        let is_awaited = |kind: &Kind| !kind.is_optional() && !self.complete.contains(kind);
-        if !Kind::ALL.iter().any(is_awaited) {
+        self.complete.insert((kind, feed));
+        let needed = Kind::ALL.into_iter().filter(|kind| !kind.is_optional());
+        let unmanaged = (self.zone.coverage == Coverage::Headless)
+            .then_some((Kind::EndpointSlice, Feed::Unmanaged));
+        let mut needed = needed.map(|kind| (kind, Feed::Main)).chain(unmanaged);
+        if needed.all(|list| self.complete.contains(&list)) {
             self.changed |= !std::mem::replace(&mut self.zone.synced, true);
         }
         if kind == Kind::ServiceImport {
@@ -132,7 +155,7 @@ impl Index {
         }
     }
 
-    fn held(&self, kind: Kind, id: &Id) -> Option<Object> {
+    fn held(&self, kind: Kind, feed: Feed, id: &Id) -> Option<Object> {
         match kind {
             Kind::Namespace => {
                 let labels = self.zone.namespaces.get(id)?.labels.clone()?;
@@ -144,14 +167,14 @@ impl Index {
             Kind::EndpointSlice => self
                 .zone
                 .slices
-                .get(self.numbers.get(id)?)
+                .get(self.numbers[feed as usize].get(id)?)
                 .cloned()
                 .map(Object::Slice),
         }
     }
 
-    fn put(&mut self, object: &Object) {
-        if self.held(object.kind(), object.id()).as_ref() == Some(object) {
+    fn put(&mut self, feed: Feed, object: &Object) {
+        if self.held(object.kind(), feed, object.id()).as_ref() == Some(object) {
             return;
         }
         self.changed = true;
@@ -162,10 +185,9 @@ impl Index {
             }
             Object::Service(service) => self.zone.set_service(&service.id, Some(service)),
             Object::Slice(slice) => {
-                let fresh = SliceNumber::try_from(self.numbers.len())
+                let fresh = SliceNumber::try_from(self.zone.slices.len())
                     .expect("memory ends before the numbers do");
-                let number = *self
-                    .numbers
+                let number = *self.numbers[feed as usize]
                     .entry(slice.id.clone())
                     .or_insert_with(|| self.spare.pop().unwrap_or(fresh));
                 self.set_slice(number, Some(slice));
@@ -175,26 +197,17 @@ impl Index {
 
     fn set_slice(&mut self, number: SliceNumber, new: Option<&Arc<Slice>>) {
         let old = self.zone.slices.get(&number);
-        let before = old.and_then(|slice| slice.local_zone());
-        let after = new.and_then(|slice| slice.local_zone());
-        if before != after {
-            if let Some(count) = before.and_then(|zone| self.local_zones.get_mut(zone)) {
-                *count -= 1;
-            }
-            if let Some(zone) = after {
-                *self.local_zones.entry(zone.into()).or_default() += 1;
-            }
-            self.local_zones.retain(|_, count| *count > 0);
-            // A node stays in its zone when its last endpoint goes.
-            if let Some((zone, _)) = self.local_zones.iter().max_by_key(|(_, count)| **count) {
-                self.zone.learnt_zone = Some(Arc::clone(zone));
-            }
+        if let Some(zone) = self
+            .votes
+            .change(old.map(Arc::as_ref), new.map(Arc::as_ref))
+        {
+            self.zone.node_location = Some(zone);
         }
         self.zone.set_slice(number, new);
     }
 
-    fn remove(&mut self, kind: Kind, id: &Id) {
-        if self.held(kind, id).is_none() {
+    fn remove(&mut self, kind: Kind, feed: Feed, id: &Id) {
+        if self.held(kind, feed, id).is_none() {
             return;
         }
         self.changed = true;
@@ -202,7 +215,7 @@ impl Index {
             Kind::Namespace => self.zone.set_namespace(id, None),
             Kind::Service | Kind::ServiceImport => self.zone.set_service(id, None),
             Kind::EndpointSlice => {
-                if let Some(number) = self.numbers.remove(id) {
+                if let Some(number) = self.numbers[feed as usize].remove(id) {
                     self.set_slice(number, None);
                     self.spare.push(number);
                 }

@@ -173,7 +173,8 @@ impl Slice {
     /// Makes it a slice of the ServiceImport `service` too, with endpoints from `cluster`.
     #[must_use]
     pub fn with_import(self, service: &str, cluster: &str) -> Self {
-        let cluster = label("cluster", cluster).ok();
+        let is_label = |part| label("cluster", part).is_ok();
+        let cluster = Some(cluster).filter(|id| id.splitn(2, '.').all(is_label));
         let import = owner(self.id.namespace(), service).map(|owner| Import {
             owner: owner.of_import(),
             cluster: cluster.map(|cluster| cluster.to_ascii_lowercase().into()),
@@ -202,6 +203,10 @@ impl Slice {
         [self.owner.as_ref(), import]
     }
 
+    pub(crate) fn is_imported(&self) -> bool {
+        self.import.is_some()
+    }
+
     /// The cluster that it was imported from.
     pub(crate) fn cluster(&self) -> Option<&str> {
         self.import.as_ref()?.cluster.as_deref()
@@ -210,7 +215,7 @@ impl Slice {
     /// The zone that it gives the node which this agent serves.
     pub(crate) fn local_zone(&self) -> Option<&str> {
         // A node of another cluster may have the same name.
-        let endpoints = self.endpoints().filter(|_| self.import.is_none());
+        let endpoints = self.endpoints().filter(|_| !self.is_imported());
         endpoints
             .filter(|endpoint| endpoint.is_local())
             .find_map(Endpoint::zone)

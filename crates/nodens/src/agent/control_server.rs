@@ -149,11 +149,14 @@ impl ControlServer {
             )
             .await;
         };
-        let mut feed = self.observer.attach(EventFilter::default());
+        let mut feed = self.observer.attach(EventFilter {
+            slower_than: filter.slower_than,
+            ..EventFilter::default()
+        });
         reply(&mut stream, Ok(())).await?;
         loop {
             tokio::select! {
-                event = feed.next(filter) => reply(&mut stream, Ok(event)).await?,
+                events = feed.next_events(filter) => replies(&mut stream, events.into_iter().map(Ok)).await?,
                 // It has nothing more to say, so this is its leaving.
                 _ = stream.read_u8() => return Ok(()),
             }
@@ -162,7 +165,17 @@ impl ControlServer {
 }
 
 async fn reply<T: Serialize>(stream: &mut UnixStream, reply: Result<T, String>) -> io::Result<()> {
-    stream
-        .write_all((serde_json::to_string(&reply)? + "\n").as_bytes())
-        .await
+    replies(stream, [reply]).await
+}
+
+async fn replies<T: Serialize>(
+    stream: &mut UnixStream,
+    replies: impl IntoIterator<Item = Result<T, String>>,
+) -> io::Result<()> {
+    let mut lines = Vec::new();
+    for reply in replies {
+        serde_json::to_writer(&mut lines, &reply)?;
+        lines.push(b'\n');
+    }
+    stream.write_all(&lines).await
 }

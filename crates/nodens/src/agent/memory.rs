@@ -13,3 +13,13 @@ pub(crate) fn return_large_blocks() {
         unsafe { nix::libc::mallopt(option, bytes) };
     }
 }
+
+/// Gives back the free pages that lie between those in use, as after files have been read.
+pub(crate) fn trim() {
+    #[cfg(target_env = "gnu")]
+    #[expect(unsafe_code, reason = "malloc_trim has no safe wrapper")]
+    // SAFETY: it takes an integer, and the allocator's own locks.
+    unsafe {
+        nix::libc::malloc_trim(0);
+    }
+}

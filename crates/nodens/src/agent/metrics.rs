@@ -1,8 +1,9 @@
 //! The metrics that belong to no other crate: the process, the build and the index's size.
 
+use std::collections::BTreeMap;
 use std::fmt;
 use std::sync::Arc;
-use std::time::UNIX_EPOCH;
+use std::time::{Duration, UNIX_EPOCH};
 
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit};
@@ -34,10 +35,7 @@ impl Collector for Process {
                 None,
                 MetricType::Counter,
             )?
-            .encode_counter::<NoLabelSet, _, u64>(
-                &std::time::Duration::from(cpu).as_secs_f64(),
-                None,
-            )?;
+            .encode_counter::<NoLabelSet, _, u64>(&Duration::from(cpu).as_secs_f64(), None)?;
         }
         out.encode_descriptor(
             "process_start_time_seconds",
@@ -90,6 +88,28 @@ impl Collector for Process {
     }
 }
 
+/// For each kind of thread that answers depend on. Empty on a kernel that does not count it.
+fn cpu_waits() -> BTreeMap<&'static str, Duration> {
+    let main = std::process::id().to_string();
+    let of_thread = |task: std::fs::DirEntry| {
+        let read = |file| std::fs::read_to_string(task.path().join(file)).ok();
+        let kind = match read("comm")?.trim() {
+            _ if task.file_name() == *main => "main",
+            "udp" => "udp",
+            "watch" => "watch",
+            _ => return None,
+        };
+        let nanos = read("schedstat")?.split(' ').nth(1)?.parse().ok()?;
+        Some((kind, Duration::from_nanos(nanos)))
+    };
+    let tasks = std::fs::read_dir("/proc/self/task").into_iter().flatten();
+    let mut waits = BTreeMap::new();
+    for (kind, wait) in tasks.flatten().filter_map(of_thread) {
+        *waits.entry(kind).or_default() += wait;
+    }
+    waits
+}
+
 struct Agent {
     zone: Arc<ArcSwap<Zone>>,
 }
@@ -109,6 +129,17 @@ impl Collector for Agent {
         out.encode_descriptor("build_info", "Always 1.", None, MetricType::Gauge)?
             .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
             .encode_gauge(&1_i64)?;
+        let mut waits = out.encode_descriptor(
+            "cpu_wait_seconds",
+            "Time for which threads were ready to run and had no core.",
+            None,
+            MetricType::Counter,
+        )?;
+        for (thread, wait) in cpu_waits() {
+            waits
+                .encode_family(&[("thread", thread)])?
+                .encode_counter::<NoLabelSet, _, u64>(&wait.as_secs_f64(), None)?;
+        }
         let zone = self.zone.load();
         out.encode_descriptor(
             "index_synced",

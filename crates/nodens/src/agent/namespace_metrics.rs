@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
-use nodens_server::EventFilter;
+use nodens_server::{EventFilter, Names};
 use nodens_wire::Rcode;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
@@ -42,8 +42,8 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
     tokio::spawn(async move {
         let mut sweep = tokio::time::interval(SWEEP);
         loop {
-            let event = tokio::select! {
-                event = feed.subscription.next() => event,
+            let tally = tokio::select! {
+                tally = feed.subscription.next_tally(Names::Together) => tally,
                 _ = sweep.tick() => {
                     let zone = feed.from.zone.load();
                     for gone in counted.extract_if(|namespace| zone.is_synced() && !zone.has_namespace(namespace.as_bytes())) {
@@ -54,31 +54,31 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
                     continue;
                 }
             };
-            let Ok(event) = event.map_err(|count| missed.inc_by(count)) else {
+            let Ok(tally) = tally.map_err(|count| missed.inc_by(count)) else {
                 continue;
             };
-            if event.is_drop() {
-                continue;
+            for (event, count) in tally.iter().filter(|(event, _)| !event.is_drop()) {
+                let pod = feed.clients.name(
+                    event.client,
+                    &feed.from.zone.load(),
+                    feed.from.pods.load().as_deref(),
+                );
+                let namespace = match pod.as_deref().map(|pod| pod.split_once('/')) {
+                    None => "(unknown)",
+                    Some(None) => NODE,
+                    Some(Some((namespace, _))) if counted.contains(namespace) => namespace,
+                    Some(Some((namespace, _)))
+                        if counted.len() < MAX_NAMESPACES
+                            && counted.insert(namespace.to_owned()) =>
+                    {
+                        namespace
+                    }
+                    Some(Some(_)) => "(other)",
+                };
+                responses
+                    .get_or_create(&labels(namespace, Rcode::NAMES[event.rcode.index()]))
+                    .inc_by(*count);
             }
-            let pod = feed.clients.name(
-                event.client,
-                &feed.from.zone.load(),
-                feed.from.pods.load().as_deref(),
-            );
-            let namespace = match pod.as_deref().map(|pod| pod.split_once('/')) {
-                None => "(unknown)",
-                Some(None) => NODE,
-                Some(Some((namespace, _))) if counted.contains(namespace) => namespace,
-                Some(Some((namespace, _)))
-                    if counted.len() < MAX_NAMESPACES && counted.insert(namespace.to_owned()) =>
-                {
-                    namespace
-                }
-                Some(Some(_)) => "(other)",
-            };
-            responses
-                .get_or_create(&labels(namespace, Rcode::NAMES[event.rcode.index()]))
-                .inc();
         }
     });
 }

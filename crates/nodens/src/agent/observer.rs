@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_server::{EventFilter, QueryEvent, Server, Source, Subscription};
+use nodens_server::{EventFilter, Names, QueryEvent, Server, Source, Subscription};
 use nodens_wire::{Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 
@@ -46,6 +46,21 @@ impl QueryFeed {
                     }
                 }
             }
+        }
+    }
+
+    /// One event, or with the filter's `tally` all that have gathered.
+    pub(crate) async fn next_events(&mut self, filter: &QueryFilter) -> Vec<TailEvent> {
+        if !filter.tally {
+            return vec![self.next(filter).await];
+        }
+        match self.subscription.next_tally(Names::Apart).await {
+            Err(missed) => vec![TailEvent::Missed(missed)],
+            Ok(rows) => (rows.iter())
+                .map(|(event, count)| (self.describe(event), *count))
+                .filter(|(line, _)| filter.passes(line))
+                .map(|(line, count)| TailEvent::Queries(Box::new(line), count))
+                .collect(),
         }
     }
 

@@ -67,7 +67,7 @@ async fn write(mut feed: QueryFeed, queue: Arc<Queue>) {
                 }
             }
             TailEvent::Query(_) if queue.is_half_full() => drop(queue.dropped.inc()),
-            TailEvent::Query(line) => {
+            TailEvent::Query(line) | TailEvent::Queries(line, _) => {
                 let QueryLine {
                     client,
                     pod,

@@ -10,7 +10,7 @@ use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nodens_config::{ConfigWatcher, Flags, ReloadMetrics, default_socket_path};
 use nodens_forward::Forwarder;
 use nodens_node::Node;
-use nodens_server::{Listeners, Server};
+use nodens_server::{Listeners, Server, ask_for_short_slices};
 use nodens_zone::Zone;
 use prometheus_client::registry::Registry;
 use tokio::runtime::{Handle, RuntimeFlavor};
@@ -73,6 +73,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         watch.list_spread = Duration::ZERO;
     }
     let reflector = zone_source::start(&settings.config, None, watch, &zone, &pods, ours).await?;
+    memory::trim();
+    // After the watch's thread has started, whose long lists must give way to queries.
+    ask_for_short_slices();
     let readiness = Readiness::new(Arc::clone(&zone), reflector);
     let forwarder = Forwarder::new(startup.cache_size, startup.limits.in_flight.total, ours);
     let server = Server::new(

@@ -19,7 +19,7 @@ const MAX_AGENTS: usize = 200;
 #[derive(clap::Args)]
 pub(super) struct Session {
     #[command(flatten)]
-    filter: QueryFilter,
+    pub filter: QueryFilter,
     /// Stop after this long, such as 30s
     #[arg(long = "for", value_name = "TIME", value_parser = humantime::parse_duration)]
     pub length: Option<Duration>,
@@ -120,7 +120,7 @@ async fn read(
             Ok(None) => break anyhow!("the agent has stopped"),
             Err(error) => break error,
         };
-        if let TailEvent::Query(line) = &mut event {
+        if let TailEvent::Query(line) | TailEvent::Queries(line, _) = &mut event {
             line.node.clone_from(&node);
             line.pod = pod.clone().or(line.pod.take());
         }

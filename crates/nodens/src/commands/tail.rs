@@ -28,7 +28,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             Some(TailEvent::Missed(count)) => {
                 eprintln!("({count} queries came too fast to be shown; a filter helps)");
             }
-            Some(TailEvent::Query(line)) => {
+            Some(TailEvent::Query(line) | TailEvent::Queries(line, _)) => {
                 args.output.print(&line)?;
                 shown += 1;
             }

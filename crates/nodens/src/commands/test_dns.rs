@@ -20,7 +20,8 @@ pub(crate) struct Args {
 }
 
 pub(crate) fn run(args: &Args) -> Result<ExitCode> {
-    let name: Name = format!("kubernetes.default.svc.{}", args.cluster_domain).parse()?;
+    // No setting and no address family takes this name away.
+    let name: Name = format!("dns-version.{}", args.cluster_domain).parse()?;
     let mut tested = 0;
     for server in &args.servers {
         tested += usize::from(test(server.0, &name).with_context(|| server.0.to_string())?);
@@ -32,8 +33,7 @@ pub(crate) fn run(args: &Args) -> Result<ExitCode> {
 /// False if there is no route.
 fn test(server: SocketAddr, name: &Name) -> Result<bool> {
     const NO_ROUTE: [ErrorKind; 2] = [ErrorKind::NetworkUnreachable, ErrorKind::AddrNotAvailable];
-    // Unlike A or AAAA, the SRV record is there in a cluster of either family.
-    let question = Question::new(name.clone(), Type::SRV);
+    let question = Question::new(name.clone(), Type::TXT);
     for (transport, label) in [(Transport::Udp, "UDP"), (Transport::Tcp, "TCP")] {
         let who = match identity::of_nodens(server, transport) {
             Ok(Some(who)) => who,

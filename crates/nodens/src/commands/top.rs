@@ -1,4 +1,4 @@
-//! `nodens top`. The counting is done here, so the agent keeps nothing for it.
+//! `nodens top`. The agent only gathers like queries for a moment; the counting is done here.
 
 mod busiest;
 
@@ -13,7 +13,7 @@ use serde::Serialize;
 use self::busiest::{Busiest, Counts, Row};
 use super::Output;
 use super::live_queries::Session;
-use crate::control::query_line::TailEvent;
+use crate::control::query_line::{QueryLine, TailEvent};
 
 const REDRAW: Duration = Duration::from_secs(1);
 /// Where nobody watches a screen, and `--for` is not given.
@@ -38,6 +38,20 @@ struct QueryStats {
     names: Busiest,
 }
 
+impl QueryStats {
+    fn add(&mut self, line: QueryLine, count: u64) {
+        let failing = line.rcode != "NOERROR" && !line.search_miss;
+        let counts = Counts {
+            queries: count,
+            failing: count * u64::from(failing),
+            search_misses: count * u64::from(line.search_miss),
+        };
+        self.total += counts;
+        self.pods.add(line.who(), counts);
+        self.names.add(line.name, counts);
+    }
+}
+
 #[derive(Serialize)]
 struct Summary {
     seconds: f64,
@@ -51,6 +65,7 @@ struct Summary {
 pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let on_screen = !args.output.is_json() && std::io::stdout().is_terminal();
     args.session.length = args.session.length.or((!on_screen).then_some(SAMPLE));
+    args.session.filter.tally = true;
     let mut events = args.session.attach().await?;
     let mut stats = QueryStats::default();
     let start = Instant::now();
@@ -76,13 +91,8 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
             event = events.next() => match event? {
                 None => return Ok(show(&stats).map(|()| ExitCode::SUCCESS)?),
                 Some(TailEvent::Missed(count)) => stats.missed += count,
-                Some(TailEvent::Query(line)) => {
-                    let failing = line.rcode != "NOERROR" && !line.search_miss;
-                    let counts = Counts { queries: 1, failing: failing.into(), search_misses: line.search_miss.into() };
-                    stats.total += counts;
-                    stats.pods.add(line.who(), counts);
-                    stats.names.add(line.name, counts);
-                }
+                Some(TailEvent::Query(line)) => stats.add(*line, 1),
+                Some(TailEvent::Queries(line, count)) => stats.add(*line, count),
             },
         }
     }

@@ -15,6 +15,8 @@ pub(crate) const NODE: &str = "(node)";
 #[serde(rename_all = "kebab-case")]
 pub(crate) enum TailEvent {
     Query(Box<QueryLine>),
+    /// One of this many like queries. Only a filter with `tally` gets these.
+    Queries(Box<QueryLine>, u64),
     /// The reader was too slow for this many.
     Missed(u64),
 }
@@ -96,7 +98,11 @@ pub(crate) struct QueryFilter {
     rcode: Vec<String>,
     /// Only those that took longer, such as 100ms
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
-    slower_than: Option<Duration>,
+    pub slower_than: Option<Duration>,
+    /// Whether like queries may come as one event.
+    #[arg(skip)]
+    #[serde(default)]
+    pub tally: bool,
 }
 
 fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {

@@ -17,43 +17,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         forwarded,
     } = trace;
     let source = reply.as_ref().map(|&(_, source)| source);
-    let mut sourced = Vec::new();
-    let mut notes = Vec::new();
-    let mut cause = None;
-    for (at, hop) in hops.iter().enumerate() {
-        if policy
-            .aliases
-            .apply(&hop.shown)
-            .is_some_and(|name| name != hop.shown)
-        {
-            notes.push(format!(
-                "the settings make {} an alias for {}",
-                hop.shown, hop.name
-            ));
-        } else if hop.shown != hop.name {
-            notes.push(format!(
-                "the address is in the dns64 prefix, so its PTR is that of {}",
-                hop.name
-            ));
-        }
-        let ended_here = source.filter(|_| at + 1 == hops.len());
-        if let Some((note, if_denied)) = built_in(ended_here, &hop.name, question.qtype) {
-            notes.push(note);
-            cause = Some(if_denied);
-        } else {
-            let findings = zone.explain(&policy.rules, &hop.name, question.qtype);
-            // The client sees them under the name that it asked.
-            let renamed = |one: Sourced| Sourced {
-                record: one
-                    .record
-                    .replacen(&hop.name.to_string(), &hop.shown.to_string(), 1),
-                ..one
-            };
-            sourced.extend(findings.records.into_iter().map(renamed));
-            notes.extend(findings.notes);
-            cause = findings.cause;
-        }
-    }
+    let (sourced, mut notes, mut cause) = along_the_chain(question, trace, source);
     let was_routed = source == Some(Source::Route) || matches!(forwarded, Some((Via::Routes, _)));
     if let Some(hop) = hops.last().filter(|_| was_routed) {
         by_route(policy, &hop.name, question.qtype, &mut cause, &mut notes);
@@ -128,6 +92,55 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     }
 }
 
+/// The zone's records and notes for each name on the way, and the cause for the last.
+fn along_the_chain(
+    question: &Question,
+    trace: &Trace,
+    source: Option<Source>,
+) -> (Vec<Sourced>, Vec<String>, Option<Cause>) {
+    let Trace {
+        zone, policy, hops, ..
+    } = trace;
+    let mut sourced = Vec::new();
+    let mut notes = Vec::new();
+    let mut cause = None;
+    for (at, hop) in hops.iter().enumerate() {
+        if policy
+            .aliases
+            .apply(&hop.shown)
+            .is_some_and(|name| name != hop.shown)
+        {
+            notes.push(format!(
+                "the settings make {} an alias for {}",
+                hop.shown, hop.name
+            ));
+        } else if hop.shown != hop.name {
+            notes.push(format!(
+                "the address is in the dns64 prefix, so its records are those of {}",
+                hop.name
+            ));
+        }
+        let ended_here = source.filter(|_| at + 1 == hops.len());
+        if let Some((note, if_denied)) = built_in(ended_here, &hop.name, question.qtype) {
+            notes.push(note);
+            cause = Some(if_denied);
+        } else {
+            let findings = zone.explain(&policy.rules, &hop.name, question.qtype);
+            // The client sees them under the name that it asked.
+            let renamed = |one: Sourced| Sourced {
+                record: one
+                    .record
+                    .replacen(&hop.name.to_string(), &hop.shown.to_string(), 1),
+                ..one
+            };
+            sourced.extend(findings.records.into_iter().map(renamed));
+            notes.extend(findings.notes);
+            cause = findings.cause;
+        }
+    }
+    (sourced, notes, cause)
+}
+
 /// For a name that neither the zone nor an upstream answers: a note, and the cause of a denial.
 fn built_in(source: Option<Source>, name: &Name, qtype: Type) -> Option<(String, Cause)> {
     match source? {
@@ -182,7 +195,7 @@ fn by_route(
         (RouteAction::Nxdomain, _) if zone.is_reverse_v4() || zone.is_reverse_v6() => (
             "route-denies",
             format!(
-                "no Service or ready endpoint has this address, and a route or private-reverse says nxdomain for {zone}"
+                "the cluster has no name for this address, and a route or private-reverse says nxdomain for {zone}"
             ),
         ),
         (RouteAction::Nxdomain, _) => ("route-denies", format!("the route for {zone} is nxdomain")),
@@ -199,7 +212,13 @@ fn by_route(
             ("aaaa-off", format!("aaaa is off on the route for {zone}"))
         }
     };
-    let fix = "no upstream was asked; to have one asked, give the name a route of its own";
+    let with = if action == RouteAction::Forward {
+        "aaaa: on"
+    } else {
+        "upstreams"
+    };
+    let fix =
+        format!("no upstream was asked; to have one asked, give the name a route with {with}");
     *cause = Some(Cause {
         near: false,
         ..Cause::new(code, why, fix)

@@ -29,11 +29,13 @@ impl Resolver<'_, '_> {
         self.question.dnssec_ok && self.question.checking_disabled
     }
 
-    /// The PTR of an address that was made is that of the IPv4 address (5.3.1).
+    /// The PTR of an address that was made is that of the IPv4 address (5.3.1). So are its other
+    /// types, since NXDOMAIN for one would deny the PTR too.
     #[inline]
     pub(super) fn dns64_reverse(&self, name: &Name) -> Option<Name> {
-        let is_wanted = self.question.qtype == Type::PTR && !self.client_validates();
-        is_wanted.then(|| self.inputs.config.routes.dns64_reverse(name))?
+        let config = self.inputs.config;
+        let inner = config.routes.dns64_reverse(name)?;
+        (!self.client_validates() && config.hosts.get(name).is_none()).then_some(inner)
     }
 
     pub(super) fn dns64(

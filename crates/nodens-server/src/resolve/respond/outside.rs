@@ -4,6 +4,7 @@ use std::ops::ControlFlow::Continue;
 
 use nodens_forward::Via;
 use nodens_wire::{AnswerKind, Name, Rcode, Reason, Type};
+use nodens_zone::Lookup;
 
 use super::{Link, OrFetch, Resolver, Source, Verdict};
 use crate::RouteAction;
@@ -33,9 +34,25 @@ impl Resolver<'_, '_> {
         Continue(verdict)
     }
 
-    pub(super) fn has_routed_records(&mut self, link: Link<'_>) -> OrFetch<bool> {
+    /// For a name whose route takes the zone's denials. A namespace must not hide that route's
+    /// host of the same name, nor may the route deny the Services beneath it (RFC 8020).
+    pub(super) fn yields_to_route(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<bool> {
+        Continue(match lookup {
+            Lookup::NoSuchName => true,
+            Lookup::Found(node) if node.is_only_a_parent() && self.forwards(link) => {
+                self.fetch(link, Via::Routes)?.rcode() != Rcode::NXDOMAIN
+            }
+            _ => false,
+        })
+    }
+
+    fn forwards(&self, link: Link<'_>) -> bool {
         let rule = self.inputs.config.routes.find(link.name);
-        if rule.is_some_and(|(_, rule)| rule.action != RouteAction::Forward) {
+        rule.is_none_or(|(_, rule)| rule.action == RouteAction::Forward)
+    }
+
+    pub(super) fn has_routed_records(&mut self, link: Link<'_>) -> OrFetch<bool> {
+        if !self.forwards(link) {
             return Continue(false);
         }
         let routed = self.fetch(link, Via::Routes)?;
@@ -52,7 +69,7 @@ impl Resolver<'_, '_> {
             && !self.is_for_one_client
             && matches!(verdict.source, Source::CachedSuccess | Source::CachedDenial)
             && link.name.reversed_address().is_none()
-            && !self.inputs.config.routes.takes_denial(link.name)
+            && !self.inputs.config.route_takes_denial(link.name)
         {
             verdict.cacheable_for = forwarded.served.cacheable_for();
         }

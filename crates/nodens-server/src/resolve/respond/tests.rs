@@ -310,6 +310,20 @@ fn once_cut_off_the_clusters_dns_comes_first_and_the_snapshot_covers_its_failure
 }
 
 #[test]
+fn once_cut_off_the_snapshot_keeps_the_names_that_the_clusters_dns_may_never_have_had() {
+    let mut setup = Setup::new();
+    setup.config.cut_off = true;
+    setup.config.rules.zonal = true;
+    setup.config.rules.external_domain = Some(name("ext.example"));
+    setup.cluster_dns = Says::Nxdomain;
+    setup.expect(&[
+        ("east.pin._zone.db.shop.svc A", "NOERROR Zone"),
+        ("shop.ext.example A", "NOERROR Zone"),
+        ("ghost.shop.ext.example A", "NXDOMAIN Zone"),
+    ]);
+}
+
+#[test]
 fn fallthrough_asks_only_about_names_that_the_zone_denies() {
     let mut setup = Setup::new();
     setup.config.fallthrough = true;

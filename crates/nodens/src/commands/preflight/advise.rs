@@ -214,4 +214,15 @@ fn size(survey: &Survey, report: &mut Report) {
         text = format!("{text}, and the first lists are spread over {seconds} s");
     }
     report.say(Level::Found, "size", text);
+    let nodes = survey.nodes.as_ref().map_or(0, Vec::len) as u64;
+    if !sizing::is_large(nodes, services, pods) {
+        return;
+    }
+    let text = if report.values.pointer("/settings/empty-services").is_none() {
+        report.values["watch"] = "headless".into();
+        "the agents watch only the slices of headless Services, which spares the API server; other endpoints' names go to the cluster's DNS"
+    } else {
+        "watch: headless would spare the API server, but empty-services needs every slice"
+    };
+    report.say(Level::Found, "size", text);
 }

@@ -8,6 +8,11 @@ fn weight(services: u64, pods: u64) -> u64 {
     services.max(pods / PODS_PER_SERVICE)
 }
 
+/// Whether the slices of every Service, for every node, would weigh on the API server.
+pub(super) fn is_large(nodes: u64, services: u64, pods: u64) -> bool {
+    nodes >= 500 || weight(services, pods) >= 2000
+}
+
 pub(super) fn memory_mib(services: u64, pods: u64) -> u64 {
     (24 + weight(services, pods) * 23 / 10_000).next_multiple_of(16)
 }
@@ -27,6 +32,8 @@ mod tests {
         assert_eq!(memory, [32, 48, 256]);
         assert_eq!(memory_mib(10, 150_000), 48);
         assert_eq!(list_spread_seconds(5000, 10_000, 0), 1125);
+        assert!(is_large(500, 0, 0) && is_large(3, 2000, 0) && is_large(3, 0, 30_000));
+        assert!(!is_large(499, 1999, 29_999));
         assert_eq!(list_spread_seconds(3, 50, 200), 0);
     }
 }
