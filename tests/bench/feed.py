@@ -10,6 +10,7 @@ from pathlib import Path
 from speed import write
 from synthetic import Object
 
+TRIAL = 5  # the seconds of an agent's first watch after a break
 MAGIC = b"k8s\0"
 
 
@@ -63,6 +64,7 @@ class Feed(ThreadingHTTPServer):
         self.lists: dict[str, bytes] = {}
         self.hold(items)
         self.watches: queue.Queue[Handler] = queue.Queue()
+        self.trials: queue.Queue[None] = queue.Queue()
         self.kept_waiting: queue.Queue[None] = queue.Queue()
         self.may_list = threading.Event()
         self.may_list.set()
@@ -93,7 +95,7 @@ class Feed(ThreadingHTTPServer):
 
     def finish_relist(self) -> None:
         self.may_list.set()
-        self.watches.put(self.watches.get(timeout=30))
+        self.trials.get(timeout=30)
 
 
 class Handler(BaseHTTPRequestHandler):
@@ -108,6 +110,11 @@ class Handler(BaseHTTPRequestHandler):
                 self.server.kept_waiting.put(None)
                 self.server.may_list.wait()
             self.wfile.write(self.server.lists[plural])
+            return
+        if self.path.endswith(f"timeoutSeconds={TRIAL}"):
+            if plural == "endpointslices":
+                self.server.trials.put(None)
+            time.sleep(TRIAL)
             return
         if plural == "endpointslices":
             self.server.watches.put(self)

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import dns.message
 import dns.query
-from harness import Dnsperf, Samples, arguments, busy_us, metric, questions
+from harness import Dnsperf, Samples, arguments, metric, questions
 from speed import OUTSIDE, cpu_seconds, memory_mb, start_servers
 
 SECONDS, CONNECTIONS = 2, 3000
@@ -49,13 +49,6 @@ def connection_us(port: int, pid: int) -> float:
     return (cpu_seconds(pid) - before) / CONNECTIONS * 1e6
 
 
-def cached_us(work: Path, port: int, pid: int, count: int) -> float:
-    """speed.py's busy load, on more names than a worker of nodens keeps replies for."""
-    names = [f"host-{n}.api.example.test" for n in range(count)]
-    Dnsperf(questions(work, "warm", names), 10_000, count / 5000, port=port).counts()
-    return busy_us(work, port, pid, names)
-
-
 def main() -> None:
     args, samples = arguments(__doc__, rounds=5, servers="nodens,unbound,coredns"), Samples()
     with ExitStack() as stack:
@@ -66,8 +59,7 @@ def main() -> None:
             for load, name in itertools.product(LOADS, servers):
                 samples.add(name, {load: cost_us(work, *servers[name], load)})
             for name, server in servers.items():
-                samples.add(name, {"tcp connection us": connection_us(*server),
-                                   "5,000 cached names us": cached_us(work, *server, 5000)})
+                samples.add(name, {"tcp connection us": connection_us(*server)})
         if "nodens" in servers:
             port, pid = servers["nodens"]
             samples.add("nodens", {"full cache entries": metric("cache_entries", admin=port + 100), "RSS MB": memory_mb(pid)})

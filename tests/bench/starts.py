@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""scale.py's measurement, as medians of alternating starts; then `--watch services`, and a real relist.
+"""scale.py's measurement, as medians of alternating starts; then the smaller watches, and a real relist.
 
 Needs what scale.py needs.
 """
@@ -27,10 +27,10 @@ from speed import await_answer, cpu_seconds, memory_mb, running
 SERVICES = 10_000
 
 
-def services_only(command: list[str], work: Path) -> dict[str, float]:
+def watching(what: str, command: list[str], work: Path) -> dict[str, float]:
     api_pid = api_server_pid(work)
     before = cpu_seconds(api_pid)
-    with running([*command, "--watch", "services", "--cluster-dns", "127.0.0.1:9"], 0, work) as server:
+    with running([*command, "--watch", what, "--cluster-dns", "127.0.0.1:9"], 0, work) as server:
         await_answer(PORT, CLUSTER_NAME)
         return {"ready CPU s": cpu_seconds(server.pid), "API CPU s": cpu_seconds(api_pid) - before,
                 "RSS MB": memory_mb(server.pid)}
@@ -57,8 +57,8 @@ def main() -> None:
         installed = [(name, command) for name, command in commands.items() if shutil.which(command[0])]
         for turn, (name, command) in enumerate(installed * args.rounds):
             samples.add(name, measure(api, command, work, SERVICES, turn))
-        for _ in range(args.rounds):
-            samples.add("nodens --watch services", services_only(commands["nodens"], work))
+        for what in ("headless", "services") * args.rounds:
+            samples.add(f"nodens --watch {what}", watching(what, commands["nodens"], work))
         for turn in range(args.rounds):
             samples.add("a relist after a restart of the API server", relist(commands["nodens"], work, turn))
     samples.report()
