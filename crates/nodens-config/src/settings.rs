@@ -206,7 +206,7 @@ pub(crate) struct StartupSettings {
     /// Wait a random part of this before the first list, so that nodes do not all list at once. Skipped if the --socket exists, as after a container restarts
     #[arg(long, value_name = "TIME", default_value = "0")]
     pub list_spread: Span,
-    /// The longest that one watch request lasts. Silence is noticed within 75 s, or within 10 s of its end
+    /// The longest that one watch request lasts. Pings and bookmarks show silence within 75 s; else it shows within 10 s of the end
     #[arg(long, value_name = "TIME", default_value = "10m")]
     pub watch_timeout: Span,
     /// Also watch the Pods on this node, to know who asks

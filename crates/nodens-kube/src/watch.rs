@@ -8,6 +8,7 @@ mod backoff;
 pub(crate) mod client;
 pub(crate) mod failure;
 pub(crate) mod frames;
+mod gzip;
 mod health;
 mod json;
 mod pods;

@@ -57,6 +57,7 @@
     routes:
       mapped.example.test: {dns64: "2001:db8:122::/48"}
       bare.example.test: {aaaa: off}
+      b.9.f.f.4.6.0.0.ip6.arpa: {max-ttl: 9}
   shown: "make AAAA records in 64:ff9b::/96"
   cases:
   - {ask: www.example.test. AAAA, want: ["AAAA 64:ff9b::c000:250"], off: NODATA, explain: dns64 makes}
@@ -179,6 +180,11 @@
   - {ask: www.ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
   - {ask: shop.ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
   - {ask: ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
+
+- settings: "routes: {svc.cluster.local: OTHER}"
+  shown: forward what the cluster lacks in svc.cluster.local.
+  cases:
+  - {ask: shop.svc A, want: NODATA}
   - {ask: lb.shop.ext.example. AAAA, want: ["AAAA 2001:db8::2"], off: NXDOMAIN}
 
 # The cluster domain lies within this one, and its denials stay at home.

@@ -35,11 +35,7 @@ fn tunnel_to(server: SocketAddr) -> (SocketAddr, Receiver<String>) {
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn the_proxy_is_used_where_kubectl_would_use_it() {
     let plane = ControlPlane::shared();
-    let kubeconfig = std::fs::read_to_string(plane.kubeconfig()).unwrap();
-    let server = kubeconfig
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("server: https://"))
-        .unwrap();
+    let (kubeconfig, server) = plane.kubeconfig_and_server();
     let (proxy, heads) = tunnel_to(server.parse().unwrap());
     let start = |kubeconfig: &str, no_proxy: &str| {
         Launch::new()
@@ -55,7 +51,7 @@ fn the_proxy_is_used_where_kubectl_would_use_it() {
 
     // Only the proxy knows the way to this name.
     let remote = kubeconfig.replace(
-        server,
+        &server,
         "api.invalid:6443\n    tls-server-name: kubernetes.default.svc",
     );
     let agent = start(&remote, "other.example,");
@@ -68,7 +64,7 @@ fn the_proxy_is_used_where_kubectl_would_use_it() {
 
     let (own_proxy, heads) = tunnel_to(server.parse().unwrap());
     let with_own = kubeconfig.replace(
-        server,
+        &server,
         &format!("{server}\n    proxy-url: http://{own_proxy}"),
     );
     start(&with_own, "*").expect(&[API_SERVICE]);

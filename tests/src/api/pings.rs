@@ -41,15 +41,11 @@ fn load_balancer(server: SocketAddr) -> (SocketAddr, Arc<AtomicBool>) {
 #[ignore = "needs Kubernetes; scripts/test runs it"]
 fn silence_is_noticed_by_a_ping_long_before_the_watch_would_end() {
     let plane = ControlPlane::shared();
-    let kubeconfig = std::fs::read_to_string(plane.kubeconfig()).unwrap();
-    let server = kubeconfig
-        .lines()
-        .find_map(|line| line.trim().strip_prefix("server: https://"))
-        .unwrap();
+    let (kubeconfig, server) = plane.kubeconfig_and_server();
     let (front, is_lost) = load_balancer(server.parse().unwrap());
     let through = format!("{front}\n    tls-server-name: kubernetes.default.svc");
     let agent = Launch::new()
-        .file("kubeconfig", kubeconfig.replace(server, &through))
+        .file("kubeconfig", kubeconfig.replace(&server, &through))
         .flags("--kubeconfig kubeconfig")
         .start();
     let watches = "nodens_kubernetes_rest_client_requests_total verb=\"watch\"";

@@ -105,3 +105,27 @@ fn an_object_that_cannot_be_read_is_counted_logged_once_and_skipped() {
     assert_eq!(agent.log().matches("skipping an object").count(), 1);
     assert_has(&agent.log(), &["object=shop/long"]);
 }
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn a_list_that_is_large_enough_to_be_compressed_is_read_whole() {
+    let plane = ControlPlane::shared();
+    // The API server compresses from 128 KiB on.
+    let hostname = "h".repeat(50);
+    let slices = (0..4).map(|n| {
+        let endpoint = |i| {
+            format!(
+                "10.{n}.{}.{} hostname: {hostname}-{n}-{i}",
+                i / 250 + 1,
+                i % 250 + 1
+            )
+        };
+        slice("db", n, (0..1000).map(endpoint))
+    });
+    plane.apply(&(headless("db") + &slices.collect::<String>()));
+    let agent = Launch::new()
+        .flag("--kubeconfig", plane.kubeconfig())
+        .start();
+    assert_eq!(agent.metric("nodens_index_objects kind=\"endpoint\""), 4000);
+    agent.expect(&[(&format!("{hostname}-3-999.db.shop.svc A"), "A 10.3.4.250")]);
+}

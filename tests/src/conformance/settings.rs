@@ -26,7 +26,9 @@ fn upstream() -> Mock {
         let pointer = |target: &str| RData::PTR(PTR(target.parse().unwrap()));
         let data = match (name.trim_end_matches(".example.test."), asked.query_type) {
             ("www" | "bare", RecordType::A) => RData::A("192.0.2.80".parse().unwrap()),
-            ("www" | "bare", _) | ("80.2.0.192.in-addr.arpa.", RecordType::TXT) => return Some(deny(request, ResponseCode::NoError)),
+            ("www" | "bare", _) | ("80.2.0.192.in-addr.arpa.", RecordType::TXT) => {
+                return Some(deny(request, ResponseCode::NoError));
+            }
             ("dual", RecordType::A) => RData::A("192.0.2.81".parse().unwrap()),
             ("dual", _) => RData::AAAA("2001:db8::81".parse().unwrap()),
             ("mapped", RecordType::A) => RData::A("192.0.2.82".parse().unwrap()),

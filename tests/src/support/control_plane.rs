@@ -54,6 +54,14 @@ impl ControlPlane {
         self.dir.path().join("kubeconfig")
     }
 
+    /// The text of that file, and the server's address in it.
+    pub(crate) fn kubeconfig_and_server(&self) -> (String, String) {
+        let text = std::fs::read_to_string(self.kubeconfig()).unwrap();
+        let (_, rest) = text.split_once("server: https://").unwrap();
+        let server = rest.lines().next().unwrap().to_owned();
+        (text, server)
+    }
+
     pub(crate) fn command(&self, arguments: &str) -> Command {
         let mut command = Command::new("kubectl");
         command

@@ -5,9 +5,9 @@ use std::path::Path;
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
-use http::header::{ACCEPT, RETRY_AFTER, USER_AGENT};
+use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, RETRY_AFTER, USER_AGENT};
 use http::response::Parts;
-use http::{Request, Uri, Version};
+use http::{HeaderValue, Request, Uri, Version};
 use http_body_util::{BodyExt as _, Limited};
 use k8s_openapi::api::core::v1::ConfigMap;
 use kube::client::Body;
@@ -18,6 +18,7 @@ use tokio::time::{Instant, timeout_at};
 
 use super::failure::{Failure, causes};
 use super::frames;
+use super::gzip::Gunzip;
 use super::json::{self, Shape, Transcoder};
 use super::proxy::{Proxy, ProxySettings};
 use super::state;
@@ -162,6 +163,7 @@ fn proxy_url_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Option<Stri
 /// The body of a successful response.
 pub(crate) struct Stream {
     body: Body,
+    gunzip: Option<Gunzip>,
     transcoder: Option<Transcoder>,
     /// Whether it ends by itself when the server stops answering.
     pub is_pinged: bool,
@@ -190,8 +192,11 @@ impl Stream {
             .header(USER_AGENT, concat!("nodens/", env!("CARGO_PKG_VERSION")))
             .body(Body::from(Vec::new()))
             .map_err(|error| Failure::unreachable(&error))?;
-        // A check must reach the server that the watch will.
-        if !matches!(purpose, state::Request::List(_)) {
+        if matches!(purpose, state::Request::List(_)) {
+            let gzip = HeaderValue::from_static("gzip");
+            request.headers_mut().insert(ACCEPT_ENCODING, gzip);
+        } else {
+            // A check must reach the server that the watch will.
             request.extensions_mut().insert(Pinged);
         }
         let response = timeout_at(deadline, client.send(request))
@@ -201,8 +206,12 @@ impl Stream {
             .map_err(|error| Failure::unreachable(&error))?
             .into_parts();
         if head.status.is_success() {
+            let encoding = head.headers.get(CONTENT_ENCODING);
             return Ok(Self {
                 body,
+                gunzip: encoding
+                    .is_some_and(|name| name == "gzip")
+                    .then(Gunzip::new),
                 is_pinged: head.version == Version::HTTP_2,
                 transcoder: json.map(Transcoder::new),
                 input: BytesMut::new(),
@@ -218,12 +227,23 @@ impl Stream {
 
     /// Adds what arrives next to the input. False at the end.
     pub(crate) async fn fill(&mut self, deadline: Instant) -> Result<bool, Failure> {
+        let broken = |error| Failure::unreachable(&error);
+        if let Some(gunzip) = &mut self.gunzip
+            && !gunzip.packed.is_empty()
+        {
+            let plain = gunzip.step().map_err(broken)?;
+            self.take(&plain)?;
+            return Ok(true);
+        }
         let frame = match timeout_at(deadline, self.body.frame()).await {
             Ok(Some(Ok(frame))) => frame,
             Ok(Some(Err(error))) if self.is_pinged => return Err(Failure::Broken(causes(&error))),
             Ok(Some(Err(error))) => return Err(Failure::unreachable(&error)),
             Ok(None) => {
                 let before = self.input.len();
+                if let Some(gunzip) = self.gunzip.take() {
+                    self.take(&gunzip.finish().map_err(broken)?)?;
+                }
                 if let Some(transcoder) = self.transcoder.take() {
                     transcoder.finish(&mut self.input)?;
                 }
@@ -231,12 +251,20 @@ impl Stream {
             }
             Err(_) => return Err(Failure::Silent),
         };
-        match (frame.data_ref(), &mut self.transcoder) {
-            (Some(data), Some(transcoder)) => transcoder.push(data, &mut self.input)?,
-            (Some(data), None) => self.input.extend_from_slice(data),
-            (None, _) => {}
+        let data = frame.into_data().unwrap_or_default();
+        match &mut self.gunzip {
+            Some(gunzip) => gunzip.packed = data,
+            None => self.take(&data)?,
         }
         Ok(true)
+    }
+
+    fn take(&mut self, plain: &[u8]) -> Result<(), Failure> {
+        match &mut self.transcoder {
+            Some(transcoder) => transcoder.push(plain, &mut self.input)?,
+            None => self.input.extend_from_slice(plain),
+        }
+        Ok(())
     }
 }
 

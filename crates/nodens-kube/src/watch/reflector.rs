@@ -218,10 +218,11 @@ struct ZoneWatch {
 }
 
 /// Lowers the calling thread's priority, so that a query need not wait for a list to be read.
+/// Beside a flood of queries it still gets a quarter of the time.
 #[expect(unsafe_code, reason = "nice has no safe wrapper in nix")]
 fn give_way_to_queries() {
     // SAFETY: it takes an integer. On Linux it concerns this thread alone.
-    unsafe { nix::libc::nice(10) };
+    unsafe { nix::libc::nice(5) };
 }
 
 /// All that the thread owns.

@@ -19,6 +19,11 @@ impl Dns64Prefix {
         (first..16).filter(|&at| at != RESERVED).take(4)
     }
 
+    /// How many of an address's 32 digits follow it.
+    pub(crate) fn free_digits(self) -> usize {
+        usize::from(128 - self.0.prefix_len()) / 4
+    }
+
     pub(crate) fn embed(self, address: Ipv4Addr) -> Ipv6Addr {
         let mut octets = self.0.network().octets();
         for (at, octet) in self.places().zip(address.octets()) {

@@ -80,16 +80,16 @@ impl RouteRules {
     }
 
     /// For the reverse name of an address that DNS64 makes, that of the IPv4 address within.
-    /// A route for a network as narrow as a prefix comes first.
+    /// A route for the prefix, or for a part of it, comes first.
     #[inline]
     pub(crate) fn dns64_reverse(&self, name: &Name) -> Option<Name> {
         self.prefixes.first()?;
         let IpAddr::V6(address) = name.reversed_address()? else {
             return None;
         };
-        let inner = self.prefixes.iter().find_map(|one| one.extract(address))?;
-        // A prefix has 32 bits or more, which leaves at most 24 of the name's digits.
-        let mut narrow = name.suffixes().take(25);
+        let mut prefixes = self.prefixes.iter();
+        let (prefix, inner) = prefixes.find_map(|one| Some((one, one.extract(address)?)))?;
+        let mut narrow = name.suffixes().take(prefix.free_digits() + 1);
         let has_route = narrow.any(|zone| self.by_zone.contains_key(zone));
         (!has_route).then(|| Name::reverse(inner.into()))
     }

@@ -23,8 +23,10 @@ const BACKLOG: usize = 16_384;
 /// Between two takings of a queue.
 const PAUSE: Duration = Duration::from_millis(20);
 /// The longest that like queries are gathered, while each taking brings more than a few.
-const GATHER: Duration = Duration::from_millis(250);
+const GATHER: Duration = Duration::from_millis(100);
 const FEW: usize = 32;
+/// The most sets in one tally. A flood of different names must not hold the reader's memory or thread.
+const MAX_ROWS: usize = 2048;
 
 /// A reply, or a message that got none.
 pub struct QueryEvent {
@@ -227,8 +229,9 @@ impl Subscription {
     }
 
     /// The first of each set of like queries, with how many there were. However many come, a busy
-    /// name is so described only a few times a second. Nothing is lost if the wait is given up.
+    /// name is so described only ten times a second. Nothing is lost if the wait is given up.
     pub async fn next_tally(&mut self, names: Names) -> Result<Vec<(QueryEvent, u64)>, u64> {
+        tokio::task::yield_now().await;
         loop {
             match self.tally.due {
                 None => self.fill().await?,
@@ -240,6 +243,10 @@ impl Subscription {
             let Tally { rows, places, due } = &mut self.tally;
             let events = &self.taken.events[self.read..];
             for packed in events {
+                if rows.len() == MAX_ROWS {
+                    break;
+                }
+                self.read += 1;
                 let name = &self.taken.names[packed.name.0..packed.name.1];
                 let name = (names == Names::Apart).then_some(name);
                 let key = places.hasher().hash_one((packed.kind, name));
@@ -249,10 +256,9 @@ impl Subscription {
                 });
                 rows[place].1 += 1;
             }
-            self.read += events.len();
             let now = tokio::time::Instant::now();
             if events.len() <= FEW
-                || rows.len() >= BACKLOG / 2
+                || rows.len() == MAX_ROWS
                 || *due.get_or_insert(now + GATHER) <= now
             {
                 break;
@@ -284,5 +290,32 @@ impl Drop for Subscription {
         let own = &self.subscriber;
         self.tap
             .change(|all| all.retain(|one| !Arc::ptr_eq(one, own)));
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn tallies_count_every_query_and_none_is_large() {
+        let tap = Arc::new(Tap::default());
+        let mut subscription = tap.subscribe(EventFilter::default());
+        let names = 3 * MAX_ROWS;
+        for n in (0..names).flat_map(|n| [n, n]) {
+            let question = Question::new(format!("n{n}.example").parse().unwrap(), Type::A);
+            let verdict = Verdict::new(Rcode::NOERROR, Source::Zone);
+            let client = [10, 0, 0, 1].into();
+            tap.offer(&question, client, Transport::Udp, verdict, Instant::now());
+        }
+        let mut counts = HashMap::<String, u64>::default();
+        while counts.values().sum::<u64>() < 2 * names as u64 {
+            let rows = subscription.next_tally(Names::Apart).await.unwrap();
+            assert!(rows.len() <= MAX_ROWS);
+            for (event, count) in rows {
+                *counts.entry(event.name.to_string()).or_default() += count;
+            }
+        }
+        assert!(counts.len() == names && counts.values().all(|&count| count == 2));
     }
 }

@@ -14,7 +14,7 @@ pub(crate) fn return_large_blocks() {
     }
 }
 
-/// Gives back the free pages that lie between those in use, as after files have been read.
+/// Gives back the free pages that lie between those in use, as after the first list.
 pub(crate) fn trim() {
     #[cfg(target_env = "gnu")]
     #[expect(unsafe_code, reason = "malloc_trim has no safe wrapper")]

@@ -73,7 +73,6 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         watch.list_spread = Duration::ZERO;
     }
     let reflector = zone_source::start(&settings.config, None, watch, &zone, &pods, ours).await?;
-    memory::trim();
     // After the watch's thread has started, whose long lists must give way to queries.
     ask_for_short_slices();
     let readiness = Readiness::new(Arc::clone(&zone), reflector);

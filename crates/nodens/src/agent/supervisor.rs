@@ -137,6 +137,7 @@ impl Supervisor {
         }
         self.readiness.set(report.not_ready_reasons);
         if report.newly_synced {
+            super::memory::trim();
             let size = self.zone.load().size();
             tracing::info!(
                 services = size.services,

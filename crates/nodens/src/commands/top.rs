@@ -15,6 +15,8 @@ use super::Output;
 use super::live_queries::Session;
 use crate::control::query_line::{QueryLine, TailEvent};
 
+/// How long the agent may hold on to the last queries.
+const LAST_TALLY: Duration = Duration::from_millis(150);
 const REDRAW: Duration = Duration::from_secs(1);
 /// Where nobody watches a screen, and `--for` is not given.
 pub(crate) const SAMPLE: Duration = Duration::from_secs(10);
@@ -64,7 +66,8 @@ struct Summary {
 
 pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let on_screen = !args.output.is_json() && std::io::stdout().is_terminal();
-    args.session.length = args.session.length.or((!on_screen).then_some(SAMPLE));
+    let length = args.session.length.or((!on_screen).then_some(SAMPLE));
+    args.session.length = length.map(|length| length.saturating_add(LAST_TALLY));
     args.session.filter.tally = true;
     let mut events = args.session.attach().await?;
     let mut stats = QueryStats::default();

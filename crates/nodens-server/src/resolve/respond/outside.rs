@@ -7,7 +7,7 @@ use nodens_wire::{AnswerKind, Name, Rcode, Reason, Type};
 use nodens_zone::Lookup;
 
 use super::{Link, OrFetch, Resolver, Source, Verdict};
-use crate::RouteAction;
+use crate::{RouteAction, RouteRule};
 
 impl Resolver<'_, '_> {
     #[inline]
@@ -39,11 +39,21 @@ impl Resolver<'_, '_> {
     pub(super) fn yields_to_route(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<bool> {
         Continue(match lookup {
             Lookup::NoSuchName => true,
-            Lookup::Found(node) if node.is_only_a_parent() && self.forwards(link) => {
+            Lookup::Found(node) if node.is_only_a_parent() && self.may_hide_a_host(link) => {
                 self.fetch(link, Via::Routes)?.rcode() != Rcode::NXDOMAIN
             }
             _ => false,
         })
+    }
+
+    fn may_hide_a_host(&self, link: Link<'_>) -> bool {
+        let config = self.inputs.config;
+        let is_external =
+            config.rules.domain_of(link.name) == config.rules.external_domain.as_ref();
+        let is_asked = |(_, rule): (_, RouteRule)| {
+            self.question.qtype != Type::AAAA || rule.aaaa || rule.dns64.is_some()
+        };
+        is_external && self.forwards(link) && config.routes.find(link.name).is_some_and(is_asked)
     }
 
     fn forwards(&self, link: Link<'_>) -> bool {
