@@ -180,12 +180,12 @@
   - {ask: www.ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
   - {ask: shop.ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
   - {ask: ext.example. A, want: [A 192.0.2.99], off: NXDOMAIN}
+  - {ask: lb.shop.ext.example. AAAA, want: ["AAAA 2001:db8::2"], off: NXDOMAIN}
 
 - settings: "routes: {svc.cluster.local: OTHER}"
   shown: forward what the cluster lacks in svc.cluster.local.
   cases:
   - {ask: shop.svc A, want: NODATA}
-  - {ask: lb.shop.ext.example. AAAA, want: ["AAAA 2001:db8::2"], off: NXDOMAIN}
 
 # The cluster domain lies within this one, and its denials stay at home.
 - settings: "{external-domain: local, routes: {local: OTHER}, multicluster: off}"

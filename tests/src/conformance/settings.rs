@@ -91,7 +91,7 @@ impl Neighbours {
                 &agent.command("check-config").1,
                 &[group["shown"].as_str().unwrap()],
             );
-            if settings.contains("multicluster") {
+            if settings.contains("multicluster: on") {
                 agent.await_answer(IMPORT, "A 10.42.0.1");
             }
             for case in cases(group) {

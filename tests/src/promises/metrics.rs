@@ -54,7 +54,7 @@ fn the_reference_has_every_metric_of_the_node_and_the_agent() {
     let agent = launch
         .flags("--node-setup --take-service shop/dns --namespace-metrics")
         .spawn();
-    agent.await_log("serving DNS");
+    agent.await_log("serving /metrics");
     let (_, page) = agent.http("/metrics");
     let recorded = &promised("metrics.txt") | &promised("node-metrics.txt");
     let described = |prefix| {
