@@ -17,7 +17,7 @@ pub(super) fn memory_mib(services: u64, pods: u64) -> u64 {
     (24 + weight(services, pods) * 23 / 10_000).next_multiple_of(16)
 }
 
-/// One node's lists cost the API server 0.45 s for each 10,000 Services.
+/// With `watch: headless`, one node's lists cost the API server under 0.45 s for each 10,000 Services.
 pub(super) fn list_spread_seconds(nodes: u64, services: u64, pods: u64) -> u64 {
     nodes * weight(services, pods) * 45 / 1_000_000 / SPARE_API_CORES
 }
