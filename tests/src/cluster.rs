@@ -136,6 +136,8 @@ impl Cluster {
             }
             assert!(asked_while_down >= EVERYWHERE.len());
         });
-        assert!(lost.iter().all(|&lost| lost <= 10 * kills), "{lost:?}");
+        // A debug build loses about 6 for each kill, and 20 on a loaded machine. Without failing open
+        // it would be the whole restart, a second or more.
+        assert!(lost.iter().all(|&lost| lost <= 40 * kills), "{lost:?}");
     }
 }
