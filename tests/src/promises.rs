@@ -4,8 +4,6 @@
 //! line is never taken out, and the files of settings and values there are never changed.
 
 mod commands;
-mod exports;
-mod exports_after_0_2_0;
 mod json;
 mod metrics;
 mod stored;

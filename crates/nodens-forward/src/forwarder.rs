@@ -144,12 +144,6 @@ impl Forwarder {
         held.best_with(Served::failure(reason))
     }
 
-    #[doc(hidden)]
-    #[deprecated(note = "renamed to stale_or_failure")]
-    pub fn without_asking(&self, question: &Question, via: Via, now: Instant) -> Served {
-        self.stale_or_failure(question, via, Reason::TooManyInFlight, now)
-    }
-
     /// The answer after a miss. A failure is an answer with a failing code.
     pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
         self.resolve_for_client(question, via, Fallback::None, None, ())

@@ -26,12 +26,3 @@ pub use config::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};
 pub use upstream::tls::{BadTls, Tls};
-
-#[doc(hidden)]
-#[deprecated(note = "renamed to ForwardConfig")]
-pub type Plan = ForwardConfig;
-
-/// Tokio's clock, which tests can pause.
-fn now() -> std::time::Instant {
-    tokio::time::Instant::now().into_std()
-}

@@ -18,10 +18,6 @@ pub use user_client::{ApiError, Exec, UserClient};
 pub use watch::client::{Api, BadApi};
 pub use watch::reflector::{Reflector, Slices, WatchOptions};
 
-#[doc(hidden)]
-#[deprecated(note = "renamed to Reflector")]
-pub type Live = Reflector;
-
 /// Seconds since 1970, for the SOA's serial.
 fn unix_now() -> u32 {
     std::time::UNIX_EPOCH

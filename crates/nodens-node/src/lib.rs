@@ -20,10 +20,6 @@ pub use presence::Presence;
 pub use reconcile::{Node, NodeFindings, NodeOptions, Role, Status, teardown};
 pub use ruleset::{LOCAL_V4, LOCAL_V6, NodeConfig};
 
-#[doc(hidden)]
-#[deprecated(note = "renamed to NodeConfig")]
-pub type Spec = NodeConfig;
-
 #[derive(Debug, thiserror::Error)]
 pub enum Error {
     #[error("cannot {what}: {cause}{}", if cause.kind() == std::io::ErrorKind::PermissionDenied { "; this needs root with CAP_NET_ADMIN" } else { "" })]

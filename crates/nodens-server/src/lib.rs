@@ -36,24 +36,3 @@ pub use trace::{Trace, TraceMode};
 
 /// The largest query that is read. A longer one gets FORMERR.
 const MAX_QUERY: usize = 4096;
-
-#[doc(hidden)]
-#[deprecated(note = "renamed to ServerConfig")]
-pub type Policy = ServerConfig;
-
-#[doc(hidden)]
-#[deprecated(note = "renamed to Rewrites")]
-pub type Aliases = Rewrites;
-
-#[doc(hidden)]
-#[deprecated(note = "renamed to QueryEvent")]
-pub type Seen = QueryEvent;
-
-#[doc(hidden)]
-#[deprecated(note = "renamed to Subscription")]
-pub type Reader = Subscription;
-
-// A `use`, since a type alias would not let its variants be imported.
-#[doc(hidden)]
-#[deprecated(note = "renamed to TraceMode")]
-pub use TraceMode as Upstreams;

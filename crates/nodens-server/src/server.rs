@@ -88,25 +88,8 @@ impl Server {
         self.config.load_full()
     }
 
-    #[doc(hidden)]
-    #[deprecated(note = "renamed to config")]
-    pub fn policy(&self) -> Arc<ServerConfig> {
-        self.config()
-    }
-
-    #[doc(hidden)]
-    #[deprecated(note = "renamed to set_config")]
-    pub fn set_policy(&self, config: ServerConfig) {
-        self.set_config(config);
-    }
-
     pub fn totals(&self) -> Totals {
         self.stats.totals()
-    }
-
-    /// Every query from now on, until the subscription is dropped.
-    pub fn queries(&self) -> Subscription {
-        self.queries_that_pass(EventFilter::default())
     }
 
     pub fn queries_that_pass(&self, filter: EventFilter) -> Subscription {

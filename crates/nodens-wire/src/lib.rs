@@ -30,8 +30,3 @@ pub use rotation::AddressSet;
 
 /// The largest UDP message that is invited: it fits IPv6's minimum MTU without fragments.
 pub const MAX_UDP: u16 = 1232;
-
-// A `use`, since a type alias would not let its variants be imported.
-#[doc(hidden)]
-#[deprecated(note = "renamed to AnswerKind")]
-pub use AnswerKind as Completeness;

@@ -9,7 +9,6 @@ macro_rules! reasons {
     ($($variant:ident => $label:literal, $rcode:expr, $extended:expr, $text:literal;)*) => {
         /// The cause of a failure, of a stale answer in place of one, or of no reply at all.
         #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
-        #[non_exhaustive]
         pub enum Reason {
             $(#[doc = $text] $variant,)*
         }

@@ -28,10 +28,3 @@ pub use model::pod::{Pod, Pods, Search};
 pub use model::selector::{LabelSet, Selector};
 pub use model::service::{Service, ServiceKind, TrafficDistribution};
 pub use model::slice::{AddressType, EndpointSpec, Slice};
-
-#[doc(hidden)]
-#[deprecated(note = "renamed to ZoneConfig")]
-pub type Rules = ZoneConfig;
-#[doc(hidden)]
-#[deprecated(note = "renamed to ZoneNode")]
-pub type Node<'a> = ZoneNode<'a>;

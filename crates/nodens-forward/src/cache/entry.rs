@@ -272,12 +272,6 @@ impl Served {
         }
     }
 
-    #[doc(hidden)]
-    #[deprecated(note = "renamed to cacheable_for")]
-    pub fn steady_ms(&self) -> u16 {
-        self.cacheable_for().as_millis().try_into().unwrap_or(0)
-    }
-
     /// In the last tenth of its life, or its last second.
     #[inline]
     fn is_ending(&self) -> bool {
