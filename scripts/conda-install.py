@@ -4,6 +4,7 @@ Mirrors and proxies are read from rattler's shared configuration and from pixi's
 """
 
 import asyncio
+import os
 import sys
 
 from rattler import Client, Config, Gateway, VirtualPackage, install, solve
@@ -21,3 +22,5 @@ async def main(prefix: str, pins: list[str]) -> None:
 
 
 asyncio.run(main(sys.argv[1], sys.argv[2:]))
+# Rattler's threads may still be running, and they can crash an interpreter that shuts down in the usual way.
+os._exit(0)
