@@ -6,12 +6,14 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
+use crate::{EventFilter, Limit, Limits};
+use crate::{ForwardConfig, Protocol, RouteSpec, Target};
+use crate::{LOCAL_V4, LOCAL_V6, NodeConfig};
+use crate::{Slices, WatchOptions};
 use anyhow::{Result, ensure};
 use nix::sys::utsname::uname;
-use nodens_forward::{CachePolicy, ForwardConfig, Protocol, RouteSpec, Target};
-use nodens_kube::{Slices, WatchOptions};
-use nodens_node::{LOCAL_V4, LOCAL_V6, NodeConfig};
-use nodens_server::{EventFilter, Limit, Limits, ServerConfig, SpecialNames};
+use nodens_cache::CachePolicy;
+use nodens_resolve::{ServerConfig, SpecialNames};
 use nodens_zone::ZoneConfig;
 
 use crate::discovery::{self, Discovered};
@@ -210,6 +212,9 @@ impl StartupSettings {
             listen: listen.to_vec(),
             cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
             track_udp: self.conntrack.0,
+            cluster_domain: self.cluster_domain.0.to_string(),
+            take_service: self.take_service.as_ref().map(|name| name.0.to_string()),
+            remove_nodelocaldns: self.remove_nodelocaldns.0,
         })
     }
 

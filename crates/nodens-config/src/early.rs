@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 use std::path::PathBuf;
 
-use nodens_node::NodeConfig;
+use crate::NodeConfig;
 use nodens_zone::Id;
 
 use crate::build::ZoneSource;

@@ -7,7 +7,7 @@ use std::net::IpAddr;
 use std::path::{Path, PathBuf};
 
 use clap::{Arg, ArgAction, Args, Command};
-use nodens_server::Rewrites;
+use nodens_resolve::Rewrites;
 use nodens_wire::Name;
 
 use crate::layer::Layer;

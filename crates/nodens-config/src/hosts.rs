@@ -5,7 +5,7 @@ use std::path::Path;
 use std::sync::Arc;
 
 use anyhow::Result;
-use nodens_server::Hosts;
+use nodens_resolve::Hosts;
 use nodens_wire::Name;
 
 use crate::digest::Digest;

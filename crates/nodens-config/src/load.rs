@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, anyhow, ensure};
-use nodens_server::Rewrites;
+use nodens_resolve::Rewrites;
 use nodens_wire::Name;
 
 use crate::digest::Digest;

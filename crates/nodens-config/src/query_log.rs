@@ -3,8 +3,8 @@
 use std::str::FromStr;
 use std::time::Duration;
 
+use crate::EventFilter;
 use anyhow::{Result, bail};
-use nodens_server::EventFilter;
 use nodens_wire::{Name, Rcode};
 
 use crate::file::{nearest, spelling};

@@ -336,15 +336,6 @@ impl ConfigWatcher {
         }
         unserved
     }
-
-    pub fn node_options(&self) -> nodens_node::NodeOptions {
-        let startup = &self.loaded.settings.startup;
-        let mut options = nodens_node::NodeOptions::default();
-        options.cluster_domain = self.config.server.rules.domain.to_string();
-        options.take_service = startup.take_service.as_ref().map(|name| name.0.to_string());
-        options.remove_nodelocaldns = startup.remove_nodelocaldns.0;
-        options
-    }
 }
 
 #[cfg(test)]

@@ -4,9 +4,10 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::Duration;
 
+use crate::{RouteSpec, Target, Tls};
 use anyhow::{Context as _, Result, ensure};
-use nodens_forward::{CachePolicy, RouteSpec, Target, Tls};
-use nodens_server::{RouteAction, RouteRule};
+use nodens_cache::CachePolicy;
+use nodens_resolve::{RouteAction, RouteRule};
 use nodens_wire::Name;
 
 use crate::file::FileRoute;
@@ -25,7 +26,7 @@ pub(crate) struct PendingRoute {
     pub rule: RouteRule,
     /// The zone of the route that names its upstreams: this one, or one above.
     pub upstreams_from: Name,
-    protocol: nodens_forward::Protocol,
+    protocol: crate::Protocol,
 }
 
 impl PendingRoute {
@@ -44,7 +45,7 @@ impl PendingRoute {
         cluster_dns: &[SocketAddr],
         servers: &HashMap<Name, Vec<IpAddr>>,
     ) -> RouteSpec {
-        let over_tls = matches!(self.protocol, nodens_forward::Protocol::Tls(_));
+        let over_tls = matches!(self.protocol, crate::Protocol::Tls(_));
         let addresses = self
             .destinations
             .iter()
@@ -224,16 +225,16 @@ impl RouteSettings {
         })
     }
 
-    fn transport(&self, inputs: &mut Inputs) -> Result<nodens_forward::Protocol> {
+    fn transport(&self, inputs: &mut Inputs) -> Result<crate::Protocol> {
         if self.protocol != ProtocolName::Tls {
             ensure!(
                 self.tls_server_name.is_none() && self.tls_ca.is_none(),
                 "tls-server-name and tls-ca need protocol tls"
             );
             return Ok(if self.protocol == ProtocolName::Tcp {
-                nodens_forward::Protocol::Tcp
+                crate::Protocol::Tcp
             } else {
-                nodens_forward::Protocol::Udp
+                crate::Protocol::Udp
             });
         }
         ensure!(
@@ -249,9 +250,6 @@ impl RouteSettings {
             .as_deref()
             .map(|path| inputs.read(path))
             .transpose()?;
-        Ok(nodens_forward::Protocol::Tls(Tls::new(
-            name,
-            ca.as_deref(),
-        )?))
+        Ok(crate::Protocol::Tls(Tls::new(name, ca.as_deref())?))
     }
 }

@@ -1,7 +1,7 @@
 //! What the settings come to, one fact to a line.
 
-use nodens_forward::RouteSpec;
-use nodens_server::{RouteAction, RouteRule};
+use crate::RouteSpec;
+use nodens_resolve::{RouteAction, RouteRule};
 use nodens_zone::{PodRecords, ZoneConfig};
 
 use crate::ConfigWatcher;

@@ -3,7 +3,7 @@
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
-use nodens_server::{RouteAction, RouteRule, RouteRules};
+use nodens_resolve::{RouteAction, RouteRule, RouteRules};
 use nodens_wire::Name;
 use nodens_zone::{Selection, Selector, ZoneConfig};
 

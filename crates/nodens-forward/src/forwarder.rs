@@ -16,16 +16,18 @@ use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, watch};
 
 use self::scrape::Scrape;
-use crate::cache::entry::{Entry, Origin};
-use crate::cache::store::{Cache, Key};
-use crate::choice::{self, Held};
 use crate::metrics::Metrics;
+use crate::now;
 use crate::route::{Route, Routes};
 use crate::upstream::client::{Client, Network};
 use crate::upstream::flight::{self, Fetched};
 use crate::upstream::loop_check;
 use crate::upstream::name_server::NameServer;
-use crate::{Fallback, ForwardConfig, Freshness, Served, Target, Via, now};
+use nodens_cache::{Cache, Key};
+use nodens_cache::{Entry, Origin};
+use nodens_cache::{Fallback, Freshness, Served, Via};
+use nodens_cache::{Held, is_remembered};
+use nodens_config::{ForwardConfig, Target};
 
 /// Between the first probes of two servers, so that thousands of them hold few sockets at a time.
 const FIRST_PROBE_SPACING: Duration = Duration::from_millis(50);
@@ -289,7 +291,7 @@ impl Forwarder {
         let route = routes.find(&question.name, via);
         let is_worth_keeping = match entry.origin {
             Origin::Upstream | Origin::StandIn(_) => true,
-            Origin::Failure(reason) => choice::is_remembered(reason, via),
+            Origin::Failure(reason) => is_remembered(reason, via),
         };
         if is_worth_keeping && route.is_some_and(|route| route.id == entry.route) {
             self.cache.put(&Key::new(question, via), entry);

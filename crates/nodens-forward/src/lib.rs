@@ -5,12 +5,9 @@
 //! Everything that is `async` here, and [`Forwarder::configure`], must run on one single-threaded
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
 //!
-//! Three decisions do no I/O: `choice` picks among fresh, stale and failed answers, `upstream::hedge`
+//! Two decisions do no I/O: `upstream::hedge`
 //! says whom to ask and whose word counts, and `upstream::health` says who is alive.
 
-mod cache;
-mod choice;
-mod config;
 mod error;
 mod forwarder;
 mod metrics;
@@ -20,9 +17,10 @@ mod route;
 mod simulation;
 mod upstream;
 
-pub use cache::entry::{CachePolicy, Freshness, Served};
-pub use choice::Fallback;
-pub use config::{ForwardConfig, Order, Protocol, RouteSpec, Target, Via};
 pub use forwarder::Forwarder;
 pub use report::{Report, UpstreamReport};
-pub use upstream::tls::{BadTls, Tls};
+
+/// Tokio's clock, which tests can pause.
+fn now() -> std::time::Instant {
+    tokio::time::Instant::now().into_std()
+}

@@ -5,9 +5,11 @@ use std::time::Duration;
 
 use nodens_wire::{Name, Question, Rcode};
 
-use crate::cache::store::Key;
 use crate::upstream::Upstream;
-use crate::{Forwarder, Freshness, Target, Via, now};
+use crate::{Forwarder, now};
+use nodens_cache::Key;
+use nodens_cache::{Freshness, Via};
+use nodens_config::Target;
 
 pub struct Report {
     pub zone: Name,

@@ -8,7 +8,8 @@ use nodens_wire::Name;
 
 use crate::upstream::Upstream;
 use crate::upstream::name_server::NameServer;
-use crate::{ForwardConfig, RouteSpec, Target, Via};
+use nodens_cache::Via;
+use nodens_config::{ForwardConfig, RouteSpec, Target};
 
 pub(crate) struct Route {
     /// New whenever the spec changes.

@@ -13,9 +13,10 @@ use proptest::test_runner::RngSeed;
 use tokio::time::{Instant, sleep_until};
 
 use self::network::{Outage, Says, Script, ScriptedClient};
-pub(crate) use self::network::{address, denial};
+use crate::Forwarder;
 use crate::upstream::client::Client;
-use crate::{ForwardConfig, Forwarder, Freshness, Protocol, RouteSpec, Served, Target, Via};
+use nodens_cache::{Freshness, Served, Via};
+use nodens_config::{ForwardConfig, Protocol, RouteSpec, Target};
 
 const NAMES: usize = 4;
 /// All times are in milliseconds from the start.

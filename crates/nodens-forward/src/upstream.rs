@@ -7,7 +7,6 @@ mod hedge;
 pub(crate) mod loop_check;
 pub(crate) mod name_server;
 mod stream;
-pub(crate) mod tls;
 mod udp;
 
 use std::net::SocketAddr;
@@ -19,7 +18,8 @@ use nodens_wire::{Edns, Name, Question};
 use self::client::Manner;
 use self::loop_check::LoopCheck;
 use self::name_server::NameServer;
-use crate::{RouteSpec, now};
+use crate::now;
+use nodens_config::RouteSpec;
 
 /// By then a query that is going to come back has done so.
 const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);

@@ -10,13 +10,14 @@ mod files;
 pub mod fuzzing;
 mod kinds;
 mod proto;
+pub mod source;
 mod user_client;
 mod watch;
 
 pub use files::{BadFile, read_files, read_files_on};
 pub use user_client::{ApiError, Exec, UserClient};
 pub use watch::client::{Api, BadApi};
-pub use watch::reflector::{Reflector, Slices, WatchOptions};
+pub use watch::reflector::Reflector;
 
 /// Seconds since 1970, for the SOA's serial.
 fn unix_now() -> u32 {

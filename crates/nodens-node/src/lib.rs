@@ -17,8 +17,7 @@ mod ruleset;
 mod sys;
 
 pub use presence::Presence;
-pub use reconcile::{Node, NodeFindings, NodeOptions, Role, Status, teardown};
-pub use ruleset::{LOCAL_V4, LOCAL_V6, NodeConfig};
+pub use reconcile::{Node, NodeFindings, Role, Status, has_every_address_of_the_node, teardown};
 
 #[derive(Debug, thiserror::Error)]
 pub enum Error {

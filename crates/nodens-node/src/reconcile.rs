@@ -15,7 +15,8 @@ use crate::proof::{ArrivalProof, DivertProof, FailOpenGauge};
 use crate::ruleset::{Fingerprint, Ruleset, Sensor, TABLE};
 use crate::sys::nftables::{self, Family, Rule};
 use crate::sys::sockets;
-use crate::{Error, NodeConfig, Presence, addresses, firewall, nodelocaldns};
+use crate::{Error, Presence, addresses, firewall, nodelocaldns};
+use nodens_config::NodeConfig;
 
 /// Another agent's table stands for this long, since two overlap in a rollout and must not fight.
 const TAKEOVER_GRACE: Duration = Duration::from_mins(1);
@@ -61,30 +62,11 @@ impl NodeFindings {
     }
 }
 
-/// What holds for the whole life of an agent.
-#[derive(Clone, Debug)]
-#[non_exhaustive]
-pub struct NodeOptions {
-    pub cluster_domain: String,
-    /// The Service whose cluster IPs should be among the listen addresses.
-    pub take_service: Option<String>,
-    pub remove_nodelocaldns: bool,
-}
-
-impl Default for NodeOptions {
-    fn default() -> Self {
-        Self {
-            cluster_domain: "cluster.local".to_owned(),
-            take_service: None,
-            remove_nodelocaldns: false,
-        }
-    }
-}
-
 type ByLabel<M> = Labelled<[(&'static str, &'static str); 1], M>;
 
 pub struct Node {
-    options: NodeOptions,
+    /// As the agent started. Only its addresses change later.
+    options: NodeConfig,
     presence: Presence,
     /// Of the table that this agent wants.
     sensor: Sensor,
@@ -105,11 +87,7 @@ pub struct Node {
 }
 
 impl Node {
-    pub fn new(registry: &mut Registry) -> Self {
-        Self::with_options(registry, NodeOptions::default())
-    }
-
-    pub fn with_options(registry: &mut Registry, options: NodeOptions) -> Self {
+    pub fn new(registry: &mut Registry, options: NodeConfig) -> Self {
         let node = Self {
             options,
             presence: Presence::default(),
@@ -398,15 +376,13 @@ fn remove_cluster_ips(config: &NodeConfig) -> Result<(), Error> {
     ours.try_for_each(|shared| addresses::remove(shared.ip()))
 }
 
-impl NodeConfig {
-    /// Whether it has each address that an agent has put on this node.
-    pub fn has_every_address_of_the_node(&self) -> bool {
-        let is_wanted = |address| self.listen.iter().any(|listen| listen.ip() == address);
-        addresses::list().is_ok_and(|held| {
-            held.into_iter()
-                .all(|(address, ours)| !ours || is_wanted(address))
-        })
-    }
+/// Whether `config` has each address that an agent has put on this node.
+pub fn has_every_address_of_the_node(config: &NodeConfig) -> bool {
+    let is_wanted = |address| config.listen.iter().any(|listen| listen.ip() == address);
+    addresses::list().is_ok_and(|held| {
+        held.into_iter()
+            .all(|(address, ours)| !ours || is_wanted(address))
+    })
 }
 
 fn remove_other_addresses(config: &NodeConfig) -> Result<(), Error> {

@@ -3,63 +3,18 @@
 //! The kernel decides for each packet and kube-proxy knows the DNS pods, so the table needs no
 //! upkeep, and holds however long the agent is dead.
 
-use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
+use std::net::{IpAddr, SocketAddr};
 
+use nodens_config::{NodeConfig, is_node_local};
 use siphasher::sip::SipHasher13;
 
 use crate::presence::TAG;
 use crate::sys::nftables::MARKER;
 
-pub const LOCAL_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
-pub const LOCAL_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x169, 0x254, 0x20, 0, 0, 0, 0x10);
 pub(crate) const TABLE: &str = "nodens";
 /// Only diverted queries use this port of the cluster's DNS, which is how their replies are known
 /// without a packet mark.
 pub(crate) const DIVERT_PORT: u16 = 5300;
-
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct NodeConfig {
-    pub listen: Vec<SocketAddr>,
-    /// The first of each family is where queries fail open to.
-    pub cluster_dns: Vec<IpAddr>,
-    /// Leaves UDP to conntrack, for network plugins that need it.
-    pub track_udp: bool,
-}
-
-impl NodeConfig {
-    /// The one address of its family whose queries are diverted: a reply does not show which of
-    /// several it should seem to come from.
-    pub(crate) fn local(&self, ipv4: bool) -> Option<SocketAddr> {
-        let family = self
-            .listen
-            .iter()
-            .copied()
-            .filter(|address| address.is_ipv4() == ipv4);
-        family
-            .clone()
-            .find(|address| is_node_local(address.ip()))
-            .or_else(|| family.clone().next())
-    }
-
-    /// The others. They are cluster IPs, where kube-proxy's own rules are the fallback.
-    pub fn shared(&self) -> impl Iterator<Item = SocketAddr> {
-        self.listen
-            .iter()
-            .copied()
-            .filter(|&address| Some(address) != self.local(address.is_ipv4()))
-    }
-
-    pub(crate) fn backup(&self, ipv4: bool) -> Option<IpAddr> {
-        self.cluster_dns
-            .iter()
-            .copied()
-            .find(|address| address.is_ipv4() == ipv4)
-    }
-}
-
-fn is_node_local(address: IpAddr) -> bool {
-    address == LOCAL_V6 || matches!(address, IpAddr::V4(address) if address.is_link_local())
-}
 
 /// How the table knows that an agent listens.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -382,6 +337,10 @@ impl Ruleset {
 
 #[cfg(test)]
 mod tests {
+    use std::net::Ipv4Addr;
+
+    use nodens_config::LOCAL_V4;
+
     use super::*;
 
     /// The comment is from a table that 0.2.0 loaded.
@@ -391,6 +350,9 @@ mod tests {
             listen: vec![(LOCAL_V4, 53).into()],
             cluster_dns: vec![Ipv4Addr::new(10, 96, 0, 53).into()],
             track_udp: false,
+            cluster_domain: "cluster.local".into(),
+            take_service: None,
+            remove_nodelocaldns: false,
         };
         let ours = Ruleset::new(&config, Sensor::Socket).fingerprint();
         let digest = 0x320f_8bbd_50b1_9c11;

@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
 
-use crate::Limit;
 use crate::limiter::{ConcurrencyLimiter, Exceeded, Permit, Rejects};
-use crate::resolve::respond::UpstreamQuery;
+use nodens_config::Limit;
+use nodens_resolve::UpstreamQuery;
 
 const MAX_REPEATS: Limit = Limit {
     total: 4096,
@@ -122,7 +122,7 @@ impl Drop for Share {
 
 #[cfg(test)]
 mod tests {
-    use nodens_forward::{Fallback, Via};
+    use nodens_cache::{Fallback, Via};
     use nodens_wire::{Question, Type};
 
     use super::*;

@@ -6,17 +6,12 @@ use std::net::IpAddr;
 use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
+use nodens_config::Limit;
 use parking_lot::Mutex;
 use prometheus_client::metrics::counter::Counter;
 use prometheus_client::metrics::family::Family;
 use prometheus_client::metrics::gauge::Gauge;
 use prometheus_client::registry::Registry;
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limit {
-    pub total: usize,
-    pub per_client: usize,
-}
 
 pub(crate) struct ConcurrencyLimiter {
     limit: Limit,

@@ -5,15 +5,16 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::Guard;
-use nodens_forward::{Served, Via};
+use nodens_cache::{Served, Via};
 use nodens_wire::{Name, Query, Question, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
+use crate::Server;
 use crate::in_flight::Admission;
 use crate::limiter::{Exceeded, descriptor_share};
-use crate::resolve::respond::{Action, Inputs, UpstreamQuery, Verdict, reject, respond};
 use crate::telemetry::stats::{Outcome, WorkerStats};
-use crate::{Server, ServerConfig, Source};
+use nodens_resolve::{Action, Inputs, UpstreamQuery, Verdict, reject, respond};
+use nodens_resolve::{ServerConfig, Source};
 
 /// Far more than one query needs, unless the zone changes under it again and again.
 const MAX_UPSTREAM_QUERIES: usize = 48;

@@ -5,6 +5,7 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use nodens_config::Limits;
 use nodens_forward::Forwarder;
 use nodens_zone::{Pods, Zone};
 use prometheus_client::metrics::counter::Counter;
@@ -18,14 +19,8 @@ use crate::net::turns::Turns;
 use crate::net::unsent::Unsent;
 use crate::telemetry::metrics::{StatsCollector, Totals};
 use crate::telemetry::tap::{Subscription, Tap};
-use crate::{EventFilter, Limit, ServerConfig};
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub struct Limits {
-    /// Queries that wait for an upstream.
-    pub in_flight: Limit,
-    pub tcp_connections: Limit,
-}
+use nodens_config::EventFilter;
+use nodens_resolve::ServerConfig;
 
 pub struct Server {
     pub(crate) zone: Arc<ArcSwap<Zone>>,

@@ -1,6 +1,5 @@
 //! What is counted and shown of the queries.
 
-pub(crate) mod filter;
 pub(crate) mod metrics;
 pub(crate) mod stats;
 pub(crate) mod tap;

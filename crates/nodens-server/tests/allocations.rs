@@ -8,8 +8,11 @@ use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
 use arc_swap::ArcSwap;
-use nodens_forward::{ForwardConfig, Forwarder, Protocol, RouteSpec, Target};
-use nodens_server::{Limit, Limits, Listeners, Server, ServerConfig};
+use nodens_config::{ForwardConfig, Protocol, RouteSpec, Target};
+use nodens_config::{Limit, Limits};
+use nodens_forward::Forwarder;
+use nodens_resolve::ServerConfig;
+use nodens_server::{Listeners, Server};
 use nodens_wire::{Edns, Name, Question, Type};
 use nodens_zone::{
     AddressType, EndpointSpec, Index, Object, Port, Service, ServiceKind, Slice, Zone,

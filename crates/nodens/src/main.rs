@@ -1,103 +1,108 @@
-//! The `nodens` binary: the command line, and the wiring of the other crates.
-
-mod agent;
-mod cli;
-mod commands;
-mod control;
-mod corefile;
-mod explain;
-mod fleet;
-mod identity;
-mod logging;
-mod objects;
-mod progress;
-mod signals;
-mod zone_source;
+//! The `nodens` binary: the commands on every system, and the agent on Linux.
 
 use std::io::Write as _;
+use std::path::Path;
 use std::process::ExitCode;
 
-use clap::CommandFactory as _;
+use clap::{CommandFactory as _, Parser, Subcommand};
 
-use crate::cli::{Cli, Command};
+/// A DNS agent for every Kubernetes node.
+#[derive(Parser)]
+#[command(
+    name = "nodens",
+    version,
+    max_term_width = 120,
+    after_help = "Examples:
+  nodens preflight > values.yaml
+  nodens status
+  nodens explain db-1.db --pod shop/web-0
+  nodens tail --all-nodes --rcode servfail
 
-fn main() -> ExitCode {
+Installed as kubectl-nodens, it is a kubectl plugin."
+)]
+struct Cli {
+    #[command(subcommand)]
+    command: Command,
+}
+
+impl Cli {
+    /// As a kubectl plugin, its help calls it what the user has typed.
+    fn from_arguments() -> Result<Self, clap::Error> {
+        let mut arguments: Vec<_> = std::env::args_os().collect();
+        if let Some(program) = arguments.first_mut()
+            && Path::new(program).file_stem() == Some("kubectl-nodens".as_ref())
+        {
+            *program = "kubectl nodens".into();
+        }
+        Self::try_parse_from(arguments)
+    }
+}
+
+#[derive(Subcommand)]
+#[expect(clippy::large_enum_variant, reason = "there is one, and it is made once")]
+enum Command {
+    #[command(flatten)]
+    Cli(nodens_cli::Command),
+    #[cfg(target_os = "linux")]
+    #[command(flatten)]
+    Agent(nodens_agent::Command),
+    /// Print a shell's completions
+    #[command(after_help = "Example:
+  source <(nodens completions bash)")]
+    Completions { shell: clap_complete::Shell },
+}
+
+fn main() -> std::io::Result<ExitCode> {
+    // One thread, however many cores the node has.
+    let runtime = tokio::runtime::Builder::new_current_thread()
+        .enable_all()
+        .build()?;
+    let status = runtime.block_on(run());
+    // A program that the node's set-up is still waiting for must not hold up the exit.
+    runtime.shutdown_background();
+    Ok(status)
+}
+
+async fn run() -> ExitCode {
     let command = match Cli::from_arguments() {
         Ok(cli) => cli.command,
         Err(error) => {
             // The chart makes flags of some settings, so a typo there ends up here.
+            #[cfg(target_os = "linux")]
             if error.use_stderr()
-                && let Some(flags) = Cli::readable_serve_flags()
-                && let Ok(runtime) = runtime()
+                && let Some(flags) = readable_serve_flags()
             {
-                runtime.block_on(agent::fail_open_before_exiting(&flags));
+                nodens_agent::fail_open_before_exiting(&flags).await;
             }
             error.exit()
         }
     };
-    // For these, 1 is a finding, as it is for grep and diff.
-    let failure = if matches!(
-        command,
-        Command::Explain(_)
-            | Command::Compare(_)
-            | Command::Tail(_)
-            | Command::Preflight(_)
-            | Command::Status(_)
-    ) {
-        2
-    } else {
-        1
-    };
-    let outcome = runtime().map_err(Into::into).and_then(|runtime| {
-        let outcome = runtime.block_on(run(command));
-        // A program that the node's set-up is still waiting for must not hold up the exit.
-        runtime.shutdown_background();
-        outcome
-    });
-    let code = outcome.unwrap_or_else(|error| {
-        // As when the output goes to `head`.
-        if error
-            .downcast_ref::<std::io::Error>()
-            .is_some_and(|error| error.kind() == std::io::ErrorKind::BrokenPipe)
-        {
-            return ExitCode::SUCCESS;
-        }
-        logging::fatal(&error);
-        ExitCode::from(failure)
-    });
-    logging::flush();
-    code
-}
-
-/// One thread, however many cores the node has.
-fn runtime() -> std::io::Result<tokio::runtime::Runtime> {
-    tokio::runtime::Builder::new_current_thread()
-        .enable_all()
-        .build()
-}
-
-async fn run(command: Command) -> anyhow::Result<ExitCode> {
     match command {
-        Command::Serve(flags) => Box::pin(agent::run(flags))
-            .await
-            .map(|()| ExitCode::SUCCESS),
-        Command::CheckConfig(flags) => commands::check_config::run(flags).await,
-        Command::Preflight(args) => commands::preflight::run(args).await,
-        Command::Status(args) => commands::status::run(args).await,
-        Command::Test(args) => commands::test_dns::run(&args),
-        Command::Relay(socket) => commands::relay::run(&socket),
-        Command::Explain(args) => commands::explain::run(args).await,
-        Command::Compare(args) => commands::compare::run(args).await,
-        Command::Tail(args) => commands::tail::run(args).await,
-        Command::Top(args) => commands::top::run(args).await,
-        Command::Flush(args) => commands::flush::run(args).await,
+        Command::Cli(command) => command.run().await,
+        #[cfg(target_os = "linux")]
+        Command::Agent(command) => command.run().await,
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodens", &mut script);
-            std::io::stdout().write_all(&script)?;
-            Ok(ExitCode::SUCCESS)
+            std::io::stdout()
+                .write_all(&script)
+                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
         }
-        Command::Probe(args) => commands::probe::run(args).await,
-        Command::Teardown(args) => commands::teardown::run(args).await,
+    }
+}
+
+/// Those flags of a faulty `serve` that can be read, each by itself.
+#[cfg(target_os = "linux")]
+fn readable_serve_flags() -> Option<nodens_config::Flags> {
+    let arguments: Vec<_> = std::env::args_os().collect();
+    let (command, rest) = arguments.split_at_checked(2)?;
+    let flags = rest.chunk_by(|_, next| !next.as_encoded_bytes().starts_with(b"--"));
+    let readable = flags.filter(|flag| Cli::try_parse_from([command, flag].concat()).is_ok());
+    match Cli::try_parse_from(command.iter().chain(readable.flatten()))
+        .ok()?
+        .command
+    {
+        Command::Agent(nodens_agent::Command::Serve(flags)) => Some(flags),
+        _ => None,
     }
 }

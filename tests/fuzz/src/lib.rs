@@ -2,7 +2,7 @@
 //! `inputs/`; a find goes into that folder, where the test below replays it.
 
 use hickory_proto::op::Message;
-use nodens_forward::Via;
+use nodens_cache::Via;
 use nodens_kube::fuzzing;
 use nodens_wire::{
     AddressSet, Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport,
@@ -48,7 +48,7 @@ pub fn respond(input: &[u8]) {
     } else {
         Transport::Tcp
     };
-    let Some(exchange) = nodens_server::fuzzing::exchange(packet, transport, options, upstream)
+    let Some(exchange) = nodens_resolve::fuzzing::exchange(packet, transport, options, upstream)
     else {
         return;
     };

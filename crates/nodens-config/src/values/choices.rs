@@ -2,7 +2,7 @@
 
 use std::str::FromStr;
 
-use nodens_server::Dns64Prefix;
+use nodens_resolve::Dns64Prefix;
 use nodens_wire::Name;
 
 use super::ClusterDomain;
@@ -53,7 +53,7 @@ pub(crate) enum Order {
     Random,
 }
 
-impl From<Order> for nodens_forward::Order {
+impl From<Order> for crate::Order {
     fn from(order: Order) -> Self {
         match order {
             Order::Sequential => Self::Sequential,

@@ -4,7 +4,8 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use nodens_wire::{Answer, Edns, Name, Question, Rcode};
+use nodens_cache::testing::{address, denial, referral};
+use nodens_wire::{Answer, Name, Question, Rcode};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::error::ExchangeError;
@@ -102,7 +103,7 @@ impl Client for ScriptedClient {
                 Says::Address => address(question, self.number, ttl),
                 Says::Denial => denial(question, self.number, ttl),
                 Says::Servfail => Answer::empty(Rcode::SERVFAIL),
-                Says::Referral => with_record(question, 0, AUTHORITIES, 2, ttl, &[0]),
+                Says::Referral => referral(question, ttl),
                 Says::Nothing => std::future::pending().await,
             })
         })
@@ -113,39 +114,7 @@ impl Client for ScriptedClient {
     }
 }
 
-/// Where the low bytes of these counts are in a header.
-const ANSWERS: usize = 7;
-const AUTHORITIES: usize = 9;
-
-pub(crate) fn address(question: &Question, author: u8, ttl: u32) -> Answer {
-    with_record(question, 0, ANSWERS, 1, ttl, &[192, 0, 2, author])
-}
-
-/// The author is in the last byte of the SOA's minimum, which is high.
-pub(crate) fn denial(question: &Question, author: u8, ttl: u32) -> Answer {
-    let soa = [&[0; 20][..], &[1, author]].concat();
-    with_record(question, 3, AUTHORITIES, 6, ttl, &soa)
-}
-
 pub(super) fn author(answer: &Answer) -> Option<u8> {
     let (_, record) = answer.records(&Name::ROOT).next()?;
     record.rdata.last().copied()
-}
-
-fn with_record(
-    question: &Question,
-    rcode: u8,
-    count_at: usize,
-    rtype: u8,
-    ttl: u32,
-    data: &[u8],
-) -> Answer {
-    let mut packet = question.encode(0, Edns::Off);
-    packet[2..4].copy_from_slice(&[0x80, rcode]);
-    packet[count_at] = 1;
-    packet.extend([0xc0, 12, 0, rtype, 0, 1]);
-    packet.extend(ttl.to_be_bytes());
-    packet.extend([0, u8::try_from(data.len()).unwrap()]);
-    packet.extend(data);
-    Answer::parse(&packet, 0, question).unwrap()
 }

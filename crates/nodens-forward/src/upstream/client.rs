@@ -11,7 +11,7 @@ use tokio::time::{Instant, timeout_at};
 use super::stream::{ConnectionPool, Open};
 use super::udp::SocketPool;
 use crate::error::ExchangeError;
-use crate::{Protocol, Target};
+use nodens_config::{Protocol, Target};
 
 /// For one question, to one server over one transport (RFC 9520, 3.1).
 const MAX_SENDS: u8 = 3;

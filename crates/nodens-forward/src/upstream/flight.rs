@@ -14,7 +14,8 @@ use super::health::{Event, Liveness};
 use super::hedge::{self, Attempt, Next};
 use crate::error::Failure;
 use crate::metrics::Metrics;
-use crate::{Order, now};
+use crate::now;
+use nodens_config::Order;
 
 /// With nobody else to ask, this much silence is a reason to look for a loop.
 const SUSPICIOUS: Duration = Duration::from_secs(1);

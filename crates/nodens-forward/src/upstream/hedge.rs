@@ -1,7 +1,7 @@
 //! Whom to ask next, and whose word counts. No I/O.
 
 use super::health::Liveness;
-use crate::Order;
+use nodens_config::Order;
 
 /// Where one question stands with one upstream.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]

@@ -12,7 +12,8 @@ use super::client::{Client, Manner};
 use super::health::{Change, Event, Health};
 use crate::error::{ExchangeError, Failure};
 use crate::metrics::UpstreamMetrics;
-use crate::{Protocol, Target, now};
+use crate::now;
+use nodens_config::{Protocol, Target};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server that flaps is logged no more often.

@@ -14,7 +14,8 @@ use parking_lot::Mutex;
 pub(super) use self::connection::Open;
 use self::connection::{Connection, Sent};
 use crate::error::ExchangeError;
-use crate::{Target, now};
+use crate::now;
+use nodens_config::Target;
 
 /// So many are opened before queries are pipelined.
 const PIPELINED_CONNECTIONS: usize = 4;

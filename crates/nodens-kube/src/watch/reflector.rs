@@ -8,7 +8,8 @@ use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_zone::{Change, Feed, Id, Index, Kind, Object, Pods, Zone};
+use nodens_config::{Slices, WatchOptions};
+use nodens_zone::{Change, Feed, Index, Kind, Object, Pods, Zone};
 use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::LocalSet;
@@ -19,36 +20,13 @@ use super::pods::PodWriter;
 use super::resource::Resource;
 use super::watcher::{Connect, Event, Watcher};
 
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub struct WatchOptions {
-    pub slices: Slices,
-    /// The node whose Pods are watched too, if any.
-    pub pods_on: Option<String>,
-    /// The longest that one watch request lasts.
-    pub timeout: Duration,
-    /// The first lists begin at a random moment within this time.
-    pub list_spread: Duration,
-}
-
-/// The EndpointSlices that are watched.
-#[derive(Clone, Debug, PartialEq, Eq)]
-pub enum Slices {
-    All,
-    /// Those that may belong to a headless Service.
-    Headless,
-    Of(Id),
-    None,
-}
-
-impl Slices {
-    /// What is watched of `kind`, if anything.
-    fn resource(&self, kind: Kind) -> Option<Resource<Object>> {
-        match (kind, self) {
-            (Kind::EndpointSlice, Self::Of(service)) => Some(Resource::slices_of(service)),
-            (Kind::EndpointSlice, Self::Headless) => Some(Resource::headless_slices()),
-            (Kind::EndpointSlice, Self::None) | (Kind::ServiceImport, _) => None,
-            _ => Some(Resource::of(kind)),
-        }
+/// What is watched of `kind`, if anything.
+fn resource(slices: &Slices, kind: Kind) -> Option<Resource<Object>> {
+    match (kind, slices) {
+        (Kind::EndpointSlice, Slices::Of(service)) => Some(Resource::slices_of(service)),
+        (Kind::EndpointSlice, Slices::Headless) => Some(Resource::headless_slices()),
+        (Kind::EndpointSlice, Slices::None) | (Kind::ServiceImport, _) => None,
+        _ => Some(Resource::of(kind)),
     }
 }
 
@@ -108,7 +86,7 @@ impl Reflector {
             );
         }
         for kind in Kind::ALL {
-            match options.slices.resource(kind) {
+            match resource(&options.slices, kind) {
                 Some(resource) => add(kind, Feed::Main, resource),
                 None if kind.is_optional() => {}
                 // The index waits for a list of each of the others.

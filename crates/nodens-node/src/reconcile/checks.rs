@@ -3,9 +3,10 @@
 use std::net::IpAddr;
 
 use super::{Node, Status};
+use crate::firewall;
 use crate::proof::{self, ArrivalProof, Arrivals};
 use crate::ruleset::{DIVERT_PORT, Sensor};
-use crate::{NodeConfig, firewall};
+use nodens_config::NodeConfig;
 
 impl Node {
     pub(super) fn check_service(

@@ -149,8 +149,10 @@ mod tests {
     use prometheus_client::registry::Registry;
 
     use super::*;
-    use crate::resolve::respond::Verdict;
-    use crate::{Limit, Limits, Server, ServerConfig, Source};
+    use crate::Server;
+    use nodens_config::{Limit, Limits};
+    use nodens_resolve::Verdict;
+    use nodens_resolve::{ServerConfig, Source};
 
     fn keep(packet_cache: &mut PacketCache, query: &[u8], now: Instant) {
         let verdict = Verdict {

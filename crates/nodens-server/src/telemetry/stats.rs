@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
 
-use crate::resolve::respond::{Source, Verdict};
+use nodens_resolve::{Source, Verdict};
 
 /// The cluster domain, then these: the server blocks of NodeLocal DNSCache.
 pub(crate) const OTHER_ZONES: [&str; 3] = ["in-addr.arpa.", "ip6.arpa.", "."];

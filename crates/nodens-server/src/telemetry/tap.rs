@@ -15,8 +15,9 @@ use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
 use parking_lot::Mutex;
 use tokio::sync::Notify;
 
-use crate::resolve::respond::Verdict;
-use crate::{EventFilter, Source};
+use nodens_config::EventFilter;
+use nodens_resolve::Source;
+use nodens_resolve::Verdict;
 
 /// A subscriber that falls further behind misses queries; the workers never wait for it.
 const BACKLOG: usize = 16_384;

@@ -184,7 +184,7 @@ fn a_failed_probe_counts_unless_the_fault_is_ours_or_is_over() {
 fn a_server_that_nobody_needs_is_left_almost_alone() {
     let mut healthy = Clock::at_distance(1);
     healthy.run_until(600_000);
-    assert_eq!(healthy.probes, []);
+    assert!(healthy.probes.is_empty(), "{:?}", healthy.probes);
 
     let mut dead = Clock::new();
     dead.tell(0, Event::Start(dead.at(100)));

@@ -13,9 +13,11 @@ use tokio::net::TcpStream;
 use tokio::sync::{mpsc, oneshot};
 use tokio::task::AbortHandle;
 use tokio::time::{sleep, timeout};
+use tokio_rustls::TlsConnector;
 
 use crate::error::ExchangeError;
-use crate::{Protocol, Target, now};
+use crate::now;
+use nodens_config::{Protocol, Target};
 
 /// With so many queries unanswered, a connection takes no more.
 const MAX_PENDING: usize = 4096;
@@ -258,7 +260,9 @@ async fn run(
     if let Protocol::Tls(tls) = &target.protocol {
         // Boxed, so that a plain connection does not carry TLS's state.
         let over_tls = async {
-            let stream = timeout(CONNECT_TIMEOUT, tls.connect(stream)).await??;
+            let handshake =
+                TlsConnector::from(tls.client_config()).connect(tls.server_name(), stream);
+            let stream = timeout(CONNECT_TIMEOUT, handshake).await??;
             state.lock().round_trip = round_trip;
             pump(stream, queries, state, counted).await
         };

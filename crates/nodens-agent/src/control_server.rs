@@ -1,0 +1,180 @@
+//! The agent's end of the private socket.
+
+use std::fs::{self, DirBuilder, Permissions};
+use std::io;
+use std::os::unix::fs::{DirBuilderExt as _, FileTypeExt as _, PermissionsExt as _};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Duration;
+
+use nodens_config::EventFilter;
+use nodens_explain::TraceMode;
+use nodens_forward::Forwarder;
+use nodens_wire::BadName;
+use serde::Serialize;
+use tokio::io::{AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader};
+use tokio::net::{UnixListener, UnixStream};
+use tokio::sync::Semaphore;
+
+use super::connections::Connections;
+use super::observer::QueryObserver;
+use super::readiness::Readiness;
+use super::status::StatusBoard;
+use nodens_control::protocol::{Request, TIMEOUT};
+use nodens_control::query_line::QueryFilter;
+use nodens_explain::{Resolver, explain};
+
+const MAX_TAILS: usize = 8;
+const MAX_REQUEST: u64 = 16 << 10;
+
+pub(crate) struct ControlServer {
+    readiness: Arc<Readiness>,
+    board: Arc<StatusBoard>,
+    forwarder: Arc<Forwarder>,
+    observer: QueryObserver,
+    tails: Semaphore,
+}
+
+/// Takes the path over from an agent that is dead, or about to be replaced.
+pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
+    if let Some(folder) = path.parent() {
+        DirBuilder::new()
+            .recursive(true)
+            .mode(0o700)
+            .create(folder)?;
+    }
+    if fs::symlink_metadata(path).is_ok_and(|old| old.file_type().is_socket()) {
+        fs::remove_file(path)?;
+    }
+    let listener = UnixListener::bind(path)?;
+    fs::set_permissions(path, Permissions::from_mode(0o600))?;
+    Ok(listener)
+}
+
+impl ControlServer {
+    pub(crate) fn new(
+        readiness: &Arc<Readiness>,
+        board: &Arc<StatusBoard>,
+        forwarder: &Arc<Forwarder>,
+        observer: QueryObserver,
+    ) -> Self {
+        Self {
+            readiness: Arc::clone(readiness),
+            board: Arc::clone(board),
+            forwarder: Arc::clone(forwarder),
+            observer,
+            tails: Semaphore::new(MAX_TAILS),
+        }
+    }
+
+    pub(crate) async fn serve(self: Arc<Self>, listener: UnixListener) {
+        let mut connections = Connections::new();
+        loop {
+            let Ok((stream, _)) = listener.accept().await else {
+                tokio::time::sleep(Duration::from_millis(100)).await;
+                continue;
+            };
+            let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
+            connections
+                .admit(process, Arc::clone(&self).converse(stream))
+                .await;
+        }
+    }
+
+    async fn converse(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
+        let mut line = String::new();
+        tokio::time::timeout(
+            TIMEOUT,
+            BufReader::new((&mut stream).take(MAX_REQUEST)).read_line(&mut line),
+        )
+        .await??;
+        match serde_json::from_str(&line) {
+            Ok(Request::NotReadyReasons) => {
+                reply(&mut stream, Ok(self.readiness.not_ready_reasons())).await
+            }
+            Ok(Request::Explain(request)) => {
+                let QueryObserver { server, zone, .. } = &self.observer;
+                let resolver = Resolver {
+                    zone: zone.load_full(),
+                    config: server.config(),
+                    forwarder: Arc::clone(&self.forwarder),
+                };
+                let explanation = explain(&resolver, &request, TraceMode::Ask).await;
+                reply(
+                    &mut stream,
+                    explanation.map_err(|error| format!("{error:#}")),
+                )
+                .await
+            }
+            Ok(Request::Status) => {
+                let totals = self.observer.server.totals();
+                let status = self.board.status(&self.readiness, &self.forwarder, totals);
+                reply(&mut stream, Ok(status)).await
+            }
+            Ok(Request::Settings) => {
+                let settings = self.board.settings.lock().clone();
+                reply(&mut stream, Ok(settings)).await
+            }
+            Ok(Request::Flush(name)) => {
+                let flushed = name.parse().map(|zone| self.forwarder.flush(&zone));
+                reply(
+                    &mut stream,
+                    flushed.map_err(|error: BadName| error.to_string()),
+                )
+                .await
+            }
+            Ok(Request::Tail(filter)) => {
+                // Readers have a limit of their own, and must not be evicted for their age.
+                tokio::spawn(async move { self.tail(stream, &filter).await });
+                Ok(())
+            }
+            Err(error) => {
+                reply::<()>(
+                    &mut stream,
+                    Err(format!(
+                        "the agent cannot read the request; is it another version? {error}"
+                    )),
+                )
+                .await
+            }
+        }
+    }
+
+    async fn tail(&self, mut stream: UnixStream, filter: &QueryFilter) -> io::Result<()> {
+        let Ok(_seat) = self.tails.try_acquire() else {
+            return reply::<()>(
+                &mut stream,
+                Err(format!("{MAX_TAILS} readers are attached already")),
+            )
+            .await;
+        };
+        let mut feed = self.observer.attach(EventFilter {
+            slower_than: filter.slower_than,
+            ..EventFilter::default()
+        });
+        reply(&mut stream, Ok(())).await?;
+        loop {
+            tokio::select! {
+                events = feed.next_events(filter) => replies(&mut stream, events.into_iter().map(Ok)).await?,
+                // It has nothing more to say, so this is its leaving.
+                _ = stream.read_u8() => return Ok(()),
+            }
+        }
+    }
+}
+
+async fn reply<T: Serialize>(stream: &mut UnixStream, reply: Result<T, String>) -> io::Result<()> {
+    replies(stream, [reply]).await
+}
+
+async fn replies<T: Serialize>(
+    stream: &mut UnixStream,
+    replies: impl IntoIterator<Item = Result<T, String>>,
+) -> io::Result<()> {
+    let mut lines = Vec::new();
+    for reply in replies {
+        serde_json::to_writer(&mut lines, &reply)?;
+        lines.push(b'\n');
+    }
+    stream.write_all(&lines).await
+}

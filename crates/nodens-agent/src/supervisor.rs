@@ -1,0 +1,321 @@
+//! The running agent's slow loop: it follows the settings, and does what the lifecycle decides.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use arc_swap::ArcSwap;
+use nodens_config::NodeConfig;
+use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
+use nodens_explain::Resolver;
+use nodens_forward::Forwarder;
+use nodens_node::{Role, Status};
+use nodens_resolve::{RouteAction, ServerConfig};
+use nodens_server::{Listeners, Server, is_shared};
+use nodens_zone::Zone;
+use tokio::signal::unix::{SignalKind, signal};
+
+use super::admin::AdminPort;
+use super::domain_check;
+use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
+use super::node_worker::NodeWorker;
+use super::query_log::QueryLog;
+use super::readiness::Readiness;
+use super::server_names::ServerNames;
+use super::status::StatusBoard;
+use nodens_control::status::RunningSettings;
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) struct Supervisor {
+    pub settings: ConfigWatcher,
+    pub reloads: ReloadMetrics,
+    pub zone: Arc<ArcSwap<Zone>>,
+    pub forwarder: Arc<Forwarder>,
+    pub server: Arc<Server>,
+    pub readiness: Arc<Readiness>,
+    pub board: Arc<StatusBoard>,
+    pub listeners: Listeners,
+    pub admin: AdminPort,
+    pub node: Option<NodeWorker>,
+    pub lifecycle: Lifecycle,
+    pub server_names: ServerNames,
+    pub query_log: QueryLog,
+    /// Each address as the settings give it, and with the port that 0 stood for.
+    pub bound: HashMap<SocketAddr, SocketAddr>,
+    /// As the server was last told.
+    pub cut_off: bool,
+}
+
+impl Supervisor {
+    /// Returns only for a fault that no retry can mend.
+    pub(crate) async fn run(&mut self) -> Result<()> {
+        let mut hangup = signal(SignalKind::hangup())?;
+        self.apply_settings(None);
+        loop {
+            self.step().await?;
+            self.server_names.start(
+                &self.settings,
+                &Resolver {
+                    zone: self.zone.load_full(),
+                    config: self.server.config(),
+                    forwarder: Arc::clone(&self.forwarder),
+                },
+            );
+            let told = tokio::select! {
+                () = tokio::time::sleep(TICK) => false,
+                () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
+                _ = hangup.recv() => true,
+                (name, addresses) = self.server_names.found() => {
+                    self.settings.set_server_addresses(name, addresses);
+                    false
+                }
+            };
+            let replaced = if told || self.settings.files_have_changed().await {
+                self.settings.reload(&self.reloads).await
+            } else {
+                self.settings.retry(&self.reloads).await
+            };
+            if let Some(before) = replaced {
+                self.apply_settings(Some(&before));
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        // First, so that an agent which counts as synced also knows the Services' addresses.
+        let synced = self.lifecycle.is_synced() || self.zone.load().is_synced();
+        if let Some(before) = self.settings.rediscover(&self.zone.load()) {
+            self.apply_settings(Some(&before));
+        }
+        let facts = Facts {
+            synced,
+            check_domain: self.settings.config.startup.check_domain,
+            node: self.settings.config.node.clone(),
+        };
+        self.update_staleness(&facts);
+
+        let mut event = LifecycleEvent::Tick(facts);
+        loop {
+            event = match self.lifecycle.next(event, Instant::now()) {
+                Task::LookForOlderAgent => LifecycleEvent::OlderAgent(self.has_older_agent()?),
+                Task::SetUpNode(config, role) => {
+                    LifecycleEvent::NodeSetUp(role, self.set_up_node(config, role).await?)
+                }
+                Task::Listen => {
+                    let problems = self.listen().await?;
+                    LifecycleEvent::Listened {
+                        listening: !self.bound.is_empty(),
+                        problems,
+                    }
+                }
+                Task::StopListening => {
+                    self.close_all_but(&[]).await;
+                    LifecycleEvent::Listened {
+                        listening: false,
+                        problems: Vec::new(),
+                    }
+                }
+                Task::OpenAdminIfFree => {
+                    self.admin.open_if_free()?;
+                    LifecycleEvent::AdminTried
+                }
+                Task::CheckDomain => {
+                    let domain = &self.settings.config.server.rules.domain;
+                    LifecycleEvent::DomainChecked(
+                        domain_check::check(&self.forwarder, domain).await,
+                    )
+                }
+                Task::Report(report) => {
+                    self.report(report);
+                    return Ok(());
+                }
+            };
+        }
+    }
+
+    fn report(&self, report: RoundReport) {
+        let board = &self.board;
+        *board.node.lock() = self.node.as_ref().map(NodeWorker::findings);
+        board.settings.lock().refusal = self.settings.refusal().map(str::to_owned);
+        let mut traffic = board.traffic.lock();
+        traffic.sample(Instant::now(), || self.server.totals());
+        for problem in report.new_problems {
+            tracing::error!("{problem}");
+        }
+        self.readiness.set(report.not_ready_reasons);
+        if report.newly_synced {
+            super::memory::trim();
+            let size = self.zone.load().size();
+            tracing::info!(
+                services = size.services,
+                slices = size.slices,
+                endpoints = size.endpoints,
+                "synced"
+            );
+        }
+    }
+
+    fn apply_settings(&mut self, before: Option<&Config>) {
+        let now = &self.settings.config;
+        announce(now, before);
+        *self.board.settings.lock() = RunningSettings::of(&self.settings);
+        self.reloads.show_digest(&self.settings);
+        self.forwarder.configure(now.forward.clone());
+        self.forwarder.probe_upstreams();
+        self.query_log.set(now.query_log.clone());
+        self.readiness
+            .watch_imports(now.server.rules.clusterset_domain.is_some());
+        self.apply_policy();
+    }
+
+    fn apply_policy(&self) {
+        self.server.set_config(ServerConfig {
+            cut_off: self.cut_off,
+            ..self.settings.config.server.clone()
+        });
+    }
+
+    fn update_staleness(&mut self, facts: &Facts) {
+        let config = &self.settings.config;
+        let has_cluster_dns = !config.forward.cluster_dns.upstreams.is_empty();
+        let outage = self.readiness.outage();
+        let cut_off = lifecycle::is_cut_off(facts, has_cluster_dns, outage, config.max_stale);
+        if cut_off != std::mem::replace(&mut self.cut_off, cut_off) {
+            if cut_off {
+                tracing::warn!(
+                    "no contact with the API for max-stale; the cluster's DNS is now asked first"
+                );
+            } else {
+                tracing::info!("cluster names come from the snapshot again");
+            }
+            self.apply_policy();
+        }
+    }
+
+    fn has_older_agent(&self) -> Result<bool> {
+        let mut shared = false;
+        for &address in &self.settings.config.listen {
+            shared |= match is_shared(address) {
+                // The address may be yet to come, and `listen` reports the rest.
+                Err(_) if self.node.is_some() => false,
+                outcome => outcome.with_context(|| format!("cannot listen on {address}"))?,
+            };
+        }
+        Ok(shared)
+    }
+
+    async fn set_up_node(&mut self, config: NodeConfig, role: Role) -> Result<Status> {
+        if let Some(taken) = config
+            .shared()
+            .next()
+            .filter(|_| nix::net::if_::if_nametoindex("kube-ipvs0").is_ok())
+        {
+            bail!(
+                "cannot take the cluster IP {}: kube-proxy runs in IPVS mode, which sees such queries before any socket does; \
+                 point the kubelet's clusterDNS at the link-local address instead",
+                taken.ip()
+            );
+        }
+        let unserved = self.settings.unserved_cluster_dns(&self.zone.load());
+        let node = self
+            .node
+            .as_mut()
+            .context("the node is not ours to set up")?;
+        node.reconcile(config, unserved, role).await
+    }
+
+    /// Tells the node to send queries for these addresses here, and to let the others fail open.
+    pub(crate) async fn announce(&self, bound: impl IntoIterator<Item = &SocketAddr>) {
+        if let Some(node) = &self.node {
+            node.announce(bound.into_iter().copied().collect()).await;
+        }
+    }
+
+    async fn close_all_but(&mut self, wanted: &[SocketAddr]) {
+        let unwanted = self.bound.extract_if(|bound, _| !wanted.contains(bound));
+        let closing: Vec<_> = unwanted.map(|(_, address)| address).collect();
+        if !closing.is_empty() {
+            self.announce(self.bound.keys()).await;
+        }
+        for address in closing {
+            self.listeners.close(address).await;
+            tracing::info!(%address, "stopped listening");
+        }
+    }
+
+    /// Brings the listeners to what the settings give, and returns what could not be bound.
+    async fn listen(&mut self) -> Result<Vec<String>> {
+        let wanted = self.settings.config.listen.clone();
+        self.close_all_but(&wanted).await;
+        let config = &self.settings.config;
+        let before = self.bound.len();
+        let mut problems = Vec::new();
+        let mut too_early = Vec::new();
+        if !self.lifecycle.may_take_cluster_ips(Instant::now()) {
+            too_early.extend(config.node.iter().flat_map(NodeConfig::shared));
+        }
+        for &address in &config.listen {
+            let left_out = self
+                .node
+                .as_ref()
+                .is_some_and(|node| node.leaves_out(address));
+            if left_out || too_early.contains(&address) || self.bound.contains_key(&address) {
+                continue;
+            }
+            match self
+                .listeners
+                .bind(address, config.startup.workers)
+                .with_context(|| format!("cannot listen on {address}"))
+            {
+                Ok(actual) => {
+                    tracing::info!(address = %actual, "serving DNS on UDP and TCP");
+                    self.bound.insert(address, actual);
+                }
+                Err(error) if self.node.is_some() => problems.push(format!("{error:#}")),
+                Err(error) => return Err(error),
+            }
+        }
+        if self.bound.len() > before {
+            self.admin.open()?;
+            self.announce(self.bound.keys()).await;
+            if let Some((node, config)) = self.node.as_ref().zip(config.node.clone()) {
+                node.recall_host_clients(config)?;
+            }
+        }
+        Ok(problems)
+    }
+}
+
+/// Logs what is new.
+fn announce(now: &Config, before: Option<&Config>) {
+    for warning in now
+        .warnings
+        .iter()
+        .filter(|warning| before.is_none_or(|before| !before.warnings.contains(warning)))
+    {
+        tracing::warn!("{warning}");
+    }
+    for route in now
+        .forward
+        .routes
+        .iter()
+        .filter(|route| before.is_none_or(|before| !before.forward.routes.contains(route)))
+    {
+        let rule = now.server.routes.find(&route.zone);
+        if rule.is_none_or(|(_, rule)| rule.action == RouteAction::Forward) {
+            tracing::info!(zone = %route.zone, to = upstream_list(&route.upstreams), "forwarding");
+        }
+    }
+    let cluster_dns = &now.forward.cluster_dns.upstreams;
+    if !cluster_dns.is_empty()
+        && before.is_none_or(|before| before.forward.cluster_dns.upstreams != *cluster_dns)
+    {
+        tracing::info!(
+            to = upstream_list(cluster_dns),
+            "asking the cluster's DNS about what nodens cannot know"
+        );
+    }
+}

@@ -1,0 +1,153 @@
+//! The agents' pods, and the pod that a user asks about.
+
+use std::fmt;
+use std::net::IpAddr;
+use std::str::FromStr;
+
+use anyhow::{Context as _, Result};
+use nodens_kube::UserClient;
+use serde_json::Value;
+
+use crate::objects::{items, text};
+use nodens_control::client::Agent;
+
+/// A name that can stand in a URL as it is.
+pub(crate) fn object_name(typed: &str) -> Result<String, String> {
+    let name = typed.to_ascii_lowercase();
+    let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
+        && (name.chars()).all(|one| one.is_ascii_alphanumeric() || matches!(one, '-' | '.'));
+    is_valid
+        .then_some(name)
+        .ok_or_else(|| format!("{typed:?} is not the name of a Kubernetes object"))
+}
+
+#[derive(Clone)]
+pub(crate) struct PodName {
+    pub namespace: String,
+    pub name: String,
+}
+
+impl FromStr for PodName {
+    type Err = String;
+
+    fn from_str(typed: &str) -> Result<Self, String> {
+        let (namespace, name) = typed.split_once('/').ok_or("expected NAMESPACE/NAME")?;
+        Ok(Self {
+            namespace: object_name(namespace)?,
+            name: object_name(name)?,
+        })
+    }
+}
+
+impl fmt::Display for PodName {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        write!(f, "{}/{}", self.namespace, self.name)
+    }
+}
+
+pub(crate) struct ClientPod {
+    pub name: PodName,
+    pub node: String,
+    pub addresses: Vec<IpAddr>,
+    pub is_on_host_network: bool,
+    /// Whether its resolv.conf is other than the kubelet's usual one.
+    pub has_own_dns: bool,
+}
+
+impl ClientPod {
+    pub(crate) async fn find(api: &UserClient, name: &PodName) -> Result<Self> {
+        let path = format!("/api/v1/namespaces/{}/pods/{}", name.namespace, name.name);
+        let pod = api.get(&path).await;
+        let pod = pod.with_context(|| format!("cannot read the pod {name}"))?;
+        let spec = &pod["spec"];
+        let node = spec["nodeName"].as_str();
+        let addresses = items(&pod["status"]["podIPs"]).map(|one| text(&one["ip"]).parse());
+        let is_on_host_network = spec["hostNetwork"] == true;
+        let asks_the_cluster = match text(&spec["dnsPolicy"]) {
+            "ClusterFirst" => !is_on_host_network,
+            policy => policy == "ClusterFirstWithHostNet",
+        };
+        Ok(Self {
+            name: name.clone(),
+            node: (node.with_context(|| format!("the pod {name} has no node yet"))?).to_owned(),
+            addresses: addresses.flatten().collect(),
+            is_on_host_network,
+            has_own_dns: !asks_the_cluster || !spec["dnsConfig"].is_null(),
+        })
+    }
+}
+
+pub(crate) struct AgentPod {
+    pub node: String,
+    pub namespace: String,
+    pub name: String,
+    /// Of its chart.
+    pub version: String,
+    /// Why its container does not run, such as `CrashLoopBackOff`.
+    pub not_running: Option<String>,
+}
+
+impl AgentPod {
+    fn new(pod: &Value) -> Self {
+        let mut containers = items(&pod["status"]["containerStatuses"]);
+        let container = containers.find(|container| container["name"] == "nodens");
+        let state = container.map_or(&Value::Null, |container| &container["state"]);
+        let reasons = [
+            &state["waiting"]["reason"],
+            &state["terminated"]["reason"],
+            &pod["status"]["phase"],
+        ];
+        let reason = reasons.into_iter().find_map(Value::as_str);
+        // Until it is scheduled, a DaemonSet's pod has its node only in its affinity.
+        let pinned = "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
+        let node = ["/nodeName", pinned].map(|path| pod["spec"].pointer(path));
+        Self {
+            node: node
+                .into_iter()
+                .flatten()
+                .next()
+                .map_or("", text)
+                .to_owned(),
+            namespace: text(&pod["metadata"]["namespace"]).to_owned(),
+            name: text(&pod["metadata"]["name"]).to_owned(),
+            version: text(&pod["metadata"]["labels"]["app.kubernetes.io/version"]).to_owned(),
+            not_running: (state["running"].is_null())
+                .then(|| reason.unwrap_or("Unknown").to_owned()),
+        }
+    }
+
+    pub(crate) fn agent(&self, api: &UserClient) -> Agent {
+        Agent::InPod {
+            api: api.clone(),
+            node: self.node.clone(),
+            namespace: self.namespace.clone(),
+            pod: self.name.clone(),
+        }
+    }
+}
+
+/// On these nodes or, if there are none, on all. A node has two in a rollout.
+///
+/// Any tenant can give a pod the agents' label. So they are looked for only in the namespace that
+/// the chart's `ClusterRoleBinding` names, or else in `kube-system`.
+pub(crate) async fn agent_pods(api: &UserClient, nodes: &[String]) -> Result<Vec<AgentPod>> {
+    let binding = "/apis/rbac.authorization.k8s.io/v1/clusterrolebindings/nodens";
+    let binding = api.get(binding).await.unwrap_or_default();
+    let namespace = binding["subjects"][0]["namespace"].as_str();
+    let path = format!(
+        "/api/v1/namespaces/{}/pods",
+        namespace.unwrap_or("kube-system")
+    );
+    let fields = match nodes {
+        [node] => Some(format!("spec.nodeName={node}")),
+        _ => None,
+    };
+    let labels = Some("app.kubernetes.io/name=nodens");
+    let pods = api
+        .list(&path, labels, fields.as_deref(), AgentPod::new)
+        .await;
+    let mut pods = pods.context("cannot list the agents' pods")?;
+    pods.retain(|pod| nodes.is_empty() || nodes.contains(&pod.node));
+    pods.sort_by(|a, b| (&a.node, &a.name).cmp(&(&b.node, &b.name)));
+    Ok(pods)
+}

@@ -1,0 +1,38 @@
+//! `nodens tail`.
+
+use std::process::ExitCode;
+
+use anyhow::Result;
+
+use super::live_queries::Session;
+use crate::output::Output;
+use nodens_control::query_line::TailEvent;
+
+#[derive(clap::Args)]
+pub struct Args {
+    /// Stop after this many queries. Exits with 1 if --for ends it sooner
+    #[arg(short, long, value_name = "N")]
+    count: Option<u64>,
+    #[command(flatten)]
+    output: Output,
+    #[command(flatten)]
+    session: Session,
+}
+
+pub(crate) async fn run(args: Args) -> Result<ExitCode> {
+    let mut events = args.session.attach().await?;
+    let mut shown = 0;
+    while Some(shown) != args.count {
+        match events.next().await? {
+            None => return Ok(ExitCode::from(u8::from(args.count.is_some()))),
+            Some(TailEvent::Missed(count)) => {
+                eprintln!("({count} queries came too fast to be shown; a filter helps)");
+            }
+            Some(TailEvent::Query(line) | TailEvent::Queries(line, _)) => {
+                args.output.print(&line)?;
+                shown += 1;
+            }
+        }
+    }
+    Ok(ExitCode::SUCCESS)
+}

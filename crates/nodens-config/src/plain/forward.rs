@@ -1,0 +1,87 @@
+//! What the settings say about forwarding.
+
+use std::fmt;
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use nodens_wire::Name;
+
+use crate::Tls;
+use nodens_cache::CachePolicy;
+
+/// Everything about forwarding that can change while the agent runs.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct ForwardConfig {
+    /// Of two with one zone, the later counts.
+    pub routes: Vec<RouteSpec>,
+    pub cluster_dns: RouteSpec,
+    /// Where the agent listens. An upstream there is never asked.
+    pub own: Vec<SocketAddr>,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct RouteSpec {
+    pub zone: Name,
+    pub upstreams: Vec<Target>,
+    pub order: Order,
+    pub cache: CachePolicy,
+    /// Whether clients get the addresses of a set in varying order, or in the upstream's.
+    pub rotate: bool,
+    /// Off for upstreams that drop a query which has an OPT record.
+    pub edns: bool,
+    /// For one question, over all upstreams.
+    pub timeout: Duration,
+    /// After this, a TCP or TLS connection takes no new queries.
+    pub max_connection_age: Duration,
+}
+
+impl RouteSpec {
+    pub fn new(zone: Name, upstreams: Vec<Target>) -> Self {
+        Self {
+            zone,
+            upstreams,
+            order: Order::default(),
+            cache: CachePolicy::default(),
+            rotate: true,
+            edns: true,
+            // Resolvers in pods give up after 5 s, and should hear from us first.
+            timeout: Duration::from_secs(4),
+            max_connection_age: Duration::from_secs(30),
+        }
+    }
+}
+
+/// Which upstream is asked first, of those that are not down.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub enum Order {
+    /// They may disagree, and the word of the first counts while it lives.
+    #[default]
+    Sequential,
+    Fastest,
+    Random,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct Target {
+    pub address: SocketAddr,
+    pub protocol: Protocol,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub enum Protocol {
+    /// With TCP after a truncated reply.
+    Udp,
+    Tcp,
+    Tls(Tls),
+}
+
+impl fmt::Display for Target {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let scheme = match self.protocol {
+            Protocol::Udp => "",
+            Protocol::Tcp => "tcp://",
+            Protocol::Tls(_) => "tls://",
+        };
+        write!(f, "{scheme}{}", self.address)
+    }
+}

@@ -1,0 +1,97 @@
+//! A question put to the server's own `respond`, with a record of where it went.
+
+use std::cell::RefCell;
+use std::net::Ipv4Addr;
+use std::sync::Arc;
+use std::time::Instant;
+
+use nodens_cache::Via;
+use nodens_forward::{Forwarder, Report};
+use nodens_wire::{Answer, Edns, Query, Question, Reason, Transport};
+use nodens_zone::Zone;
+
+use nodens_resolve::{Action, Inputs, UpstreamQuery, respond};
+use nodens_resolve::{Hop, ServerConfig, Source};
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum TraceMode {
+    /// Upstreams are asked, as they would be for a client.
+    Ask,
+    /// The trace ends where an upstream would be needed.
+    Spare,
+}
+
+pub struct Trace {
+    pub zone: Arc<Zone>,
+    pub config: Arc<ServerConfig>,
+    pub hops: Vec<Hop>,
+    /// What a client gets over TCP, unless an upstream was spared.
+    pub reply: Option<(Answer, Source)>,
+    /// Why that is a failure, or stale.
+    pub reason: Option<Reason>,
+    /// The last question for the forwarder. The cache's part is from before it was asked.
+    pub forwarded: Option<(Via, Report)>,
+}
+
+/// What answers come from, at one moment.
+#[derive(Clone)]
+pub struct Resolver {
+    pub zone: Arc<Zone>,
+    pub config: Arc<ServerConfig>,
+    pub forwarder: Arc<Forwarder>,
+}
+
+impl Resolver {
+    pub async fn trace(&self, question: &Question, mode: TraceMode) -> Trace {
+        let zone = Arc::clone(&self.zone);
+        let config = Arc::clone(&self.config);
+        let packet = question.encode(0, Edns::On);
+        let mut fetched = Vec::new();
+        let mut out = Vec::new();
+        let mut cached_before = None;
+        let (recorder, verdict) = loop {
+            let recorder = RefCell::default();
+            let action = {
+                let query = Query::parse(&packet).expect("it is a query");
+                let inputs = Inputs {
+                    zone: &zone,
+                    config: &config,
+                    cache: &|question, via| self.forwarder.cached(question, via, Instant::now()),
+                    fetched: &fetched,
+                    rotation: 0,
+                    client: Ipv4Addr::LOCALHOST.into(),
+                    pod: None,
+                    recorder: Some(&recorder),
+                };
+                respond(inputs, &query, Transport::Tcp, &mut out)
+            };
+            let missing = match action {
+                Action::Reply { verdict, .. } => break (recorder.into_inner(), Some(verdict)),
+                Action::Fetch(_) if mode == TraceMode::Spare => {
+                    break (recorder.into_inner(), None);
+                }
+                Action::Fetch(missing) => missing,
+            };
+            let report = self.forwarder.report(&missing.question, missing.via);
+            cached_before = report.map(|report| report.cached);
+            let answer = self.forwarder.resolve(&missing.question, missing.via).await;
+            fetched.push((*missing, answer));
+        };
+        let forwarded = recorder
+            .forwarded
+            .and_then(|UpstreamQuery { question, via, .. }| {
+                let mut report = self.forwarder.report(&question, via)?;
+                report.cached = cached_before.unwrap_or(report.cached);
+                Some((via, report))
+            });
+        let answer = Answer::parse(&out, 0, question).ok();
+        Trace {
+            zone,
+            config,
+            hops: recorder.hops,
+            reply: answer.zip(verdict.map(|verdict| verdict.source)),
+            reason: verdict.and_then(|verdict| verdict.reason),
+            forwarded,
+        }
+    }
+}

@@ -1,0 +1,99 @@
+//! Filling the zone, from files or from the API.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use anyhow::{Result, bail};
+use arc_swap::{ArcSwap, ArcSwapOption};
+use nodens_config::{Config, Slices, WatchOptions, ZoneSource};
+use nodens_zone::{Pods, Zone};
+use prometheus_client::registry::Registry;
+
+use crate::{Api, Reflector, read_files_on};
+
+pub async fn api(source: &ZoneSource, context: Option<&str>) -> Result<Api> {
+    let kubeconfig = source.kubeconfig.as_deref();
+    Ok(Api::in_context(kubeconfig, context, source.api_server.clone()).await?)
+}
+
+/// For a person who is waiting: returns once `zone` is filled, or at the first failure.
+pub async fn read(
+    config: &Config,
+    context: Option<&str>,
+    zone: &Arc<ArcSwap<Zone>>,
+) -> Result<Option<Reflector>> {
+    let options = WatchOptions {
+        slices: Slices::All,
+        pods_on: None,
+        timeout: Duration::from_mins(1),
+        list_spread: Duration::ZERO,
+    };
+    let reflector = start(
+        config,
+        context,
+        options,
+        zone,
+        &Arc::default(),
+        &mut Registry::default(),
+    )
+    .await?;
+    let is_filled = || {
+        let zone = zone.load();
+        zone.is_synced() && (zone.has_imports() || config.server.rules.clusterset_domain.is_none())
+    };
+    while let Some(reflector) = &reflector {
+        // First, since a missing CRD is both a problem and an empty list.
+        let problem = reflector.problems().into_iter().next();
+        let problem = problem.or(reflector
+            .import_problem()
+            .filter(|_| zone.load().is_synced()));
+        if is_filled() {
+            break;
+        }
+        if let Some(problem) = problem {
+            bail!("{problem}");
+        }
+        tokio::time::sleep(Duration::from_millis(10)).await;
+    }
+    Ok(reflector)
+}
+
+/// Fills `zone` from files, or starts the watches that keep it filled.
+pub async fn start(
+    config: &Config,
+    context: Option<&str>,
+    options: WatchOptions,
+    zone: &Arc<ArcSwap<Zone>>,
+    pods: &Arc<ArcSwapOption<Pods>>,
+    registry: &mut Registry,
+) -> Result<Option<Reflector>> {
+    let source = &config.startup.source;
+    let node = config.startup.node_name.clone();
+    if !source.from.is_empty() {
+        tracing::info!(from = ?source.from, "reading the cluster from files");
+        zone.store(Arc::new(read_files_on(&source.from, node.as_deref())?));
+        return Ok(None);
+    }
+    let api = api(source, context).await?;
+    let kinds = match &options.slices {
+        Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
+        Slices::Headless => {
+            "Services, Namespaces and the EndpointSlices of headless Services".to_owned()
+        }
+        Slices::Of(service) => {
+            format!("Services, Namespaces and the EndpointSlices of {service}")
+        }
+        Slices::None => "Services and Namespaces".to_owned(),
+    };
+    tracing::info!(api = %api.url(), "watching {kinds}");
+    let reflector = Reflector::start_on(
+        node,
+        api,
+        options,
+        Arc::clone(zone),
+        Arc::clone(pods),
+        registry,
+    )?;
+    reflector.watch_imports(config.server.rules.clusterset_domain.is_some());
+    Ok(Some(reflector))
+}

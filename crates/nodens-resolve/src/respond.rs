@@ -1,0 +1,513 @@
+//! From a query to a reply, or to the one upstream answer that is missing for it.
+//!
+//! Once that answer is there, the whole decision is made again with it at hand. So there is one way
+//! to a reply, and it always sees the latest zone.
+
+mod dns64;
+mod outside;
+mod search_path;
+#[cfg(test)]
+mod tests;
+mod write;
+
+use std::cell::RefCell;
+use std::hash::BuildHasher as _;
+use std::net::IpAddr;
+use std::ops::ControlFlow::{self, Break, Continue};
+use std::time::Duration;
+
+use foldhash::quality::FixedState;
+use nodens_cache::{Fallback, Freshness, Served, Via};
+use nodens_wire::{
+    AddressSet, AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Section, Transport, Type,
+};
+use nodens_zone::{Lookup, OverBudget, Pod, Zone};
+
+use crate::ServerConfig;
+
+/// The most CNAMEs followed for one query.
+const MAX_CHAIN: usize = 8;
+
+/// What a reply is made from. The same inputs and query give the same reply.
+#[derive(Clone, Copy)]
+pub struct Inputs<'a> {
+    pub zone: &'a Zone,
+    pub config: &'a ServerConfig,
+    /// What the forwarder can say at once.
+    pub cache: &'a dyn Fn(&Question, Via) -> Option<Served>,
+    /// What has been fetched for this query so far.
+    pub fetched: &'a [(UpstreamQuery, Served)],
+    /// A random number, which picks the record that a set starts with.
+    pub rotation: u32,
+    /// Its address picks the members of a set that does not fit.
+    pub client: IpAddr,
+    /// The client, if the search shortcut is on and it is known.
+    pub pod: Option<&'a Pod>,
+    pub recorder: Option<&'a RefCell<Recorder>>,
+}
+
+/// A question for the forwarder.
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub struct UpstreamQuery {
+    pub question: Question,
+    pub via: Via,
+    pub fallback: Fallback,
+}
+
+pub enum Action {
+    /// The reply is in the buffer.
+    Reply {
+        verdict: Verdict,
+        /// Refreshes the cache, with nobody waiting.
+        prefetch: Option<Box<UpstreamQuery>>,
+    },
+    Fetch(Box<UpstreamQuery>),
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub struct Verdict {
+    pub rcode: Rcode,
+    pub source: Source,
+    /// Set for every failure and every stale answer.
+    pub reason: Option<Reason>,
+    /// For how long the same query will get the same reply, whatever becomes of the zone.
+    pub cacheable_for: Duration,
+    /// Whether the finished reply's addresses are rotated, and so each copy's must be.
+    pub rotates: bool,
+}
+
+impl Verdict {
+    pub fn new(rcode: Rcode, source: Source) -> Self {
+        Self {
+            rcode,
+            source,
+            reason: None,
+            cacheable_for: Duration::ZERO,
+            rotates: false,
+        }
+    }
+
+    pub fn failed(reason: Reason, source: Source) -> Self {
+        Self {
+            reason: Some(reason),
+            ..Self::new(reason.rcode().unwrap_or(Rcode::SERVFAIL), source)
+        }
+    }
+}
+
+/// Where the end of a reply came from.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Source {
+    /// The query was turned down.
+    Rejected,
+    Hosts,
+    Zone,
+    CachedSuccess,
+    CachedDenial,
+    Stale,
+    Upstream,
+    /// A later name on the client's search path.
+    Shortcut,
+    /// A special-use name, such as `localhost`, or `id.server`.
+    Local,
+    /// A route that answers by itself.
+    Route,
+}
+
+/// Where a query went, for `explain`.
+#[derive(Default)]
+pub struct Recorder {
+    pub hops: Vec<Hop>,
+    /// The last question for the forwarder.
+    pub forwarded: Option<UpstreamQuery>,
+}
+
+/// A name on the way: as the client sees it, and after rewrites.
+#[derive(Clone)]
+pub struct Hop {
+    pub shown: Name,
+    pub name: Name,
+}
+
+#[inline]
+pub fn respond(
+    inputs: Inputs<'_>,
+    query: &Query<'_>,
+    transport: Transport,
+    out: &mut Vec<u8>,
+) -> Action {
+    let config = inputs.config;
+    if let Some(rejection) = query.rejection() {
+        let verdict = if query.asks_for_identity() {
+            identify(config, query, transport, out)
+        } else {
+            reject(config, query, rejection.reason(), transport, out)
+        };
+        return Action::Reply {
+            verdict,
+            prefetch: None,
+        };
+    }
+    let mut reply = Reply::with_max_udp(query, transport, config.max_udp_size, out);
+    let mut resolver = Resolver::new(inputs, &query.question, &mut reply);
+    let verdict = loop {
+        match resolver.resolve() {
+            Break(missing) => return Action::Fetch(missing),
+            Continue(_) if resolver.reply.has_overflowed() && !resolver.is_tight => {
+                resolver.start_tight();
+            }
+            Continue(verdict) => break verdict,
+        }
+    };
+    let Resolver {
+        prefetch, relayed, ..
+    } = resolver;
+    let upstreams = relayed
+        .iter()
+        .flat_map(|served| served.answer().extended_errors());
+    let own = verdict
+        .reason
+        .map(|reason| reason.extended_error(verdict.rcode));
+    reply.finish_with(verdict.rcode, upstreams.chain(own), &config.identity);
+    if verdict.rotates
+        && let Some(addresses) = AddressSet::find(out)
+    {
+        addresses.rotate(out, inputs.rotation);
+    }
+    Action::Reply { verdict, prefetch }
+}
+
+/// Writes a reply that has only a response code, and the reason for it.
+pub fn reject(
+    config: &ServerConfig,
+    query: &Query<'_>,
+    reason: Reason,
+    transport: Transport,
+    out: &mut Vec<u8>,
+) -> Verdict {
+    let verdict = Verdict::failed(reason, Source::Rejected);
+    let error = reason.extended_error(verdict.rcode);
+    // A stranger learns neither the version nor the node's name.
+    let identity = match reason {
+        Reason::NotAllowed => "",
+        _ => &config.identity,
+    };
+    Reply::new(query, transport, out).finish_with(verdict.rcode, [error], identity);
+    verdict
+}
+
+fn identify(
+    config: &ServerConfig,
+    query: &Query<'_>,
+    transport: Transport,
+    out: &mut Vec<u8>,
+) -> Verdict {
+    let mut reply = Reply::new(query, transport, out);
+    reply.set_authoritative();
+    reply.push_identity(&config.identity);
+    reply.finish_with(Rcode::NOERROR, [], &config.identity);
+    Verdict::new(Rcode::NOERROR, Source::Local)
+}
+
+/// A value, unless the work breaks off for want of an upstream's answer.
+type OrFetch<T> = ControlFlow<Box<UpstreamQuery>, T>;
+
+struct Resolver<'a, 'q> {
+    inputs: Inputs<'a>,
+    question: &'a Question,
+    reply: &'a mut Reply<'q>,
+    prefetch: Option<Box<UpstreamQuery>>,
+    /// Whether the last name followed had records of the type asked.
+    found: bool,
+    /// The upstream's answer that the reply ends with, if Extended DNS Errors came with it.
+    relayed: Option<Served>,
+    /// Whether the reply has overflowed once, and is being made again.
+    is_tight: bool,
+    /// Whether an upstream's set was cut to the members that this client gets.
+    is_for_one_client: bool,
+}
+
+/// One name of a CNAME chain.
+#[derive(Clone, Copy)]
+struct Link<'a> {
+    /// The owner of its records in the reply.
+    shown: &'a Name,
+    /// What is looked up: `shown`, or what that is rewritten to.
+    name: &'a Name,
+    /// Whether no rewrite or CNAME has led here. Equal names do not tell: a chain can come round.
+    is_as_asked: bool,
+    /// Whether it is a static host, which exists whatever is said about its other types.
+    is_host: bool,
+}
+
+impl Link<'_> {
+    /// NXDOMAIN for one type would make a cache forget a host's addresses too (RFC 2308, 5).
+    fn denied_by(self, source: Source) -> Verdict {
+        if self.is_host {
+            Verdict::new(Rcode::NOERROR, Source::Hosts)
+        } else {
+            Verdict::new(Rcode::NXDOMAIN, source)
+        }
+    }
+}
+
+/// The forwarder's answer, and how it was come by.
+struct Forwarded {
+    served: Served,
+    source: Source,
+}
+
+impl Forwarded {
+    fn rcode(&self) -> Rcode {
+        self.served.answer().rcode
+    }
+}
+
+/// In a denial, these are the CNAMEs that lead to the name that is denied.
+fn has_answers(served: &Served) -> bool {
+    let first = served.answer().records(&Name::ROOT).next();
+    first.is_some_and(|(section, _)| section == Section::Answer)
+}
+
+impl<'a, 'q> Resolver<'a, 'q> {
+    #[inline]
+    fn new(inputs: Inputs<'a>, question: &'a Question, reply: &'a mut Reply<'q>) -> Self {
+        Self {
+            inputs,
+            question,
+            reply,
+            prefetch: None,
+            found: false,
+            relayed: None,
+            is_tight: false,
+            is_for_one_client: false,
+        }
+    }
+
+    /// Starts again, with names compressed and with sets that start at a place of the client's own.
+    /// HAProxy never turns to TCP, and takes down a server that its last reply had and this one lacks.
+    #[cold]
+    fn start_tight(&mut self) {
+        self.reply.retry_compressed();
+        self.reply.clear();
+        self.is_tight = true;
+        let hash = FixedState::default().hash_one(self.inputs.client);
+        self.inputs.rotation = (hash >> u32::BITS) as u32;
+    }
+
+    #[inline]
+    fn resolve(&mut self) -> OrFetch<Verdict> {
+        let Inputs { zone, config, .. } = self.inputs;
+        if let Some(recorder) = self.inputs.recorder {
+            recorder.take();
+        }
+        let name = &self.question.name;
+        let verdict = self.follow(name, 0)?;
+        let Some(pod) = self.inputs.pod else {
+            return Continue(verdict);
+        };
+        if verdict.rcode != Rcode::NXDOMAIN
+            || !matches!(zone.lookup(&config.rules, name), Lookup::NoSuchName)
+        {
+            return Continue(verdict);
+        }
+        if let Some(verdict) = self.shortcut(pod)? {
+            return Continue(verdict);
+        }
+        self.reply.clear();
+        self.follow(name, 0)
+    }
+
+    /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
+    /// is rewrites, hosts, the zone, special-use names, the cache and the routes.
+    fn follow(&mut self, shown: &Name, cnames: usize) -> OrFetch<Verdict> {
+        let Inputs { zone, config, .. } = self.inputs;
+        self.found = false;
+        self.relayed = None;
+        if cnames > MAX_CHAIN {
+            self.reply.clear();
+            return Continue(Verdict::failed(Reason::CnameLoop, Source::Zone));
+        }
+        let rewritten = (config.aliases.apply(shown)).or_else(|| self.dns64_reverse(shown));
+        let name = rewritten.as_ref().unwrap_or(shown);
+        let host = config.hosts.get(name);
+        let link = Link {
+            shown,
+            name,
+            is_host: host.is_some(),
+            is_as_asked: cnames == 0 && rewritten.is_none(),
+        };
+        if let Some(recorder) = self.inputs.recorder {
+            recorder.borrow_mut().hops.push(Hop {
+                shown: shown.clone(),
+                name: link.name.clone(),
+            });
+        }
+        if let Some(host) = host.filter(|host| host.decides(self.question.qtype)) {
+            self.write_host(shown, host, None);
+            return Continue(Verdict::new(Rcode::NOERROR, Source::Hosts));
+        }
+        let lookup = zone.lookup(&config.rules, link.name);
+        if matches!(lookup, Lookup::NotOurs | Lookup::Unknown)
+            && let Some(special) = config.special.get(name)
+            && config.rules.domain_of(name).is_none()
+        {
+            self.write_special(shown, &special);
+            return Continue(match special.host {
+                Some(_) => Verdict::new(Rcode::NOERROR, Source::Local),
+                None => link.denied_by(Source::Local),
+            });
+        }
+        // A route that is there for the name counts before a general fallthrough.
+        if config.route_takes_denial(name) && self.yields_to_route(link, &lookup)? {
+            return self.route(link);
+        }
+        let cut_off = config.cut_off && !config.rules.is_extension(name);
+        if (cut_off || config.falls_through(name))
+            && let Some(verdict) = self.ask_cluster_dns(link, &lookup, cut_off)?
+        {
+            return Continue(verdict);
+        }
+        match lookup {
+            Lookup::Unknown => self.leave_to_cluster_dns(link),
+            Lookup::NotOurs => self.route(link),
+            Lookup::Found(node) => match self.write_node(shown, node) {
+                Ok(()) => Continue(Verdict {
+                    // The client keeps its members, and still starts at any of them.
+                    rotates: self.is_tight,
+                    ..Verdict::new(Rcode::NOERROR, Source::Zone)
+                }),
+                Err(OverBudget) => self.leave_to_cluster_dns(link),
+            },
+            Lookup::NoSuchName => {
+                self.write_denial(shown, None);
+                Continue(link.denied_by(Source::Zone))
+            }
+            Lookup::Alias(target) => {
+                self.write_cname(shown, target);
+                if self.question.qtype == Type::CNAME {
+                    Continue(Verdict::new(Rcode::NOERROR, Source::Zone))
+                } else {
+                    self.follow(target, cnames + 1)
+                }
+            }
+        }
+    }
+
+    /// For a name that may be the cluster's, where this snapshot cannot tell.
+    fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
+        let forwarded = self.fetch(link, Via::ClusterDns)?;
+        // What is not the cluster's may be known to a route.
+        let has_route = self.inputs.config.route_takes_denial(link.name);
+        if forwarded.rcode() == Rcode::NXDOMAIN
+            && (has_route || link.name.reversed_address().is_some())
+        {
+            return self.route(link);
+        }
+        // Its denial could be wrong while nobody can speak for the cluster, but not its records.
+        if has_route && forwarded.rcode().is_failure() && self.has_routed_records(link)? {
+            return self.route(link);
+        }
+        let mut verdict = self.relay(link, &forwarded);
+        if verdict.rcode == Rcode::SERVFAIL && !self.inputs.zone.is_synced() {
+            verdict.reason = Some(Reason::NotSynced);
+        }
+        Continue(verdict)
+    }
+
+    /// Gives the answer of the cluster's DNS, where the settings rank it above the zone's.
+    fn ask_cluster_dns(
+        &mut self,
+        link: Link<'_>,
+        lookup: &Lookup<'_>,
+        cut_off: bool,
+    ) -> OrFetch<Option<Verdict>> {
+        let ask = match lookup {
+            Lookup::Found(node) => cut_off && !node.is_pod_name(),
+            Lookup::Alias(_) => cut_off,
+            Lookup::NoSuchName => true,
+            // The address may have been given to a pod since.
+            Lookup::NotOurs => cut_off && link.name.reversed_address().is_some(),
+            Lookup::Unknown => false,
+        };
+        if !ask {
+            return Continue(None);
+        }
+        let forwarded = self.fetch(link, Via::ClusterDns).map_break(|mut missing| {
+            missing.fallback = Fallback::Snapshot;
+            missing
+        })?;
+        let is_news = match forwarded.rcode() {
+            Rcode::NOERROR => true,
+            Rcode::NXDOMAIN => matches!(lookup, Lookup::Found(_) | Lookup::Alias(_)),
+            _ => false,
+        };
+        Continue(is_news.then(|| self.relay(link, &forwarded)))
+    }
+
+    #[inline]
+    fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
+        let Forwarded { served, source } = forwarded;
+        if link.is_host && forwarded.rcode() == Rcode::NXDOMAIN && !has_answers(served) {
+            self.write_denial(link.shown, None);
+            return link.denied_by(*source);
+        }
+        self.write_forwarded(link, served);
+        if served.answer().extended_errors().next().is_some() {
+            self.relayed = Some(served.clone());
+        }
+        Verdict {
+            reason: served.reason(),
+            rotates: self.found && served.rotates(),
+            ..Verdict::new(forwarded.rcode(), *source)
+        }
+    }
+
+    #[inline]
+    fn fetch(&mut self, link: Link<'_>, via: Via) -> OrFetch<Forwarded> {
+        if link.is_as_asked {
+            return self.fetch_question(self.question, via);
+        }
+        let renamed = Question {
+            name: link.name.clone(),
+            ..*self.question
+        };
+        self.fetch_question(&renamed, via)
+    }
+
+    #[inline]
+    fn fetch_question(&mut self, question: &Question, via: Via) -> OrFetch<Forwarded> {
+        let upstream_query = || UpstreamQuery {
+            question: question.clone(),
+            via,
+            fallback: Fallback::None,
+        };
+        if let Some(recorder) = self.inputs.recorder {
+            recorder.borrow_mut().forwarded = Some(upstream_query());
+        }
+
+        let mut fetched = self.inputs.fetched.iter();
+        let fetched = fetched.find(|(done, _)| done.via == via && done.question == *question);
+        let mut forwarded = if let Some((_, served)) = fetched {
+            Forwarded {
+                served: served.clone(),
+                source: Source::Upstream,
+            }
+        } else if let Some(served) = (self.inputs.cache)(question, via) {
+            if served.is_due_for_prefetch() {
+                self.prefetch = Some(Box::new(upstream_query()));
+            }
+            let source = match served.answer().completeness {
+                AnswerKind::Positive => Source::CachedSuccess,
+                AnswerKind::Denial | AnswerKind::Incomplete => Source::CachedDenial,
+            };
+            Forwarded { served, source }
+        } else {
+            return Break(Box::new(upstream_query()));
+        };
+        if forwarded.served.freshness() == Freshness::Stale {
+            forwarded.source = Source::Stale;
+        }
+        Continue(forwarded)
+    }
+}

@@ -1,0 +1,105 @@
+//! A name that the zone does not have, as its route answers it: by itself, or from its upstreams.
+
+use std::ops::ControlFlow::Continue;
+
+use nodens_cache::Via;
+use nodens_wire::{AnswerKind, Name, Rcode, Reason, Type};
+use nodens_zone::Lookup;
+
+use super::{Link, OrFetch, Resolver, Source, Verdict};
+use crate::{RouteAction, RouteRule};
+
+impl Resolver<'_, '_> {
+    #[inline]
+    pub(super) fn route(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
+        let Some((zone, rule)) = self.inputs.config.routes.find(link.name) else {
+            return self.forward(link);
+        };
+        let is_aaaa = self.question.qtype == Type::AAAA;
+        let verdict = match (rule.action, rule.dns64) {
+            (RouteAction::Refuse, _) => {
+                self.reply.clear();
+                return Continue(Verdict::failed(Reason::RouteRefuses, Source::Route));
+            }
+            (RouteAction::Nxdomain, _) if !is_above_addresses(link.name) => {
+                link.denied_by(Source::Route)
+            }
+            (RouteAction::Forward, Some(prefix)) if is_aaaa && !self.client_validates() => {
+                return self.dns64(link, prefix, rule.aaaa);
+            }
+            (RouteAction::Forward, _) if rule.aaaa || !is_aaaa => return self.forward(link),
+            _ => Verdict::new(Rcode::NOERROR, Source::Route),
+        };
+        self.write_route_denial(link.shown, zone, verdict.rcode);
+        Continue(verdict)
+    }
+
+    /// For a name whose route takes the zone's denials. A namespace must not hide that route's
+    /// host of the same name, nor may the route deny the Services beneath it (RFC 8020).
+    pub(super) fn yields_to_route(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<bool> {
+        Continue(match lookup {
+            Lookup::NoSuchName => true,
+            Lookup::Found(node) if node.is_only_a_parent() && self.may_hide_a_host(link) => {
+                self.fetch(link, Via::Routes)?.rcode() != Rcode::NXDOMAIN
+            }
+            _ => false,
+        })
+    }
+
+    fn may_hide_a_host(&self, link: Link<'_>) -> bool {
+        let config = self.inputs.config;
+        let is_external =
+            config.rules.domain_of(link.name) == config.rules.external_domain.as_ref();
+        let is_asked = |(_, rule): (_, RouteRule)| {
+            self.question.qtype != Type::AAAA || rule.aaaa || rule.dns64.is_some()
+        };
+        is_external && self.forwards(link) && config.routes.find(link.name).is_some_and(is_asked)
+    }
+
+    fn forwards(&self, link: Link<'_>) -> bool {
+        let rule = self.inputs.config.routes.find(link.name);
+        rule.is_none_or(|(_, rule)| rule.action == RouteAction::Forward)
+    }
+
+    pub(super) fn has_routed_records(&mut self, link: Link<'_>) -> OrFetch<bool> {
+        if !self.forwards(link) {
+            return Continue(false);
+        }
+        let routed = self.fetch(link, Via::Routes)?;
+        Continue(routed.served.answer().completeness == AnswerKind::Positive)
+    }
+
+    #[inline]
+    fn forward(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
+        let forwarded = self.fetch(link, Via::Routes)?;
+        let mut verdict = self.relay(link, &forwarded);
+        // A reverse name becomes the zone's as soon as a pod has that address, and a name in one
+        // of its domains as soon as a Service has it.
+        if link.is_as_asked
+            && !self.is_for_one_client
+            && matches!(verdict.source, Source::CachedSuccess | Source::CachedDenial)
+            && link.name.reversed_address().is_none()
+            && !self.inputs.config.route_takes_denial(link.name)
+        {
+            verdict.cacheable_for = forwarded.served.cacheable_for();
+        }
+        Continue(verdict)
+    }
+}
+
+/// Whether it is the reverse name of a network. NXDOMAIN for it would deny the PTRs of the pods
+/// there too (RFC 8020).
+fn is_above_addresses(name: &Name) -> bool {
+    let (whole, is_part): (usize, fn(&[u8]) -> bool) = if name.is_reverse_v4() {
+        (4, |label| label.iter().all(u8::is_ascii_digit))
+    } else if name.is_reverse_v6() {
+        (
+            32,
+            |label| matches!(label, [digit] if digit.is_ascii_hexdigit()),
+        )
+    } else {
+        return false;
+    };
+    let parts = name.labels().count() - 2;
+    parts < whole && name.labels().take(parts).all(is_part)
+}
