@@ -1,64 +1,73 @@
-# Where the cluster's DNS pods are. Everything is installed beside them, whatever `helm -n` says.
+# The namespace of the cluster's DNS pods. The chart installs everything there, whatever `helm -n` says.
 namespace: kube-system
 
 image:
   repository: nodens
-  # Empty for the chart's version.
+  # If this is empty, the tag is the chart's version.
   tag: ""
-  # Such as sha256:0123..., in place of the tag.
+  # A digest such as sha256:0123... overrides the tag.
   digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
 
-# host: listen on the node's link-local address, and fail open (docs/install.md).
-# pod: listen on the pod's own address and touch nothing, for Cilium's Local Redirect Policy.
+# With host, the agent listens on a link-local address of the node, and adds rules that send queries to the
+# cluster's DNS while the agent is down. With pod, it listens on its pod's address and changes nothing on the
+# node; use that with Cilium's Local Redirect Policy. docs/install.md explains the choice.
 network: host
-# Addresses in place of 169.254.20.10 and fd00:169:254:20::10.
+# The addresses to listen on. If this is empty, they are 169.254.20.10 and fd00:169:254:20::10.
 listen: []
-# Also take the cluster IP of clusterDns.service, so that the kubelet need not change. Not under IPVS.
+# Also answer on the cluster IP of clusterDns.service, so that no kubelet has to be reconfigured.
+# This does not work when kube-proxy is in IPVS mode.
 takeClusterIP: false
-# Let conntrack see UDP to the agent, for network plugins that need it.
+# Let conntrack track UDP queries to the agent. Some network plugins pass only tracked replies.
 conntrack: false
-# Remove the rules and the link that a killed NodeLocal DNSCache left, once it holds none of the addresses.
+# Remove the firewall rules and the network interface that NodeLocal DNSCache leaves behind when it is killed.
+# The agent first waits until NodeLocal DNSCache no longer listens on any of its addresses.
 removeNodeLocalDNS: false
 
+# This must match the kubelet's clusterDomain.
 clusterDomain: cluster.local
-# The cluster's own DNS, which stays. The chart makes a second Service for its pods.
+# The cluster's own DNS server, usually CoreDNS, which keeps running. The chart creates a second Service for
+# its pods, nodens-cluster-dns.
 clusterDns:
-  # If none is called kube-dns, Helm takes the one labelled k8s-app=kube-dns.
+  # If no Service is called kube-dns, the chart uses the one with the label k8s-app=kube-dns.
   service: kube-dns
-  # Helm copies these two from that Service. Where it cannot, as under `helm template`, they default
-  # to the label k8s-app=kube-dns and the pods' ports named dns and dns-tcp.
+  # If selector and targetPorts are empty, the chart copies them from that Service. `helm template` cannot read
+  # the Service, and uses the label k8s-app=kube-dns and the port names dns and dns-tcp.
   selector: {}
   # For example {udp: 1053, tcp: 1053}.
   targetPorts: {}
-# The API server's own URL, where its cluster IP does not work from the node.
+# The API server's own URL. Set it if nodes cannot reach the API server through its cluster IP.
 apiServer: ""
 
-# Whose EndpointSlices are watched: all, headless (for large clusters), or services for none. Names that
-# need the others go to the cluster's DNS.
+# Which EndpointSlices the agent watches: all of them (all), those of headless Services (headless, which suits
+# large clusters), or none (services). The agent forwards queries that need the others to the cluster's DNS.
 watch: all
-# A new agent waits a random part of this before it lists; 0 for none. docs/performance.md says how long suits.
+# A new agent waits a random time, up to this long, before it first lists the cluster's objects. With 0 it does
+# not wait. docs/performance.md explains how to choose the value.
 listSpread: 10s
-# The agents get a queue of their own in the API server, where they would else share the scheduler's.
-# It needs Kubernetes 1.29. The built-in levels have 245 shares in all.
+# Give the agents their own priority level in the API server. Without it they share the scheduler's.
+# This needs Kubernetes 1.29. For comparison with shares, the built-in levels have 245 shares in all.
 flowSchema:
   enabled: true
   shares: 10
 
-# Watch this node's Pods, for exact names in `nodens tail` and for search-shortcut. RBAC cannot narrow
-# the grant to one node: every agent's token could then list all Pods, with their environment.
+# Watch the Pods on the agent's node, so that `nodens tail` can name every client. The setting search-shortcut
+# needs this too. RBAC cannot limit the right to one node, so every agent's token can then list all the Pods in
+# the cluster, including the environment variables in their specs.
 watchPods: false
 
-# The settings file (docs/settings.md), such as {ttl: 10, routes: {corp.example: [192.0.2.53]}}.
-# Changes reach running agents within about a minute. Those that need a restart become flags, and
-# so start a rollout.
+# The agent's settings file (docs/settings.md), such as {ttl: 10, routes: {corp.example: [192.0.2.53]}}.
+# Running agents load a change within about a minute. The chart passes settings that need a restart as flags,
+# so a change to one of those starts a rollout.
 settings: {}
 # Before an install or upgrade, a Job runs `nodens check-config` on the new settings, with the new image.
 checkSettings: true
-# Files beside it, by name, for hosts-file and tls-ca.
+# A map from file names to their content. The chart puts these files beside the settings file, for the settings
+# hosts-file and tls-ca.
 files: {}
-# An optional ConfigMap with stubDomains and upstreamNameservers. Empty for none.
+# The ConfigMap from which the agent reads stubDomains and upstreamNameservers. It need not exist.
+# Leave this empty to read none.
 kubeDnsConfigMap: kube-dns
 extraArgs: []
 extraEnv: []
@@ -68,35 +77,36 @@ extraVolumeMounts: []
 metrics:
   port: 9253
   prefix: nodens
-  # The prometheus.io/* annotations.
+  # Add the prometheus.io/* annotations to the agents' pods.
   annotations: true
   podMonitor:
     enabled: false
     labels: {}
     interval: 30s
-  # A PrometheusRule. With the URL of docs/troubleshooting.md, each alert links to its paragraph.
+  # Create a PrometheusRule. If guide is the URL of docs/troubleshooting.md, each alert links to its section.
   alerts:
     enabled: false
     labels: {}
     guide: ""
-  # A ConfigMap for Grafana's sidecar.
+  # Create a ConfigMap with a dashboard, which Grafana's sidecar finds by these labels.
   dashboard:
     enabled: false
     labels: {grafana_dashboard: "1"}
 
-# From the sizing table in docs/performance.md. There is no limit, since a killed agent helps nobody.
+# "Sizing" in docs/performance.md explains these requests. There are no limits, so that the agent is never
+# killed or throttled for reaching one.
 resources:
   requests: {cpu: 100m, memory: 48Mi}
 priorityClassName: system-node-critical
 tolerations: [{operator: Exists}]
 nodeSelector: {kubernetes.io/os: linux}
-# In place of the chart's own, which leaves out Fargate and virtual-kubelet nodes.
+# If you set this, it replaces the chart's own affinity, which leaves out Fargate and virtual-kubelet nodes.
 affinity: {}
-# On every object and pod.
+# Labels for every object and pod that the chart creates.
 commonLabels: {}
 podLabels: {}
 podAnnotations: {}
-# Laid over the chart's own, for the agents' pods and their container.
+# Each key that you set in these two replaces that key in the chart's own security context for the agent.
 podSecurityContext: {}
 securityContext: {}
 serviceAccount:
@@ -106,13 +116,15 @@ serviceAccount:
 rollout:
   maxSurge: 10%
   minReadySeconds: 5
-  # A change to settings or files goes out as a rollout, one node at a time, and stops at the first
-  # agent that does not become ready. Otherwise all agents load it at once.
+  # With true, a change to settings or files replaces the agents one node at a time, and stops at the first
+  # agent that does not become ready. With false, all the agents reload it at about the same time.
   settings: false
-# In place of the chart's own, which starts each new agent before it stops the old one.
+# If you set this, it replaces the chart's own strategy, which starts each new agent before it stops the old one.
 updateStrategy: {}
 
-# The second step of uninstalling: replace the agents with pods that clean every Linux node.
+# Replace the agents with pods that remove their addresses and rules from every Linux node. This is step 2 of
+# "Uninstalling" in docs/install.md.
 teardown: false
-# Names of nodes that have left nodeSelector, to clean while the others keep their agents.
+# The names of nodes that no longer match nodeSelector. The chart removes the addresses and rules from those
+# nodes, while the others keep their agents.
 teardownNodes: []
