@@ -131,6 +131,7 @@ impl Reflector {
         std::thread::Builder::new()
             .name("watch".to_owned())
             .spawn(move || {
+                #[cfg(target_os = "linux")]
                 give_way_to_queries();
                 std::thread::sleep(wait);
                 runtime.block_on(thread.into_tasks());
@@ -197,10 +198,11 @@ struct ZoneWatch {
 
 /// Lowers the calling thread's priority, so that a query need not wait for a list to be read.
 /// Beside a flood of queries it still gets a quarter of the time.
-#[expect(unsafe_code, reason = "nice has no safe wrapper in nix")]
+/// Only Linux has a priority for each thread.
+#[cfg(target_os = "linux")]
 fn give_way_to_queries() {
-    // SAFETY: it takes an integer. On Linux it concerns this thread alone.
-    unsafe { nix::libc::nice(5) };
+    // Lowering a priority needs no privilege.
+    let _ = rustix::process::nice(5);
 }
 
 /// All that the thread owns.
