@@ -18,12 +18,27 @@ pub(crate) enum ExchangeError {
 
 impl From<&io::Error> for ExchangeError {
     fn from(error: &io::Error) -> Self {
-        use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM};
-        match error.raw_os_error() {
-            Some(EMFILE | ENFILE | ENOBUFS | ENOMEM | EAGAIN) => Self::NoSocket(error.to_string()),
-            _ => Self::Unreachable(error.to_string()),
+        if is_out_of_resources(error) {
+            Self::NoSocket(error.to_string())
+        } else {
+            Self::Unreachable(error.to_string())
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn is_out_of_resources(error: &io::Error) -> bool {
+    use nix::libc::{EAGAIN, EMFILE, ENFILE, ENOBUFS, ENOMEM};
+    matches!(
+        error.raw_os_error(),
+        Some(EMFILE | ENFILE | ENOBUFS | ENOMEM | EAGAIN)
+    )
+}
+
+/// Only commands run on other systems. They print the error, and track no upstream's health.
+#[cfg(not(target_os = "linux"))]
+fn is_out_of_resources(error: &io::Error) -> bool {
+    error.kind() == io::ErrorKind::OutOfMemory
 }
 
 impl From<io::Error> for ExchangeError {

@@ -39,7 +39,10 @@ impl Cli {
 }
 
 #[derive(Subcommand)]
-#[expect(clippy::large_enum_variant, reason = "there is one, and it is made once")]
+#[expect(
+    clippy::large_enum_variant,
+    reason = "there is one, and it is made once"
+)]
 enum Command {
     #[command(flatten)]
     Cli(nodens_cli::Command),

@@ -3,12 +3,9 @@
 use std::cell::RefCell;
 use std::io::{self, Read as _};
 use std::net::SocketAddr;
-use std::os::fd::AsRawFd as _;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nix::libc;
-use nix::sys::socket::{SockaddrIn, connect};
 use nodens_wire::{Answer, BadAnswer, Question};
 use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
@@ -50,7 +47,7 @@ impl SocketPool {
         let socket = if let Some(idle) = idle {
             idle.socket
         } else {
-            UdpSocket::from_std(Socket::new(domain, Type::DGRAM.nonblocking(), None)?.into())?
+            UdpSocket::from_std(nonblocking_socket(domain)?.into())?
         };
         SockRef::from(&socket).connect(&address.into())?;
         Ok(UpstreamSocket { socket, domain })
@@ -71,6 +68,18 @@ impl SocketPool {
             idle.push(socket);
         }
     }
+}
+
+#[cfg(target_os = "linux")]
+fn nonblocking_socket(domain: Domain) -> io::Result<Socket> {
+    Socket::new(domain, Type::DGRAM.nonblocking(), None)
+}
+
+#[cfg(not(target_os = "linux"))]
+fn nonblocking_socket(domain: Domain) -> io::Result<Socket> {
+    let socket = Socket::new(domain, Type::DGRAM, None)?;
+    socket.set_nonblocking(true)?;
+    Ok(socket)
 }
 
 impl UpstreamSocket {
@@ -101,8 +110,22 @@ impl UpstreamSocket {
         self.socket.async_io(interest, read).await
     }
 
-    /// Returns whether it is empty, so that nothing sent to its last port can be read at the next.
+    /// Only Linux is known to give up a socket's port, so elsewhere no socket is used twice.
+    #[cfg(not(target_os = "linux"))]
+    #[expect(clippy::unused_self, reason = "the signature is that of Linux")]
     fn disconnect(&self) -> bool {
+        false
+    }
+
+    /// Gives up the socket's port. Returns whether the socket can be used again: it must be empty,
+    /// so that nothing sent to its last port is read at the next.
+    #[cfg(target_os = "linux")]
+    fn disconnect(&self) -> bool {
+        use std::os::fd::AsRawFd as _;
+
+        use nix::libc;
+        use nix::sys::socket::{SockaddrIn, connect};
+
         // The family is `AF_UNSPEC`.
         let nowhere = libc::sockaddr_in {
             sin_family: 0,
