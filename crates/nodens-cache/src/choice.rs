@@ -41,7 +41,7 @@ pub struct Timeouts {
 }
 
 fn is_positive(served: &Served) -> bool {
-    served.answer().completeness == AnswerKind::Positive
+    served.answer().kind == AnswerKind::Positive
 }
 
 impl Held {

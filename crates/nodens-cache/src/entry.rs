@@ -79,19 +79,19 @@ pub struct Entry {
 
 impl Entry {
     pub fn new(answer: Answer, origin: Origin, policy: &CachePolicy, now: Instant) -> Self {
-        let mut max = match answer.completeness {
+        let mut max = match answer.kind {
             AnswerKind::Positive => policy.max_ttl,
-            AnswerKind::Denial | AnswerKind::Incomplete => policy.max_negative_ttl,
+            AnswerKind::Negative | AnswerKind::Incomplete => policy.max_negative_ttl,
         };
         if let Origin::StandIn(_) = origin {
             max = max.min(STAND_IN_TTL);
         }
         let mut min = policy.min_ttl.min(max);
         let min_negative = policy.min_negative_ttl.min(max);
-        if answer.completeness != AnswerKind::Positive {
+        if answer.kind != AnswerKind::Positive {
             min = min.max(min_negative);
         }
-        let (ttl, serve_stale) = match (origin, answer.completeness) {
+        let (ttl, serve_stale) = match (origin, answer.kind) {
             (Origin::Failure(_), _) => (policy.failure_ttl, 0),
             (_, AnswerKind::Incomplete) if is_denial(&answer) => (min_negative, 0),
             (_, AnswerKind::Incomplete) => (0, 0),

@@ -79,7 +79,7 @@ pub struct CacheStats {
 
 /// 0 for a success, 1 for a denial or a failure.
 fn class(entry: &Entry) -> usize {
-    usize::from(entry.answer.completeness != AnswerKind::Positive)
+    usize::from(entry.answer.kind != AnswerKind::Positive)
 }
 
 impl Cache {

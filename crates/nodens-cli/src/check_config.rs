@@ -20,7 +20,7 @@ pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
     let from = &settings.config.startup.source.from;
     if !from.is_empty() {
         crate::output::show_warnings();
-        nodens_kube::read_files(from)?;
+        nodens_kube::read_files(from, None)?;
     }
     println!("The settings are valid.");
     println!("{}", RunningSettings::of(&settings).summary);

@@ -44,7 +44,7 @@ fn test(server: SocketAddr, name: &Name) -> Result<bool> {
         let reply = identity::exchange(server, transport, &question.encode(1, Edns::On))?;
         let answer = Answer::parse(&reply, 1, &question)?;
         ensure!(
-            answer.completeness == AnswerKind::Positive,
+            answer.kind == AnswerKind::Positive,
             "{who} does not resolve {name} ({})",
             answer.rcode
         );

@@ -77,9 +77,8 @@ impl Loaded {
         let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
         let listen = startup.listen(&cluster_dns, discovered)?;
         let rules = self.settings.zone(&listen, has_cluster_dns)?;
-        let (fallthrough, fallthrough_zones) = answers.fallthrough(&rules)?;
-        let needs_cluster_dns = fallthrough
-            || !fallthrough_zones.is_empty()
+        let fallthrough = answers.fallthrough(&rules)?;
+        let needs_cluster_dns = !fallthrough.is_empty()
             || self
                 .routes
                 .iter()
@@ -135,7 +134,6 @@ impl Loaded {
             hosts,
             routes: Arc::new(routes),
             fallthrough,
-            fallthrough_zones,
             cut_off: false,
             search_shortcut,
             node_search: self.node_search.clone(),

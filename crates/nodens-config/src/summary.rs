@@ -30,8 +30,8 @@ impl ConfigWatcher {
             server.aliases.count(),
             server.hosts.count()
         ));
-        if !server.fallthrough_zones.is_empty() {
-            let zones = list(&server.fallthrough_zones);
+        if !server.fallthrough.is_empty() {
+            let zones = list(&server.fallthrough);
             lines.push(format!("ask the cluster's DNS about denials in {zones}"));
         }
         lines.extend(

@@ -85,11 +85,11 @@ impl Settings {
 }
 
 impl AnswerSettings {
-    /// Whether every denial is put to the cluster's DNS, and else in which zones. Reverse zones,
+    /// The zones whose missing names are put to the cluster's DNS; `on` is the root. Reverse zones,
     /// which a Corefile lists there, need no mention: an unknown address always goes on.
-    pub(crate) fn fallthrough(&self, zone: &ZoneConfig) -> Result<(bool, Vec<Name>)> {
+    pub(crate) fn fallthrough(&self, zone: &ZoneConfig) -> Result<Vec<Name>> {
         if let [Fallthrough::Switch(Switch(all))] = self.fallthrough[..] {
-            return Ok((all, Vec::new()));
+            return Ok(Vec::from_iter(all.then_some(Name::ROOT)));
         }
         let mut zones = Vec::new();
         for one in &self.fallthrough {
@@ -109,7 +109,7 @@ impl AnswerSettings {
                 );
             }
         }
-        Ok((false, zones))
+        Ok(zones)
     }
 
     /// With a warning for each route that no name can reach.

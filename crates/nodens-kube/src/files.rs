@@ -55,12 +55,7 @@ impl From<io::Error> for Problem {
 }
 
 /// Each path is a file, a folder or `-`. Of two objects with one name, the later counts.
-pub fn read_files(paths: &[PathBuf]) -> Result<Zone, BadFile> {
-    read_files_on(paths, None)
-}
-
-/// [`read_files`], for the agent on `node`.
-pub fn read_files_on(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadFile> {
+pub fn read_files(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadFile> {
     let mut objects = HashMap::new();
     for path in paths {
         for file in files_in(path)? {
@@ -79,7 +74,7 @@ pub fn read_files_on(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadF
                 let kind = object.kind();
                 let id = object.id().clone();
                 // Any object in a namespace implies one with no labels.
-                let is_bare = |object: &Object| matches!(object, Object::Namespace(_));
+                let is_bare = |object: &Object| matches!(object, Object::Namespace(_, labels) if labels.is_empty());
                 if is_bare(&object) && objects.contains_key(&(kind, id.clone())) {
                     continue;
                 }

@@ -14,7 +14,7 @@ pub mod source;
 mod user_client;
 mod watch;
 
-pub use files::{BadFile, read_files, read_files_on};
+pub use files::{BadFile, read_files};
 pub use user_client::{ApiError, Exec, UserClient};
 pub use watch::client::{Api, BadApi};
 pub use watch::reflector::Reflector;

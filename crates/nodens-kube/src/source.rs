@@ -9,7 +9,7 @@ use nodens_config::{Config, Slices, WatchOptions, ZoneSource};
 use nodens_zone::{Pods, Zone};
 use prometheus_client::registry::Registry;
 
-use crate::{Api, Reflector, read_files_on};
+use crate::{Api, Reflector, read_files};
 
 pub async fn api(source: &ZoneSource, context: Option<&str>) -> Result<Api> {
     let kubeconfig = source.kubeconfig.as_deref();
@@ -71,7 +71,7 @@ pub async fn start(
     let node = config.startup.node_name.clone();
     if !source.from.is_empty() {
         tracing::info!(from = ?source.from, "reading the cluster from files");
-        zone.store(Arc::new(read_files_on(&source.from, node.as_deref())?));
+        zone.store(Arc::new(read_files(&source.from, node.as_deref())?));
         return Ok(None);
     }
     let api = api(source, context).await?;
@@ -86,7 +86,7 @@ pub async fn start(
         Slices::None => "Services and Namespaces".to_owned(),
     };
     tracing::info!(api = %api.url(), "watching {kinds}");
-    let reflector = Reflector::start_on(
+    let reflector = Reflector::spawn(
         node,
         api,
         options,

@@ -16,10 +16,9 @@ pub struct ServerConfig {
     pub hosts: Arc<Hosts>,
     pub special: SpecialNames,
     pub routes: Arc<RouteRules>,
-    /// Asks the cluster's DNS about names that the zone denies.
-    pub fallthrough: bool,
-    /// The same for these zones alone.
-    pub fallthrough_zones: Vec<Name>,
+    /// The zones in which a name that the cluster data lacks is put to the cluster's DNS. The root
+    /// stands for all.
+    pub fallthrough: Vec<Name>,
     /// The snapshot may be far out of date, so the cluster's DNS is asked first.
     pub cut_off: bool,
     /// Walks a known pod's search list at its first question.
@@ -41,8 +40,7 @@ impl Default for ServerConfig {
             hosts: Arc::default(),
             special: SpecialNames::default(),
             routes: Arc::default(),
-            fallthrough: false,
-            fallthrough_zones: Vec::new(),
+            fallthrough: Vec::new(),
             cut_off: false,
             search_shortcut: false,
             node_search: Vec::new(),
@@ -62,8 +60,8 @@ impl ServerConfig {
 
     #[inline]
     pub(crate) fn falls_through(&self, name: &Name) -> bool {
-        let mut zones = self.fallthrough_zones.iter();
-        self.fallthrough || zones.any(|zone| name.below(zone).is_some())
+        let mut zones = self.fallthrough.iter();
+        zones.any(|zone| name.below(zone).is_some())
     }
 
     #[inline]

@@ -32,7 +32,7 @@ pub fn exchange(
     let bit = |at: u8| options >> at & 1 == 1;
     let mut config = fixture::config();
     config.cut_off = bit(0);
-    config.fallthrough = bit(1);
+    config.fallthrough = Vec::from_iter(bit(1).then_some(nodens_wire::Name::ROOT));
     if bit(5) {
         config.max_udp_size = 600;
     }

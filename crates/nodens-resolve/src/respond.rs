@@ -19,7 +19,8 @@ use std::time::Duration;
 use foldhash::quality::FixedState;
 use nodens_cache::{Fallback, Freshness, Served, Via};
 use nodens_wire::{
-    AddressSet, AnswerKind, Name, Query, Question, Rcode, Reason, Reply, Section, Transport, Type,
+    AddressSet, AnswerKind, MAX_UDP, Name, Query, Question, Rcode, Reason, Reply, Section,
+    Transport, Type,
 };
 use nodens_zone::{Lookup, OverBudget, Pod, Zone};
 
@@ -148,7 +149,7 @@ pub fn respond(
             prefetch: None,
         };
     }
-    let mut reply = Reply::with_max_udp(query, transport, config.max_udp_size, out);
+    let mut reply = Reply::new(query, transport, config.max_udp_size, out);
     let mut resolver = Resolver::new(inputs, &query.question, &mut reply);
     let verdict = loop {
         match resolver.resolve() {
@@ -168,7 +169,7 @@ pub fn respond(
     let own = verdict
         .reason
         .map(|reason| reason.extended_error(verdict.rcode));
-    reply.finish_with(verdict.rcode, upstreams.chain(own), &config.identity);
+    reply.finish(verdict.rcode, upstreams.chain(own), &config.identity);
     if verdict.rotates
         && let Some(addresses) = AddressSet::find(out)
     {
@@ -192,7 +193,7 @@ pub fn reject(
         Reason::NotAllowed => "",
         _ => &config.identity,
     };
-    Reply::new(query, transport, out).finish_with(verdict.rcode, [error], identity);
+    Reply::new(query, transport, MAX_UDP, out).finish(verdict.rcode, [error], identity);
     verdict
 }
 
@@ -202,10 +203,10 @@ fn identify(
     transport: Transport,
     out: &mut Vec<u8>,
 ) -> Verdict {
-    let mut reply = Reply::new(query, transport, out);
+    let mut reply = Reply::new(query, transport, MAX_UDP, out);
     reply.set_authoritative();
     reply.push_identity(&config.identity);
-    reply.finish_with(Rcode::NOERROR, [], &config.identity);
+    reply.finish(Rcode::NOERROR, [], &config.identity);
     Verdict::new(Rcode::NOERROR, Source::Local)
 }
 
@@ -497,9 +498,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
             if served.is_due_for_prefetch() {
                 self.prefetch = Some(Box::new(upstream_query()));
             }
-            let source = match served.answer().completeness {
+            let source = match served.answer().kind {
                 AnswerKind::Positive => Source::CachedSuccess,
-                AnswerKind::Denial | AnswerKind::Incomplete => Source::CachedDenial,
+                AnswerKind::Negative | AnswerKind::Incomplete => Source::CachedDenial,
             };
             Forwarded { served, source }
         } else {

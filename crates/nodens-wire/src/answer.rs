@@ -14,7 +14,7 @@ const SECTIONS: [Section; 3] = [Section::Answer, Section::Authority, Section::Ad
 pub struct Answer {
     pub rcode: Rcode,
     pub authentic: bool,
-    pub completeness: AnswerKind,
+    pub kind: AnswerKind,
     authoritative: bool,
     /// Per record: section, owner length (0 for the name asked), owner, type, TTL, data length, data.
     records: Box<[u8]>,
@@ -27,7 +27,7 @@ pub enum AnswerKind {
     /// Records of the type asked, at the name asked or at the end of its CNAMEs.
     Positive,
     /// NXDOMAIN or NODATA, with the SOA that says for how long (RFC 2308, 5).
-    Denial,
+    Negative,
     /// A failure, a referral, an unfinished chain, or a denial without SOA.
     Incomplete,
 }
@@ -48,7 +48,7 @@ impl Answer {
         Self {
             rcode,
             authentic: false,
-            completeness: AnswerKind::Incomplete,
+            kind: AnswerKind::Incomplete,
             authoritative: false,
             records: Box::default(),
             errors: ExtendedErrors::default(),
@@ -164,7 +164,7 @@ impl Answer {
             section == Section::Authority && record.rtype == Type::NS
         };
         self.rcode == Rcode::NOERROR
-            && self.completeness == AnswerKind::Incomplete
+            && self.kind == AnswerKind::Incomplete
             && !self.authoritative
             && records
                 .clone()
@@ -213,7 +213,7 @@ impl Answer {
                 .clone()
                 .any(|record| wanted(record) && owns(chain.last(), &record));
 
-        let mut completeness = if positive {
+        let mut kind = if positive {
             AnswerKind::Positive
         } else {
             AnswerKind::Incomplete
@@ -229,7 +229,7 @@ impl Answer {
                 (positive, section, record.rtype, record.rdata.last_chunk())
             {
                 record.ttl = record.ttl.min(u32::from_be_bytes(minimum));
-                completeness = AnswerKind::Denial;
+                kind = AnswerKind::Negative;
             }
             kept.push((section, record));
         }
@@ -244,7 +244,7 @@ impl Answer {
             store(&mut records, &question.name, section, record);
         }
         Self {
-            completeness,
+            kind,
             records: records.into(),
             errors: self.errors.clone(),
             ..self

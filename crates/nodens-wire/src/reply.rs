@@ -13,7 +13,7 @@ use crate::edns::{EXTENDED_ERROR, NSID, OPTION_HEADER};
 use crate::name::{split_label, wire_len};
 use crate::question::{OPT_LEN, write_opt};
 use crate::record::Layout;
-use crate::{ExtendedError, MAX_UDP, Query, Rcode, Record, Section, Type};
+use crate::{ExtendedError, Query, Rcode, Record, Section, Type};
 
 const PLAIN_UDP: u16 = 512;
 /// Node.js aborts at an answer to ANY with more than 256 records, and RFC 8482 allows a part.
@@ -57,19 +57,13 @@ pub struct Reply<'a> {
 }
 
 impl<'a> Reply<'a> {
-    /// A buffer of this capacity never grows for a reply of up to [`MAX_UDP`] bytes: there is room
+    /// A buffer of this capacity never grows for a reply of up to [`crate::MAX_UDP`] bytes: there is room
     /// for the record that is written and then taken back.
     pub const UDP_CAPACITY: usize = 2560;
 
-    /// A reply that has at most [`MAX_UDP`] bytes on UDP.
-    #[inline]
-    pub fn new(query: &'a Query<'a>, transport: Transport, out: &'a mut Vec<u8>) -> Self {
-        Self::with_max_udp(query, transport, MAX_UDP, out)
-    }
-
     /// A reply that on UDP is as large as the client offers, up to `max_udp`.
     #[inline]
-    pub fn with_max_udp(
+    pub fn new(
         query: &'a Query<'a>,
         transport: Transport,
         max_udp: u16,
@@ -184,16 +178,11 @@ impl<'a> Reply<'a> {
         })
     }
 
-    /// Completes the message in the buffer.
+    /// Completes the message in the buffer. A client that speaks EDNS also gets `errors`, and one
+    /// that asks for NSID gets `identity`. Those take only the room that the records have left, so
+    /// an error may lose its text.
     #[inline]
-    pub fn finish(&mut self, rcode: Rcode) {
-        self.finish_with(rcode, [], "");
-    }
-
-    /// The same, with `errors` for a client that speaks EDNS, and `identity` for one that asks for
-    /// NSID. They take only the room that the records have left; an error may lose its text.
-    #[inline]
-    pub fn finish_with<'e>(
+    pub fn finish<'e>(
         &mut self,
         rcode: Rcode,
         errors: impl IntoIterator<Item = ExtendedError<'e>>,

@@ -5,8 +5,8 @@ use hickory_proto::op::{Message, OpCode, Query as Asked, ResponseCode};
 use hickory_proto::rr::rdata::{A, CNAME, MX, NS, SOA, SRV, TXT};
 use hickory_proto::rr::{Name, RData, Record, RecordType};
 use nodens_wire::{
-    AddressSet, Answer, AnswerKind, BadAnswer, Edns, ExtendedError, Query, Question, Rcode, Reply,
-    Transport, Type,
+    AddressSet, Answer, AnswerKind, BadAnswer, Edns, ExtendedError, MAX_UDP, Query, Question,
+    Rcode, Reply, Transport, Type,
 };
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
@@ -67,7 +67,7 @@ fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
     let packet = question().encode(9, Edns::Off);
     let mut out = Vec::new();
     let query = Query::parse(&packet).unwrap();
-    let mut reply = Reply::new(&query, transport, &mut out);
+    let mut reply = Reply::new(&query, transport, MAX_UDP, &mut out);
     let records = answer.records(&query.question.name);
     while records
         .clone()
@@ -75,7 +75,7 @@ fn relay(answer: &Answer, transport: Transport) -> Vec<u8> {
         .is_err()
         && reply.retry_compressed()
     {}
-    reply.finish(answer.rcode);
+    reply.finish(answer.rcode, [], "");
     out
 }
 
@@ -118,7 +118,7 @@ fn records_come_through_with_their_spelling_and_compressed_when_they_must_be() {
 
 #[test]
 fn only_a_whole_answer_to_the_question_is_complete() {
-    use AnswerKind::{Denial, Incomplete, Positive};
+    use AnswerKind::{Incomplete, Negative, Positive};
     use ResponseCode::{NXDomain, NoError, ServFail};
     let referral = record("example.", 60, RData::NS(NS(name("ns.example."))));
     for (case, rcode, answers, authorities, want) in [
@@ -148,7 +148,7 @@ fn only_a_whole_answer_to_the_question_is_complete() {
             NoError,
             vec![alias()],
             vec![soa()],
-            Denial,
+            Negative,
         ),
         (
             "another name's address",
@@ -157,15 +157,13 @@ fn only_a_whole_answer_to_the_question_is_complete() {
             vec![],
             Incomplete,
         ),
-        ("NXDOMAIN", NXDomain, vec![], vec![soa()], Denial),
+        ("NXDOMAIN", NXDomain, vec![], vec![soa()], Negative),
         ("NXDOMAIN without SOA", NXDomain, vec![], vec![], Incomplete),
         ("a referral", NoError, vec![], vec![referral], Incomplete),
         ("a failure", ServFail, vec![], vec![soa()], Incomplete),
     ] {
         assert_eq!(
-            parse(&response(rcode, answers, authorities))
-                .unwrap()
-                .completeness,
+            parse(&response(rcode, answers, authorities)).unwrap().kind,
             want,
             "{case}"
         );
@@ -247,7 +245,7 @@ fn an_extended_error_takes_only_the_room_that_the_records_leave() {
     };
     for (room, expected) in [(10, Some("late")), (9, Some("")), (6, Some("")), (5, None)] {
         let mut out = Vec::new();
-        let mut reply = Reply::with_max_udp(&query, Transport::Udp, 600, &mut out);
+        let mut reply = Reply::new(&query, Transport::Udp, 600, &mut out);
         let filler = nodens_wire::Record {
             owner: query.question.name.as_bytes(),
             rtype: Type(65280),
@@ -255,7 +253,7 @@ fn an_extended_error_takes_only_the_room_that_the_records_leave() {
             rdata: &vec![0; 600 - packet.len() - 12 - room],
         };
         reply.push(nodens_wire::Section::Answer, filler).unwrap();
-        reply.finish_with(Rcode::NOERROR, [error], "");
+        reply.finish(Rcode::NOERROR, [error], "");
         assert!(out.len() <= 600 && Message::from_vec(&out).is_ok());
         let read = Answer::parse(&out, 9, &question()).unwrap();
         assert_eq!(

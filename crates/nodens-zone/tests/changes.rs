@@ -6,8 +6,8 @@ use std::sync::Arc;
 
 use nodens_wire::{Name, Type};
 use nodens_zone::{
-    AddressType, Change, EndpointSpec, Id, Index, Kind, Lookup, Object, PodNames, Port, Service,
-    ServiceKind, Slice, TrafficDistribution, Zone, ZoneConfig,
+    AddressType, Change, EndpointSpec, Feed, Id, Index, Kind, LabelSet, Lookup, Object, PodNames,
+    Port, Service, ServiceKind, Slice, TrafficDistribution, Zone, ZoneConfig,
 };
 use proptest::prelude::*;
 use proptest::sample::select;
@@ -109,7 +109,7 @@ fn slice() -> impl Strategy<Value = Object> {
 }
 
 fn object() -> impl Strategy<Value = Object> {
-    prop_oneof![1 => select(NAMESPACES).prop_map(|name| Object::namespace(name).unwrap()), 3 => service(), 6 => slice()]
+    prop_oneof![1 => select(NAMESPACES).prop_map(|name| Object::namespace(name, LabelSet::default()).unwrap()), 3 => service(), 6 => slice()]
 }
 
 #[derive(Clone, Debug)]
@@ -182,7 +182,8 @@ fn ask(zone: &Zone, rules: &ZoneConfig, name: &Name, rotation: u32) -> Vec<Strin
         node.records(name, qtype, rotation, |record| {
             records.push(format!("{qtype} {}", record.data()));
             Ok(())
-        });
+        })
+        .unwrap();
         // PTRs have a fixed order.
         if qtype != Type::PTR {
             records[start..].sort();
@@ -240,7 +241,7 @@ proptest! {
         let mut held: BTreeMap<(String, Id), Object> = BTreeMap::new();
         let mut index = Index::default();
         for kind in Kind::ALL {
-            index.apply(Change::ListEnd(kind));
+            index.apply(Feed::Main, Change::ListEnd(kind));
         }
         let mut zone = index.snapshot(0).unwrap();
         let mut halfway = None;
@@ -248,20 +249,20 @@ proptest! {
             match step {
                 Step::Put(object) => {
                     held.insert(key(&object), object.clone());
-                    index.apply(Change::Put(object));
+                    index.apply(Feed::Main, Change::Put(object));
                 }
                 Step::Remove(object) => {
                     held.remove(&key(&object));
-                    index.apply(Change::Remove(object.kind(), object.id().clone()));
+                    index.apply(Feed::Main, Change::Remove(object.kind(), object.id().clone()));
                 }
                 Step::List(kind, objects, ends) => {
                     // A relist repeats some of what is held.
                     let all = held.values().step_by(2).cloned().chain(objects).filter(|object| object.kind() == kind);
                     let listed: BTreeMap<_, _> = all.map(|object| (key(&object), object)).collect();
-                    index.apply(Change::ListStart(kind));
-                    listed.values().cloned().for_each(|object| index.apply(Change::Listed(object)));
+                    index.apply(Feed::Main, Change::ListStart(kind));
+                    listed.values().cloned().for_each(|object| index.apply(Feed::Main, Change::Listed(object)));
                     if ends {
-                        index.apply(Change::ListEnd(kind));
+                        index.apply(Feed::Main, Change::ListEnd(kind));
                         held.retain(|_, object| object.kind() != kind);
                         held.extend(listed);
                     }
@@ -284,13 +285,13 @@ proptest! {
 #[test]
 fn there_is_no_snapshot_before_every_kind_is_listed_nor_for_a_change_that_alters_nothing() {
     let mut index = Index::default();
-    let put = Change::Put(Object::namespace("shop").unwrap());
-    index.apply(Change::ListEnd(Kind::Namespace));
-    index.apply(Change::ListEnd(Kind::Service));
-    index.apply(put.clone());
+    let put = Change::Put(Object::namespace("shop", LabelSet::default()).unwrap());
+    index.apply(Feed::Main, Change::ListEnd(Kind::Namespace));
+    index.apply(Feed::Main, Change::ListEnd(Kind::Service));
+    index.apply(Feed::Main, put.clone());
     assert!(index.snapshot(0).is_none());
-    index.apply(Change::ListEnd(Kind::EndpointSlice));
+    index.apply(Feed::Main, Change::ListEnd(Kind::EndpointSlice));
     assert_eq!(index.snapshot(0).unwrap().size().namespaces, 1);
-    index.apply(put);
+    index.apply(Feed::Main, put);
     assert!(index.snapshot(0).is_none());
 }

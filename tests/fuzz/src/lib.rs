@@ -5,8 +5,8 @@ use hickory_proto::op::Message;
 use nodens_cache::Via;
 use nodens_kube::fuzzing;
 use nodens_wire::{
-    AddressSet, Answer, Edns, Query, Question, Rcode, Record, Rejection, Reply, Section, Transport,
-    Type,
+    AddressSet, Answer, Edns, MAX_UDP, Query, Question, Rcode, Record, Rejection, Reply, Section,
+    Transport, Type,
 };
 use nodens_zone::{Index, Kind};
 
@@ -17,7 +17,7 @@ pub fn query(input: &[u8]) {
     };
     let name = query.question.name.as_bytes();
     let mut out = Vec::new();
-    let mut reply = Reply::new(&query, Transport::Udp, &mut out);
+    let mut reply = Reply::new(&query, Transport::Udp, MAX_UDP, &mut out);
     let record = Record {
         owner: name,
         rtype: Type::CNAME,
@@ -27,7 +27,11 @@ pub fn query(input: &[u8]) {
     while query.rejection().is_none()
         && (reply.push(Section::Answer, record).is_ok() || reply.retry_compressed())
     {}
-    reply.finish(query.rejection().map_or(Rcode::NOERROR, Rejection::rcode));
+    reply.finish(
+        query.rejection().map_or(Rcode::NOERROR, Rejection::rcode),
+        [],
+        "",
+    );
     let message = Message::from_vec(&out).expect("the reply is well formed");
     assert!(out.len() <= if message.edns.is_some() { 1232 } else { 512 });
     assert!(!query.question.name.to_string().contains(char::is_control));
@@ -87,7 +91,7 @@ pub fn answer(input: &[u8]) {
     for transport in [Transport::Udp, Transport::Tcp] {
         let records = answer.records(&question.name);
         let mut out = Vec::new();
-        let mut reply = Reply::new(&query, transport, &mut out);
+        let mut reply = Reply::new(&query, transport, MAX_UDP, &mut out);
         let whole = loop {
             let whole = records
                 .clone()
@@ -97,7 +101,7 @@ pub fn answer(input: &[u8]) {
                 break whole;
             }
         };
-        reply.finish(answer.rcode);
+        reply.finish(answer.rcode, [], "");
         assert!(
             out.len()
                 <= if transport == Transport::Udp {

@@ -49,7 +49,7 @@ impl NormalizedAnswer {
         };
         match zone.lookup(rules, name) {
             Lookup::Found(node) => {
-                node.records(name, qtype, 0, |record| {
+                let _ = node.records(name, qtype, 0, |record| {
                     answer.data.insert(data(record));
                     Ok(())
                 });

@@ -151,7 +151,7 @@ impl Candidate {
             State::Unasked => return Attempt::Unasked,
             State::Skipped => return Attempt::Skipped,
             State::Ended(Err(_)) => return Attempt::Failed,
-            State::Ended(Ok(answer)) if answer.completeness == AnswerKind::Positive => {
+            State::Ended(Ok(answer)) if answer.kind == AnswerKind::Positive => {
                 return Attempt::Positive;
             }
             State::Ended(Ok(_)) => return Attempt::Negative,

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::fmt;
 
-use nodens_zone::{Kind, Object};
+use nodens_zone::{Kind, LabelSet, Object};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::manifest::{Fault, Manifest};
@@ -87,7 +87,7 @@ impl Items {
         let namespaces = self
             .namespaces
             .iter()
-            .filter_map(|name| Object::namespace(name).ok());
+            .filter_map(|name| Object::namespace(name, LabelSet::default()).ok());
         self.objects.extend(namespaces);
         Document(Some(self.fault.map_or(Ok(self.objects), Err)))
     }

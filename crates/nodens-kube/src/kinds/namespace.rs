@@ -24,15 +24,12 @@ pub(super) const SCHEMA: Schema = Schema {
 
 fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
     let metadata = AnyObject::decode(bytes)?.metadata;
-    let object = Object::namespace_with_labels(&metadata.name, metadata.label_set());
+    let object = Object::namespace(&metadata.name, metadata.label_set());
     Ok(Decoded { metadata, object })
 }
 
 fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
     let namespace: core::Namespace = typed(manifest)?;
     let metadata = manifest_metadata(namespace.metadata);
-    Ok(Object::namespace_with_labels(
-        &metadata.name,
-        metadata.label_set(),
-    )?)
+    Ok(Object::namespace(&metadata.name, metadata.label_set())?)
 }

@@ -9,7 +9,6 @@ use http::header::{ACCEPT, ACCEPT_ENCODING, CONTENT_ENCODING, RETRY_AFTER, USER_
 use http::response::Parts;
 use http::{HeaderValue, Request, Uri, Version};
 use http_body_util::{BodyExt as _, Limited};
-use k8s_openapi::api::core::v1::ConfigMap;
 use kube::client::Body;
 use kube::config::{KubeConfigOptions, Kubeconfig, KubeconfigError};
 use kube::{Client, Config};
@@ -26,7 +25,6 @@ use super::transport::{self, Pinged};
 use crate::proto::Status;
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(10);
-const CONFIG_MAP_TIMEOUT: Duration = Duration::from_secs(15);
 /// The most that is read of a refusal.
 const MAX_REFUSAL_BYTES: usize = 16 << 10;
 /// The most that is quoted of one in plain text.
@@ -51,12 +49,8 @@ pub enum BadApi {
 
 impl Api {
     /// Without `kubeconfig`, the usual rules hold: `$KUBECONFIG`, `~/.kube/config`, then the pod's
-    /// service account. `server` replaces the address that they give.
-    pub async fn new(kubeconfig: Option<&Path>, server: Option<Uri>) -> Result<Self, BadApi> {
-        Self::in_context(kubeconfig, None, server).await
-    }
-
-    /// [`Self::new`], with a context in place of the kubeconfig's current one.
+    /// service account. `context` replaces the kubeconfig's current context, and `server` replaces the
+    /// API server's address.
     pub async fn in_context(
         kubeconfig: Option<&Path>,
         context: Option<&str>,
@@ -98,27 +92,8 @@ impl Api {
         Ok(api)
     }
 
-    pub fn url(&self) -> &Uri {
+    pub(crate) fn url(&self) -> &Uri {
         &self.config.cluster_url
-    }
-
-    /// One key of a ConfigMap.
-    pub async fn config_map(
-        &self,
-        namespace: &str,
-        name: &str,
-        key: &str,
-    ) -> Result<String, String> {
-        let client = self.client().map_err(|failure| failure.to_string())?;
-        let maps = kube::Api::<ConfigMap>::namespaced(client, namespace);
-        let map = match tokio::time::timeout(CONFIG_MAP_TIMEOUT, maps.get(name)).await {
-            Ok(Ok(map)) => map,
-            Ok(Err(kube::Error::Api(status))) => return Err(status.message),
-            Ok(Err(error)) => return Err(causes(&error)),
-            Err(_) => return Err(Failure::Silent.to_string()),
-        };
-        let value = map.data.unwrap_or_default().remove(key);
-        value.ok_or_else(|| format!("it has no key {key}"))
     }
 
     /// A client with no connection yet, and fresh credentials.

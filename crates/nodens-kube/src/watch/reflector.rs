@@ -43,18 +43,8 @@ pub struct Reflector {
 
 impl Reflector {
     /// Starts the thread. It stores a snapshot in `zone` after every change.
-    pub fn start(
-        api: Api,
-        options: WatchOptions,
-        zone: Arc<ArcSwap<Zone>>,
-        pods: Arc<ArcSwapOption<Pods>>,
-        registry: &mut Registry,
-    ) -> io::Result<Self> {
-        Self::start_on(None, api, options, zone, pods, registry)
-    }
-
-    /// [`Self::start`], for the agent on `node`.
-    pub fn start_on(
+    /// `node` is the name of the node that the agent runs on.
+    pub(crate) fn spawn(
         node: Option<String>,
         api: Api,
         options: WatchOptions,
@@ -90,7 +80,7 @@ impl Reflector {
                 Some(resource) => add(kind, Feed::Main, resource),
                 None if kind.is_optional() => {}
                 // The index waits for a list of each of the others.
-                None => index.apply(Change::ListEnd(kind)),
+                None => index.apply(Feed::Main, Change::ListEnd(kind)),
             }
         }
         // An install starts every node's agent at once, and the API server would have to send all
@@ -304,7 +294,7 @@ impl ZoneWriter {
             Event::Remove(id) => Change::Remove(kind, id),
             Event::Flush | Event::Disconnected => return self.publish(),
         };
-        self.index.apply_from(feed, change);
+        self.index.apply(feed, change);
     }
 
     fn forget_imports(&mut self) {

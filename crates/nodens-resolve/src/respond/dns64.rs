@@ -58,7 +58,7 @@ impl Resolver<'_, '_> {
                 return Continue(self.write_changed(link, &real, prefix, u32::MAX));
             }
             // Any failure counts as an empty answer (5.1.2).
-            if real.served.answer().completeness == AnswerKind::Denial {
+            if real.served.answer().kind == AnswerKind::Negative {
                 let soa = (real.served.records(link.shown)).find(|(_, one)| one.rtype == Type::SOA);
                 longest_ttl = soa.map_or(DEFAULT_TTL, |(_, soa)| soa.ttl);
                 denial = Some(real);
@@ -70,7 +70,7 @@ impl Resolver<'_, '_> {
             ..*self.question
         };
         let v4 = self.fetch_question(&question, Via::Routes)?;
-        if v4.served.answer().completeness == AnswerKind::Positive {
+        if v4.served.answer().kind == AnswerKind::Positive {
             return Continue(self.write_changed(link, &v4, prefix, longest_ttl));
         }
         // A failure is passed on, since a denial in its place would be cached.

@@ -66,7 +66,7 @@ impl Resolver<'_, '_> {
             return Continue(false);
         }
         let routed = self.fetch(link, Via::Routes)?;
-        Continue(routed.served.answer().completeness == AnswerKind::Positive)
+        Continue(routed.served.answer().kind == AnswerKind::Positive)
     }
 
     #[inline]

@@ -326,7 +326,7 @@ fn once_cut_off_the_snapshot_keeps_the_names_that_the_clusters_dns_may_never_hav
 #[test]
 fn fallthrough_asks_only_about_names_that_the_zone_denies() {
     let mut setup = Setup::new();
-    setup.config.fallthrough = true;
+    setup.config.fallthrough = vec![Name::ROOT];
     setup.expect(&[
         ("web.shop.svc A", "NOERROR Zone, web.shop.svc 10.96.0.5"),
         (

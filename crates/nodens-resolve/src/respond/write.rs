@@ -84,7 +84,7 @@ impl Resolver<'_, '_> {
         let reply = &mut *self.reply;
         let qtype = self.question.qtype;
         let rotation = self.inputs.rotation;
-        self.found = node.try_records(owner, qtype, rotation, |record| {
+        self.found = node.records(owner, qtype, rotation, |record| {
             reply.push(Section::Answer, record)
         })?;
         reply.set_authoritative();
@@ -95,7 +95,8 @@ impl Resolver<'_, '_> {
                 reply.optional(|reply| {
                     let mut room = Ok(());
                     for family in [Type::A, Type::AAAA] {
-                        target.records(name, family, rotation, |record| {
+                        // Additional records are optional, so a spent budget is no failure.
+                        let _ = target.records(name, family, rotation, |record| {
                             reply
                                 .push(Section::Additional, record)
                                 .inspect_err(|Full| room = Err(Full))
@@ -145,7 +146,7 @@ impl Resolver<'_, '_> {
     #[inline]
     pub(super) fn write_forwarded(&mut self, link: Link<'_>, served: &Served) {
         let answer = served.answer();
-        self.found = answer.completeness == AnswerKind::Positive;
+        self.found = answer.kind == AnswerKind::Positive;
         // No signature covers a rewrite or a CNAME of ours.
         if answer.authentic && link.is_as_asked {
             self.reply.set_authentic();

@@ -7,7 +7,7 @@ use std::thread::JoinHandle;
 use std::time::Instant;
 
 use nix::sys::socket::{setsockopt, sockopt};
-use nodens_wire::{Query, Rcode, Reason, Reply, Transport};
+use nodens_wire::{MAX_UDP, Query, Rcode, Reason, Reply, Transport};
 use socket2::{SockRef, Type};
 
 use crate::Server;
@@ -221,7 +221,7 @@ fn truncate(packet: &[u8], reply: &mut Vec<u8>) {
     const TC: u8 = 0b10;
     reply.clear();
     if let Some(query) = Query::parse(packet) {
-        Reply::new(&query, Transport::Udp, reply).finish(Rcode::NOERROR);
+        Reply::new(&query, Transport::Udp, MAX_UDP, reply).finish(Rcode::NOERROR, [], "");
         reply[2] |= TC;
     }
 }

@@ -91,7 +91,7 @@ impl<'a> ZoneNode<'a> {
     ///
     /// A set ends where the budget does. If that is before its first record, nothing is known.
     #[inline]
-    pub fn try_records(
+    pub fn records(
         self,
         owner: &Name,
         qtype: Type,
@@ -109,18 +109,6 @@ impl<'a> ZoneNode<'a> {
                 rdata,
             })
         })
-    }
-
-    /// Like [`Self::try_records`], for a caller that makes no denial of `false`.
-    #[inline]
-    pub fn records(
-        self,
-        owner: &Name,
-        qtype: Type,
-        rotation: u32,
-        push: impl FnMut(Record<'_>) -> Result<(), Full>,
-    ) -> bool {
-        self.try_records(owner, qtype, rotation, push) == Ok(true)
     }
 
     #[inline]

@@ -8,8 +8,8 @@ use nodens_wire::{Name, Type};
 
 use crate::index::budget::{Budget, MAX_STEPS};
 use crate::{
-    AddressType, Change, EndpointSpec, Index, Kind, Lookup, Object, OverBudget, Port, Service,
-    ServiceKind, Slice, Zone, ZoneConfig, ZoneNode,
+    AddressType, Change, EndpointSpec, Feed, Index, Kind, Lookup, Object, OverBudget, Port,
+    Service, ServiceKind, Slice, Zone, ZoneConfig, ZoneNode,
 };
 
 const FARM: &str = "farm.shop.svc.cluster.local";
@@ -161,10 +161,12 @@ fn the_targets_of_an_srv_set_share_one_budget_and_each_is_whole() {
     let mut steps = 0;
     let _ = node.targets(0, |name, target: ZoneNode<'_>| {
         let mut count = 0;
-        target.records(name, Type::A, 19, |_| {
-            count += 1;
-            Ok(())
-        });
+        target
+            .records(name, Type::A, 19, |_| {
+                count += 1;
+                Ok(())
+            })
+            .unwrap();
         assert_eq!(count, 20);
         steps += 2 * target.steps;
         Ok(())
@@ -181,13 +183,13 @@ fn the_order_of_a_set_depends_on_its_own_service_alone() {
     let alone = Index::build(own.clone(), 0);
     let mut index = Index::default();
     for kind in Kind::ALL {
-        index.apply(Change::ListEnd(kind));
+        index.apply(Feed::Main, Change::ListEnd(kind));
     }
     for object in other.iter().chain(own.iter().rev()) {
-        index.apply(Change::Put(object.clone()));
+        index.apply(Feed::Main, Change::Put(object.clone()));
     }
     for gone in other.iter().skip(1).step_by(3) {
-        index.apply(Change::Remove(gone.kind(), gone.id().clone()));
+        index.apply(Feed::Main, Change::Remove(gone.kind(), gone.id().clone()));
         let among_others = index.snapshot(0).unwrap();
         for front in ["", "_p2._tcp.", "h20.", "10-0-0-1."] {
             for qtype in [Type::A, Type::SRV] {

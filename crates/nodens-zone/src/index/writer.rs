@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use crate::index::snapshot::{Coverage, SliceNumber};
 use crate::index::zone_votes::ZoneVotes;
-use crate::{Id, Kind, LabelSet, Object, Slice, Zone};
+use crate::{Id, Kind, Object, Slice, Zone};
 
 #[derive(Clone, Debug)]
 pub enum Change {
@@ -62,11 +62,7 @@ impl Index {
         index
     }
 
-    pub fn apply(&mut self, change: Change) {
-        self.apply_from(Feed::Main, change);
-    }
-
-    pub fn apply_from(&mut self, feed: Feed, change: Change) {
+    pub fn apply(&mut self, feed: Feed, change: Change) {
         match change {
             Change::Put(object) => self.put(feed, &object),
             Change::Remove(Kind::ServiceImport, id) => {
@@ -159,7 +155,7 @@ impl Index {
         match kind {
             Kind::Namespace => {
                 let labels = self.zone.namespaces.get(id)?.labels.clone()?;
-                Some(Object::of_namespace(id.clone(), labels))
+                Some(Object::Namespace(id.clone(), labels))
             }
             Kind::Service | Kind::ServiceImport => {
                 self.zone.service(id).cloned().map(Object::Service)
@@ -179,8 +175,7 @@ impl Index {
         }
         self.changed = true;
         match object {
-            Object::Namespace(id) => self.zone.set_namespace(id, Some(LabelSet::default())),
-            Object::LabelledNamespace(id, labels) => {
+            Object::Namespace(id, labels) => {
                 self.zone.set_namespace(id, Some(labels.clone()));
             }
             Object::Service(service) => self.zone.set_service(&service.id, Some(service)),

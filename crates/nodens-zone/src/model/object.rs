@@ -38,32 +38,15 @@ impl fmt::Display for Kind {
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub enum Object {
-    /// One without labels.
-    Namespace(Id),
-    LabelledNamespace(Id, LabelSet),
+    Namespace(Id, LabelSet),
     /// A Service, or a ServiceImport.
     Service(Arc<Service>),
     Slice(Arc<Slice>),
 }
 
 impl Object {
-    pub fn namespace(name: &str) -> Result<Self, BadObject> {
-        Ok(Self::Namespace(Id::new("", label("name", name)?)))
-    }
-
-    pub fn namespace_with_labels(name: &str, labels: LabelSet) -> Result<Self, BadObject> {
-        Ok(Self::of_namespace(
-            Id::new("", label("name", name)?),
-            labels,
-        ))
-    }
-
-    pub(crate) fn of_namespace(id: Id, labels: LabelSet) -> Self {
-        if labels.is_empty() {
-            Self::Namespace(id)
-        } else {
-            Self::LabelledNamespace(id, labels)
-        }
+    pub fn namespace(name: &str, labels: LabelSet) -> Result<Self, BadObject> {
+        Ok(Self::Namespace(Id::new("", label("name", name)?), labels))
     }
 
     /// Of the nodes that a new slice names, it keeps only which endpoints are on `node`.
@@ -79,7 +62,7 @@ impl Object {
 
     pub fn kind(&self) -> Kind {
         match self {
-            Self::Namespace(_) | Self::LabelledNamespace(..) => Kind::Namespace,
+            Self::Namespace(..) => Kind::Namespace,
             Self::Service(service) if service.id.is_import() => Kind::ServiceImport,
             Self::Service(_) => Kind::Service,
             Self::Slice(_) => Kind::EndpointSlice,
@@ -88,7 +71,7 @@ impl Object {
 
     pub fn id(&self) -> &Id {
         match self {
-            Self::Namespace(id) | Self::LabelledNamespace(id, _) => id,
+            Self::Namespace(id, _) => id,
             Self::Service(service) => &service.id,
             Self::Slice(slice) => &slice.id,
         }

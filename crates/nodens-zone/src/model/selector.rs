@@ -26,7 +26,7 @@ impl LabelSet {
         Self(hashes.as_slice().into())
     }
 
-    pub(crate) fn is_empty(&self) -> bool {
+    pub fn is_empty(&self) -> bool {
         self.0.is_empty()
     }
 
