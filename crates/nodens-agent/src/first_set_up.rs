@@ -9,9 +9,9 @@ use anyhow::{Result, ensure};
 use nodens_config::NodeConfig;
 use nodens_config::{EarlySettings, Flags};
 use nodens_kube::UserClient;
+use nodens_metrics::Registry;
 use nodens_node::{Node, Role};
 use nodens_server::is_shared;
-use prometheus_client::registry::Registry;
 use tokio::time::timeout;
 
 use super::node_worker::{self, PATIENCE};

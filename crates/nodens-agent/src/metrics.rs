@@ -8,84 +8,42 @@ use std::time::{Duration, UNIX_EPOCH};
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit};
 use nix::time::{ClockId, clock_gettime};
+use nodens_metrics::{self as metrics, Registry, Scrape, unlabelled};
 use nodens_zone::{Kind, Zone};
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::registry::Registry;
 
-/// Under the names that every Prometheus client gives them, so with no prefix.
-#[derive(Debug)]
-struct Process {
-    started: f64,
-}
-
+/// Give it the registry that has no prefix: these have the names that every Prometheus client uses.
 pub(crate) fn register_process(registry: &mut Registry) {
-    registry.register_collector(Box::new(Process {
-        started: UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64(),
-    }));
+    let started = UNIX_EPOCH.elapsed().unwrap_or_default().as_secs_f64();
+    metrics::on_scrape(registry, move |out| {
+        out.gauge(&metrics::PROCESS_START_TIME, unlabelled(started))?;
+        write_process(out)
+    });
 }
 
-impl Collector for Process {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        if let Ok(cpu) = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID) {
-            out.encode_descriptor(
-                "process_cpu_seconds",
-                "User and system CPU time.",
-                None,
-                MetricType::Counter,
-            )?
-            .encode_counter::<NoLabelSet, _, u64>(&Duration::from(cpu).as_secs_f64(), None)?;
-        }
-        out.encode_descriptor(
-            "process_start_time_seconds",
-            "When the process started.",
-            None,
-            MetricType::Gauge,
-        )?
-        .encode_gauge(&self.started)?;
-        let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
-        let bytes = |field| {
-            let kilobytes = status
-                .lines()
-                .find_map(|line| line.strip_prefix(field))?
-                .split_whitespace()
-                .next()?;
-            Some(kilobytes.parse::<u64>().ok()? << 10)
-        };
-        for (name, help, value) in [
-            (
-                "process_resident_memory_bytes",
-                "Resident memory.",
-                bytes("VmRSS:"),
-            ),
-            (
-                "process_virtual_memory_bytes",
-                "Virtual memory.",
-                bytes("VmSize:"),
-            ),
-            (
-                "process_open_fds",
-                "Open files.",
-                std::fs::read_dir("/proc/self/fd")
-                    .ok()
-                    .map(|files| files.count() as u64),
-            ),
-            (
-                "process_max_fds",
-                "The limit on open files.",
-                getrlimit(Resource::RLIMIT_NOFILE)
-                    .ok()
-                    .map(|(soft, _)| soft),
-            ),
-        ] {
-            if let Some(value) = value {
-                out.encode_descriptor(name, help, None, MetricType::Gauge)?
-                    .encode_gauge(&value)?;
-            }
-        }
-        Ok(())
+fn write_process(out: &mut Scrape<'_>) -> fmt::Result {
+    if let Ok(cpu) = clock_gettime(ClockId::CLOCK_PROCESS_CPUTIME_ID) {
+        out.counter(
+            &metrics::PROCESS_CPU,
+            unlabelled(Duration::from(cpu).as_secs_f64()),
+        )?;
     }
+    let status = std::fs::read_to_string("/proc/self/status").unwrap_or_default();
+    let bytes = |field| {
+        let value = status.lines().find_map(|line| line.strip_prefix(field))?;
+        let kilobytes: u64 = value.split_whitespace().next()?.parse().ok()?;
+        Some(kilobytes << 10)
+    };
+    let open_files = std::fs::read_dir("/proc/self/fd").map(|files| files.count() as u64);
+    let max_files = getrlimit(Resource::RLIMIT_NOFILE).map(|(soft, _)| soft);
+    for (metric, value) in [
+        (metrics::PROCESS_RESIDENT_MEMORY, bytes("VmRSS:")),
+        (metrics::PROCESS_VIRTUAL_MEMORY, bytes("VmSize:")),
+        (metrics::PROCESS_OPEN_FDS, open_files.ok()),
+        (metrics::PROCESS_MAX_FDS, max_files.ok()),
+    ] {
+        out.gauge(&metric, value.into_iter().flat_map(unlabelled))?;
+    }
+    Ok(())
 }
 
 /// For each kind of thread that answers depend on. Empty on a kernel that does not count it.
@@ -110,58 +68,25 @@ fn cpu_waits() -> BTreeMap<&'static str, Duration> {
     waits
 }
 
-struct Agent {
-    zone: Arc<ArcSwap<Zone>>,
-}
-
 pub(crate) fn register_agent(registry: &mut Registry, zone: Arc<ArcSwap<Zone>>) {
-    registry.register_collector(Box::new(Agent { zone }));
-}
+    metrics::on_scrape(registry, move |out| {
+        out.gauge(&metrics::BUILD_INFO, [([env!("CARGO_PKG_VERSION")], 1_i64)])?;
+        let waits = cpu_waits().into_iter();
+        let waits = waits.map(|(thread, wait)| ([thread], wait.as_secs_f64()));
+        out.counter(&metrics::CPU_WAIT, waits)?;
 
-impl fmt::Debug for Agent {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("Agent")
-    }
-}
-
-impl Collector for Agent {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        out.encode_descriptor("build_info", "Always 1.", None, MetricType::Gauge)?
-            .encode_family(&[("version", env!("CARGO_PKG_VERSION"))])?
-            .encode_gauge(&1_i64)?;
-        let mut waits = out.encode_descriptor(
-            "cpu_wait_seconds",
-            "Time for which threads were ready to run and had no core.",
-            None,
-            MetricType::Counter,
+        let zone = zone.load();
+        out.gauge(
+            &metrics::INDEX_SYNCED,
+            unlabelled(i64::from(zone.is_synced())),
         )?;
-        for (thread, wait) in cpu_waits() {
-            waits
-                .encode_family(&[("thread", thread)])?
-                .encode_counter::<NoLabelSet, _, u64>(&wait.as_secs_f64(), None)?;
-        }
-        let zone = self.zone.load();
-        out.encode_descriptor(
-            "index_synced",
-            "Whether the first full list has arrived.",
-            None,
-            MetricType::Gauge,
-        )?
-        .encode_gauge(&i64::from(zone.is_synced()))?;
         let size = zone.size();
-        let mut objects = out.encode_descriptor(
-            "index_objects",
-            "What the index holds.",
-            None,
-            MetricType::Gauge,
-        )?;
-        for kind in Kind::ALL {
-            objects
-                .encode_family(&[("kind", kind.to_string().to_lowercase())])?
-                .encode_gauge(&(size.of(kind) as u64))?;
-        }
-        objects
-            .encode_family(&[("kind", "endpoint")])?
-            .encode_gauge(&(size.endpoints as u64))
-    }
+        let objects =
+            Kind::ALL.map(|kind| ([kind.to_string().to_lowercase()], size.of(kind) as u64));
+        let endpoints = (["endpoint".to_owned()], size.endpoints as u64);
+        out.gauge(
+            &metrics::INDEX_OBJECTS,
+            objects.into_iter().chain([endpoints]),
+        )
+    });
 }

@@ -4,11 +4,9 @@ use std::collections::HashSet;
 use std::time::Duration;
 
 use nodens_config::EventFilter;
+use nodens_metrics::{self as metrics, Registry};
 use nodens_server::Names;
 use nodens_wire::Rcode;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::registry::Registry;
 
 use super::observer::QueryObserver;
 use nodens_control::query_line::NODE;
@@ -17,27 +15,9 @@ use nodens_control::query_line::NODE;
 const MAX_NAMESPACES: usize = 200;
 const SWEEP: Duration = Duration::from_secs(10);
 
-/// Not `namespace`, which Prometheus gives every series of the agent's own pod.
-fn labels(namespace: &str, rcode: &str) -> [(&'static str, String); 2] {
-    [
-        ("client_namespace", namespace.to_owned()),
-        ("rcode", rcode.to_owned()),
-    ]
-}
-
 pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Registry) {
-    let responses = Family::<_, Counter>::default();
-    let missed = Counter::<u64>::default();
-    registry.register(
-        "namespace_responses",
-        "Replies, by the client's namespace",
-        responses.clone(),
-    );
-    registry.register(
-        "namespace_missed",
-        "Queries that came too fast to be counted by namespace",
-        missed.clone(),
-    );
+    let responses = metrics::NAMESPACE_RESPONSES.register_family(registry);
+    let missed = metrics::NAMESPACE_MISSED.register(registry);
     let mut feed = observer.attach(EventFilter::default());
     let mut counted = HashSet::<String>::new();
     tokio::spawn(async move {
@@ -49,7 +29,7 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
                     let zone = feed.from.zone.load();
                     for gone in counted.extract_if(|namespace| zone.is_synced() && !zone.has_namespace(namespace.as_bytes())) {
                         for rcode in Rcode::NAMES {
-                            responses.remove(&labels(&gone, rcode));
+                            responses.remove([&gone, rcode]);
                         }
                     }
                     continue;
@@ -77,7 +57,7 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
                     Some(Some(_)) => "(other)",
                 };
                 responses
-                    .get_or_create(&labels(namespace, Rcode::NAMES[event.rcode.index()]))
+                    .with([namespace, Rcode::NAMES[event.rcode.index()]])
                     .inc_by(*count);
             }
         }

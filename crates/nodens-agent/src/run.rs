@@ -9,10 +9,10 @@ use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
 use nodens_config::{ConfigWatcher, Flags, ReloadMetrics, default_socket_path};
 use nodens_forward::Forwarder;
+use nodens_metrics::Registry;
 use nodens_node::Node;
 use nodens_server::{Listeners, Server, ask_for_short_slices};
 use nodens_zone::Zone;
-use prometheus_client::registry::Registry;
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 use super::admin::AdminPort;
@@ -59,11 +59,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let mut registry = Registry::default();
     metrics::register_process(&mut registry);
     let ours = registry.sub_registry_with_prefix(&startup.metrics_prefix);
-    ours.register(
-        "log_lines_dropped",
-        "Lines that the log did not take",
-        log.dropped.clone(),
-    );
+    nodens_metrics::LOG_LINES_DROPPED.register_existing(ours, log.dropped.clone());
     let zone = Arc::new(ArcSwap::<Zone>::default());
     metrics::register_agent(ours, Arc::clone(&zone));
     let pods = Arc::default();

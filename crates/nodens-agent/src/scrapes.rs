@@ -4,8 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use bytes::Bytes;
-use prometheus_client::encoding::text::encode;
-use prometheus_client::registry::Registry;
+use nodens_metrics::{Registry, encode};
 use tokio::sync::{Notify, broadcast};
 use tokio::time::{Instant, sleep};
 

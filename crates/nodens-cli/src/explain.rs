@@ -9,7 +9,7 @@ use arc_swap::ArcSwap;
 use nodens_config::ClusterFlags;
 use nodens_explain::{Resolver, TraceMode, explain};
 use nodens_forward::Forwarder;
-use prometheus_client::registry::Registry;
+use nodens_metrics::Registry;
 
 use crate::fleet::{self, Access, Chosen, Nodes, PodName};
 use crate::objects::some_of;

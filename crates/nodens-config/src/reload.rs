@@ -5,12 +5,9 @@ use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
 use anyhow::{Result, ensure};
+use nodens_metrics::{self as metrics, Counter, Family, Gauge, Registry};
 use nodens_wire::Name;
 use nodens_zone::Zone;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
 use crate::build::Config;
 use crate::discovery::Discovered;
@@ -56,51 +53,30 @@ pub struct ConfigWatcher {
     awaiting_restart: Vec<String>,
 }
 
-#[derive(Default)]
 pub struct ReloadMetrics {
     succeeded: Counter,
     failed: Counter,
     ok: Gauge,
     restart_needed: Gauge,
-    settings: Family<[(&'static str, String); 1], Gauge>,
+    settings: Family<Gauge, 1>,
 }
 
 impl ReloadMetrics {
     pub fn new(registry: &mut Registry) -> Self {
-        let metrics = Self::default();
-        metrics.ok.set(1);
-        registry.register(
-            "reload_succeeded",
-            "Changes to the settings that were applied",
-            metrics.succeeded.clone(),
-        );
-        registry.register(
-            "reload_failed",
-            "Changes to the settings that were refused",
-            metrics.failed.clone(),
-        );
-        registry.register(
-            "reload_ok",
-            "Whether the settings in force are those in the files",
-            metrics.ok.clone(),
-        );
-        registry.register(
-            "reload_restart_needed",
-            "Whether a changed setting waits for a restart",
-            metrics.restart_needed.clone(),
-        );
-        registry.register(
-            "settings_info",
-            "Always 1, with a digest of the settings in force",
-            metrics.settings.clone(),
-        );
-        metrics
+        let ok = metrics::RELOAD_OK.register(registry);
+        ok.set(1);
+        Self {
+            succeeded: metrics::RELOAD_SUCCEEDED.register(registry),
+            failed: metrics::RELOAD_FAILED.register(registry),
+            ok,
+            restart_needed: metrics::RELOAD_RESTART_NEEDED.register(registry),
+            settings: metrics::SETTINGS_INFO.register_family(registry),
+        }
     }
 
     pub fn show_digest(&self, settings: &ConfigWatcher) {
-        let label = [("digest", settings.digest())];
         self.settings.clear();
-        self.settings.get_or_create(&label).set(1);
+        self.settings.with([&settings.digest()]).set(1);
     }
 }
 

@@ -9,13 +9,11 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
+use nodens_metrics::{Counter, Registry, on_scrape};
 use nodens_wire::{Name, Question, Reason};
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::registry::Registry;
 use tokio::sync::{Semaphore, watch};
 
-use self::scrape::Scrape;
 use crate::metrics::Metrics;
 use crate::now;
 use crate::route::{Route, Routes};
@@ -74,7 +72,8 @@ impl Forwarder {
             make_client,
             metrics: Metrics::new(registry),
         });
-        registry.register_collector(Box::new(Scrape(Arc::clone(&forwarder))));
+        let scraped = Arc::clone(&forwarder);
+        on_scrape(registry, move |out| scraped.write_metrics(out));
         forwarder
     }
 

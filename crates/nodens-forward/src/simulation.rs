@@ -6,8 +6,8 @@ mod network;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodens_metrics::Registry;
 use nodens_wire::{Name, Question, Type};
-use prometheus_client::registry::Registry;
 use proptest::prelude::*;
 use proptest::test_runner::RngSeed;
 use tokio::time::{Instant, sleep_until};

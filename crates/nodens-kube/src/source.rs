@@ -6,8 +6,8 @@ use std::time::Duration;
 use anyhow::{Result, bail};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_config::{Config, Slices, WatchOptions, ZoneSource};
+use nodens_metrics::Registry;
 use nodens_zone::{Pods, Zone};
-use prometheus_client::registry::Registry;
 
 use crate::{Api, Reflector, read_files};
 

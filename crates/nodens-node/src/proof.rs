@@ -1,15 +1,13 @@
 //! Real queries, which show that the rules do what they should.
 
 use std::collections::BTreeMap;
+use std::io;
 use std::net::{IpAddr, SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
-use std::{fmt, io};
 
+use nodens_metrics::{self as metrics, Registry};
 use parking_lot::Mutex;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
 
 use crate::Presence;
 use crate::ruleset::DIVERT_PORT;
@@ -164,18 +162,18 @@ impl FailOpenGauge {
     pub(crate) fn set(&self, family: &'static str, works: bool) {
         self.0.lock().insert(family, works.then(Instant::now));
     }
-}
 
-impl Collector for FailOpenGauge {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let help = "Whether a query along the path that is taken without the agent has lately been answered.";
-        let mut gauge = out.encode_descriptor("node_fail_open", help, None, MetricType::Gauge)?;
-        for (&family, proven) in self.0.lock().iter() {
-            let works = i64::from(proven.is_some_and(|at| at.elapsed() < LATELY));
-            gauge
-                .encode_family(&[("family", family)])?
-                .encode_gauge(&works)?;
-        }
-        Ok(())
+    pub(crate) fn register(registry: &mut Registry) -> Self {
+        let gauge = Self::default();
+        let scraped = gauge.clone();
+        metrics::on_scrape(registry, move |out| {
+            let families = scraped.0.lock();
+            let series = families.iter().map(|(&family, proven)| {
+                let works = proven.is_some_and(|at| at.elapsed() < LATELY);
+                ([family], i64::from(works))
+            });
+            out.gauge(&metrics::NODE_FAIL_OPEN, series)
+        });
+        gauge
     }
 }

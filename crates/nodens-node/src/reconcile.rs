@@ -6,10 +6,7 @@ use std::collections::HashMap;
 use std::net::{IpAddr, SocketAddr};
 use std::time::{Duration, Instant};
 
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family as Labelled;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
+use nodens_metrics::{self as metrics, Counter, Family as Labelled, Gauge, Registry};
 
 use crate::proof::{ArrivalProof, DivertProof, FailOpenGauge};
 use crate::ruleset::{Fingerprint, Ruleset, Sensor, TABLE};
@@ -62,8 +59,6 @@ impl NodeFindings {
     }
 }
 
-type ByLabel<M> = Labelled<[(&'static str, &'static str); 1], M>;
-
 pub struct Node {
     /// As the agent started. Only its addresses change later.
     options: NodeConfig,
@@ -80,7 +75,7 @@ pub struct Node {
     reported: Status,
     ok: Gauge,
     fail_open: FailOpenGauge,
-    errors: ByLabel<Counter>,
+    errors: Labelled<Counter, 1>,
     loads: Counter,
     leftovers: Gauge,
     service_taken: Gauge,
@@ -88,52 +83,27 @@ pub struct Node {
 
 impl Node {
     pub fn new(registry: &mut Registry, options: NodeConfig) -> Self {
-        let node = Self {
+        let service_taken = match options.take_service {
+            Some(_) => metrics::NODE_SERVICE_TAKEN.register(registry),
+            None => Gauge::default(),
+        };
+        Self {
             options,
             presence: Presence::default(),
             sensor: Sensor::Tag,
             lacking: Vec::new(),
             diverts: HashMap::new(),
             arrivals: HashMap::new(),
-            service_taken: Gauge::default(),
+            service_taken,
             owned: None,
             displaced: None,
             reported: Status::default(),
-            ok: Gauge::default(),
-            fail_open: FailOpenGauge::default(),
-            errors: ByLabel::default(),
-            loads: Counter::default(),
-            leftovers: Gauge::default(),
-        };
-        registry.register(
-            "node_setup_ok",
-            "Whether the addresses and rules are in place",
-            node.ok.clone(),
-        );
-        registry.register_collector(Box::new(node.fail_open.clone()));
-        registry.register(
-            "nodecache_setup_errors",
-            "Failed attempts at the node's set-up",
-            node.errors.clone(),
-        );
-        registry.register(
-            "node_ruleset_loads",
-            "Times that the nftables table was loaded",
-            node.loads.clone(),
-        );
-        registry.register(
-            "node_leftover_notrack",
-            "Listen addresses that iptables takes out of conntrack",
-            node.leftovers.clone(),
-        );
-        if node.options.take_service.is_some() {
-            registry.register(
-                "node_service_taken",
-                "Whether a pod's query for a cluster IP of take-service has lately reached the agent",
-                node.service_taken.clone(),
-            );
+            ok: metrics::NODE_SETUP_OK.register(registry),
+            fail_open: FailOpenGauge::register(registry),
+            errors: metrics::NODE_SETUP_ERRORS.register_family(registry),
+            loads: metrics::NODE_RULESET_LOADS.register(registry),
+            leftovers: metrics::NODE_LEFTOVER_NOTRACK.register(registry),
         }
-        node
     }
 
     pub fn presence(&self) -> Presence {
@@ -175,9 +145,7 @@ impl Node {
             .note("iptables", opened, &mut status)
             .unwrap_or_default()
         {
-            self.errors
-                .get_or_create(&[("errortype", "iptables")])
-                .inc();
+            self.errors.with(["iptables"]).inc();
             status.findings.warnings.push(advice);
         }
         status.findings.warnings.extend(
@@ -241,7 +209,7 @@ impl Node {
         outcome: Result<T, Error>,
         status: &mut Status,
     ) -> Option<T> {
-        let errors = self.errors.get_or_create_owned(&[("errortype", kind)]);
+        let errors = self.errors.with([kind]);
         let noted = outcome.map_err(|error| {
             errors.inc();
             let text = error.to_string();

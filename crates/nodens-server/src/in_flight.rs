@@ -9,9 +9,8 @@ use std::hash::BuildHasher as _;
 use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
+use nodens_metrics::{self as metrics, Gauge, Registry};
 use parking_lot::Mutex;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
 use crate::limiter::{ConcurrencyLimiter, Exceeded, Permit, Rejects};
 use nodens_config::Limit;
@@ -51,17 +50,13 @@ pub(crate) struct Admission {
 
 impl InFlight {
     pub(crate) fn new(limit: Limit, registry: &mut Registry) -> Arc<Self> {
-        let waiting = Gauge::default();
-        let help = "Queries that wait for an upstream";
-        registry.register("dns_requests_in_flight", help, waiting.clone());
-        let help = "Queries refused because too many wait for an upstream";
-        let rejects = Rejects::new("forward_max_concurrent_rejects", help, registry);
+        let rejects = Rejects::new(&metrics::FORWARD_MAX_CONCURRENT_REJECTS, registry);
         Arc::new(Self {
             questions: ConcurrencyLimiter::new(limit, Gauge::default(), rejects.clone()),
             repeats: ConcurrencyLimiter::new(MAX_REPEATS, Gauge::default(), rejects),
             shares: Mutex::default(),
             hasher: foldhash::quality::RandomState::default(),
-            waiting,
+            waiting: metrics::DNS_REQUESTS_IN_FLIGHT.register(registry),
         })
     }
 

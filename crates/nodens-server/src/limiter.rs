@@ -7,11 +7,8 @@ use std::sync::Arc;
 
 use nix::sys::resource::{Resource, getrlimit};
 use nodens_config::Limit;
+use nodens_metrics::{self as metrics, Counter, Gauge, Metric, Registry};
 use parking_lot::Mutex;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 
 pub(crate) struct ConcurrencyLimiter {
     limit: Limit,
@@ -27,12 +24,11 @@ pub(crate) struct Rejects {
 }
 
 impl Rejects {
-    pub(crate) fn new(name: &str, help: &str, registry: &mut Registry) -> Self {
-        let family = Family::<[(&str, &str); 1], Counter>::default();
-        registry.register(name, help, family.clone());
+    pub(crate) fn new(metric: &Metric<Counter, 1>, registry: &mut Registry) -> Self {
+        let family = metric.register_family(registry);
         Self {
-            over_total: family.get_or_create_owned(&[("limit", "total")]),
-            over_share: family.get_or_create_owned(&[("limit", "client")]),
+            over_total: family.with(["total"]),
+            over_share: family.with(["client"]),
         }
     }
 }
@@ -73,18 +69,8 @@ impl ConcurrencyLimiter {
     }
 
     pub(crate) fn connections(limit: Limit, registry: &mut Registry) -> Arc<Self> {
-        let open = Gauge::default();
-        registry.register(
-            "tcp_connections",
-            "Open TCP connections of clients",
-            open.clone(),
-        );
-        let help = "TCP connections closed because there are too many";
-        Self::new(
-            limit,
-            open,
-            Rejects::new("tcp_connection_rejects", help, registry),
-        )
+        let rejects = Rejects::new(&metrics::TCP_CONNECTION_REJECTS, registry);
+        Self::new(limit, metrics::TCP_CONNECTIONS.register(registry), rejects)
     }
 
     pub(crate) fn admit(self: &Arc<Self>, client: IpAddr) -> Result<Permit, Exceeded> {

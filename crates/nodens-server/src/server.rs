@@ -7,10 +7,8 @@ use std::sync::atomic::Ordering::{Acquire, Release};
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_config::Limits;
 use nodens_forward::Forwarder;
+use nodens_metrics::{self as metrics, Counter, Gauge, Registry};
 use nodens_zone::{Pods, Zone};
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use tokio::runtime::Handle;
 
 use crate::in_flight::InFlight;
@@ -49,23 +47,11 @@ impl Server {
         limits: Limits,
         registry: &mut Registry,
     ) -> Arc<Self> {
-        let not_allowed = Counter::default();
-        let cut_off = Gauge::default();
-        registry.register(
-            "dns_not_allowed",
-            "Queries refused because the client is not in allow",
-            not_allowed.clone(),
-        );
-        registry.register(
-            "index_cut_off",
-            "Whether the cluster's DNS is asked first, after max-stale",
-            cut_off.clone(),
-        );
         Arc::new(Self {
-            not_allowed,
+            not_allowed: metrics::DNS_NOT_ALLOWED.register(registry),
             pods,
             tap: Arc::default(),
-            cut_off,
+            cut_off: metrics::INDEX_CUT_OFF.register(registry),
             stats: StatsCollector::new(&config.rules.domain, registry),
             zone,
             config: ArcSwap::from_pointee(config),

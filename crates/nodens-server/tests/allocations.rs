@@ -11,13 +11,13 @@ use arc_swap::ArcSwap;
 use nodens_config::{ForwardConfig, Protocol, RouteSpec, Target};
 use nodens_config::{Limit, Limits};
 use nodens_forward::Forwarder;
+use nodens_metrics::Registry;
 use nodens_resolve::ServerConfig;
 use nodens_server::{Listeners, Server};
 use nodens_wire::{Edns, Name, Question, Type};
 use nodens_zone::{
     AddressType, EndpointSpec, Index, Object, Port, Service, ServiceKind, Slice, Zone,
 };
-use prometheus_client::registry::Registry;
 use stats_alloc::{INSTRUMENTED_SYSTEM, Region, StatsAlloc};
 
 #[global_allocator]

@@ -44,50 +44,34 @@ fn every_metric_of_the_node_keeps_its_name_and_labels() {
     hold("node-metrics.txt", &offered);
 }
 
-/// `scripts/manifests` sets `NODENS_REGENERATE`, and so writes the table in place of checking it.
+/// The page is made from the declarations, and the tests above compare the records with running
+/// agents. So this fails if a metric is declared and never served, or served and not declared.
 #[test]
-#[ignore = "needs root; scripts/test runs it"]
-fn the_reference_has_every_metric_of_the_node_and_the_agent() {
-    const MARK: &str = "| --- | --- | --- | --- |\n";
-    Namespace::new().enter();
-    let launch = Launch::on_node().without_api();
-    let agent = launch
-        .flags("--node-setup --take-service shop/dns --namespace-metrics")
-        .spawn();
-    agent.await_log("serving /metrics");
-    let (_, page) = agent.http("/metrics");
-    let recorded = &promised("metrics.txt") | &promised("node-metrics.txt");
-    let described = |prefix| {
-        page.lines()
-            .filter_map(move |line| line.strip_prefix(prefix)?.split_once(' '))
-    };
-    let mut rows = Lines::new();
-    for ((name, help), (_, kind)) in described("# HELP ").zip(described("# TYPE ")) {
-        let (shown, series) = match kind {
-            "counter" => (format!("{name}_total"), format!("{name}_total ")),
-            "histogram" => (name.to_owned(), format!("{name}_count ")),
-            _ => (name.to_owned(), format!("{name} ")),
+fn the_documented_metrics_are_those_that_are_served() {
+    let page = std::fs::read_to_string(repo("docs/metrics.md")).unwrap();
+    let mut documented = Lines::new();
+    for row in page.lines() {
+        let cells: Vec<_> = row.split('|').map(str::trim).collect();
+        let ["", name, kind, labels, _, ""] = cells[..] else {
+            continue;
         };
-        let labels: Vec<_> = recorded
-            .iter()
-            .filter_map(|line| line.strip_prefix(&series))
-            .collect();
-        let help = help.trim_end_matches('.');
-        rows.insert(format!(
-            "| `{shown}` | {kind} | {} | {help} |\n",
-            labels.join(", ")
-        ));
+        let labels: Vec<_> = labels.split_terminator(", ").collect();
+        let series = match kind {
+            "counter" | "gauge" => vec![("", labels)],
+            "histogram" => vec![
+                ("_bucket", [&labels[..], &["le"]].concat()),
+                ("_count", labels.clone()),
+                ("_sum", labels),
+            ],
+            _ => continue,
+        };
+        for (suffix, labels) in series {
+            let name = format!("{}{suffix}", name.trim_matches('`'));
+            documented.extend(labels.iter().map(|label| format!("{name} {label}")));
+            documented.insert(name);
+        }
     }
-    let path = repo("docs/metrics.md");
-    let docs = std::fs::read_to_string(&path).unwrap();
-    let wanted = format!(
-        "{}{MARK}{}",
-        docs.split_once(MARK).unwrap().0,
-        String::from_iter(rows)
-    );
-    if std::env::var_os("NODENS_REGENERATE").is_some() {
-        std::fs::write(&path, &wanted).unwrap();
-    } else {
-        assert_eq!(docs, wanted, "run scripts/manifests");
-    }
+    let served = &promised("metrics.txt") | &promised("node-metrics.txt");
+    let differences = &documented ^ &served;
+    assert!(differences.is_empty(), "{differences:#?}");
 }

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicUsize, Ordering::Relaxed};
 use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
-use prometheus_client::metrics::counter::Counter;
+use nodens_metrics::Counter;
 
 /// Past it, a line is dropped.
 const MAX_BYTES: usize = 1 << 20;

@@ -4,8 +4,8 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
+use nodens_metrics::Counter;
 use nodens_wire::{Answer, BadAnswer, Edns, Name, Question, Rcode, Type};
-use prometheus_client::metrics::counter::Counter;
 use tokio::time::{Instant, timeout_at};
 
 use super::stream::{ConnectionPool, Open};

@@ -1,16 +1,10 @@
 //! How each watch is doing, for readiness, the log and Prometheus.
 
-use std::fmt;
 use std::sync::{Arc, Weak};
 use std::time::Duration;
 
+use nodens_metrics::{self as metrics, Counter, Family, Registry};
 use parking_lot::Mutex;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::DescriptorEncoder;
-use prometheus_client::metrics::MetricType;
-use prometheus_client::metrics::counter::Counter;
-use prometheus_client::metrics::family::Family;
-use prometheus_client::registry::Registry;
 use tokio::time::Instant;
 
 use super::failure::Failure;
@@ -19,16 +13,14 @@ use super::state::Contact;
 /// A failure that repeats is logged again after this long.
 const LOG_INTERVAL: Duration = Duration::from_mins(1);
 
-type Counters = Family<Vec<(&'static str, String)>, Counter>;
-
 /// Those of all the watches.
-#[derive(Clone, Debug, Default)]
+#[derive(Clone)]
 pub(crate) struct Metrics {
-    requests: Counters,
-    lists: Counters,
-    events: Counters,
-    failures: Counters,
-    skipped: Counters,
+    requests: Family<Counter, 3>,
+    lists: Family<Counter, 1>,
+    events: Family<Counter, 1>,
+    failures: Family<Counter, 2>,
+    skipped: Family<Counter, 1>,
     watches: Arc<Mutex<Vec<Weak<Mutex<Condition>>>>>,
 }
 
@@ -65,38 +57,30 @@ pub(crate) struct Problem {
 
 impl Metrics {
     pub(crate) fn new(registry: &mut Registry) -> Self {
-        let metrics = Self::default();
-        registry.register(
-            "kubernetes_rest_client_requests",
-            "Requests to the API server, by status code",
-            metrics.requests.clone(),
-        );
-        registry.register(
-            "kubernetes_lists",
-            "Full lists received",
-            metrics.lists.clone(),
-        );
-        registry.register(
-            "kubernetes_watch_events",
-            "Changes received",
-            metrics.events.clone(),
-        );
-        registry.register(
-            "kubernetes_watch_failures",
-            "Lists and watches that failed",
-            metrics.failures.clone(),
-        );
-        registry.register(
-            "kubernetes_skipped_objects",
-            "Objects that could not be read",
-            metrics.skipped.clone(),
-        );
-        registry.register_collector(Box::new(metrics.clone()));
-        metrics
+        let watches = Arc::<Mutex<Vec<Weak<Mutex<Condition>>>>>::default();
+        let scraped = Arc::clone(&watches);
+        metrics::on_scrape(registry, move |out| {
+            let watches = scraped.lock();
+            let ages = watches.iter().filter_map(Weak::upgrade).map(|condition| {
+                let condition = condition.lock();
+                (
+                    [condition.resource],
+                    condition.last_contact.elapsed().as_secs_f64(),
+                )
+            });
+            out.gauge(&metrics::KUBERNETES_WATCH_AGE, ages)
+        });
+        Self {
+            requests: metrics::KUBERNETES_REQUESTS.register_family(registry),
+            lists: metrics::KUBERNETES_LISTS.register_family(registry),
+            events: metrics::KUBERNETES_WATCH_EVENTS.register_family(registry),
+            failures: metrics::KUBERNETES_WATCH_FAILURES.register_family(registry),
+            skipped: metrics::KUBERNETES_SKIPPED_OBJECTS.register_family(registry),
+            watches,
+        }
     }
 
     pub(crate) fn health(&self, resource: &'static str) -> Arc<Health> {
-        let labels = vec![("resource", resource.to_owned())];
         let condition = Arc::new(Mutex::new(Condition {
             resource,
             last_contact: Instant::now(),
@@ -107,30 +91,12 @@ impl Metrics {
         watches.retain(|watch| watch.strong_count() > 0);
         watches.push(Arc::downgrade(&condition));
         Arc::new(Health {
-            events: self.events.get_or_create_owned(&labels),
-            skipped: self.skipped.get_or_create_owned(&labels),
-            lists: self.lists.get_or_create_owned(&labels),
+            events: self.events.with([resource]),
+            skipped: self.skipped.with([resource]),
+            lists: self.lists.with([resource]),
             metrics: self.clone(),
             condition,
         })
-    }
-}
-
-impl Collector for Metrics {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
-        let mut ages = out.encode_descriptor(
-            "kubernetes_watch_age_seconds",
-            "Time since the last sign of life from the watch.",
-            None,
-            MetricType::Gauge,
-        )?;
-        for condition in self.watches.lock().iter().filter_map(Weak::upgrade) {
-            let condition = condition.lock();
-            let labels = [("resource", condition.resource)];
-            let age = condition.last_contact.elapsed().as_secs_f64();
-            ages.encode_family(&labels)?.encode_gauge(&age)?;
-        }
-        Ok(())
     }
 }
 
@@ -141,12 +107,7 @@ impl Health {
             Some(Failure::Status(status)) => status.code.to_string(),
             Some(_) => "<error>".to_owned(),
         };
-        let labels = vec![
-            ("code", code),
-            ("method", "GET".to_owned()),
-            ("verb", verb.to_owned()),
-        ];
-        self.metrics.requests.get_or_create(&labels).inc();
+        self.metrics.requests.with([&code, "GET", verb]).inc();
     }
 
     pub(crate) fn record(&self, contact: Contact) {
@@ -164,11 +125,10 @@ impl Health {
     pub(crate) fn failed(&self, failure: &Failure, problem: &str) {
         let reason = failure.reason();
         let mut condition = self.condition.lock();
-        let labels = vec![
-            ("resource", condition.resource.to_owned()),
-            ("reason", reason.to_owned()),
-        ];
-        self.metrics.failures.get_or_create(&labels).inc();
+        self.metrics
+            .failures
+            .with([condition.resource, reason])
+            .inc();
         condition.problem = Some(problem.to_owned());
         let is_repeat =
             |logged: Logged| logged.reason == reason && logged.at.elapsed() < LOG_INTERVAL;

@@ -9,8 +9,8 @@ use std::time::{Duration, Instant};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_config::{Slices, WatchOptions};
+use nodens_metrics::Registry;
 use nodens_zone::{Change, Feed, Index, Kind, Object, Pods, Zone};
-use prometheus_client::registry::Registry;
 use tokio::sync::watch;
 use tokio::task::LocalSet;
 

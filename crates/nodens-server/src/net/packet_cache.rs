@@ -145,8 +145,8 @@ mod tests {
     use std::sync::Arc;
 
     use nodens_forward::Forwarder;
+    use nodens_metrics::Registry;
     use nodens_wire::{Name, Question, Rcode, Type};
-    use prometheus_client::registry::Registry;
 
     use super::*;
     use crate::Server;

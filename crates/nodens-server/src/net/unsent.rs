@@ -8,9 +8,8 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, AtomicUsize, Ordering::Relaxed};
 
+use nodens_metrics::{self as metrics, Gauge, Registry};
 use parking_lot::Mutex;
-use prometheus_client::metrics::gauge::Gauge;
-use prometheus_client::registry::Registry;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
@@ -53,17 +52,11 @@ pub(crate) struct Account {
 
 impl Unsent {
     pub(crate) fn new(registry: &mut Registry) -> Arc<Self> {
-        let gauge = Gauge::default();
-        registry.register(
-            "tcp_unsent_bytes",
-            "Replies that TCP clients are behind with, socket buffers included",
-            gauge.clone(),
-        );
         Arc::new(Self {
             ledger: Mutex::default(),
             freed: Notify::new(),
             next_id: AtomicU64::new(0),
-            gauge,
+            gauge: metrics::TCP_UNSENT.register(registry),
         })
     }
 

@@ -5,20 +5,16 @@ use std::fmt;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::{Arc, Weak};
 
+use nodens_metrics::{self as metrics, Observations, Registry, Scrape};
 use nodens_wire::{Name, Rcode, Reason, Transport, Type};
 use parking_lot::Mutex;
-use prometheus_client::collector::Collector;
-use prometheus_client::encoding::{DescriptorEncoder, NoLabelSet};
-use prometheus_client::metrics::MetricType;
-use prometheus_client::registry::Registry;
 
 use crate::net::mmsg;
 use crate::telemetry::stats::{
-    Buckets, ByReason, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, SizeBuckets, TYPES,
-    WorkerStats, ZoneStats,
+    Buckets, ByReason, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, WorkerStats,
+    ZoneStats,
 };
 
-type Labels = Vec<(&'static str, String)>;
 type Watched = (SocketAddr, Weak<UdpSocket>);
 
 /// Since the start.
@@ -43,7 +39,8 @@ impl StatsCollector {
             all: Arc::default(),
             sockets: Arc::default(),
         };
-        registry.register_collector(Box::new(stats.clone()));
+        let scraped = stats.clone();
+        metrics::on_scrape(registry, move |out| scraped.write(out));
         stats
     }
 
@@ -69,93 +66,36 @@ impl StatsCollector {
     pub(crate) fn watch(&self, address: SocketAddr, socket: &Arc<UdpSocket>) {
         self.sockets.lock().push((address, Arc::downgrade(socket)));
     }
-}
 
-impl fmt::Debug for StatsCollector {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        f.write_str("StatsCollector")
-    }
-}
-
-/// One zone of one thread's counts.
-#[derive(Clone, Copy)]
-struct Cell<'a> {
-    stats: &'a WorkerStats,
-    zone: &'a str,
-    counts: &'a ZoneStats,
-}
-
-fn server(address: SocketAddr) -> (&'static str, String) {
-    ("server", format!("dns://{address}"))
-}
-
-impl Cell<'_> {
-    /// CoreDNS's cache calls the zone's label `zones`.
-    fn labels(self, zone: &'static str, more: &[(&'static str, &str)]) -> Labels {
-        let fixed = [(zone, self.zone), ("view", "")];
-        let rest = fixed
-            .iter()
-            .chain(more)
-            .map(|&(name, value)| (name, value.to_owned()));
-        std::iter::once(server(self.stats.address))
-            .chain(rest)
-            .collect()
-    }
-
-    fn proto(self) -> (&'static str, &'static str) {
-        (
-            "proto",
-            if self.stats.transport == Transport::Udp {
-                "udp"
-            } else {
-                "tcp"
-            },
-        )
-    }
-}
-
-impl Collector for StatsCollector {
-    fn encode(&self, mut out: DescriptorEncoder<'_>) -> fmt::Result {
+    fn write(&self, out: &mut Scrape<'_>) -> fmt::Result {
         let workers = self.all.lock().clone();
-        let mut cells = Vec::new();
-        for stats in &workers {
-            for (zone, counts) in std::iter::once(self.domain.as_str())
-                .chain(OTHER_ZONES)
-                .zip(&stats.zones)
-            {
+        let mut zones = Vec::new();
+        for worker in &workers {
+            let names = std::iter::once(self.domain.as_str()).chain(OTHER_ZONES);
+            for (name, counts) in names.zip(&worker.zones) {
                 // The two main zones are there from the start, so that rates have a zero to rise from.
-                let main = !zone.ends_with(".arpa.");
-                if main || counts.requests.iter().any(|count| count.get() > 0) {
-                    cells.push(Cell {
-                        stats,
-                        zone,
+                let is_main = !name.ends_with(".arpa.");
+                if is_main || counts.requests.iter().any(|count| count.get() > 0) {
+                    zones.push(WorkerZone {
+                        worker,
+                        name,
                         counts,
                     });
                 }
             }
         }
-        traffic(&mut out, &cells)?;
-        cache(&mut out, &cells)?;
+        write_traffic(out, &zones)?;
+        write_histograms(out, &zones)?;
+        write_cache(out, &zones)?;
 
-        // The reasons that are there from the start give rates a zero to rise from.
         let usual = [Reason::UpstreamTimeout];
-        let failures = by_reason(&workers, |stats| &stats.failures, &usual);
-        counters(
-            &mut out,
-            "dns_failures",
-            "Replies with a failing code, by reason.",
-            failures,
-        )?;
-        let stale = by_reason(&workers, |stats| &stats.stale, &usual);
-        counters(
-            &mut out,
-            "dns_stale_answers",
-            "Expired answers given, by what failed.",
-            stale,
-        )?;
+        let failures = by_reason(&workers, |worker| &worker.failures, &usual);
+        out.counter(&metrics::DNS_FAILURES, summed(failures))?;
+        let stale = by_reason(&workers, |worker| &worker.stale, &usual);
+        out.counter(&metrics::DNS_STALE_ANSWERS, summed(stale))?;
 
         let usual = [Reason::NotAQuery, Reason::SendFailed];
-        let dropped = by_reason(&workers, |stats| &stats.dropped, &usual);
+        let dropped = by_reason(&workers, |worker| &worker.dropped, &usual);
         let sockets = self.sockets.lock().clone();
         let overflows = sockets.iter().filter_map(|(address, socket)| {
             let buffers = mmsg::buffers(&socket.upgrade()?).ok()?;
@@ -164,179 +104,152 @@ impl Collector for StatsCollector {
                 buffers.dropped.into(),
             ))
         });
-        counters(
-            &mut out,
-            "dns_dropped",
-            "Messages that got no reply.",
-            dropped.chain(overflows),
-        )
+        out.counter(&metrics::DNS_DROPPED, summed(dropped.chain(overflows)))
     }
 }
 
-fn reason_labels(address: SocketAddr, reason: Reason) -> Labels {
-    vec![server(address), ("reason", reason.label().to_owned())]
+/// One thread's counts for one zone.
+struct WorkerZone<'a> {
+    worker: &'a WorkerStats,
+    name: &'a str,
+    counts: &'a ZoneStats,
 }
 
-/// The series of the reasons that have come up, and of those that are `always` shown.
+impl WorkerZone<'_> {
+    /// The values of the labels `server`, `zone` and `view`, followed by `more`.
+    fn labels<const MORE: usize, const N: usize>(&self, more: [&str; MORE]) -> [String; N] {
+        const { assert!(N == 3 + MORE) };
+        std::array::from_fn(|at| match at {
+            0 => server_label(self.worker.address),
+            1 => self.name.to_owned(),
+            2 => String::new(),
+            _ => more[at - 3].to_owned(),
+        })
+    }
+
+    fn proto(&self) -> &'static str {
+        match self.worker.transport {
+            Transport::Udp => "udp",
+            Transport::Tcp => "tcp",
+        }
+    }
+}
+
+fn server_label(address: SocketAddr) -> String {
+    format!("dns://{address}")
+}
+
+fn reason_labels(address: SocketAddr, reason: Reason) -> [String; 2] {
+    [server_label(address), reason.label().to_owned()]
+}
+
+/// The series of the reasons that have come up. Those in `always` are there from the start, so
+/// that rates have a zero to rise from.
 fn by_reason(
     workers: &[Arc<WorkerStats>],
     pick: fn(&WorkerStats) -> &ByReason,
     always: &[Reason],
-) -> impl Iterator<Item = (Labels, u64)> {
-    workers.iter().flat_map(move |stats| {
-        pick(stats)
+) -> impl Iterator<Item = ([String; 2], u64)> {
+    workers.iter().flat_map(move |worker| {
+        pick(worker)
             .counts()
             .filter(|(reason, count)| *count > 0 || always.contains(reason))
-            .map(|(reason, count)| (reason_labels(stats.address, reason), count))
+            .map(|(reason, count)| (reason_labels(worker.address, reason), count))
     })
 }
 
-fn traffic(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
-    let requests = cells.iter().flat_map(|cell| {
-        let family = (
-            "family",
-            if cell.stats.address.is_ipv4() {
-                "1"
-            } else {
-                "2"
-            },
-        );
-        let counts = cell.counts.requests.iter().map(Count::get).enumerate();
-        counts
-            .filter(|&(at, count)| at == 0 || count > 0)
-            .map(move |(at, count)| {
-                let name = TYPES
-                    .get(at)
-                    .map_or_else(|| "other".to_owned(), |&code| Type(code).to_string());
-                (
-                    cell.labels("zone", &[cell.proto(), family, ("type", &name)]),
-                    count,
-                )
-            })
-    });
-    counters(out, "dns_requests", "Queries answered, by type.", requests)?;
+fn write_traffic(out: &mut Scrape<'_>, zones: &[WorkerZone<'_>]) -> fmt::Result {
+    let mut requests = Vec::new();
+    let mut responses = Vec::new();
+    for zone in zones {
+        let family = if zone.worker.address.is_ipv4() {
+            "1"
+        } else {
+            "2"
+        };
+        for (at, count) in zone.counts.requests.iter().map(Count::get).enumerate() {
+            if count > 0 || at == 0 {
+                let qtype = TYPES.get(at).map(|&code| Type(code).to_string());
+                let qtype = qtype.as_deref().unwrap_or("other");
+                requests.push((zone.labels([zone.proto(), family, qtype]), count));
+            }
+        }
+        for (rcode, count) in Rcode::NAMES.into_iter().zip(&zone.counts.responses) {
+            if count.get() > 0 || matches!(rcode, "NOERROR" | "NXDOMAIN" | "SERVFAIL") {
+                responses.push((zone.labels([rcode]), count.get()));
+            }
+        }
+    }
+    out.counter(&metrics::DNS_REQUESTS, summed(requests))?;
+    out.counter(&metrics::DNS_RESPONSES, summed(responses))?;
+    let dnssec_ok = by_zone(zones, |counts| counts.dnssec_ok.get());
+    out.counter(&metrics::DNS_DO_REQUESTS, dnssec_ok)
+}
 
-    let responses = cells.iter().flat_map(|cell| {
-        let counts = Rcode::NAMES
-            .into_iter()
-            .zip(cell.counts.responses.iter().map(Count::get));
-        let shown = counts.filter(|&(name, count)| {
-            count > 0 || matches!(name, "NOERROR" | "NXDOMAIN" | "SERVFAIL")
-        });
-        shown.map(|(name, count)| (cell.labels("zone", &[("rcode", name)]), count))
-    });
-    counters(
-        out,
-        "dns_responses",
-        "Replies, by response code.",
-        responses,
-    )?;
-
-    let dnssec_ok = cells
+fn write_histograms(out: &mut Scrape<'_>, zones: &[WorkerZone<'_>]) -> fmt::Result {
+    let nanos: [_; DURATIONS] = std::array::from_fn(|doublings| FIRST_DURATION << doublings);
+    let durations = zones
         .iter()
-        .map(|cell| (cell.labels("zone", &[]), cell.counts.dnssec_ok.get()));
-    counters(
-        out,
-        "dns_do_requests",
-        "Queries with the DO bit.",
-        dnssec_ok,
+        .map(|zone| (zone.labels([]), &zone.counts.durations));
+    out.histogram(
+        &metrics::DNS_REQUEST_DURATION,
+        merged(&nanos, 1e9, durations),
     )?;
 
-    let bounds: Vec<_> = (0..DURATIONS)
-        .map(|doublings| FIRST_DURATION << doublings)
-        .collect();
-    let durations = cells
+    let bytes = SIZES.map(u64::from);
+    let queries = zones
         .iter()
-        .map(|cell| (cell.labels("zone", &[]), &cell.counts.durations));
-    histograms(
-        out,
-        "dns_request_duration_seconds",
-        "Time from reading a query to sending its reply.",
-        &bounds,
-        1e9,
-        durations,
-    )?;
+        .map(|zone| (zone.labels([zone.proto()]), &zone.counts.query_sizes));
+    out.histogram(&metrics::DNS_REQUEST_SIZE, merged(&bytes, 1.0, queries))?;
+    let replies = zones
+        .iter()
+        .map(|zone| (zone.labels([zone.proto()]), &zone.counts.reply_sizes));
+    out.histogram(&metrics::DNS_RESPONSE_SIZE, merged(&bytes, 1.0, replies))
+}
 
-    let mut sizes = |name, help, pick: fn(&ZoneStats) -> &SizeBuckets| {
-        let series = cells
+fn write_cache(out: &mut Scrape<'_>, zones: &[WorkerZone<'_>]) -> fmt::Result {
+    let hits = zones.iter().flat_map(|zone| {
+        [
+            (zone.labels(["success"]), zone.counts.cached_successes.get()),
+            (zone.labels(["denial"]), zone.counts.cached_denials.get()),
+        ]
+    });
+    out.counter(&metrics::CACHE_HITS, summed(hits))?;
+    let misses = by_zone(zones, |counts| counts.cache_misses.get());
+    out.counter(&metrics::CACHE_MISSES, misses)?;
+    let stale = by_zone(zones, |counts| counts.served_stale.get());
+    out.counter(&metrics::CACHE_SERVED_STALE, stale)?;
+    let requests = by_zone(zones, |counts| {
+        let hits = counts.cached_successes.get() + counts.cached_denials.get();
+        hits + counts.cache_misses.get() + counts.served_stale.get()
+    });
+    out.counter(&metrics::CACHE_REQUESTS, requests)
+}
+
+fn by_zone(zones: &[WorkerZone<'_>], count: fn(&ZoneStats) -> u64) -> BTreeMap<[String; 3], u64> {
+    summed(
+        zones
             .iter()
-            .map(|cell| (cell.labels("zone", &[cell.proto()]), pick(cell.counts)));
-        histograms(out, name, help, &SIZES.map(u64::from), 1.0, series)
-    };
-    sizes("dns_request_size_bytes", "Size of queries.", |zone| {
-        &zone.query_sizes
-    })?;
-    sizes("dns_response_size_bytes", "Size of replies.", |zone| {
-        &zone.reply_sizes
-    })
-}
-
-fn cache(out: &mut DescriptorEncoder<'_>, cells: &[Cell<'_>]) -> fmt::Result {
-    let hits = cells.iter().flat_map(|cell| {
-        let counts = [
-            ("success", &cell.counts.cached_successes),
-            ("denial", &cell.counts.cached_denials),
-        ];
-        counts.map(|(name, count)| (cell.labels("zones", &[("type", name)]), count.get()))
-    });
-    counters(out, "cache_hits", "Queries answered from the cache.", hits)?;
-    let mut plain = |name, help, count: fn(&ZoneStats) -> u64| {
-        counters(
-            out,
-            name,
-            help,
-            cells
-                .iter()
-                .map(|cell| (cell.labels("zones", &[]), count(cell.counts))),
-        )
-    };
-    plain("cache_misses", "Queries answered by an upstream.", |zone| {
-        zone.cache_misses.get()
-    })?;
-    plain(
-        "cache_served_stale",
-        "Queries given an expired answer.",
-        |zone| zone.served_stale.get(),
-    )?;
-    plain(
-        "cache_requests",
-        "Queries that the cache was asked about.",
-        |zone| {
-            let hits = zone.cached_successes.get() + zone.cached_denials.get();
-            hits + zone.cache_misses.get() + zone.served_stale.get()
-        },
+            .map(|zone| (zone.labels([]), count(zone.counts))),
     )
 }
 
-/// Writes one counter family, summing the series that have the same labels.
-fn counters(
-    out: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
-    series: impl Iterator<Item = (Labels, u64)>,
-) -> fmt::Result {
-    let mut sums = BTreeMap::<Labels, u64>::new();
+/// Adds up the threads' counts that have the same labels.
+fn summed<L: Ord>(series: impl IntoIterator<Item = (L, u64)>) -> BTreeMap<L, u64> {
+    let mut sums = BTreeMap::new();
     for (labels, count) in series {
         *sums.entry(labels).or_default() += count;
     }
-    let mut family = out.encode_descriptor(name, help, None, MetricType::Counter)?;
-    sums.iter().try_for_each(|(labels, sum)| {
-        family
-            .encode_family(labels)?
-            .encode_counter::<NoLabelSet, _, u64>(sum, None)
-    })
+    sums
 }
 
-/// As [`counters`]. Bounds and sums are divided by `per_unit`.
+/// Adds up the threads' histograms that have the same labels. Bounds and sums are divided by `per_unit`.
 #[expect(clippy::cast_precision_loss, reason = "Prometheus keeps floats")]
-fn histograms<'a, const N: usize>(
-    out: &mut DescriptorEncoder<'_>,
-    name: &str,
-    help: &str,
+fn merged<'a, L: Ord, const N: usize>(
     bounds: &[u64],
     per_unit: f64,
-    series: impl Iterator<Item = (Labels, &'a Buckets<N>)>,
-) -> fmt::Result {
+    series: impl Iterator<Item = (L, &'a Buckets<N>)>,
+) -> BTreeMap<L, Observations> {
     let empty: Vec<_> = bounds
         .iter()
         .map(|&bound| bound as f64 / per_unit)
@@ -351,11 +264,5 @@ fn histograms<'a, const N: usize>(
             *total += count.get();
         }
     }
-    let mut family = out.encode_descriptor(name, help, None, MetricType::Histogram)?;
-    sums.iter().try_for_each(|(labels, (sum, buckets))| {
-        let count = buckets.iter().map(|(_, count)| count).sum();
-        family
-            .encode_family(labels)?
-            .encode_histogram::<NoLabelSet>(*sum, count, buckets, None)
-    })
+    sums
 }

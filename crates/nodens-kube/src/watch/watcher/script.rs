@@ -17,9 +17,9 @@ use http::header::RETRY_AFTER;
 use http_body_util::StreamBody;
 use kube::Client;
 use kube::client::Body;
+use nodens_metrics::Registry;
 use nodens_zone::{Kind, Object};
 use parking_lot::Mutex;
-use prometheus_client::registry::Registry;
 use prost::Message as _;
 use tokio::sync::Notify;
 use tokio::time::{Instant, sleep};
@@ -154,7 +154,7 @@ pub(super) async fn play(replies: impl Into<VecDeque<Reply>>) -> Transcript {
     }
 
     let mut metrics = String::new();
-    prometheus_client::encoding::text::encode(&mut metrics, &registry).unwrap();
+    nodens_metrics::encode(&mut metrics, &registry).unwrap();
     let events = events.borrow();
     let since_flush = events
         .iter()
