@@ -21,52 +21,54 @@ fn serves<'a>(servers: &Servers<'a>, server: &Server<'a>, zone: &Zone) -> bool {
     servers.owns(server, zone) && matches!(server.fate(zone), Fate::Cluster | Fate::ClusterFirst(_))
 }
 
+fn set_options<'a>(main: &Kubernetes<'a>, draft: &mut Draft<'a>) {
+    for (key, (value, option)) in &main.settings {
+        if *key == "pod-records" && value == "verified" {
+            draft.need_cluster_dns(option);
+        }
+        draft.set(option, key, value.clone());
+    }
+    if let Some(option) = main.api {
+        let why = "nodens is taken to watch the same cluster, with credentials of its own";
+        draft.remarks.note(option, why);
+    }
+}
+
 impl<'a> Cluster<'a> {
     /// `expected` is the domain if the Corefile has none, and is preferred if it has several.
-    pub(super) fn translate(servers: &Servers<'a>, expected: Zone, draft: &mut Draft<'a>) -> Self {
+    pub(super) fn translate(servers: &Servers<'a>, expected: &Zone, draft: &mut Draft<'a>) -> Self {
         let plugins: Vec<_> = (servers.all.iter())
             .filter_map(|server| Some((server, server.plugins.kubernetes.as_ref()?)))
             .collect();
-        let candidates = plugins.iter().flat_map(|&(server, plugin)| {
+        let mut candidates = plugins.iter().flat_map(|&(server, plugin)| {
             let domains = plugin.domains.iter();
             domains.map(move |domain| (server, plugin, domain))
         });
-        let best = candidates.min_by_key(|&(server, plugin, domain)| {
+        let best = candidates.clone().min_by_key(|&(server, plugin, domain)| {
             let is_reached = serves(servers, server, domain);
-            (!is_reached, plugin.api.is_some(), *domain != expected)
+            (!is_reached, plugin.api.is_some(), domain != expected)
         });
         let mut cluster = Self {
-            domain: best.map_or(expected, |(_, _, domain)| domain.clone()),
+            domain: best.map_or(expected, |(_, _, domain)| domain).clone(),
             further: Vec::new(),
             copies: Vec::new(),
             plugin: best.map(|(_, plugin, _)| plugin.directive),
         };
         draft.add_boundary(&cluster.domain);
         if let Some((_, main, _)) = best {
-            cluster.set_options(main, draft);
+            let has_several = candidates.any(|(_, _, domain)| *domain != cluster.domain);
+            // The aliases for other domains rely on it, so then even the default is written down.
+            let domain = cluster.domain.to_string();
+            if domain != "cluster.local" || cluster.domain != *expected || has_several {
+                draft.set(main.directive, "cluster-domain", domain);
+            }
+            set_options(main, draft);
             for &(server, plugin) in &plugins {
                 cluster.add_domains(servers, server, plugin, main, draft);
             }
         }
         cluster.add_further(servers, draft);
         cluster
-    }
-
-    fn set_options(&self, main: &Kubernetes<'a>, draft: &mut Draft<'a>) {
-        let domain = self.domain.to_string();
-        if domain != "cluster.local" {
-            draft.set(main.directive, "cluster-domain", domain);
-        }
-        for (key, (value, option)) in &main.settings {
-            if *key == "pod-records" && value == "verified" {
-                draft.need_cluster_dns(option);
-            }
-            draft.set(option, key, value.clone());
-        }
-        if let Some(option) = main.api {
-            let why = "nodens is taken to watch the same cluster, with credentials of its own";
-            draft.remarks.note(option, why);
-        }
     }
 
     fn add_domains(

@@ -53,6 +53,10 @@ pub struct Translation {
     /// Each hosts file that is left in its ConfigMap, and so is not in the settings.
     #[serde(skip)]
     pub mounts: Vec<Mount>,
+    /// The cluster domain that the settings were made for. They are wrong for an agent with any
+    /// other. `None` if the Corefile serves no cluster domain.
+    #[serde(skip)]
+    pub domain: Option<String>,
 }
 
 #[derive(Clone, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -86,18 +90,19 @@ impl Fault {
     }
 }
 
-/// `domain` is the cluster's, for a Corefile that does not say, as a node cache's does not.
+/// `domain` is the one in pods' search paths. It chooses among a Corefile's cluster domains, and
+/// applies if the Corefile has none, as a node cache's has not.
 pub fn translate(text: &str, files: &Files, domain: &Name) -> Result<Translation, Fault> {
     let expanded = imports::expand(text, files)?;
     let mut draft = Draft::new(expanded.remarks);
     let domain = Zone::parse(&domain.to_string()).unwrap_or_default();
     let servers = Servers::read(&expanded.blocks, files, &domain, &mut draft)?;
-    let cluster = Cluster::translate(&servers, domain, &mut draft);
+    let cluster = Cluster::translate(&servers, &domain, &mut draft);
     aliases::translate(&servers, &cluster, &mut draft);
     let mounts = static_names::translate(&servers, &mut draft);
     routes::translate(&servers, &cluster, &mut draft);
     clients::translate(&servers, &mut draft);
-    draft.finish(mounts)
+    draft.finish(mounts, cluster.plugin.map(|_| cluster.domain.to_string()))
 }
 
 impl Translation {

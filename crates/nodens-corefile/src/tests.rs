@@ -276,3 +276,16 @@ fn a_network_becomes_its_reverse_zones() {
     assert_eq!(zones("0.0.0.0/0"), ["in-addr.arpa"]);
     assert_eq!(zones("fc00::/7"), ["c.f.ip6.arpa", "d.f.ip6.arpa"]);
 }
+
+#[test]
+fn with_two_cluster_domains_the_settings_say_which_one_they_are_for() {
+    let plugin = "kubernetes prod.test cluster.local in-addr.arpa ip6.arpa";
+    check_root(
+        &format!("{plugin} {{ pods insecure; fallthrough in-addr.arpa ip6.arpa }}"),
+        &json!({
+            "cluster-domain": "cluster.local",
+            "aliases": {"prod.test": "cluster.local", "*.prod.test": "*.cluster.local"},
+        }),
+        &[&format!("~{plugin}")],
+    );
+}

@@ -6,7 +6,7 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, Shared, assert_has, nodens, output, repo, run, text};
+use crate::support::{ControlPlane, Launch, Mock, Shared, assert_has, cluster_ip, nodens, output, repo, run, text};
 
 struct Dressed {
     plane: Shared,
@@ -330,4 +330,42 @@ fn under_cilium_a_node_caches_address_is_kept_and_policies_are_read() {
         &outcome.findings,
         &["shop/dns-only would keep pods", "port names udp and tcp"],
     );
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn every_cluster_domain_that_coredns_serves_still_resolves_on_the_node() {
+    let own = "kubernetes k8s.example";
+    let both = "kubernetes k8s.example cluster.local";
+    let kubelet = "clusterDomain: k8s.example";
+    let second_block = "cluster.local:53 {\n        kubernetes {\n            pods insecure\n        }\n    }\n    corp.example:53";
+    let rewritten = "rewrite name suffix .k8s.example .cluster.local answer auto\n        kubernetes cluster.local";
+    let cases: [(&[_], _); 7] = [
+        (&[(own, both)], "k8s.example"),
+        (&[(own, "kubernetes cluster.local k8s.example")], "k8s.example"),
+        (&[(own, both), (kubelet, "clusterDomain: K8s.Example.")], "k8s.example"),
+        (&[(own, both), (kubelet, "clusterDomain: cluster.local")], "cluster.local"),
+        (&[(own, both), (kubelet, "maxPods: 110")], "cluster.local"),
+        (&[("corp.example:53", second_block)], "k8s.example"),
+        (&[(own, rewritten)], "cluster.local"),
+    ];
+    for (edits, domain) in cases {
+        let outcome = Dressed::with("kubeadm", edits).preflight();
+        assert_eq!(outcome.status, 0);
+        let upstream = Mock::constant(1);
+        let agent = Launch::new()
+            .objects(&cluster_ip("cart", "10.96.0.5"))
+            .config(&outcome.values["settings"].to_string())
+            .flag("--cluster-domain", outcome.values["clusterDomain"].as_str().unwrap())
+            .upstream(upstream.address)
+            .start();
+        agent.expect(&[
+            ("cart.shop.svc.k8s.example. A", "A 10.96.0.5"),
+            ("cart.shop.svc.cluster.local. A", "A 10.96.0.5"),
+            ("absent.shop.svc.k8s.example. A", "NXDOMAIN"),
+            ("absent.shop.svc.cluster.local. A", "NXDOMAIN"),
+        ]);
+        assert_eq!(upstream.count(), 0, "{edits:?}");
+        assert_eq!(outcome.values["clusterDomain"], domain, "{edits:?}");
+    }
 }

@@ -21,9 +21,10 @@ pub(super) fn advise(survey: &Survey) -> Report {
         dns_service(service, &mut report);
     }
     let kubelet = kubelet(survey, &mut report);
-    let coredns = rules::of_coredns(survey);
+    let kubelets_domain = text(&kubelet["clusterDomain"]);
+    let coredns = rules::of_coredns(survey, kubelets_domain);
     let translation = coredns.as_ref().ok().and_then(Option::as_ref);
-    cluster_domain(&kubelet, translation, &mut report);
+    cluster_domain(kubelets_domain, translation, &mut report);
     if let Some(cache) = &survey.node_cache {
         node_cache(cache, &mut report);
     }
@@ -151,22 +152,26 @@ fn kubelet(survey: &Survey, report: &mut Report) -> Value {
     running.or(of_kubeadm).unwrap_or_default()
 }
 
-fn cluster_domain(kubelet: &Value, coredns: Option<&Translation>, report: &mut Report) {
+/// The Corefile has the last word, because the settings are translated from it: its other domains
+/// become aliases of this one. `of_kubelet` is empty if it is not known.
+fn cluster_domain(of_kubelet: &str, coredns: Option<&Translation>, report: &mut Report) {
     const TOPIC: &str = "cluster domain";
-    let of_kubelet = kubelet["clusterDomain"].as_str();
-    let of_coredns = coredns.map(|coredns| {
-        let domain = coredns.settings.get("cluster-domain");
-        domain.map_or("cluster.local", text)
-    });
-    let of_kubelet = of_kubelet.filter(|domain| !domain.is_empty());
-    let Some(domain) = of_kubelet.or(of_coredns) else {
-        let text =
-            "could not check it. If it is not cluster.local, the agents stay unready and name it";
+    let of_kubelet = of_kubelet.trim_end_matches('.').to_ascii_lowercase();
+    let of_coredns = coredns.and_then(|coredns| coredns.domain.as_ref());
+    let domain = of_coredns.unwrap_or(&of_kubelet);
+    if domain.is_empty() {
+        let text = "could not check it. If it is not cluster.local, the agents stay unready and report the right one";
         return report.say(Level::Unchecked, TOPIC, text);
-    };
-    let domain = domain.trim_end_matches('.').to_ascii_lowercase();
-    report.say(Level::Found, TOPIC, &domain);
-    report.values["clusterDomain"] = domain.into();
+    }
+    report.say(Level::Found, TOPIC, domain);
+    if !of_kubelet.is_empty() && of_kubelet != *domain {
+        let text = format!(
+            "the kubelet gives pods the domain {of_kubelet}, but CoreDNS keeps the cluster's names in {domain}. \
+             The values follow CoreDNS, so do not change clusterDomain in them"
+        );
+        report.say(Level::Warning, TOPIC, text);
+    }
+    report.values["clusterDomain"] = domain.clone().into();
 }
 
 fn node_cache(cache: &NodeCache, report: &mut Report) {

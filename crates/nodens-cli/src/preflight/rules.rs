@@ -29,8 +29,8 @@ const FOR_OUTSIDE_NAMES: [&str; 8] = [
     "multicluster",
 ];
 
-/// `None` if there is none, as with kube-dns.
-pub(super) fn of_coredns(survey: &Survey) -> Result<Option<Translation>, String> {
+/// `None` if there is none, as with kube-dns. `domain` is the kubelet's.
+pub(super) fn of_coredns(survey: &Survey, domain: &str) -> Result<Option<Translation>, String> {
     let usual = &survey.config_maps["coredns"];
     let mut config = survey.dns_config.as_ref()?;
     if !config["Corefile"].is_string() {
@@ -48,7 +48,7 @@ pub(super) fn of_coredns(survey: &Survey) -> Result<Option<Translation>, String>
         custom: survey.config_maps[CUSTOM].clone(),
         mountable: is_mountable.then(|| "coredns".to_owned()),
     });
-    translate(corefile, &files, "").map(Some)
+    translate(corefile, &files, domain).map(Some)
 }
 
 /// `domain` is empty where it is not known.
