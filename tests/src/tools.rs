@@ -3,6 +3,7 @@
 mod compare;
 mod corefile;
 mod differential;
+mod exit_status;
 mod explain;
 mod preflight;
 mod status;

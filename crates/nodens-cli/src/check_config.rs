@@ -1,18 +1,18 @@
 //! `nodens check-config`.
 
-use std::os::unix::net::UnixStream;
 use std::process::ExitCode;
 
 use anyhow::Result;
 use nodens_config::{ConfigWatcher, Flags};
 
-use nodens_control::client::Agent;
+use crate::output::print;
+use nodens_control::client::{Agent, is_listening};
 use nodens_control::protocol::Request;
 use nodens_control::status::RunningSettings;
 
 pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
     if let Some(socket) = flags.only_socket()
-        && UnixStream::connect(&socket).is_ok()
+        && is_listening(&socket)
     {
         return show_running(&Agent::Here(socket)).await;
     }
@@ -22,8 +22,8 @@ pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
         crate::output::show_warnings();
         nodens_kube::read_files(from, None)?;
     }
-    println!("The settings are valid.");
-    println!("{}", RunningSettings::of(&settings).summary);
+    let summary = RunningSettings::of(&settings).summary;
+    print(&format!("The settings are valid.\n{summary}\n"))?;
     Ok(ExitCode::SUCCESS)
 }
 
@@ -34,14 +34,18 @@ async fn show_running(agent: &Agent) -> Result<ExitCode> {
         summary,
         refusal,
     } = agent.ask(&Request::Settings).await?;
-    println!("The agent here runs these settings, with the digest {digest}.");
+    print(&format!(
+        "The agent here runs these settings, with the digest {digest}.\n"
+    ))?;
     for (setting, values) in typed {
-        println!("set {setting} to {}", values.join(", "));
+        print(&format!("set {setting} to {}\n", values.join(", ")))?;
     }
-    println!("{summary}");
+    print(&format!("{summary}\n"))?;
     let Some(cause) = refusal else {
         return Ok(ExitCode::SUCCESS);
     };
-    println!("It has refused its files as they are now, and would not start with them: {cause}");
+    print(&format!(
+        "It has refused its files as they are now, and would not start with them: {cause}\n"
+    ))?;
     Ok(ExitCode::FAILURE)
 }

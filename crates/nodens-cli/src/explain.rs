@@ -1,6 +1,5 @@
 //! `nodens explain`.
 
-use std::io::{self, Write as _};
 use std::process::ExitCode;
 use std::sync::Arc;
 
@@ -13,7 +12,7 @@ use nodens_metrics::Registry;
 
 use crate::fleet::{self, Access, Chosen, Nodes, PodName};
 use crate::objects::some_of;
-use crate::output::Output;
+use crate::output::{Output, print};
 use nodens_control::client::ControlSocket;
 use nodens_control::explanation::{CauseCode, ExplainRequest, Explanation, Verdict};
 use nodens_control::protocol::Request;
@@ -103,9 +102,9 @@ async fn through_the_api(args: &Args, request: &ExplainRequest) -> Result<u8> {
         explanations.push(explanation);
     }
     if args.output.is_json() {
-        explanations
-            .iter()
-            .try_for_each(|one| args.output.print(one))?;
+        for explanation in &explanations {
+            args.output.print(explanation)?;
+        }
     } else {
         print_alike_together(&mut explanations)?;
     }
@@ -115,7 +114,7 @@ async fn through_the_api(args: &Args, request: &ExplainRequest) -> Result<u8> {
         .unwrap_or(2))
 }
 
-fn print_alike_together(explanations: &mut [Explanation]) -> io::Result<()> {
+fn print_alike_together(explanations: &mut [Explanation]) -> Result<()> {
     let outcome = |one: &Explanation| {
         let why = one.cause.as_ref().map(|cause| cause.why.clone());
         // Not the records of a forwarded name, which differ with each node's cache.
@@ -126,7 +125,7 @@ fn print_alike_together(explanations: &mut [Explanation]) -> io::Result<()> {
     explanations.sort_by_cached_key(outcome);
     for alike in explanations.chunk_by(|a, b| outcome(a) == outcome(b)) {
         let nodes: Vec<_> = alike.iter().filter_map(|one| one.node.as_ref()).collect();
-        write!(io::stdout(), "On {}:\n{}", some_of(&nodes), alike[0])?;
+        print(&format!("On {}:\n{}", some_of(&nodes), alike[0]))?;
     }
     Ok(())
 }

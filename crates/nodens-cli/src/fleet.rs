@@ -7,6 +7,7 @@ mod pods;
 
 use std::path::PathBuf;
 
+use anstream::eprintln;
 use anyhow::{Result, bail, ensure};
 use nodens_kube::{Api, BadApi, UserClient};
 use tokio::task::JoinSet;
@@ -82,7 +83,10 @@ impl Nodes {
     ) -> Result<Chosen> {
         if !self.is_given() && pod.is_none() {
             const WAYS: &str = "give --node, --all-nodes or --pod NAMESPACE/NAME";
-            ensure!(!access.is_given(), "which node? {WAYS}");
+            ensure!(
+                cfg!(target_os = "linux") && !access.is_given(),
+                "which node? {WAYS}"
+            );
             ensure!(
                 socket.is_wanted(),
                 "no agent is running at {}; to reach one through the API, {WAYS}",

@@ -21,8 +21,11 @@ mod top;
 
 use std::process::ExitCode;
 
+use anstream::eprintln;
 use clap::Subcommand;
 use nodens_config::Flags;
+
+pub use self::output::print;
 
 #[derive(Subcommand)]
 pub enum Command {
@@ -108,11 +111,6 @@ impl Command {
             Self::Test(args) => test_dns::run(&args),
         };
         outcome.unwrap_or_else(|error| {
-            // As when the output goes to `head`.
-            let cause = error.downcast_ref::<std::io::Error>();
-            if cause.is_some_and(|cause| cause.kind() == std::io::ErrorKind::BrokenPipe) {
-                return ExitCode::SUCCESS;
-            }
             eprintln!("nodens: {error:#}");
             ExitCode::from(error_status)
         })

@@ -3,6 +3,7 @@
 use std::pin::Pin;
 use std::time::Duration;
 
+use anstream::eprintln;
 use anyhow::{Error, Result, anyhow, ensure};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
@@ -35,6 +36,8 @@ pub(crate) struct Events {
     queue: mpsc::Receiver<TailEvent>,
     /// Each ends with why its agent is gone.
     readers: JoinSet<Error>,
+    /// How many agents were chosen, including any that could not be reached.
+    chosen: usize,
     ends: Instant,
     stop: Pin<Box<dyn Future<Output = ()>>>,
 }
@@ -92,6 +95,7 @@ impl Session {
         Ok(Events {
             queue,
             readers,
+            chosen: agents.len(),
             ends: Instant::now() + self.length.map_or(FOR_EVER, |length| length.min(FOR_EVER)),
             stop,
         })
@@ -133,6 +137,18 @@ async fn read(
 }
 
 impl Events {
+    /// The others are still followed when an agent is lost, but the command must not end as if it
+    /// had seen every query.
+    pub(crate) fn finish(self) -> Result<()> {
+        let lost = self.chosen - self.readers.len();
+        ensure!(
+            lost == 0,
+            "some queries are missing, because {lost} of the {} agents could not be followed to the end",
+            self.chosen
+        );
+        Ok(())
+    }
+
     /// `None` when the time is up, or at Ctrl-C. It is an error when the last agent is gone.
     pub(crate) async fn next(&mut self) -> Result<Option<TailEvent>> {
         loop {

@@ -1,8 +1,14 @@
 //! What the commands print.
+//!
+//! A reader may leave early, as `head` does. That only discards the rest of the output, and never
+//! changes an exit status. So standard output goes through [`print`], and standard error through
+//! anstream's macros, where the standard library's would panic.
 
 use std::fmt::Display;
-use std::io::{self, IsTerminal as _, Write as _, stderr};
+use std::io::{self, Write as _};
 
+use anstream::AutoStream;
+use anyhow::{Context as _, Result};
 use serde::Serialize;
 use tracing::Level;
 use tracing_subscriber::filter::Targets;
@@ -33,24 +39,39 @@ impl Output {
         self.format == Format::Json
     }
 
-    /// JSON is one line, so that a stream of them is easy to read.
-    pub(crate) fn print(self, value: &(impl Serialize + Display)) -> io::Result<()> {
+    /// JSON is one line, so that a stream of them is easy to read. Returns as [`print`] does.
+    pub(crate) fn print(self, value: &(impl Serialize + Display)) -> Result<bool> {
         let text = if self.is_json() {
             serde_json::to_string(value)?
         } else {
             value.to_string()
         };
-        writeln!(io::stdout(), "{}", text.trim_end())
+        print(&format!("{}\n", text.trim_end()))
+    }
+}
+
+/// Writes to standard output. Returns whether anything still reads it, so that a stream can end.
+pub fn print(text: &str) -> Result<bool> {
+    // On Windows, this makes the console obey escape sequences.
+    let mut stdout = AutoStream::always_ansi(io::stdout());
+    match stdout
+        .write_all(text.as_bytes())
+        .and_then(|()| stdout.flush())
+    {
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        written => written
+            .map(|()| true)
+            .context("cannot write to standard output"),
     }
 }
 
 /// Shows the warnings about the user's files on standard error.
 pub(crate) fn show_warnings() {
     let lines = fmt::layer()
-        .with_writer(stderr)
+        .with_writer(anstream::stderr)
+        .log_internal_errors(false)
         .with_target(false)
-        .without_time()
-        .with_ansi(stderr().is_terminal());
+        .without_time();
     tracing_subscriber::registry()
         .with(lines)
         .with(Targets::new().with_target("nodens_kube::files", Level::WARN))

@@ -10,14 +10,14 @@ mod sizing;
 mod survey;
 mod way_in;
 
-use std::io::{self, Write as _};
 use std::process::ExitCode;
 
+use anstream::eprint;
 use anyhow::Result;
 
 use self::report::Level;
 use crate::fleet::Access;
-use crate::output::Output;
+use crate::output::{Output, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -33,7 +33,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     if args.output.is_json() {
         args.output.print(&report)?;
     } else {
-        write!(io::stdout(), "{}", report.values_file()?)?;
+        print(&report.values_file()?)?;
         eprint!("{report}");
     }
     Ok(ExitCode::from(u8::from(report.count(Level::Harm) > 0)))

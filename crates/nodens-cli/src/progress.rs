@@ -3,6 +3,8 @@
 use std::io::{IsTerminal as _, stderr};
 use std::time::{Duration, Instant};
 
+use anstream::{eprint, eprintln};
+
 pub(crate) struct Progress {
     what: &'static str,
     done: usize,

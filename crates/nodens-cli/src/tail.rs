@@ -2,6 +2,7 @@
 
 use std::process::ExitCode;
 
+use anstream::eprintln;
 use anyhow::Result;
 
 use super::live_queries::Session;
@@ -22,17 +23,24 @@ pub struct Args {
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let mut events = args.session.attach().await?;
     let mut shown = 0;
+    let mut status = ExitCode::SUCCESS;
     while Some(shown) != args.count {
         match events.next().await? {
-            None => return Ok(ExitCode::from(u8::from(args.count.is_some()))),
+            None => {
+                status = u8::from(args.count.is_some()).into();
+                break;
+            }
             Some(TailEvent::Missed(count)) => {
                 eprintln!("({count} queries came too fast to be shown; a filter helps)");
             }
             Some(TailEvent::Query(line) | TailEvent::Queries(line, _)) => {
-                args.output.print(&line)?;
+                if !args.output.print(&line)? {
+                    break;
+                }
                 shown += 1;
             }
         }
     }
-    Ok(ExitCode::SUCCESS)
+    events.finish()?;
+    Ok(status)
 }

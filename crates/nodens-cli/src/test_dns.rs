@@ -9,6 +9,7 @@ use nodens_config::ServerAddress;
 use nodens_wire::{Answer, AnswerKind, Edns, Name, Question, Transport, Type};
 
 use crate::identity;
+use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -48,7 +49,7 @@ fn test(server: SocketAddr, name: &Name) -> Result<bool> {
             "{who} does not resolve {name} ({})",
             answer.rcode
         );
-        println!("{server}: {who} resolves {name} over {label}");
+        print(&format!("{server}: {who} resolves {name} over {label}\n"))?;
     }
     Ok(true)
 }

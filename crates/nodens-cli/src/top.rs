@@ -12,7 +12,7 @@ use serde::Serialize;
 
 use self::busiest::{Busiest, Counts, Row};
 use super::live_queries::Session;
-use crate::output::Output;
+use crate::output::{Output, print};
 use nodens_control::query_line::{QueryLine, TailEvent};
 
 /// How long the agent may hold on to the last queries.
@@ -77,7 +77,7 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
         let pods = stats.pods.first(args.rows);
         let names = stats.names.first(args.rows);
         if on_screen {
-            print!("\x1b[H\x1b[2J");
+            print("\x1b[H\x1b[2J")?;
         }
         args.output.print(&Summary {
             seconds: start.elapsed().as_secs_f64(),
@@ -90,15 +90,20 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
         tokio::select! {
-            _ = redraw.tick(), if on_screen => show(&stats)?,
+            _ = redraw.tick(), if on_screen => {
+                show(&stats)?;
+            }
             event = events.next() => match event? {
-                None => return Ok(show(&stats).map(|()| ExitCode::SUCCESS)?),
+                None => break,
                 Some(TailEvent::Missed(count)) => stats.missed += count,
                 Some(TailEvent::Query(line)) => stats.add(*line, 1),
                 Some(TailEvent::Queries(line, count)) => stats.add(*line, count),
             },
         }
     }
+    show(&stats)?;
+    events.finish()?;
+    Ok(ExitCode::SUCCESS)
 }
 
 impl fmt::Display for Summary {

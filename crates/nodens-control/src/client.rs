@@ -7,13 +7,49 @@ use nodens_config::{default_socket_path, socket_help};
 use nodens_kube::{Exec, UserClient};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader, Lines};
-use tokio::net::UnixStream;
 
+use self::socket::Stream;
+pub use self::socket::is_listening;
 use super::protocol::{Request, TIMEOUT};
+
+#[cfg(target_os = "linux")]
+mod socket {
+    use std::io;
+    use std::path::Path;
+
+    pub(super) type Stream = tokio::net::UnixStream;
+
+    pub(super) fn connect(path: &Path) -> impl Future<Output = io::Result<Stream>> {
+        Stream::connect(path)
+    }
+
+    pub fn is_listening(path: &Path) -> bool {
+        std::os::unix::net::UnixStream::connect(path).is_ok()
+    }
+}
+
+/// No agent runs on another system, so a command there reaches agents only through the API.
+#[cfg(not(target_os = "linux"))]
+mod socket {
+    use std::io;
+    use std::path::Path;
+
+    pub(super) type Stream = tokio::io::Empty;
+
+    pub(super) fn connect(_: &Path) -> impl Future<Output = io::Result<Stream>> {
+        std::future::ready(Err(io::Error::other("the agent runs only on Linux")))
+    }
+
+    pub fn is_listening(_: &Path) -> bool {
+        false
+    }
+}
+
+const BROKEN: &str = "the connection to the agent broke";
 
 #[derive(clap::Args)]
 pub struct ControlSocket {
-    #[arg(long, value_name = "PATH", env = "NODENS_SOCKET", help = socket_help("The running agent's private socket"))]
+    #[arg(long, value_name = "PATH", env = "NODENS_SOCKET", hide = cfg!(not(target_os = "linux")), help = socket_help("The running agent's private socket"))]
     socket: Option<PathBuf>,
 }
 
@@ -29,14 +65,14 @@ pub enum Agent {
 }
 
 pub enum Replies {
-    Socket(Lines<BufReader<UnixStream>>),
+    Socket(Lines<BufReader<Stream>>),
     Relayed(Box<Exec>),
 }
 
 impl ControlSocket {
     /// Whether one was named, or an agent listens at the usual place.
     pub fn is_wanted(&self) -> bool {
-        self.socket.is_some() || std::os::unix::net::UnixStream::connect(self.path()).is_ok()
+        self.socket.is_some() || is_listening(&self.path())
     }
 
     pub fn path(&self) -> PathBuf {
@@ -77,10 +113,10 @@ impl Agent {
         let line = serde_json::to_string(request)? + "\n";
         match self {
             Self::Here(path) => {
-                let mut stream = UnixStream::connect(path)
+                let mut stream = socket::connect(path)
                     .await
                     .with_context(|| format!("no agent is running at {}", path.display()))?;
-                stream.write_all(line.as_bytes()).await?;
+                stream.write_all(line.as_bytes()).await.context(BROKEN)?;
                 Ok(Replies::Socket(BufReader::new(stream).lines()))
             }
             Self::InPod {
@@ -100,14 +136,8 @@ impl Agent {
 impl Replies {
     pub async fn next<T: DeserializeOwned>(&mut self) -> Result<Option<T>> {
         let line = match self {
-            Self::Socket(lines) => lines.next_line().await?,
-            Self::Relayed(exec) => exec.next_line().await.map_err(|error| {
-                if error.to_string().contains("unrecognized subcommand") {
-                    anyhow!("its agent is older than 0.3.0, and answers only `kubectl exec`")
-                } else {
-                    error.into()
-                }
-            })?,
+            Self::Socket(lines) => lines.next_line().await.context(BROKEN)?,
+            Self::Relayed(exec) => exec.next_line().await?,
         };
         let Some(line) = line else {
             return Ok(None);

@@ -165,7 +165,11 @@ impl<'a> Draft<'a> {
     }
 
     /// Leaves out each entry that keeps the settings from loading.
-    pub(super) fn finish(mut self, mounts: Vec<Mount>, domain: Option<String>) -> Result<Translation, Fault> {
+    pub(super) fn finish(
+        mut self,
+        mounts: Vec<Mount>,
+        domain: Option<String>,
+    ) -> Result<Translation, Fault> {
         let mut refusals = 0;
         while let Some((index, cause)) = first_refused(&self.entries) {
             let origin = self.entries.remove(index).origin;

@@ -1,6 +1,5 @@
 //! The `nodens` binary: the commands on every system, and the agent on Linux.
 
-use std::io::Write as _;
 use std::path::Path;
 use std::process::ExitCode;
 
@@ -87,9 +86,8 @@ async fn run() -> ExitCode {
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "nodens", &mut script);
-            std::io::stdout()
-                .write_all(&script)
-                .map_or(ExitCode::FAILURE, |()| ExitCode::SUCCESS)
+            nodens_cli::print(&String::from_utf8_lossy(&script))
+                .map_or(ExitCode::FAILURE, |_| ExitCode::SUCCESS)
         }
     }
 }

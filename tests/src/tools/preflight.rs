@@ -6,7 +6,9 @@ use std::process::Command;
 
 use serde_json::{Value, json};
 
-use crate::support::{ControlPlane, Launch, Mock, Shared, assert_has, cluster_ip, nodens, output, repo, run, text};
+use crate::support::{
+    ControlPlane, Launch, Mock, Shared, assert_has, cluster_ip, nodens, output, repo, run, text,
+};
 
 struct Dressed {
     plane: Shared,
@@ -342,9 +344,18 @@ fn every_cluster_domain_that_coredns_serves_still_resolves_on_the_node() {
     let rewritten = "rewrite name suffix .k8s.example .cluster.local answer auto\n        kubernetes cluster.local";
     let cases: [(&[_], _); 7] = [
         (&[(own, both)], "k8s.example"),
-        (&[(own, "kubernetes cluster.local k8s.example")], "k8s.example"),
-        (&[(own, both), (kubelet, "clusterDomain: K8s.Example.")], "k8s.example"),
-        (&[(own, both), (kubelet, "clusterDomain: cluster.local")], "cluster.local"),
+        (
+            &[(own, "kubernetes cluster.local k8s.example")],
+            "k8s.example",
+        ),
+        (
+            &[(own, both), (kubelet, "clusterDomain: K8s.Example.")],
+            "k8s.example",
+        ),
+        (
+            &[(own, both), (kubelet, "clusterDomain: cluster.local")],
+            "cluster.local",
+        ),
         (&[(own, both), (kubelet, "maxPods: 110")], "cluster.local"),
         (&[("corp.example:53", second_block)], "k8s.example"),
         (&[(own, rewritten)], "cluster.local"),
@@ -356,7 +367,10 @@ fn every_cluster_domain_that_coredns_serves_still_resolves_on_the_node() {
         let agent = Launch::new()
             .objects(&cluster_ip("cart", "10.96.0.5"))
             .config(&outcome.values["settings"].to_string())
-            .flag("--cluster-domain", outcome.values["clusterDomain"].as_str().unwrap())
+            .flag(
+                "--cluster-domain",
+                outcome.values["clusterDomain"].as_str().unwrap(),
+            )
             .upstream(upstream.address)
             .start();
         agent.expect(&[

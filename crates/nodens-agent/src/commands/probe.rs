@@ -1,5 +1,6 @@
 //! `nodens probe`, for the kubelet.
 
+use std::io::{self, Write as _};
 use std::process::ExitCode;
 
 use anyhow::Result;
@@ -25,10 +26,15 @@ enum Check {
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let not_ready_reasons: Vec<String> = args.socket.agent().ask(&Request::NotReadyReasons).await?;
-    if args.check == Check::Live || not_ready_reasons.is_empty() {
-        println!("ok");
-        return Ok(ExitCode::SUCCESS);
-    }
-    println!("not ready: {}", not_ready_reasons.join("; "));
-    Ok(ExitCode::FAILURE)
+    let (status, text) = if args.check == Check::Live || not_ready_reasons.is_empty() {
+        (ExitCode::SUCCESS, "ok".to_owned())
+    } else {
+        (
+            ExitCode::FAILURE,
+            format!("not ready: {}", not_ready_reasons.join("; ")),
+        )
+    };
+    // The exit status is the verdict, whether or not anything reads the text.
+    let _ = writeln!(io::stdout(), "{text}");
+    Ok(status)
 }
