@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use nodens_cache::Via;
 use nodens_config::service_address_from_env;
-use nodens_forward::Forwarder;
+use nodens_forward::{Caller, Forwarder};
 use nodens_wire::{Name, Question, Rcode, Type};
 
 #[derive(Clone, Default)]
@@ -23,7 +23,11 @@ pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<D
     let name = domain.child(front)?;
     let ask = async |name, qtype| {
         forwarder
-            .resolve(&Question::new(name, qtype), Via::ClusterDns)
+            .resolve(
+                &Question::new(name, qtype),
+                Via::ClusterDns,
+                Caller::default(),
+            )
             .await
     };
     // The API server's own PTR names the real domain.

@@ -82,7 +82,7 @@ impl QueryFeed {
             Source::Local => "local",
             Source::Route => "route",
             Source::Zone => "zone",
-            Source::CachedSuccess | Source::CachedDenial => "cache",
+            Source::CachedSuccess | Source::CachedNegative => "cache",
             Source::Stale => "stale",
             Source::Upstream => "upstream",
             Source::Shortcut => "shortcut",
@@ -111,7 +111,7 @@ impl QueryFeed {
             .to_owned(),
             ms: (event.took.as_secs_f64() * 1e6).round() / 1e3,
             search_miss: event.rcode == Rcode::NXDOMAIN
-                && (under_node_suffix || zone.is_search_miss(&config.rules, &event.name)),
+                && (under_node_suffix || zone.is_search_miss(&config.zone, &event.name)),
         }
     }
 }

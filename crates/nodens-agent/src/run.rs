@@ -49,9 +49,9 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     memory::return_large_blocks();
     let settings = load_settings(flags).await?;
     let startup = &settings.config.startup;
-    let policy = &settings.config.server;
+    let server_config = &settings.config.server;
     let log = logging::init(startup.log)?;
-    tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = %policy.rules.domain, "nodens is starting");
+    tracing::info!(version = env!("CARGO_PKG_VERSION"), domain = %server_config.zone.domain, "nodens is starting");
     // Every query in flight has a socket, and the usual soft limit is 1,024.
     let (_, hard) = getrlimit(Resource::RLIMIT_NOFILE)?;
     setrlimit(Resource::RLIMIT_NOFILE, hard, hard)?;
@@ -77,7 +77,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
     let server = Server::new(
         Arc::clone(&zone),
         Arc::clone(&pods),
-        policy.clone(),
+        server_config.clone(),
         Arc::clone(&forwarder),
         startup.limits,
         ours,

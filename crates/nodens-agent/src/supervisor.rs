@@ -123,7 +123,7 @@ impl Supervisor {
                     LifecycleEvent::AdminTried
                 }
                 Task::CheckDomain => {
-                    let domain = &self.settings.config.server.rules.domain;
+                    let domain = &self.settings.config.server.zone.domain;
                     LifecycleEvent::DomainChecked(
                         domain_check::check(&self.forwarder, domain).await,
                     )
@@ -167,7 +167,7 @@ impl Supervisor {
         self.forwarder.probe_upstreams();
         self.query_log.set(now.query_log.clone());
         self.readiness
-            .watch_imports(now.server.rules.clusterset_domain.is_some());
+            .watch_imports(now.server.zone.clusterset_domain.is_some());
         self.apply_policy();
     }
 

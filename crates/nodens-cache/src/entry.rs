@@ -8,11 +8,11 @@ use nodens_wire::{Answer, AnswerKind, Name, Rcode, Reason, Record, Section};
 
 /// RFC 8767, 4.
 const STALE_TTL: u32 = 30;
-/// A stand-in is kept, here and by clients, for no longer.
-const STAND_IN_TTL: u32 = 5;
+/// The longest TTL of a fallback answer, so that clients soon ask the first upstream again.
+const FALLBACK_TTL: u32 = 5;
 /// Hits that make a name popular enough to fetch again before it expires.
 const POPULAR: u32 = 3;
-/// A shorter TTL has no last tenth worth the name.
+/// A prefetch happens in the last tenth of the TTL. Below this TTL, that is too short to be useful.
 const MIN_PREFETCH_TTL: u32 = 5;
 
 /// All in seconds.
@@ -20,7 +20,7 @@ const MIN_PREFETCH_TTL: u32 = 5;
 pub struct CachePolicy {
     pub min_ttl: u32,
     pub max_ttl: u32,
-    /// Also how long a denial without SOA is kept, which says nothing about that.
+    /// This is also how long a negative answer is kept if it has no SOA to give it a TTL.
     pub min_negative_ttl: u32,
     pub max_negative_ttl: u32,
     /// How long a failure is remembered (RFC 9520).
@@ -53,11 +53,11 @@ pub enum Freshness {
 /// Who gave an entry.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Origin {
-    /// The upstream whose word counts.
+    /// The route's first upstream, or any of them if the route has no order.
     Upstream,
     /// A later upstream, because the first failed for this reason.
-    StandIn(Reason),
-    /// Nobody.
+    Fallback(Reason),
+    /// No upstream gave a usable answer.
     Failure(Reason),
 }
 
@@ -66,7 +66,7 @@ pub struct Entry {
     pub origin: Origin,
     /// The id of the route that gave it.
     pub route: u64,
-    /// How often an upstream had recovered when it was asked for.
+    /// [`CachedAnswers::recoveries`](crate::CachedAnswers::recoveries) when its lookup began.
     pub recoveries: u64,
     pub rotate: bool,
     stored: Instant,
@@ -83,8 +83,8 @@ impl Entry {
             AnswerKind::Positive => policy.max_ttl,
             AnswerKind::Negative | AnswerKind::Incomplete => policy.max_negative_ttl,
         };
-        if let Origin::StandIn(_) = origin {
-            max = max.min(STAND_IN_TTL);
+        if let Origin::Fallback(_) = origin {
+            max = max.min(FALLBACK_TTL);
         }
         let mut min = policy.min_ttl.min(max);
         let min_negative = policy.min_negative_ttl.min(max);
@@ -93,7 +93,7 @@ impl Entry {
         }
         let (ttl, serve_stale) = match (origin, answer.kind) {
             (Origin::Failure(_), _) => (policy.failure_ttl, 0),
-            (_, AnswerKind::Incomplete) if is_denial(&answer) => (min_negative, 0),
+            (_, AnswerKind::Incomplete) if is_negative(&answer) => (min_negative, 0),
             (_, AnswerKind::Incomplete) => (0, 0),
             _ => (answer.ttl().clamp(min, max), policy.serve_stale),
         };
@@ -134,7 +134,7 @@ impl Entry {
 }
 
 /// For an answer that is not positive. With NOERROR, CNAMEs may just be a chain that is unfinished.
-fn is_denial(answer: &Answer) -> bool {
+fn is_negative(answer: &Answer) -> bool {
     let mut records = answer.records(&Name::ROOT);
     answer.rcode == Rcode::NXDOMAIN || records.all(|(section, _)| section != Section::Answer)
 }
@@ -180,7 +180,7 @@ impl Served {
         served.in_place_of(Reason::UpstreamTimeout)
     }
 
-    /// Says of a stale answer what failure it is given for.
+    /// Marks a stale answer with the failure that it replaces.
     #[must_use]
     pub fn in_place_of(self, reason: Reason) -> Self {
         Self {
@@ -217,7 +217,7 @@ impl Served {
         }
     }
 
-    /// Until it is stale.
+    /// The seconds until it is stale.
     pub fn seconds_left(&self) -> u32 {
         let age = u32::try_from(self.age.as_secs()).unwrap_or(u32::MAX);
         self.entry.ttl.saturating_sub(age)
@@ -335,8 +335,8 @@ mod tests {
     }
 
     #[test]
-    fn min_negative_ttl_holds_denials_with_or_without_an_soa_and_nothing_else() {
-        let brief = crate::testing::denial(&Question::new(Name::ROOT, Type::A), 1, 2);
+    fn min_negative_ttl_holds_negative_answers_with_or_without_an_soa_and_nothing_else() {
+        let brief = crate::testing::negative(&Question::new(Name::ROOT, Type::A), 1, 2);
         for (answer, floor, lasts) in [
             (Answer::empty(Rcode::NXDOMAIN), 0, 1),
             (Answer::empty(Rcode::NXDOMAIN), 10, 10),

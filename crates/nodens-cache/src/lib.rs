@@ -9,6 +9,6 @@ mod store;
 #[cfg(any(test, feature = "testing"))]
 pub mod testing;
 
-pub use choice::{Fallback, Held, Timeouts, is_remembered};
+pub use choice::{CachedAnswers, LocalAnswer, Timeouts, is_remembered};
 pub use entry::{CachePolicy, Entry, Freshness, Origin, Served};
 pub use store::{Cache, CacheStats, Key, Store, Via};

@@ -51,10 +51,10 @@ impl Key {
     }
 }
 
-/// Three stores, so that a flood of failures or of stand-ins evicts no answer.
+/// Three stores, so that a flood of failures or of fallback answers evicts no answer.
 pub struct Cache {
     pub answers: Store,
-    pub stand_ins: Store,
+    pub fallbacks: Store,
     pub failures: Store,
     purges: AtomicU64,
 }
@@ -63,8 +63,8 @@ pub struct Cache {
 /// because nobody reads it.
 pub struct Store {
     entries: moka::sync::Cache<Arc<[u8]>, Arc<Entry>>,
-    /// Entries put in and not taken out by us, by [`class`]. Those of them that are missing were
-    /// evicted; an eviction listener would run on the UDP workers.
+    /// How many entries of each [`class`] were inserted and not removed by us. Comparing that with
+    /// what is there counts the evictions. moka's eviction listener would run on the UDP workers.
     kept: [AtomicU64; 2],
 }
 
@@ -77,7 +77,7 @@ pub struct CacheStats {
     pub bytes: u64,
 }
 
-/// 0 for a success, 1 for a denial or a failure.
+/// 0 for a success, 1 for a negative answer or a failure.
 fn class(entry: &Entry) -> usize {
     usize::from(entry.answer.kind != AnswerKind::Positive)
 }
@@ -86,7 +86,7 @@ impl Cache {
     pub fn new(bytes: u64) -> Self {
         Self {
             answers: Store::new(bytes),
-            stand_ins: Store::new(bytes / 4),
+            fallbacks: Store::new(bytes / 4),
             failures: Store::new(bytes / 8),
             purges: AtomicU64::new(0),
         }
@@ -97,24 +97,25 @@ impl Cache {
         self.purges.load(Acquire)
     }
 
-    /// Keeps a flight's outcome. It ends what was lesser than it, and never what was better.
+    /// Stores a lookup's outcome. An answer removes the question's fallback answer and failure, and a
+    /// fallback answer removes its failure. A worse outcome never removes a better one.
     pub fn put(&self, key: &Key, entry: &Arc<Entry>) {
-        let (store, lesser): (_, &[&Store]) = match entry.origin {
-            Origin::Upstream => (&self.answers, &[&self.stand_ins, &self.failures]),
-            Origin::StandIn(_) => (&self.stand_ins, &[&self.failures]),
+        let (store, worse): (_, &[&Store]) = match entry.origin {
+            Origin::Upstream => (&self.answers, &[&self.fallbacks, &self.failures]),
+            Origin::Fallback(_) => (&self.fallbacks, &[&self.failures]),
             Origin::Failure(_) => (&self.failures, &[]),
         };
         store.set(
             key.as_bytes(),
             entry.is_cacheable().then(|| Arc::clone(entry)),
         );
-        for store in lesser {
+        for store in worse {
             store.set(key.as_bytes(), None);
         }
     }
 
-    /// Removes the entries that `doomed` picks, and returns how many.
-    pub fn purge(&self, doomed: impl Fn(&Name, Via, &Entry) -> bool) -> usize {
+    /// Removes the entries that `should_remove` picks, and returns how many.
+    pub fn purge(&self, should_remove: impl Fn(&Name, Via, &Entry) -> bool) -> usize {
         let mut count = 0;
         for store in self.stores() {
             for (key, entry) in &store.entries {
@@ -123,7 +124,7 @@ impl Cache {
                 } else {
                     Via::Routes
                 };
-                if Name::from_wire(&key).is_some_and(|name| doomed(&name, via, &entry)) {
+                if Name::from_wire(&key).is_some_and(|name| should_remove(&name, via, &entry)) {
                     store.set(&key, None);
                     count += 1;
                 }
@@ -152,7 +153,7 @@ impl Cache {
     }
 
     fn stores(&self) -> [&Store; 3] {
-        [&self.answers, &self.stand_ins, &self.failures]
+        [&self.answers, &self.fallbacks, &self.failures]
     }
 }
 

@@ -11,7 +11,7 @@ pub fn address(question: &Question, author: u8, ttl: u32) -> Answer {
 }
 
 /// The author is in the last byte of the SOA's minimum, which is high.
-pub fn denial(question: &Question, author: u8, ttl: u32) -> Answer {
+pub fn negative(question: &Question, author: u8, ttl: u32) -> Answer {
     let soa = [&[0; 20][..], &[1, author]].concat();
     with_record(question, 3, AUTHORITIES, 6, ttl, &soa)
 }

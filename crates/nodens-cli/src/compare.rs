@@ -63,7 +63,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     };
     if let Some(name) = &args.corefile {
         let (text, files) = corefile_source::read(name, source, context).await?;
-        let translation = nodens_corefile::translate(&text, &files, &config.server.rules.domain);
+        let translation = nodens_corefile::translate(&text, &files, &config.server.zone.domain);
         report.corefile = Some(translation.map_err(|fault| anyhow!("{name}, {fault}"))?);
     }
     if let Some(server) = args.with {
@@ -83,7 +83,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         }
         let _reflector = source::read(&config, context, &zone).await?;
         report.comparison =
-            Some(scan::compare(&zone, &config.server.rules, server, args.rate, args.tcp).await?);
+            Some(scan::compare(&zone, &config.server.zone, server, args.rate, args.tcp).await?);
     }
     args.output.print(&report)?;
     let surprises = report

@@ -129,8 +129,8 @@ impl Loaded {
         let aliases = Arc::clone(&self.aliases);
         let hosts = Arc::clone(&self.hosts.table);
         let server = ServerConfig {
-            rules,
-            aliases,
+            zone: rules,
+            rewrites: aliases,
             hosts,
             routes: Arc::new(routes),
             fallthrough,
@@ -369,7 +369,7 @@ mod tests {
             name_servers: vec![DEFAULT_LISTEN.ip()],
             ..ZoneConfig::default()
         };
-        assert_eq!(config.server.rules, zone);
+        assert_eq!(config.server.zone, zone);
         assert_eq!(
             config.server.max_udp_size,
             ServerConfig::default().max_udp_size

@@ -22,12 +22,12 @@ impl ConfigWatcher {
         for setting in self.awaiting_restart() {
             lines.push(format!("warning: the change to {setting} needs a restart"));
         }
-        let domain = &server.rules.domain;
+        let domain = &server.zone.domain;
         lines.push(format!("serve {domain} on {}", list(&config.listen)));
-        lines.extend(of_zone(&server.rules));
+        lines.extend(of_zone(&server.zone));
         lines.push(format!(
             "answer {} aliases and {} hosts",
-            server.aliases.count(),
+            server.rewrites.count(),
             server.hosts.count()
         ));
         if !server.fallthrough.is_empty() {
@@ -62,7 +62,7 @@ impl ConfigWatcher {
         let rule = found.map_or(RouteRule::PLAIN, |(_, rule)| rule);
         let names = if rule.takes_denials {
             format!("what the cluster lacks in {zone}")
-        } else if self.config.server.rules.domain_of(zone).is_some() {
+        } else if self.config.server.zone.domain_of(zone).is_some() {
             return None;
         } else {
             zone.to_string()

@@ -4,7 +4,7 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use nodens_cache::Via;
-use nodens_forward::Forwarder;
+use nodens_forward::{Caller, Forwarder};
 use nodens_wire::Question;
 
 use super::diagnose::{answers, verdict};
@@ -24,7 +24,7 @@ pub(super) async fn cross_check(
     {
         return;
     }
-    let asking = forwarder.resolve(question, Via::ClusterDns);
+    let asking = forwarder.resolve(question, Via::ClusterDns, Caller::default());
     let served = tokio::time::timeout(PATIENCE, asking).await.ok();
     let answer = served.as_ref().map(nodens_cache::Served::answer);
     match answer.map(|answer| (verdict(answer, question), answer)) {

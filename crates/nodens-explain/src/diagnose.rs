@@ -110,7 +110,7 @@ fn along_the_chain(
     let mut cause = None;
     for (at, hop) in hops.iter().enumerate() {
         if config
-            .aliases
+            .rewrites
             .apply(&hop.shown)
             .is_some_and(|name| name != hop.shown)
         {
@@ -129,7 +129,7 @@ fn along_the_chain(
             notes.push(note);
             cause = Some(if_denied);
         } else {
-            let findings = zone.explain(&config.rules, &hop.name, question.qtype);
+            let findings = zone.explain(&config.zone, &hop.name, question.qtype);
             // The client sees them under the name that it asked.
             let renamed = |one: Sourced| Sourced {
                 record: one
@@ -313,11 +313,11 @@ fn dangling(trace: &Trace, at_target: &Cause) -> Cause {
     let searched = format!(
         "{}{}",
         target.trim_end_matches("svc."),
-        format_args!("svc.{}", trace.config.rules.domain)
+        format_args!("svc.{}", trace.config.zone.domain)
     );
     let exists = searched.parse().is_ok_and(|name| {
         matches!(
-            trace.zone.lookup(&trace.config.rules, &name),
+            trace.zone.lookup(&trace.config.zone, &name),
             Lookup::Found(_)
         )
     });

@@ -41,7 +41,7 @@ pub async fn explain(
     };
 
     let Resolver { zone, config, .. } = resolver;
-    let is_short = name.below(&config.rules.domain).is_none()
+    let is_short = name.below(&config.zone.domain).is_none()
         && name.labels().last().is_some_and(|last| {
             name.labels().count() == 1
                 || matches!(last, b"svc" | b"pod")
@@ -55,7 +55,7 @@ pub async fn explain(
         return Ok(ask(name).await);
     };
 
-    let cluster = &config.rules.domain;
+    let cluster = &config.zone.domain;
     let own = format!("{namespace}.svc.{cluster}")
         .parse()
         .with_context(|| format!("{namespace:?} is not a namespace"))?;

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use std::time::Instant;
 
 use nodens_cache::Via;
-use nodens_forward::{Forwarder, Report};
+use nodens_forward::{Caller, Forwarder, Report};
 use nodens_wire::{Answer, Edns, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
@@ -74,7 +74,10 @@ impl Resolver {
             };
             let report = self.forwarder.report(&missing.question, missing.via);
             cached_before = report.map(|report| report.cached);
-            let answer = self.forwarder.resolve(&missing.question, missing.via).await;
+            let answer = self
+                .forwarder
+                .resolve(&missing.question, missing.via, Caller::default())
+                .await;
             fetched.push((*missing, answer));
         };
         let forwarded = recorder

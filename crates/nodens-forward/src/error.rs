@@ -47,7 +47,7 @@ impl From<io::Error> for ExchangeError {
     }
 }
 
-/// Whatever says nothing about the name.
+/// An outcome that does not tell whether the name has records: no reply, or a code such as SERVFAIL.
 #[derive(Clone, Debug)]
 pub(crate) struct Failure {
     pub reason: Reason,
@@ -56,7 +56,7 @@ pub(crate) struct Failure {
 }
 
 impl Failure {
-    /// Passes an answer that says something about its name.
+    /// Passes NOERROR and NXDOMAIN answers through, and turns any other reply into a failure.
     pub(crate) fn check(mut answer: Answer) -> Result<Answer, Self> {
         let reason = match answer.rcode {
             Rcode::NOERROR if answer.is_referral() => return Err(Reason::UpstreamReferral.into()),

@@ -1,4 +1,4 @@
-//! The cache in front of the routes, with one flight for each question.
+//! The cache in front of the routes. Queries that miss it with the same question share one lookup.
 
 mod scrape;
 
@@ -18,29 +18,42 @@ use crate::metrics::Metrics;
 use crate::now;
 use crate::route::{Route, Routes};
 use crate::upstream::client::{Client, Network};
-use crate::upstream::flight::{self, Fetched};
+use crate::upstream::lookup::{self, Fetched};
 use crate::upstream::loop_check;
 use crate::upstream::name_server::NameServer;
-use nodens_cache::{Cache, Key};
-use nodens_cache::{Entry, Origin};
-use nodens_cache::{Fallback, Freshness, Served, Via};
-use nodens_cache::{Held, is_remembered};
+use nodens_cache::{
+    Cache, CachedAnswers, Entry, Freshness, Key, LocalAnswer, Origin, Served, Via, is_remembered,
+};
 use nodens_config::{ForwardConfig, Target};
 
 /// Between the first probes of two servers, so that thousands of them hold few sockets at a time.
 const FIRST_PROBE_SPACING: Duration = Duration::from_millis(50);
 
-/// A cache key and a route's id: a client that comes after a reload must not join an older flight.
-type FlightId = (Arc<[u8]>, u64);
-type InFlight = watch::Receiver<Option<Arc<Entry>>>;
+/// A cache key and a route's id: a client that comes after a reload must not join an older lookup.
+type LookupId = (Arc<[u8]>, u64);
+/// It holds the outcome once the lookup has ended.
+type PendingLookup = watch::Receiver<Option<Arc<Entry>>>;
 pub(crate) type MakeClient = Box<dyn Fn(&Target, Counter) -> Box<dyn Client> + Send + Sync>;
+
+/// What a lookup needs to know of the query that it is for. The agent's own lookups use the default.
+#[derive(Default)]
+pub struct Caller {
+    pub local_answer: LocalAnswer,
+    /// What earlier lookups for the same query have taken. It counts against the route's timeout.
+    pub waited: Option<Duration>,
+    /// A lookup that this call starts keeps this until it ends, which can be after the call has
+    /// returned. So the lookup goes on counting against its client's limit.
+    pub permit: Option<Permit>,
+}
+
+type Permit = Arc<dyn Any + Send + Sync>;
 
 pub struct Forwarder {
     cache: Cache,
     pub(crate) routes: ArcSwap<Routes>,
-    flights: Mutex<HashMap<FlightId, InFlight>>,
-    /// For clients' flights. Prefetches have their own, since no client answers for them.
-    flight_slots: Arc<Semaphore>,
+    lookups: Mutex<HashMap<LookupId, PendingLookup>>,
+    /// Limits the lookups for clients. Prefetches count against no client, so they have a limit apart.
+    lookup_slots: Arc<Semaphore>,
     prefetch_slots: Arc<Semaphore>,
     recoveries: Arc<AtomicU64>,
     make_client: MakeClient,
@@ -49,25 +62,25 @@ pub struct Forwarder {
 
 impl Forwarder {
     /// It has no routes until [`Forwarder::configure`].
-    pub fn new(cache_bytes: u64, max_flights: usize, registry: &mut Registry) -> Arc<Self> {
+    pub fn new(cache_bytes: u64, max_lookups: usize, registry: &mut Registry) -> Arc<Self> {
         let network = Network::default();
         let make_client = move |target: &Target, bad_replies| network.client(target, bad_replies);
-        Self::with_clients(cache_bytes, max_flights, Box::new(make_client), registry)
+        Self::with_clients(cache_bytes, max_lookups, Box::new(make_client), registry)
     }
 
     pub(crate) fn with_clients(
         cache_bytes: u64,
-        max_flights: usize,
+        max_lookups: usize,
         make_client: MakeClient,
         registry: &mut Registry,
     ) -> Arc<Self> {
-        let max_flights = max_flights.min(Semaphore::MAX_PERMITS);
+        let max_lookups = max_lookups.min(Semaphore::MAX_PERMITS);
         let forwarder = Arc::new(Self {
             cache: Cache::new(cache_bytes),
             routes: ArcSwap::default(),
-            flights: Mutex::default(),
-            flight_slots: Arc::new(Semaphore::new(max_flights)),
-            prefetch_slots: Arc::new(Semaphore::new(max_flights.div_ceil(32))),
+            lookups: Mutex::default(),
+            lookup_slots: Arc::new(Semaphore::new(max_lookups)),
+            prefetch_slots: Arc::new(Semaphore::new(max_lookups.div_ceil(32))),
             recoveries: Arc::default(),
             make_client,
             metrics: Metrics::new(registry),
@@ -102,7 +115,10 @@ impl Forwarder {
     /// nothing until it is needed.
     pub fn probe_upstreams(&self) {
         let routes = self.routes.load();
-        let mut upstreams: Vec<_> = routes.upstreams().filter(|one| !one.is_looping()).collect();
+        let mut upstreams: Vec<_> = routes
+            .upstreams()
+            .filter(|upstream| !upstream.is_looping())
+            .collect();
         // The root's come first.
         upstreams.sort_by_key(|upstream| upstream.zone.as_bytes().len());
         let mut at = now();
@@ -129,11 +145,12 @@ impl Forwarder {
         let key = Key::new(question, via);
         match self.cache.answers.served(&key, now) {
             Some(answer) if answer.freshness() == Freshness::Fresh => Some(answer),
-            answer => self.held_beside(answer, &key, now).usable(),
+            answer => self.cached_answers_with(answer, &key, now).usable(),
         }
     }
 
-    /// For a miss that may not wait, for `reason`: a stale answer, or else that failure.
+    /// For a miss that is not allowed to wait for an upstream: a stale answer if there is one, or
+    /// else a failure with `reason`.
     pub fn stale_or_failure(
         &self,
         question: &Question,
@@ -141,57 +158,52 @@ impl Forwarder {
         reason: Reason,
         now: Instant,
     ) -> Served {
-        let held = self.held(&Key::new(question, via), now);
-        held.best_with(Served::failure(reason))
+        let cached = self.cached_answers(&Key::new(question, via), now);
+        cached.best_with(Served::failure(reason))
     }
 
     /// The answer after a miss. A failure is an answer with a failing code.
-    pub async fn resolve(self: &Arc<Self>, question: &Question, via: Via) -> Served {
-        self.resolve_for_client(question, via, Fallback::None, None, ())
-            .await
-    }
-
-    /// [`Self::resolve`] for a client with a limit. A flight can outlast the wait for it, so one
-    /// that starts here keeps `permit` to its end. What the client has `waited` for earlier lookups
-    /// counts against the route's timeout.
-    pub async fn resolve_for_client(
+    pub async fn resolve(
         self: &Arc<Self>,
         question: &Question,
         via: Via,
-        fallback: Fallback,
-        waited: Option<Duration>,
-        permit: impl Any + Send,
+        caller: Caller,
     ) -> Served {
+        let Caller {
+            local_answer,
+            waited,
+            permit,
+        } = caller;
         if self.is_own_loop_check(question) {
             return Served::failure(Reason::LoopProbe);
         }
-        // Its flight may have ended since the caller looked.
-        let held = self.held(&Key::new(question, via), now());
-        if let Some(served) = held.usable() {
+        // Its lookup may have ended since the caller looked.
+        let cached = self.cached_answers(&Key::new(question, via), now());
+        if let Some(served) = cached.usable() {
             return served;
         }
         let Some(route) = self.routes.load().find(&question.name, via).cloned() else {
             return Served::failure(Reason::NoUpstream);
         };
-        let timeouts = held.timeouts(fallback, route.spec.timeout, route.is_down(), waited);
-        let slots = &self.flight_slots;
-        let Some(mut flight) = self.join(route, question, via, timeouts.flight, slots, permit)
+        let timeouts = cached.timeouts(local_answer, route.spec.timeout, route.is_down(), waited);
+        let slots = &self.lookup_slots;
+        let Some(mut lookup) = self.join(route, question, via, timeouts.upstream, slots, permit)
         else {
-            self.metrics.too_many_flights.inc();
-            return held.best_with(Served::failure(Reason::TooManyInFlight));
+            self.metrics.too_many_lookups.inc();
+            return cached.best_with(Served::failure(Reason::TooManyInFlight));
         };
         let outcome = async {
-            let entry = flight.wait_for(Option::is_some).await.ok()?.clone();
+            let entry = lookup.wait_for(Option::is_some).await.ok()?.clone();
             entry.map(Served::just_fetched)
         };
         let outcome = match timeouts.client {
             Some(limit) => tokio::time::timeout(limit, outcome).await.ok().flatten(),
             None => outcome.await,
         };
-        match (outcome, &held.answer) {
-            (Some(outcome), _) => held.best_with(outcome),
+        match (outcome, &cached.answer) {
+            (Some(outcome), _) => cached.best_with(outcome),
             (None, Some(stale)) => stale.clone().in_place_of(Reason::UpstreamSlow),
-            (None, None) => held.best_with(Served::failure(Reason::UpstreamSlow)),
+            (None, None) => cached.best_with(Served::failure(Reason::UpstreamSlow)),
         }
     }
 
@@ -201,20 +213,25 @@ impl Forwarder {
             return;
         };
         let timeout = route.spec.timeout;
-        let flight = self.join(route, question, via, timeout, &self.prefetch_slots, ());
-        if flight.is_some() {
+        let lookup = self.join(route, question, via, timeout, &self.prefetch_slots, None);
+        if lookup.is_some() {
             self.metrics.prefetches.inc();
         }
     }
 
-    pub(crate) fn held(&self, key: &Key, now: Instant) -> Held {
-        self.held_beside(self.cache.answers.served(key, now), key, now)
+    pub(crate) fn cached_answers(&self, key: &Key, now: Instant) -> CachedAnswers {
+        self.cached_answers_with(self.cache.answers.served(key, now), key, now)
     }
 
-    fn held_beside(&self, answer: Option<Served>, key: &Key, now: Instant) -> Held {
-        Held {
+    fn cached_answers_with(
+        &self,
+        answer: Option<Served>,
+        key: &Key,
+        now: Instant,
+    ) -> CachedAnswers {
+        CachedAnswers {
             answer,
-            stand_in: self.cache.stand_ins.served(key, now),
+            fallback: self.cache.fallbacks.served(key, now),
             failure: self.cache.failures.served(key, now),
             recoveries: self.recoveries.load(Relaxed),
         }
@@ -225,7 +242,8 @@ impl Forwarder {
             && (self.routes.load().upstreams()).any(|upstream| upstream.recognises(question))
     }
 
-    /// The question's flight. `None` if there is none, and no slot for one.
+    /// Joins the lookup that is in flight for the question, or starts one. `None` if `slots` has no
+    /// room for a new one.
     fn join(
         self: &Arc<Self>,
         route: Arc<Route>,
@@ -233,28 +251,28 @@ impl Forwarder {
         via: Via,
         timeout: Duration,
         slots: &Arc<Semaphore>,
-        permit: impl Any + Send,
-    ) -> Option<InFlight> {
-        let id: FlightId = (Key::new(question, via).as_bytes().into(), route.id);
-        let mut flights = self.flights.lock();
-        if let Some(flight) = flights.get(&id) {
+        permit: Option<Permit>,
+    ) -> Option<PendingLookup> {
+        let id: LookupId = (Key::new(question, via).as_bytes().into(), route.id);
+        let mut lookups = self.lookups.lock();
+        if let Some(lookup) = lookups.get(&id) {
             self.metrics.joined.inc();
-            return Some(flight.clone());
+            return Some(lookup.clone());
         }
         let slot = Arc::clone(slots).try_acquire_owned().ok()?;
-        let (outcome, flight) = watch::channel(None);
-        flights.insert(id.clone(), flight.clone());
+        let (outcome, lookup) = watch::channel(None);
+        lookups.insert(id.clone(), lookup.clone());
         let forwarder = Arc::clone(self);
         let question = Arc::new(question.clone());
         let deadline = now() + timeout;
         tokio::spawn(async move {
             let entry = forwarder.fetch(&route, &question, deadline).await;
             forwarder.store(&question, via, &entry);
-            forwarder.flights.lock().remove(&id);
+            forwarder.lookups.lock().remove(&id);
             drop((slot, permit));
             outcome.send_replace(Some(entry));
         });
-        Some(flight)
+        Some(lookup)
     }
 
     async fn fetch(
@@ -269,10 +287,10 @@ impl Forwarder {
             self.metrics.all_down.inc();
         }
         let order = route.spec.order;
-        let fetched = flight::ask(&route.upstreams, order, question, deadline, &self.metrics).await;
+        let fetched = lookup::ask(&route.upstreams, order, question, deadline, &self.metrics).await;
         let (answer, origin) = match fetched {
             Fetched::Answer(answer) => (answer, Origin::Upstream),
-            Fetched::StandIn(answer, reason) => (answer, Origin::StandIn(reason)),
+            Fetched::Fallback(answer, reason) => (answer, Origin::Fallback(reason)),
             Fetched::Failure(failure) if was_down && failure.reason == Reason::UpstreamTimeout => {
                 (failure.answer, Origin::Failure(Reason::UpstreamsDown))
             }
@@ -289,7 +307,7 @@ impl Forwarder {
         let routes = self.routes.load();
         let route = routes.find(&question.name, via);
         let is_worth_keeping = match entry.origin {
-            Origin::Upstream | Origin::StandIn(_) => true,
+            Origin::Upstream | Origin::Fallback(_) => true,
             Origin::Failure(reason) => is_remembered(reason, via),
         };
         if is_worth_keeping && route.is_some_and(|route| route.id == entry.route) {

@@ -1,12 +1,12 @@
 //! Answers for names that are not the cluster's.
 //!
 //! [`Forwarder::cached`] is for any thread, and never waits. On a miss, [`Forwarder::resolve`] joins
-//! or starts the one flight for that question, which asks the upstreams of its [`RouteSpec`].
+//! or starts the one lookup for that question, which asks the upstreams of its route.
 //! Everything that is `async` here, and [`Forwarder::configure`], must run on one single-threaded
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
 //!
-//! Two decisions do no I/O: `upstream::hedge`
-//! says whom to ask and whose word counts, and `upstream::health` says who is alive.
+//! Two decisions do no I/O. `upstream::hedge` says which upstream to ask next and whose answer to
+//! use, and `upstream::health` says which upstreams are alive.
 
 mod error;
 mod forwarder;
@@ -17,7 +17,7 @@ mod route;
 mod simulation;
 mod upstream;
 
-pub use forwarder::Forwarder;
+pub use forwarder::{Caller, Forwarder};
 pub use report::{Report, UpstreamReport};
 
 /// Tokio's clock, which tests can pause.

@@ -7,8 +7,7 @@ use nodens_wire::{Name, Question, Rcode};
 
 use crate::upstream::Upstream;
 use crate::{Forwarder, now};
-use nodens_cache::Key;
-use nodens_cache::{Freshness, Via};
+use nodens_cache::{Freshness, Key, Via};
 use nodens_config::Target;
 
 pub struct Report {
@@ -40,7 +39,7 @@ impl UpstreamReport {
 }
 
 impl Forwarder {
-    /// Those of every route, so one server may come several times.
+    /// The upstreams of every route, so one server may come several times.
     pub fn upstreams(&self) -> Vec<UpstreamReport> {
         let routes = self.routes.load();
         routes.upstreams().map(UpstreamReport::new).collect()
@@ -50,8 +49,8 @@ impl Forwarder {
         let routes = self.routes.load();
         let route = routes.find(&question.name, via)?;
         let upstreams = route.upstreams.iter().map(UpstreamReport::new);
-        let held = self.held(&Key::new(question, via), now());
-        let served = held.usable().or_else(|| held.stale().cloned());
+        let answers = self.cached_answers(&Key::new(question, via), now());
+        let served = answers.usable().or_else(|| answers.stale().cloned());
         let cached = served.map(|served| {
             let ttl = served
                 .records(&question.name)

@@ -22,7 +22,7 @@ const NAMES: usize = 4;
 /// All times are in milliseconds from the start.
 const LENGTH: u64 = 30_000;
 const TIMEOUT: u64 = 4000;
-/// For so long after an outage, a client may still join a flight that began in it.
+/// For so long after an outage, a client may still join a lookup that began in it.
 const AFTERMATH: u64 = TIMEOUT + 1000;
 /// For so long, what was learnt before a change may still be in the cache as well.
 const MEMORY: u64 = AFTERMATH + 5000;
@@ -38,7 +38,7 @@ struct Schedule {
 
 #[derive(Clone, Debug, PartialEq)]
 struct Outcome {
-    /// The upstream that gave the address or the denial. `None` for a failure.
+    /// The upstream that gave the address or the negative answer. `None` for a failure.
     from: Option<u8>,
     is_stale: bool,
     took: Duration,
@@ -47,7 +47,7 @@ struct Outcome {
 fn script() -> impl Strategy<Value = Script> {
     let says = prop_oneof![
         5 => Just(Says::Address),
-        4 => Just(Says::Denial),
+        4 => Just(Says::Negative),
         1 => Just(Says::Servfail),
         1 => Just(Says::Referral),
         1 => Just(Says::Nothing),
@@ -128,7 +128,11 @@ async fn look_up(forwarder: Arc<Forwarder>, name: String, at: Instant) -> Outcom
     let question = Question::new(name.parse().unwrap(), Type::A);
     let served: Served = match forwarder.cached(&question, Via::Routes, at.into_std()) {
         Some(served) => served,
-        None => forwarder.resolve(&question, Via::Routes).await,
+        None => {
+            forwarder
+                .resolve(&question, Via::Routes, crate::Caller::default())
+                .await
+        }
     };
     let is_stale = served.freshness() == Freshness::Stale;
     assert_eq!(
@@ -214,7 +218,7 @@ fn with_a_silent_first(lookups: &[(u64, usize)]) -> Vec<(Option<u8>, u128)> {
     let outcomes = run(&Schedule {
         upstreams: vec![
             script(Says::Address, vec![outage]),
-            script(Says::Denial, vec![]),
+            script(Says::Negative, vec![]),
         ],
         lookups: lookups.to_vec(),
         hung_lookups: Vec::new(),
@@ -226,7 +230,7 @@ fn with_a_silent_first(lookups: &[(u64, usize)]) -> Vec<(Option<u8>, u128)> {
 }
 
 #[test]
-fn a_silent_first_upstream_costs_under_100_ms_for_an_address_and_a_second_for_a_denial() {
+fn a_silent_first_upstream_costs_under_100_ms_for_an_address_and_a_second_for_a_negative_answer() {
     let outcomes = with_a_silent_first(&[(2000, 0), (2100, 0), (2000, 1), (4000, 0), (4030, 1)]);
     let expected = [70, 21, 920, 21, 21].map(|took| (Some(1), took));
     assert_eq!(outcomes, expected);
@@ -239,7 +243,7 @@ fn the_first_counts_again_from_the_first_lookup_after_a_quiet_recovery() {
 }
 
 #[test]
-fn no_denial_is_given_without_trying_the_first_whoever_took_its_trial() {
+fn no_negative_answer_is_given_without_trying_the_first_whoever_took_its_trial() {
     let mut lookups: Vec<_> = (2000..20_000).step_by(10).map(|at| (at, 0)).collect();
     lookups.push((20_001, 1));
     assert_eq!(with_a_silent_first(&lookups).last().unwrap().0, Some(0));

@@ -1,9 +1,9 @@
 //! Asking upstreams. An [`Upstream`] is one name server in one route.
 
 pub(crate) mod client;
-pub(crate) mod flight;
 mod health;
 mod hedge;
+pub(crate) mod lookup;
 pub(crate) mod loop_check;
 pub(crate) mod name_server;
 mod stream;
@@ -15,7 +15,7 @@ use std::time::Duration;
 
 use nodens_wire::{Edns, Name, Question};
 
-use self::client::Manner;
+use self::client::QueryOptions;
 use self::loop_check::LoopCheck;
 use self::name_server::NameServer;
 use crate::now;
@@ -27,7 +27,7 @@ const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct Upstream {
     pub server: Arc<NameServer>,
     pub zone: Name,
-    manner: Manner,
+    options: QueryOptions,
     /// A server may send one zone back here and resolve the others.
     loops: LoopCheck,
 }
@@ -36,7 +36,7 @@ impl Upstream {
     pub(crate) fn new(server: Arc<NameServer>, route: &RouteSpec, own: &[SocketAddr]) -> Self {
         let upstream = Self {
             zone: route.zone.clone(),
-            manner: Manner {
+            options: QueryOptions {
                 edns: if route.edns { Edns::On } else { Edns::Off },
                 max_connection_age: route.max_connection_age,
             },
@@ -53,14 +53,15 @@ impl Upstream {
         self.loops.is_looping()
     }
 
-    /// Asks for the name that only this upstream is told, unless that was done lately.
+    /// Asks this upstream for a random name, to see whether the query comes back to the agent.
+    /// It does nothing if such a check went out recently.
     fn check_for_loop(self: &Arc<Self>) {
         let Some(question) = self.loops.begin(now()) else {
             return;
         };
         let upstream = Arc::clone(self);
         tokio::spawn(async move {
-            let asking = upstream.server.ask(&question, upstream.manner);
+            let asking = upstream.server.ask(&question, upstream.options);
             // Only whether it came back matters.
             let _ = tokio::time::timeout(LOOP_CHECK_TIMEOUT, asking).await;
             if upstream.loops.end() {

@@ -39,7 +39,7 @@ pub async fn read(
     .await?;
     let is_filled = || {
         let zone = zone.load();
-        zone.is_synced() && (zone.has_imports() || config.server.rules.clusterset_domain.is_none())
+        zone.is_synced() && (zone.has_imports() || config.server.zone.clusterset_domain.is_none())
     };
     while let Some(reflector) = &reflector {
         // First, since a missing CRD is both a problem and an empty list.
@@ -94,6 +94,6 @@ pub async fn start(
         Arc::clone(pods),
         registry,
     )?;
-    reflector.watch_imports(config.server.rules.clusterset_domain.is_some());
+    reflector.watch_imports(config.server.zone.clusterset_domain.is_some());
     Ok(Some(reflector))
 }

@@ -11,21 +11,22 @@ use crate::{Hosts, Rewrites, RouteRules, SpecialNames};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
-    pub rules: ZoneConfig,
-    pub aliases: Arc<Rewrites>,
+    pub zone: ZoneConfig,
+    pub rewrites: Arc<Rewrites>,
     pub hosts: Arc<Hosts>,
     pub special: SpecialNames,
     pub routes: Arc<RouteRules>,
-    /// The zones in which a name that the cluster data lacks is put to the cluster's DNS. The root
-    /// stands for all.
+    /// A name in one of these zones that the agent does not have is forwarded to the cluster's DNS.
+    /// The root stands for all zones.
     pub fallthrough: Vec<Name>,
-    /// The snapshot may be far out of date, so the cluster's DNS is asked first.
+    /// Set after `max-stale` without the API server: the zone may be far out of date, so the
+    /// cluster's DNS is asked first.
     pub cut_off: bool,
-    /// Walks a known pod's search list at its first question.
+    /// Whether the agent tries the rest of a known pod's search list for it, at its first query.
     pub search_shortcut: bool,
     /// What the kubelet adds to every pod's search list.
     pub node_search: Vec<Name>,
-    /// Empty for everyone.
+    /// The networks whose clients are served. If it is empty, all are.
     pub allow: Vec<IpNet>,
     pub max_udp_size: u16,
     /// What NSID and `id.server` say.
@@ -35,8 +36,8 @@ pub struct ServerConfig {
 impl Default for ServerConfig {
     fn default() -> Self {
         Self {
-            rules: ZoneConfig::default(),
-            aliases: Arc::default(),
+            zone: ZoneConfig::default(),
+            rewrites: Arc::default(),
             hosts: Arc::default(),
             special: SpecialNames::default(),
             routes: Arc::default(),
@@ -52,10 +53,10 @@ impl Default for ServerConfig {
 }
 
 impl ServerConfig {
-    /// Whether a route is there for `name`, if the zone lacks it.
+    /// Whether `name` goes to a route, instead of getting NXDOMAIN, when the zone does not have it.
     #[inline]
-    pub(crate) fn route_takes_denial(&self, name: &Name) -> bool {
-        self.routes.takes_denial(name, &self.rules)
+    pub(crate) fn routes_missing_name(&self, name: &Name) -> bool {
+        self.routes.takes_denial(name, &self.zone)
     }
 
     #[inline]

@@ -69,7 +69,7 @@ pub(crate) fn config() -> ServerConfig {
     rewrites.add_suffix(&name("old.example"), name("new.example"));
     ServerConfig {
         hosts: Arc::new(hosts),
-        aliases: Arc::new(rewrites),
+        rewrites: Arc::new(rewrites),
         ..ServerConfig::default()
     }
 }

@@ -1,6 +1,6 @@
 //! Deciding on a reply: a query in, a reply out, and no I/O.
 //!
-//! [`respond`] tries aliases, hosts, the cluster's zone, the route's own rule and the cache. It either
+//! [`respond`] tries rewrites (the setting `aliases`), hosts, the cluster's zone, the route's own rule and the cache. It either
 //! writes the reply, or names the one question that an upstream must answer first.
 
 mod config;

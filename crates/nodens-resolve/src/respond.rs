@@ -17,7 +17,7 @@ use std::ops::ControlFlow::{self, Break, Continue};
 use std::time::Duration;
 
 use foldhash::quality::FixedState;
-use nodens_cache::{Fallback, Freshness, Served, Via};
+use nodens_cache::{Freshness, LocalAnswer, Served, Via};
 use nodens_wire::{
     AddressSet, AnswerKind, MAX_UDP, Name, Query, Question, Rcode, Reason, Reply, Section,
     Transport, Type,
@@ -52,7 +52,7 @@ pub struct Inputs<'a> {
 pub struct UpstreamQuery {
     pub question: Question,
     pub via: Via,
-    pub fallback: Fallback,
+    pub local_answer: LocalAnswer,
 }
 
 pub enum Action {
@@ -96,7 +96,7 @@ impl Verdict {
     }
 }
 
-/// Where the end of a reply came from.
+/// Where the answer came from. After CNAMEs, this is about the last name of the chain.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Source {
     /// The query was turned down.
@@ -104,7 +104,7 @@ pub enum Source {
     Hosts,
     Zone,
     CachedSuccess,
-    CachedDenial,
+    CachedNegative,
     Stale,
     Upstream,
     /// A later name on the client's search path.
@@ -154,8 +154,8 @@ pub fn respond(
     let verdict = loop {
         match resolver.resolve() {
             Break(missing) => return Action::Fetch(missing),
-            Continue(_) if resolver.reply.has_overflowed() && !resolver.is_tight => {
-                resolver.start_tight();
+            Continue(_) if resolver.reply.has_overflowed() && !resolver.is_retry => {
+                resolver.retry_after_overflow();
             }
             Continue(verdict) => break verdict,
         }
@@ -210,7 +210,7 @@ fn identify(
     Verdict::new(Rcode::NOERROR, Source::Local)
 }
 
-/// A value, unless the work breaks off for want of an upstream's answer.
+/// A value, or the question that an upstream must answer before the work can go on.
 type OrFetch<T> = ControlFlow<Box<UpstreamQuery>, T>;
 
 struct Resolver<'a, 'q> {
@@ -222,8 +222,8 @@ struct Resolver<'a, 'q> {
     found: bool,
     /// The upstream's answer that the reply ends with, if Extended DNS Errors came with it.
     relayed: Option<Served>,
-    /// Whether the reply has overflowed once, and is being made again.
-    is_tight: bool,
+    /// Whether the reply did not fit, and is being made again by [`Self::retry_after_overflow`].
+    is_retry: bool,
     /// Whether an upstream's set was cut to the members that this client gets.
     is_for_one_client: bool,
 }
@@ -235,7 +235,8 @@ struct Link<'a> {
     shown: &'a Name,
     /// What is looked up: `shown`, or what that is rewritten to.
     name: &'a Name,
-    /// Whether no rewrite or CNAME has led here. Equal names do not tell: a chain can come round.
+    /// Whether no rewrite or CNAME has led here. Comparing names would not tell, since a chain of
+    /// CNAMEs can return to the name that was asked.
     is_as_asked: bool,
     /// Whether it is a static host, which exists whatever is said about its other types.
     is_host: bool,
@@ -243,7 +244,7 @@ struct Link<'a> {
 
 impl Link<'_> {
     /// NXDOMAIN for one type would make a cache forget a host's addresses too (RFC 2308, 5).
-    fn denied_by(self, source: Source) -> Verdict {
+    fn not_found_in(self, source: Source) -> Verdict {
         if self.is_host {
             Verdict::new(Rcode::NOERROR, Source::Hosts)
         } else {
@@ -252,7 +253,7 @@ impl Link<'_> {
     }
 }
 
-/// The forwarder's answer, and how it was come by.
+/// The forwarder's answer, and whether it was cached, stale or just fetched.
 struct Forwarded {
     served: Served,
     source: Source,
@@ -264,7 +265,8 @@ impl Forwarded {
     }
 }
 
-/// In a denial, these are the CNAMEs that lead to the name that is denied.
+/// Whether the answer section has records. In a negative answer, those are the CNAMEs that lead
+/// to the missing name.
 fn has_answers(served: &Served) -> bool {
     let first = served.answer().records(&Name::ROOT).next();
     first.is_some_and(|(section, _)| section == Section::Answer)
@@ -280,18 +282,19 @@ impl<'a, 'q> Resolver<'a, 'q> {
             prefetch: None,
             found: false,
             relayed: None,
-            is_tight: false,
+            is_retry: false,
             is_for_one_client: false,
         }
     }
 
-    /// Starts again, with names compressed and with sets that start at a place of the client's own.
-    /// HAProxy never turns to TCP, and takes down a server that its last reply had and this one lacks.
+    /// Starts the reply again, with names compressed. If the records still do not fit, each client
+    /// must always get the same subset, so the rotation now comes from the client's address.
+    /// HAProxy never retries over TCP, and marks a server as down when it vanishes from a reply.
     #[cold]
-    fn start_tight(&mut self) {
+    fn retry_after_overflow(&mut self) {
         self.reply.retry_compressed();
         self.reply.clear();
-        self.is_tight = true;
+        self.is_retry = true;
         let hash = FixedState::default().hash_one(self.inputs.client);
         self.inputs.rotation = (hash >> u32::BITS) as u32;
     }
@@ -308,7 +311,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             return Continue(verdict);
         };
         if verdict.rcode != Rcode::NXDOMAIN
-            || !matches!(zone.lookup(&config.rules, name), Lookup::NoSuchName)
+            || !matches!(zone.lookup(&config.zone, name), Lookup::NoSuchName)
         {
             return Continue(verdict);
         }
@@ -329,7 +332,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             self.reply.clear();
             return Continue(Verdict::failed(Reason::CnameLoop, Source::Zone));
         }
-        let rewritten = (config.aliases.apply(shown)).or_else(|| self.dns64_reverse(shown));
+        let rewritten = (config.rewrites.apply(shown)).or_else(|| self.dns64_reverse(shown));
         let name = rewritten.as_ref().unwrap_or(shown);
         let host = config.hosts.get(name);
         let link = Link {
@@ -348,22 +351,22 @@ impl<'a, 'q> Resolver<'a, 'q> {
             self.write_host(shown, host, None);
             return Continue(Verdict::new(Rcode::NOERROR, Source::Hosts));
         }
-        let lookup = zone.lookup(&config.rules, link.name);
+        let lookup = zone.lookup(&config.zone, link.name);
         if matches!(lookup, Lookup::NotOurs | Lookup::Unknown)
             && let Some(special) = config.special.get(name)
-            && config.rules.domain_of(name).is_none()
+            && config.zone.domain_of(name).is_none()
         {
             self.write_special(shown, &special);
             return Continue(match special.host {
                 Some(_) => Verdict::new(Rcode::NOERROR, Source::Local),
-                None => link.denied_by(Source::Local),
+                None => link.not_found_in(Source::Local),
             });
         }
-        // A route that is there for the name counts before a general fallthrough.
-        if config.route_takes_denial(name) && self.yields_to_route(link, &lookup)? {
+        // A route for the name takes precedence over `fallthrough`.
+        if config.routes_missing_name(name) && self.yields_to_route(link, &lookup)? {
             return self.route(link);
         }
-        let cut_off = config.cut_off && !config.rules.is_extension(name);
+        let cut_off = config.cut_off && !config.zone.is_extension(name);
         if (cut_off || config.falls_through(name))
             && let Some(verdict) = self.ask_cluster_dns(link, &lookup, cut_off)?
         {
@@ -374,15 +377,15 @@ impl<'a, 'q> Resolver<'a, 'q> {
             Lookup::NotOurs => self.route(link),
             Lookup::Found(node) => match self.write_node(shown, node) {
                 Ok(()) => Continue(Verdict {
-                    // The client keeps its members, and still starts at any of them.
-                    rotates: self.is_tight,
+                    // After an overflow the subset is fixed for the client, but its order still varies.
+                    rotates: self.is_retry,
                     ..Verdict::new(Rcode::NOERROR, Source::Zone)
                 }),
                 Err(OverBudget) => self.leave_to_cluster_dns(link),
             },
             Lookup::NoSuchName => {
-                self.write_denial(shown, None);
-                Continue(link.denied_by(Source::Zone))
+                self.write_negative(shown, None);
+                Continue(link.not_found_in(Source::Zone))
             }
             Lookup::Alias(target) => {
                 self.write_cname(shown, target);
@@ -399,13 +402,14 @@ impl<'a, 'q> Resolver<'a, 'q> {
     fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
         // What is not the cluster's may be known to a route.
-        let has_route = self.inputs.config.route_takes_denial(link.name);
+        let has_route = self.inputs.config.routes_missing_name(link.name);
         if forwarded.rcode() == Rcode::NXDOMAIN
             && (has_route || link.name.reversed_address().is_some())
         {
             return self.route(link);
         }
-        // Its denial could be wrong while nobody can speak for the cluster, but not its records.
+        // The cluster's DNS has failed. The route's records are safe to give, but its negative
+        // answer is not, because the name may exist in the cluster.
         if has_route && forwarded.rcode().is_failure() && self.has_routed_records(link)? {
             return self.route(link);
         }
@@ -435,23 +439,23 @@ impl<'a, 'q> Resolver<'a, 'q> {
             return Continue(None);
         }
         let forwarded = self.fetch(link, Via::ClusterDns).map_break(|mut missing| {
-            missing.fallback = Fallback::Snapshot;
+            missing.local_answer = LocalAnswer::Snapshot;
             missing
         })?;
-        let is_news = match forwarded.rcode() {
+        let overrides_zone = match forwarded.rcode() {
             Rcode::NOERROR => true,
             Rcode::NXDOMAIN => matches!(lookup, Lookup::Found(_) | Lookup::Alias(_)),
             _ => false,
         };
-        Continue(is_news.then(|| self.relay(link, &forwarded)))
+        Continue(overrides_zone.then(|| self.relay(link, &forwarded)))
     }
 
     #[inline]
     fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
         let Forwarded { served, source } = forwarded;
         if link.is_host && forwarded.rcode() == Rcode::NXDOMAIN && !has_answers(served) {
-            self.write_denial(link.shown, None);
-            return link.denied_by(*source);
+            self.write_negative(link.shown, None);
+            return link.not_found_in(*source);
         }
         self.write_forwarded(link, served);
         if served.answer().extended_errors().next().is_some() {
@@ -481,7 +485,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let upstream_query = || UpstreamQuery {
             question: question.clone(),
             via,
-            fallback: Fallback::None,
+            local_answer: LocalAnswer::None,
         };
         if let Some(recorder) = self.inputs.recorder {
             recorder.borrow_mut().forwarded = Some(upstream_query());
@@ -500,7 +504,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             }
             let source = match served.answer().kind {
                 AnswerKind::Positive => Source::CachedSuccess,
-                AnswerKind::Negative | AnswerKind::Incomplete => Source::CachedDenial,
+                AnswerKind::Negative | AnswerKind::Incomplete => Source::CachedNegative,
             };
             Forwarded { served, source }
         } else {

@@ -20,7 +20,7 @@ const MAX_REPEATS: Limit = Limit {
     total: 4096,
     per_client: 1024,
 };
-/// So many of a question's holders, its flight among them, count against no limit of repeats. A
+/// So many of a question's holders, its lookup among them, count against no limit of repeats. A
 /// name that two threads look up at once then resolves, however many repeats of others hang.
 const FREE_HOLDERS: usize = 3;
 
@@ -35,7 +35,7 @@ pub(crate) struct InFlight {
     waiting: Gauge,
 }
 
-/// One question of one client. Its queries hold it, and so does the flight that they start.
+/// One question of one client. Its queries hold it, and so does the lookup that they start.
 pub(crate) struct Share {
     in_flight: Arc<InFlight>,
     key: Key,
@@ -92,7 +92,7 @@ impl InFlight {
         })
     }
 
-    /// Whether no client waits. Flights may still be under way.
+    /// Whether no client waits. Lookups may still be under way.
     pub(crate) fn is_idle(&self) -> bool {
         self.waiting.get() == 0
     }
@@ -117,7 +117,7 @@ impl Drop for Share {
 
 #[cfg(test)]
 mod tests {
-    use nodens_cache::{Fallback, Via};
+    use nodens_cache::{LocalAnswer, Via};
     use nodens_wire::{Question, Type};
 
     use super::*;
@@ -134,7 +134,7 @@ mod tests {
         let query = UpstreamQuery {
             question: Question::new(name.parse().unwrap(), Type::A),
             via: Via::Routes,
-            fallback: Fallback::None,
+            local_answer: LocalAnswer::None,
         };
         in_flight.admit([127, 0, 0, 1].into(), &query, usize::MAX)
     }
@@ -151,11 +151,11 @@ mod tests {
     }
 
     #[test]
-    fn a_flight_that_outlives_its_query_still_counts_against_the_client() {
+    fn a_lookup_that_outlives_its_query_still_counts_against_the_client() {
         let in_flight = in_flight();
-        let flights = ["a", "b"].map(|name| Arc::clone(&admit(&in_flight, name).unwrap().share));
+        let lookups = ["a", "b"].map(|name| Arc::clone(&admit(&in_flight, name).unwrap().share));
         assert!(in_flight.is_idle() && admit(&in_flight, "c").is_err());
-        drop(flights);
+        drop(lookups);
         assert!(admit(&in_flight, "c").is_ok());
     }
 }

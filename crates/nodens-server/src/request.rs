@@ -6,6 +6,7 @@ use std::time::Instant;
 
 use arc_swap::Guard;
 use nodens_cache::{Served, Via};
+use nodens_forward::Caller;
 use nodens_wire::{Name, Query, Question, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
@@ -218,7 +219,7 @@ impl<'a> RequestContext<'a> {
         debug_assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
         let question = &request.query.question;
         self.show(question, request.client, verdict);
-        let domain = &self.config.rules.domain;
+        let domain = &self.config.zone.domain;
         Outcome::new(question, domain, verdict, request.size, reply.len())
     }
 }
@@ -237,14 +238,14 @@ impl Deferred {
             let UpstreamQuery {
                 question,
                 via,
-                fallback,
+                local_answer,
             } = &*self.missing;
-            let share = Arc::clone(&self.admission.share);
-            let waited = (!fetched.is_empty()).then(|| self.received.elapsed());
-            let answer = server
-                .forwarder
-                .resolve_for_client(question, *via, *fallback, waited, share)
-                .await;
+            let caller = Caller {
+                local_answer: *local_answer,
+                waited: (!fetched.is_empty()).then(|| self.received.elapsed()),
+                permit: Some(self.admission.share.clone()),
+            };
+            let answer = server.forwarder.resolve(question, *via, caller).await;
             fetched.push((*self.missing.clone(), answer));
             let context = RequestContext {
                 received: self.received,

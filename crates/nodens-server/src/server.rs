@@ -52,7 +52,7 @@ impl Server {
             pods,
             tap: Arc::default(),
             cut_off: metrics::INDEX_CUT_OFF.register(registry),
-            stats: StatsCollector::new(&config.rules.domain, registry),
+            stats: StatsCollector::new(&config.zone.domain, registry),
             zone,
             config: ArcSwap::from_pointee(config),
             config_changes: AtomicU64::new(0),

@@ -11,7 +11,7 @@ use anyhow::{Result, bail};
 use arc_swap::ArcSwap;
 use nodens_cache::{CachePolicy, Via};
 use nodens_config::{ForwardConfig, Protocol, RouteSpec, Target};
-use nodens_forward::Forwarder;
+use nodens_forward::{Caller, Forwarder};
 use nodens_metrics::Registry;
 use nodens_wire::{Name, Question, Rcode, Type};
 use nodens_zone::{Zone, ZoneConfig};
@@ -157,7 +157,7 @@ async fn ask_all(
             _ = pace.tick(), if waiting.peek().is_some() && asking.len() < MAX_IN_FLIGHT => {
                 let forwarder = Arc::clone(forwarder);
                 let question = waiting.next().map(|(name, qtype)| Question::new(name, qtype));
-                asking.extend(question.map(|question| async move { (forwarder.resolve(&question, Via::Routes).await, question) }));
+                asking.extend(question.map(|question| async move { (forwarder.resolve(&question, Via::Routes, Caller::default()).await, question) }));
             }
             Some(asked) = asking.join_next() => {
                 let (served, question) = asked?;

@@ -15,7 +15,7 @@ impl Forwarder {
         out.gauge(&metrics::CACHE_ENTRIES, by_type(stats.entries))?;
         out.counter(&metrics::CACHE_EVICTIONS, by_type(stats.evictions))?;
         out.gauge(&metrics::CACHE_SIZE, unlabelled(stats.bytes))?;
-        let in_flight = self.flights.lock().len() as u64;
+        let in_flight = self.lookups.lock().len() as u64;
         out.gauge(&metrics::FORWARD_IN_FLIGHT, unlabelled(in_flight))?;
 
         let mut up = BTreeMap::new();

@@ -4,17 +4,17 @@ use std::ops::Range;
 use std::time::Duration;
 
 use futures_util::future::BoxFuture;
-use nodens_cache::testing::{address, denial, referral};
+use nodens_cache::testing::{address, negative, referral};
 use nodens_wire::{Answer, Name, Question, Rcode};
 use tokio::time::{Instant, sleep, sleep_until};
 
 use crate::error::ExchangeError;
-use crate::upstream::client::{Client, Manner};
+use crate::upstream::client::{Client, QueryOptions};
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(super) enum Says {
     Address,
-    Denial,
+    Negative,
     Servfail,
     Referral,
     Nothing,
@@ -38,7 +38,7 @@ pub(super) struct Script {
 
 impl Script {
     pub(super) fn answers(&self, name: usize) -> bool {
-        matches!(self.names[name].0, Says::Address | Says::Denial)
+        matches!(self.names[name].0, Says::Address | Says::Negative)
     }
 
     pub(super) fn is_up_throughout(&self, time: Range<u64>) -> bool {
@@ -92,7 +92,7 @@ impl Client for ScriptedClient {
     fn ask<'a>(
         &'a self,
         question: &'a Question,
-        _: Manner,
+        _: QueryOptions,
     ) -> BoxFuture<'a, Result<Answer, ExchangeError>> {
         let label = question.name.labels().next().unwrap();
         let name = str::from_utf8(label).unwrap().parse::<usize>();
@@ -101,7 +101,7 @@ impl Client for ScriptedClient {
             self.exchange(delay, 3).await?;
             Ok(match says {
                 Says::Address => address(question, self.number, ttl),
-                Says::Denial => denial(question, self.number, ttl),
+                Says::Negative => negative(question, self.number, ttl),
                 Says::Servfail => Answer::empty(Rcode::SERVFAIL),
                 Says::Referral => referral(question, ttl),
                 Says::Nothing => std::future::pending().await,

@@ -1,4 +1,4 @@
-//! The way to one name server. The simulation has another, without sockets.
+//! Sending queries and probes to one name server. The simulation has a `Client` without sockets.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -18,19 +18,19 @@ const MAX_SENDS: u8 = 3;
 const RESEND_AFTER: Duration = Duration::from_secs(1);
 const PROBE_CONNECTION_AGE: Duration = Duration::from_secs(30);
 
-/// How one route speaks to a server, which other routes may share.
+/// One route's settings for its queries. Routes with other settings may share the server.
 #[derive(Clone, Copy)]
-pub(crate) struct Manner {
+pub(crate) struct QueryOptions {
     pub edns: Edns,
     pub max_connection_age: Duration,
 }
 
-/// Neither has a time limit of its own.
+/// Neither method has a time limit of its own.
 pub(crate) trait Client: Send + Sync {
     fn ask<'a>(
         &'a self,
         question: &'a Question,
-        manner: Manner,
+        options: QueryOptions,
     ) -> BoxFuture<'a, Result<Answer, ExchangeError>>;
 
     /// Asks for the root's name servers, without recursion. Any reply will do.
@@ -61,7 +61,7 @@ struct SocketClient {
     target: Target,
     sockets: Arc<SocketPool>,
     connections: ConnectionPool,
-    /// Apart, so that no probe waits behind a slow name.
+    /// Separate from `connections`, so that no probe waits behind a slow name.
     probe_connections: ConnectionPool,
     bad_replies: Counter,
 }
@@ -80,13 +80,13 @@ impl Client for SocketClient {
     fn ask<'a>(
         &'a self,
         question: &'a Question,
-        manner: Manner,
+        options: QueryOptions,
     ) -> BoxFuture<'a, Result<Answer, ExchangeError>> {
         let exchange = Exchange {
             client: self,
             question,
-            max_connection_age: manner.max_connection_age,
-            edns: manner.edns,
+            max_connection_age: options.max_connection_age,
+            edns: options.edns,
             udp_sends_left: MAX_SENDS,
             stream_sends_left: MAX_SENDS,
         };
@@ -113,7 +113,7 @@ impl Client for SocketClient {
     }
 }
 
-/// Whatever else it holds: some servers refuse a probe with a bare header.
+/// Only the id and the QR bit are checked, because some servers refuse a probe with a bare header.
 fn responds_to(id: u16, packet: &[u8]) -> bool {
     const QR: u8 = 0x80;
     matches!(*packet, [high, low, flags, ..] if [high, low] == id.to_be_bytes() && flags & QR != 0)

@@ -1,4 +1,4 @@
-//! Whom to ask next, and whose word counts. No I/O.
+//! Which upstream to ask next, and whose answer to use. No I/O.
 
 use super::health::Liveness;
 use nodens_config::Order;
@@ -36,14 +36,23 @@ pub(super) fn next(order: Order, attempts: &[Attempt], is_time_up: bool) -> Next
             return Next::Take(best);
         }
         let earlier = &attempts[..best];
-        // One that ignores probes can be down and still answer, so no denial goes out behind its back.
+        // An upstream that ignores probes is marked down and may still answer. So it is asked
+        // before a later upstream's negative answer is used.
         if attempts[best] == Attempt::Negative
-            && let Some(skipped) = earlier.iter().position(|&one| one == Attempt::Skipped)
+            && let Some(skipped) = earlier
+                .iter()
+                .position(|&attempt| attempt == Attempt::Skipped)
         {
             return Next::Ask(skipped);
         }
-        let counts = earlier.iter().all(|one| one.gives_way_to(attempts[best]));
-        return if counts { Next::Take(best) } else { Next::Wait };
+        let is_final = earlier
+            .iter()
+            .all(|attempt| attempt.gives_way_to(attempts[best]));
+        return if is_final {
+            Next::Take(best)
+        } else {
+            Next::Wait
+        };
     }
     if is_time_up {
         return Next::Fail;
@@ -58,8 +67,9 @@ pub(super) fn next(order: Order, attempts: &[Attempt], is_time_up: bool) -> Next
 }
 
 impl Attempt {
-    /// People list a private resolver before a public one, which denies the private names. So a
-    /// wrong denial is likely where a wrong address is not, and needs the firmer evidence.
+    /// People list a private resolver before a public one, which says NXDOMAIN for private names.
+    /// So a later upstream's records are used once this one is silent, but its negative answer only
+    /// once this one is down.
     fn gives_way_to(self, later: Self) -> bool {
         match self {
             Self::Waiting { liveness, .. } => match liveness {
@@ -106,7 +116,7 @@ mod tests {
 
     #[test]
     fn in_sequential_order_the_firsts_word_counts_while_it_lives() {
-        for (first, address, denial) in [
+        for (first, address, negative) in [
             (waiting(OnTime), Wait, Wait),
             (overdue(Unknown), Wait, Wait),
             (overdue(Alive), Wait, Wait),
@@ -119,7 +129,7 @@ mod tests {
             let decide = |second| next(Order::Sequential, &[first, second], false);
             assert_eq!(
                 (decide(Positive), decide(Negative)),
-                (address, denial),
+                (address, negative),
                 "{first:?}"
             );
         }

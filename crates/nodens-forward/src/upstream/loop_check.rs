@@ -1,6 +1,6 @@
 //! Finding out that an upstream leads back to this agent.
 //!
-//! A query that comes round again joins its own flight, so a loop looks like a late upstream. Such
+//! A query that comes round again joins its own lookup, so a loop looks like a late upstream. Such
 //! an upstream is asked for a name that only it has been told. If that name arrives here, it loops.
 
 use std::net::SocketAddr;

@@ -8,7 +8,7 @@ use nodens_wire::{Answer, Question};
 use parking_lot::{Mutex, MutexGuard};
 use tokio::time::{sleep_until, timeout};
 
-use super::client::{Client, Manner};
+use super::client::{Client, QueryOptions};
 use super::health::{Change, Event, Health};
 use crate::error::{ExchangeError, Failure};
 use crate::metrics::UpstreamMetrics;
@@ -25,7 +25,7 @@ pub(crate) struct NameServer {
     client: Box<dyn Client>,
     health: Mutex<Health>,
     log: Mutex<Logged>,
-    /// How often any server has spoken after a silence.
+    /// How many times any server has replied again after being silent or down.
     recoveries: Arc<AtomicU64>,
 }
 
@@ -61,7 +61,7 @@ impl NameServer {
         self.health.lock()
     }
 
-    /// Has it probed at `at`, unless that is done or planned already. Returns whether it will be.
+    /// Schedules the server's first probe for `at`. Returns false if it already has had one, or one is planned.
     pub(crate) fn start(self: &Arc<Self>, at: Instant) -> bool {
         let is_new = self.health().is_new();
         if is_new {
@@ -74,10 +74,10 @@ impl NameServer {
     pub(super) async fn ask(
         self: &Arc<Self>,
         question: &Question,
-        manner: Manner,
+        options: QueryOptions,
     ) -> Result<Answer, Failure> {
         let sent = now();
-        match self.client.ask(question, manner).await {
+        match self.client.ask(question, options).await {
             Ok(answer) => {
                 self.metrics.replied(answer.rcode, now() - sent);
                 self.tell(Event::Replied { sent });
@@ -134,9 +134,9 @@ impl NameServer {
 
     fn log(&self, change: Change, now: Instant) {
         let mut logged = self.log.lock();
-        let is_quiet = logged.went_down.is_none_or(|at| at + LOG_INTERVAL <= now);
+        let may_log = logged.went_down.is_none_or(|at| at + LOG_INTERVAL <= now);
         match change {
-            Change::WentDown if is_quiet => {
+            Change::WentDown if may_log => {
                 logged.went_down = Some(now);
                 logged.is_down = true;
                 let cause = self.health().fault().unwrap_or_default().to_owned();

@@ -41,7 +41,7 @@ impl SocketPool {
     pub(super) fn connect(&self, address: SocketAddr) -> io::Result<UpstreamSocket> {
         let domain = Domain::for_address(address);
         let idle = self.idle.lock().as_mut().and_then(|idle| {
-            let at = idle.iter().rposition(|one| one.domain == domain)?;
+            let at = idle.iter().rposition(|socket| socket.domain == domain)?;
             Some(idle.swap_remove(at))
         });
         let socket = if let Some(idle) = idle {

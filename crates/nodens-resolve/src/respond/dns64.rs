@@ -30,7 +30,7 @@ impl Resolver<'_, '_> {
     }
 
     /// The PTR of an address that was made is that of the IPv4 address (5.3.1). So are its other
-    /// types, since NXDOMAIN for one would deny the PTR too.
+    /// types, since NXDOMAIN for one would hide the PTR too.
     #[inline]
     pub(super) fn dns64_reverse(&self, name: &Name) -> Option<Name> {
         let config = self.inputs.config;
@@ -45,11 +45,14 @@ impl Resolver<'_, '_> {
         asks_for_aaaa: bool,
     ) -> OrFetch<Verdict> {
         let mut longest_ttl = DEFAULT_TTL;
-        let mut denial = None;
+        let mut negative = None;
         if asks_for_aaaa {
             let real = self.fetch(link, Via::Routes)?;
-            let addresses = answers(&real, link.shown).filter(|one| one.rtype == Type::AAAA);
-            let usable = addresses.clone().filter(|one| !is_mapped(one)).count();
+            let addresses = answers(&real, link.shown).filter(|record| record.rtype == Type::AAAA);
+            let usable = addresses
+                .clone()
+                .filter(|record| !is_mapped(record))
+                .count();
             let all = addresses.count();
             if real.rcode() == Rcode::NXDOMAIN || usable > 0 && usable == all {
                 return Continue(self.relay(link, &real));
@@ -59,9 +62,10 @@ impl Resolver<'_, '_> {
             }
             // Any failure counts as an empty answer (5.1.2).
             if real.served.answer().kind == AnswerKind::Negative {
-                let soa = (real.served.records(link.shown)).find(|(_, one)| one.rtype == Type::SOA);
+                let soa =
+                    (real.served.records(link.shown)).find(|(_, record)| record.rtype == Type::SOA);
                 longest_ttl = soa.map_or(DEFAULT_TTL, |(_, soa)| soa.ttl);
-                denial = Some(real);
+                negative = Some(real);
             }
         }
         let question = Question {
@@ -73,9 +77,9 @@ impl Resolver<'_, '_> {
         if v4.served.answer().kind == AnswerKind::Positive {
             return Continue(self.write_changed(link, &v4, prefix, longest_ttl));
         }
-        // A failure is passed on, since a denial in its place would be cached.
-        let last_word = denial.filter(|_| !v4.rcode().is_failure()).unwrap_or(v4);
-        Continue(self.relay(link, &last_word))
+        // A failure is passed on, since a negative answer in its place would be cached.
+        let outcome = negative.filter(|_| !v4.rcode().is_failure()).unwrap_or(v4);
+        Continue(self.relay(link, &outcome))
     }
 
     /// Writes an answer's CNAMEs and its addresses as AAAA records. No signature covers that.

@@ -22,7 +22,7 @@ impl Resolver<'_, '_> {
                 return Continue(Verdict::failed(Reason::RouteRefuses, Source::Route));
             }
             (RouteAction::Nxdomain, _) if !is_above_addresses(link.name) => {
-                link.denied_by(Source::Route)
+                link.not_found_in(Source::Route)
             }
             (RouteAction::Forward, Some(prefix)) if is_aaaa && !self.client_validates() => {
                 return self.dns64(link, prefix, rule.aaaa);
@@ -30,12 +30,13 @@ impl Resolver<'_, '_> {
             (RouteAction::Forward, _) if rule.aaaa || !is_aaaa => return self.forward(link),
             _ => Verdict::new(Rcode::NOERROR, Source::Route),
         };
-        self.write_route_denial(link.shown, zone, verdict.rcode);
+        self.write_route_negative(link.shown, zone, verdict.rcode);
         Continue(verdict)
     }
 
-    /// For a name whose route takes the zone's denials. A namespace must not hide that route's
-    /// host of the same name, nor may the route deny the Services beneath it (RFC 8020).
+    /// Whether the route answers in place of the zone, for a name that both cover. It does if the
+    /// zone lacks the name. If the name is only a namespace in the zone, the route answers unless it
+    /// says NXDOMAIN, which would also hide the Services beneath that name (RFC 8020).
     pub(super) fn yields_to_route(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<bool> {
         Continue(match lookup {
             Lookup::NoSuchName => true,
@@ -48,8 +49,7 @@ impl Resolver<'_, '_> {
 
     fn may_hide_a_host(&self, link: Link<'_>) -> bool {
         let config = self.inputs.config;
-        let is_external =
-            config.rules.domain_of(link.name) == config.rules.external_domain.as_ref();
+        let is_external = config.zone.domain_of(link.name) == config.zone.external_domain.as_ref();
         let is_asked = |(_, rule): (_, RouteRule)| {
             self.question.qtype != Type::AAAA || rule.aaaa || rule.dns64.is_some()
         };
@@ -77,9 +77,12 @@ impl Resolver<'_, '_> {
         // of its domains as soon as a Service has it.
         if link.is_as_asked
             && !self.is_for_one_client
-            && matches!(verdict.source, Source::CachedSuccess | Source::CachedDenial)
+            && matches!(
+                verdict.source,
+                Source::CachedSuccess | Source::CachedNegative
+            )
             && link.name.reversed_address().is_none()
-            && !self.inputs.config.route_takes_denial(link.name)
+            && !self.inputs.config.routes_missing_name(link.name)
         {
             verdict.cacheable_for = forwarded.served.cacheable_for();
         }
@@ -87,7 +90,7 @@ impl Resolver<'_, '_> {
     }
 }
 
-/// Whether it is the reverse name of a network. NXDOMAIN for it would deny the PTRs of the pods
+/// Whether it is the reverse name of a network. NXDOMAIN for it would hide the PTRs of the pods
 /// there too (RFC 8020).
 fn is_above_addresses(name: &Name) -> bool {
     let (whole, is_part): (usize, fn(&[u8]) -> bool) = if name.is_reverse_v4() {

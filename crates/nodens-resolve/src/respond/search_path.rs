@@ -22,7 +22,7 @@ fn rest_of_search<'a>(
 ) -> Option<(Labels<'a>, impl Iterator<Item = Name>)> {
     // A terminating pod's address may be another's already.
     let search = pod.search.as_ref().filter(|_| !pod.terminating)?;
-    let cluster = &config.rules.domain;
+    let cluster = &config.zone.domain;
     let services = cluster.child([&b"svc"[..]])?;
     let own = services.child([pod.id.namespace().as_bytes()])?;
     let short = asked.below(&own)?;
@@ -38,7 +38,7 @@ fn rest_of_search<'a>(
 }
 
 impl Resolver<'_, '_> {
-    /// For a question that the zone has just denied. With `None`, the reply must be made again.
+    /// For a name that has just got NXDOMAIN from the zone. With `None`, the reply must be made again.
     pub(super) fn shortcut(&mut self, pod: &Pod) -> OrFetch<Option<Verdict>> {
         let asked = &self.question.name;
         let Some((short, suffixes)) = rest_of_search(asked, pod, self.inputs.config) else {
@@ -74,7 +74,7 @@ impl Resolver<'_, '_> {
     }
 
     /// A and AAAA must agree on where the search ends, or musl drops both. So this gives the
-    /// other one's code, and whether it has records. It spoils the reply.
+    /// other one's code, and whether it has records. It overwrites the reply.
     fn other_family(&mut self, candidate: &Name) -> OrFetch<Option<(Rcode, bool)>> {
         let qtype = match self.question.qtype {
             Type::A => Type::AAAA,

@@ -214,7 +214,7 @@ fn only_a_route_within_a_special_use_zone_takes_names_from_it() {
 #[test]
 fn a_cluster_domain_within_a_special_use_zone_is_the_clusters() {
     let mut setup = Setup::new();
-    setup.config.rules.domain = name("k8s.invalid");
+    setup.config.zone.domain = name("k8s.invalid");
     setup.expect(&[(
         "web.shop.svc.k8s.invalid A",
         "NOERROR Zone, web.shop.svc.k8s.invalid. 10.96.0.5",
@@ -313,8 +313,8 @@ fn once_cut_off_the_clusters_dns_comes_first_and_the_snapshot_covers_its_failure
 fn once_cut_off_the_snapshot_keeps_the_names_that_the_clusters_dns_may_never_have_had() {
     let mut setup = Setup::new();
     setup.config.cut_off = true;
-    setup.config.rules.zonal = true;
-    setup.config.rules.external_domain = Some(name("ext.example"));
+    setup.config.zone.zonal = true;
+    setup.config.zone.external_domain = Some(name("ext.example"));
     setup.cluster_dns = Says::Nxdomain;
     setup.expect(&[
         ("east.pin._zone.db.shop.svc A", "NOERROR Zone"),

@@ -8,15 +8,15 @@ use super::{Link, Resolver, has_answers};
 use crate::hosts::Host;
 use crate::special::Special;
 
-/// A record that does not fit has set TC where that helps, and leaves nothing else to do.
+/// Ignores the error for a record that did not fit. `Reply` has already set TC if that is needed.
 fn fitted(_: Result<(), Full>) {}
 
-/// The owner for the SOA that denies `name`: `zone` if that is above it, and else its parent.
-/// Resolvers drop any other SOA, and then do not cache the denial.
+/// The owner of the SOA in a negative answer for `name`: `zone` if that is above it, and else its parent.
+/// Resolvers drop any other SOA, and then do not cache the negative answer.
 #[inline]
 fn zone_above<'a>(name: &'a Name, zone: &'a [u8]) -> &'a [u8] {
     let suffix = name.suffixes().find(|suffix| suffix.len() <= zone.len());
-    // The plain comparison is much the cheaper, and settles nearly every denial.
+    // The plain comparison is much the cheaper, and settles nearly every negative answer.
     if suffix.is_some_and(|suffix| suffix == zone || suffix.eq_ignore_ascii_case(zone)) {
         zone
     } else {
@@ -31,7 +31,7 @@ fn parent(name: &Name) -> &[u8] {
 impl Resolver<'_, '_> {
     pub(super) fn write_host(&mut self, name: &Name, host: Host<'_>, zone: Option<&[u8]>) {
         let owner = name.as_bytes();
-        let ttl = self.inputs.config.rules.ttl;
+        let ttl = self.inputs.config.zone.ttl;
         self.reply.set_authoritative();
         self.found = host.records(self.question.qtype, |rtype, rdata| {
             let record = Record {
@@ -43,7 +43,7 @@ impl Resolver<'_, '_> {
             fitted(self.reply.push(Section::Answer, record));
         });
         if !self.found {
-            self.write_denial(name, zone);
+            self.write_negative(name, zone);
         }
     }
 
@@ -52,7 +52,7 @@ impl Resolver<'_, '_> {
             // `invalid` itself does not exist, so it cannot own the SOA.
             let is_zone = name.as_bytes() == special.zone;
             let zone = if is_zone { parent(name) } else { special.zone };
-            return self.write_denial(name, Some(zone));
+            return self.write_negative(name, Some(zone));
         };
         let rtype = self.question.qtype;
         if !(special.is_apex && matches!(rtype, Type::SOA | Type::NS)) {
@@ -60,7 +60,7 @@ impl Resolver<'_, '_> {
         }
         self.found = true;
         self.reply.set_authoritative();
-        fitted(self.inputs.zone.soa(&self.inputs.config.rules, |soa| {
+        fitted(self.inputs.zone.soa(&self.inputs.config.zone, |soa| {
             let record = Record {
                 owner: name.as_bytes(),
                 rtype,
@@ -89,7 +89,7 @@ impl Resolver<'_, '_> {
         })?;
         reply.set_authoritative();
         if !self.found {
-            self.write_denial(owner, None);
+            self.write_negative(owner, None);
         } else if matches!(qtype, Type::SRV | Type::NS) {
             fitted(node.targets(rotation, |name, target| {
                 reply.optional(|reply| {
@@ -109,24 +109,25 @@ impl Resolver<'_, '_> {
         Ok(())
     }
 
-    pub(super) fn write_route_denial(&mut self, name: &Name, zone: &[u8], rcode: Rcode) {
+    pub(super) fn write_route_negative(&mut self, name: &Name, zone: &[u8], rcode: Rcode) {
         // A name that does not exist cannot own the SOA.
         let is_zone = rcode == Rcode::NXDOMAIN && name.as_bytes() == zone;
-        self.write_denial(name, Some(if is_zone { parent(name) } else { zone }));
+        self.write_negative(name, Some(if is_zone { parent(name) } else { zone }));
     }
 
     /// `zone` is the one that the name is in, unless that is one of the cluster's or none.
     #[inline]
-    pub(super) fn write_denial(&mut self, name: &Name, zone: Option<&[u8]>) {
+    pub(super) fn write_negative(&mut self, name: &Name, zone: Option<&[u8]>) {
         self.reply.set_authoritative();
-        let rules = &self.inputs.config.rules;
-        let has_more_domains = rules.external_domain.is_some() || rules.clusterset_domain.is_some();
+        let zone_config = &self.inputs.config.zone;
+        let has_more_domains =
+            zone_config.external_domain.is_some() || zone_config.clusterset_domain.is_some();
         let zone = zone.or_else(|| {
             has_more_domains
-                .then(|| rules.domain_of(name))?
+                .then(|| zone_config.domain_of(name))?
                 .map(Name::as_bytes)
         });
-        fitted(self.inputs.zone.soa(rules, |soa| {
+        fitted(self.inputs.zone.soa(zone_config, |soa| {
             let owner = zone_above(name, zone.unwrap_or(soa.owner));
             self.reply.push(Section::Authority, Record { owner, ..soa })
         }));
@@ -136,7 +137,7 @@ impl Resolver<'_, '_> {
         let record = Record {
             owner: owner.as_bytes(),
             rtype: Type::CNAME,
-            ttl: self.inputs.config.rules.ttl,
+            ttl: self.inputs.config.zone.ttl,
             rdata: target.as_bytes(),
         };
         self.reply.set_authoritative();
@@ -151,13 +152,14 @@ impl Resolver<'_, '_> {
         if answer.authentic && link.is_as_asked {
             self.reply.set_authentic();
         }
-        let domain = &self.inputs.config.rules.domain;
+        let domain = &self.inputs.config.zone.domain;
         if !answer.rcode.is_failure() && link.name.below(domain).is_some() {
             self.reply.set_authoritative();
         }
-        let denies_a_rewrite = !link.is_as_asked && link.shown != link.name && !has_answers(served);
+        let is_negative_for_rewrite =
+            !link.is_as_asked && link.shown != link.name && !has_answers(served);
         let records = served.records(link.shown).map(|(section, mut record)| {
-            if denies_a_rewrite && record.rtype == Type::SOA {
+            if is_negative_for_rewrite && record.rtype == Type::SOA {
                 record.owner = zone_above(link.shown, record.owner);
             }
             (section, record)
@@ -173,7 +175,7 @@ impl Resolver<'_, '_> {
         let needed = records.filter(|&(section, record)| {
             section == Section::Answer || section == Section::Authority && record.rtype != Type::NS
         });
-        if !(self.is_tight && self.found && served.rotates()) {
+        if !(self.is_retry && self.found && served.rotates()) {
             return fitted(push_all(self.reply, needed));
         }
         if self

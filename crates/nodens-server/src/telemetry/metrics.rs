@@ -21,7 +21,7 @@ type Watched = (SocketAddr, Weak<UdpSocket>);
 #[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 pub struct Totals {
     pub queries: u64,
-    /// Those that were dropped, or got a code such as SERVFAIL or REFUSED. A denial is no failure.
+    /// Those that were dropped, or got a code such as SERVFAIL or REFUSED. A negative answer is no failure.
     pub failures: u64,
 }
 
@@ -211,7 +211,7 @@ fn write_cache(out: &mut Scrape<'_>, zones: &[WorkerZone<'_>]) -> fmt::Result {
     let hits = zones.iter().flat_map(|zone| {
         [
             (zone.labels(["success"]), zone.counts.cached_successes.get()),
-            (zone.labels(["denial"]), zone.counts.cached_denials.get()),
+            (zone.labels(["denial"]), zone.counts.cached_negatives.get()),
         ]
     });
     out.counter(&metrics::CACHE_HITS, summed(hits))?;
@@ -220,7 +220,7 @@ fn write_cache(out: &mut Scrape<'_>, zones: &[WorkerZone<'_>]) -> fmt::Result {
     let stale = by_zone(zones, |counts| counts.served_stale.get());
     out.counter(&metrics::CACHE_SERVED_STALE, stale)?;
     let requests = by_zone(zones, |counts| {
-        let hits = counts.cached_successes.get() + counts.cached_denials.get();
+        let hits = counts.cached_successes.get() + counts.cached_negatives.get();
         hits + counts.cache_misses.get() + counts.served_stale.get()
     });
     out.counter(&metrics::CACHE_REQUESTS, requests)

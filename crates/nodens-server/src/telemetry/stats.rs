@@ -138,7 +138,7 @@ pub(crate) struct ZoneStats {
     pub query_sizes: SizeBuckets,
     pub reply_sizes: SizeBuckets,
     pub cached_successes: Count,
-    pub cached_denials: Count,
+    pub cached_negatives: Count,
     pub cache_misses: Count,
     pub served_stale: Count,
 }
@@ -192,7 +192,7 @@ impl WorkerStats {
             | Source::Local
             | Source::Route => {}
             Source::CachedSuccess => zone.cached_successes.add(1),
-            Source::CachedDenial => zone.cached_denials.add(1),
+            Source::CachedNegative => zone.cached_negatives.add(1),
             Source::Upstream => zone.cache_misses.add(1),
             Source::Stale => zone.served_stale.add(1),
         }

@@ -24,13 +24,13 @@ const MAX_PENDING: usize = 4096;
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
 const WRITE_TIMEOUT: Duration = Duration::from_secs(10);
 const IDLE_TIMEOUT: Duration = Duration::from_secs(10);
-/// With more than `MANY` connections open, to all upstreams together, they are idle this briefly.
+/// With more than `MANY_CONNECTIONS` connections open, to all upstreams together, they are idle this briefly.
 const SHORT_IDLE_TIMEOUT: Duration = Duration::from_secs(1);
-const MANY: usize = 256;
+const MANY_CONNECTIONS: usize = 256;
 /// A connection that is silent for this long under a query may have been dropped on the way.
 const SUSPECT_AFTER: Duration = Duration::from_secs(2);
 /// What a question that needs no recursion may take, beside two round trips.
-const PROMPT: Duration = Duration::from_millis(20);
+const PROMPT_REPLY_TIME: Duration = Duration::from_millis(20);
 const ORDER_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 /// How many connections are open, to all upstreams together.
@@ -56,7 +56,7 @@ impl Drop for Counted {
 type Pool = Weak<Mutex<Vec<Arc<Connection>>>>;
 
 pub(super) struct Connection {
-    outbox: mpsc::UnboundedSender<Vec<u8>>,
+    to_send: mpsc::UnboundedSender<Vec<u8>>,
     state: Arc<Mutex<State>>,
     opened: Instant,
     task: AbortHandle,
@@ -92,7 +92,7 @@ pub(super) struct Sent {
 impl Connection {
     pub(super) fn open(target: Target, open: &Open, pool: Pool) -> Arc<Self> {
         let counted = open.add_one();
-        let (outbox, queries) = mpsc::unbounded_channel();
+        let (to_send, queries) = mpsc::unbounded_channel();
         let state = Arc::new(Mutex::new(State::default()));
         Arc::new_cyclic(|connection: &Weak<Self>| {
             let connection = connection.clone();
@@ -108,7 +108,7 @@ impl Connection {
                 }
             });
             Self {
-                outbox,
+                to_send,
                 state,
                 opened: now(),
                 task: task.abort_handle(),
@@ -148,7 +148,7 @@ impl Connection {
         let frame = [&len.to_be_bytes(), &id.to_be_bytes(), &packet[2..]].concat();
         let (asker, reply) = oneshot::channel();
         state.sent += 1;
-        if self.outbox.send(frame).is_ok() {
+        if self.to_send.send(frame).is_ok() {
             state.pending.insert(id, (state.sent, asker));
         }
         reply
@@ -208,7 +208,7 @@ impl Sent {
             let is_in_doubt = || was_queued && connection.state.lock().highest_answered < number;
             while is_in_doubt() {
                 let round_trip = connection.state.lock().round_trip;
-                let prompt = PROMPT + 2 * round_trip.unwrap_or_default();
+                let prompt = PROMPT_REPLY_TIME + 2 * round_trip.unwrap_or_default();
                 sleep(prompt).await;
                 if round_trip.is_some() && is_in_doubt() && connection.is_blocked(number, prompt) {
                     return connection.retire();
@@ -226,7 +226,8 @@ impl Sent {
         self.connection.state.lock().replies
     }
 
-    /// Not if connecting failed, or it had a new connection to itself: that would go the same way.
+    /// Whether another connection might succeed. It would not if connecting failed, or if this query
+    /// had a new connection to itself.
     pub(super) fn may_fare_better_elsewhere(&self) -> bool {
         let state = self.connection.state.lock();
         state.round_trip.is_some() && state.sent > 1
@@ -238,7 +239,7 @@ impl Drop for Sent {
         if self.is_over {
             return;
         }
-        // Only a connection that has proved itself may outlive the query that it was opened for.
+        // The asker has given up. The connection is kept only if it has been delivering replies.
         let replies = self.replies_on_its_connection();
         let is_suspect = replies == self.replies_before && self.time + SUSPECT_AFTER <= now();
         if replies == 0 || is_suspect {
@@ -329,7 +330,7 @@ async fn write_queries(
                     .pending
                     .values()
                     .any(|(_, asker)| !asker.is_closed());
-                let are_many = counted.0.load(Relaxed) > MANY;
+                let are_many = counted.0.load(Relaxed) > MANY_CONNECTIONS;
                 if !is_awaited && (are_many || last_query + IDLE_TIMEOUT <= now()) {
                     return Ok(());
                 }

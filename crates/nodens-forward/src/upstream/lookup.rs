@@ -17,22 +17,22 @@ use crate::metrics::Metrics;
 use crate::now;
 use nodens_config::Order;
 
-/// With nobody else to ask, this much silence is a reason to look for a loop.
-const SUSPICIOUS: Duration = Duration::from_secs(1);
+/// An upstream that has not replied after this long is checked for a forwarding loop.
+const LOOP_CHECK_AFTER: Duration = Duration::from_secs(1);
 /// How long an exchange goes on with nobody waiting for it.
 const DETACHED_TIMEOUT: Duration = Duration::from_secs(2);
 
 pub(crate) enum Fetched {
     Answer(Answer),
     /// A later upstream's answer, with why the first gave none.
-    StandIn(Answer, Reason),
+    Fallback(Answer, Reason),
     Failure(Failure),
 }
 
 struct Candidate {
     upstream: Arc<Upstream>,
     state: State,
-    /// It is down, and is asked in its turn all the same.
+    /// The upstream is down, but this query tries it anyway, to see whether it is back.
     is_trial: bool,
 }
 
@@ -84,7 +84,8 @@ pub(crate) async fn ask(
         }
     };
 
-    // Now and then the others run on, to learn whether their upstreams are slow or dead.
+    // Now and then the unanswered exchanges are left running, to learn whether their upstreams
+    // are slow or dead.
     let mut is_worth_finishing = false;
     for candidate in &candidates {
         if let State::Sent(_) = candidate.state {
@@ -107,7 +108,7 @@ async fn exchange(
     question: Arc<Question>,
 ) -> (usize, Result<Answer, Failure>) {
     let server = &upstream.server;
-    (at, server.ask(&question, upstream.manner).await)
+    (at, server.ask(&question, upstream.options).await)
 }
 
 /// In the order of preference, without those that loop.
@@ -136,7 +137,8 @@ fn candidates(upstreams: &[Arc<Upstream>], order: Order) -> Vec<Candidate> {
     match order {
         Order::Sequential => {}
         Order::Fastest => {
-            candidates.sort_by_cached_key(|one| one.upstream.server.health().round_trip());
+            candidates
+                .sort_by_cached_key(|candidate| candidate.upstream.server.health().round_trip());
         }
         Order::Random => candidates.shuffle(&mut rand::rng()),
     }
@@ -165,7 +167,7 @@ impl Candidate {
         if outlook.liveness != Liveness::OnTime {
             self.upstream.server.tell(Event::Unanswered { sent });
         }
-        if has_choice && outlook.is_overdue || sent + SUSPICIOUS <= now {
+        if has_choice && outlook.is_overdue || sent + LOOP_CHECK_AFTER <= now {
             self.upstream.check_for_loop();
         }
         *wake_at = outlook.until.min(*wake_at);
@@ -182,7 +184,7 @@ fn conclude(mut candidates: Vec<Candidate>, order: Order, taken: Option<usize>) 
         _ => Reason::UpstreamTimeout.into(),
     };
     let Some(at) = taken else {
-        // The first that was heard from has the most to tell.
+        // An upstream's own failing reply says more than a timeout, so the first such one is used.
         let mut failures = candidates.iter().map(failure);
         let first = failures.clone().next();
         let told = failures.find(|failure| {
@@ -197,7 +199,7 @@ fn conclude(mut candidates: Vec<Candidate>, order: Order, taken: Option<usize>) 
         unreachable!("only an answer is taken")
     };
     if order == Order::Sequential && at > 0 {
-        Fetched::StandIn(answer, failure(&candidates[0]).reason)
+        Fetched::Fallback(answer, failure(&candidates[0]).reason)
     } else {
         Fetched::Answer(answer)
     }
