@@ -19,6 +19,7 @@ mod node_worker;
 mod observer;
 mod query_log;
 mod readiness;
+mod reload;
 mod run;
 mod scrapes;
 mod server_names;

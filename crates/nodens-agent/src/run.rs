@@ -7,7 +7,8 @@ use std::time::Duration;
 use anyhow::{Context as _, Result, ensure};
 use arc_swap::ArcSwap;
 use nix::sys::resource::{Resource, getrlimit, setrlimit};
-use nodens_config::{ConfigWatcher, Flags, ReloadMetrics, default_socket_path};
+use nodens_config::{ActiveSettings, Flags, Machine};
+use nodens_control::client::default_socket_path;
 use nodens_forward::Forwarder;
 use nodens_metrics::Registry;
 use nodens_node::Node;
@@ -26,15 +27,16 @@ use super::node_worker::NodeWorker;
 use super::observer::QueryObserver;
 use super::query_log::QueryLog;
 use super::readiness::Readiness;
+use super::reload::{Reloader, WatchedFiles};
 use super::server_names::ServerNames;
 use super::supervisor::Supervisor;
 use crate::logging;
 use crate::signals::stop_signal;
 use nodens_kube::source;
 
-async fn load_settings(flags: Flags) -> Result<ConfigWatcher> {
+async fn load_settings(flags: Flags, files: &mut WatchedFiles) -> Result<ActiveSettings> {
     first_set_up::fail_open(&flags).await;
-    let settings = ConfigWatcher::load(flags.clone());
+    let settings = ActiveSettings::load(flags.clone(), Machine::Node, |path| files.read(path));
     if settings.is_err() {
         first_set_up::fail_open_before_exiting(&flags).await;
     }
@@ -47,7 +49,8 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         "the server and the forwarder need a runtime with one thread"
     );
     memory::return_large_blocks();
-    let settings = load_settings(flags).await?;
+    let mut files = WatchedFiles::default();
+    let settings = load_settings(flags, &mut files).await?;
     let startup = &settings.config.startup;
     let server_config = &settings.config.server;
     let log = logging::init(startup.log)?;
@@ -87,7 +90,6 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         .node
         .as_ref()
         .map(|config| NodeWorker::new(Node::new(ours, config.clone())));
-    let reloads = ReloadMetrics::new(ours);
     let observer = QueryObserver {
         server: Arc::clone(&server),
         zone: Arc::clone(&zone),
@@ -112,16 +114,16 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         }
     }
 
+    let admin_address = startup.admin;
+    let settings = Reloader::start(settings, files, &forwarder, &server, &board, ours).await?;
     let mut supervisor = Supervisor {
-        admin: AdminPort::new(startup.admin, registry, Arc::clone(&readiness)),
+        admin: AdminPort::new(admin_address, registry, Arc::clone(&readiness)),
         listeners: Listeners::new(Arc::clone(&server))?,
         lifecycle: Lifecycle::default(),
         bound: HashMap::new(),
-        cut_off: false,
         server_names: ServerNames::default(),
         query_log,
         settings,
-        reloads,
         zone,
         forwarder,
         server,

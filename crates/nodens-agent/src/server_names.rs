@@ -1,10 +1,9 @@
 //! Finding the addresses of the servers that the `kube-dns` ConfigMap gives by name.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::time::{Duration, Instant};
 
-use nodens_config::ConfigWatcher;
 use nodens_explain::{Resolver, TraceMode};
 use nodens_wire::{Name, Question, Section, Type};
 use tokio::task::JoinSet;
@@ -27,9 +26,8 @@ struct Lookup {
 
 impl ServerNames {
     /// Starts the look-ups that are due. They can take seconds, so nothing waits for them.
-    pub(crate) fn start(&mut self, settings: &ConfigWatcher, resolver: &Resolver) {
+    pub(crate) fn start(&mut self, wanted: &HashSet<Name>, resolver: &Resolver) {
         let now = Instant::now();
-        let wanted = settings.server_names();
         self.names.retain(|name, _| wanted.contains(name));
         for name in wanted {
             let lookup = self.names.entry(name.clone()).or_insert(Lookup {
@@ -37,7 +35,7 @@ impl ServerNames {
                 has_failed: false,
             });
             if lookup.due.take_if(|due| *due <= now).is_some() {
-                self.running.spawn(resolve(resolver.clone(), name));
+                self.running.spawn(resolve(resolver.clone(), name.clone()));
             }
         }
     }

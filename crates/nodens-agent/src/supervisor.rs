@@ -8,11 +8,9 @@ use std::time::{Duration, Instant};
 use anyhow::{Context as _, Result, bail};
 use arc_swap::ArcSwap;
 use nodens_config::NodeConfig;
-use nodens_config::{Config, ConfigWatcher, ReloadMetrics, upstream_list};
 use nodens_explain::Resolver;
 use nodens_forward::Forwarder;
 use nodens_node::{Role, Status};
-use nodens_resolve::{RouteAction, ServerConfig};
 use nodens_server::{Listeners, Server, is_shared};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
@@ -23,15 +21,14 @@ use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task
 use super::node_worker::NodeWorker;
 use super::query_log::QueryLog;
 use super::readiness::Readiness;
+use super::reload::Reloader;
 use super::server_names::ServerNames;
 use super::status::StatusBoard;
-use nodens_control::status::RunningSettings;
 
 const TICK: Duration = Duration::from_secs(1);
 
 pub(crate) struct Supervisor {
-    pub settings: ConfigWatcher,
-    pub reloads: ReloadMetrics,
+    pub settings: Reloader,
     pub zone: Arc<ArcSwap<Zone>>,
     pub forwarder: Arc<Forwarder>,
     pub server: Arc<Server>,
@@ -45,19 +42,16 @@ pub(crate) struct Supervisor {
     pub query_log: QueryLog,
     /// Each address as the settings give it, and with the port that 0 stood for.
     pub bound: HashMap<SocketAddr, SocketAddr>,
-    /// As the server was last told.
-    pub cut_off: bool,
 }
 
 impl Supervisor {
     /// Returns only for a fault that no retry can mend.
     pub(crate) async fn run(&mut self) -> Result<()> {
         let mut hangup = signal(SignalKind::hangup())?;
-        self.apply_settings(None);
         loop {
             self.step().await?;
             self.server_names.start(
-                &self.settings,
+                &self.settings.active.server_names,
                 &Resolver {
                     zone: self.zone.load_full(),
                     config: self.server.config(),
@@ -73,27 +67,26 @@ impl Supervisor {
                     false
                 }
             };
-            let replaced = if told || self.settings.files_have_changed().await {
-                self.settings.reload(&self.reloads).await
+            if told {
+                self.settings.reload().await;
             } else {
-                self.settings.retry(&self.reloads).await
-            };
-            if let Some(before) = replaced {
-                self.apply_settings(Some(&before));
+                self.settings.follow_files().await;
             }
         }
     }
 
     async fn step(&mut self) -> Result<()> {
+        let config = &self.settings.active.config;
+        self.query_log.set(config.query_log.clone());
+        self.readiness
+            .watch_imports(config.server.zone.clusterset_domain.is_some());
         // First, so that an agent which counts as synced also knows the Services' addresses.
         let synced = self.lifecycle.is_synced() || self.zone.load().is_synced();
-        if let Some(before) = self.settings.rediscover(&self.zone.load()) {
-            self.apply_settings(Some(&before));
-        }
+        self.settings.follow_addresses(self.zone.load_full()).await;
         let facts = Facts {
             synced,
-            check_domain: self.settings.config.startup.check_domain,
-            node: self.settings.config.node.clone(),
+            check_domain: self.settings.active.config.startup.check_domain,
+            node: self.settings.active.config.node.clone(),
         };
         self.update_staleness(&facts);
 
@@ -123,7 +116,7 @@ impl Supervisor {
                     LifecycleEvent::AdminTried
                 }
                 Task::CheckDomain => {
-                    let domain = &self.settings.config.server.zone.domain;
+                    let domain = &self.settings.active.config.server.zone.domain;
                     LifecycleEvent::DomainChecked(
                         domain_check::check(&self.forwarder, domain).await,
                     )
@@ -139,7 +132,6 @@ impl Supervisor {
     fn report(&self, report: RoundReport) {
         let board = &self.board;
         *board.node.lock() = self.node.as_ref().map(NodeWorker::findings);
-        board.settings.lock().refusal = self.settings.refusal().map(str::to_owned);
         let mut traffic = board.traffic.lock();
         traffic.sample(Instant::now(), || self.server.totals());
         for problem in report.new_problems {
@@ -158,32 +150,12 @@ impl Supervisor {
         }
     }
 
-    fn apply_settings(&mut self, before: Option<&Config>) {
-        let now = &self.settings.config;
-        announce(now, before);
-        *self.board.settings.lock() = RunningSettings::of(&self.settings);
-        self.reloads.show_digest(&self.settings);
-        self.forwarder.configure(now.forward.clone());
-        self.forwarder.probe_upstreams();
-        self.query_log.set(now.query_log.clone());
-        self.readiness
-            .watch_imports(now.server.zone.clusterset_domain.is_some());
-        self.apply_policy();
-    }
-
-    fn apply_policy(&self) {
-        self.server.set_config(ServerConfig {
-            cut_off: self.cut_off,
-            ..self.settings.config.server.clone()
-        });
-    }
-
     fn update_staleness(&mut self, facts: &Facts) {
-        let config = &self.settings.config;
+        let config = &self.settings.active.config;
         let has_cluster_dns = !config.forward.cluster_dns.upstreams.is_empty();
         let outage = self.readiness.outage();
         let cut_off = lifecycle::is_cut_off(facts, has_cluster_dns, outage, config.max_stale);
-        if cut_off != std::mem::replace(&mut self.cut_off, cut_off) {
+        if self.settings.set_cut_off(cut_off) {
             if cut_off {
                 tracing::warn!(
                     "no contact with the API for max-stale; the cluster's DNS is now asked first"
@@ -191,13 +163,12 @@ impl Supervisor {
             } else {
                 tracing::info!("cluster names come from the snapshot again");
             }
-            self.apply_policy();
         }
     }
 
     fn has_older_agent(&self) -> Result<bool> {
         let mut shared = false;
-        for &address in &self.settings.config.listen {
+        for &address in &self.settings.active.config.listen {
             shared |= match is_shared(address) {
                 // The address may be yet to come, and `listen` reports the rest.
                 Err(_) if self.node.is_some() => false,
@@ -219,7 +190,7 @@ impl Supervisor {
                 taken.ip()
             );
         }
-        let unserved = self.settings.unserved_cluster_dns(&self.zone.load());
+        let unserved = self.settings.active.unserved_cluster_dns(&self.zone.load());
         let node = self
             .node
             .as_mut()
@@ -248,9 +219,9 @@ impl Supervisor {
 
     /// Brings the listeners to what the settings give, and returns what could not be bound.
     async fn listen(&mut self) -> Result<Vec<String>> {
-        let wanted = self.settings.config.listen.clone();
+        let wanted = self.settings.active.config.listen.clone();
         self.close_all_but(&wanted).await;
-        let config = &self.settings.config;
+        let config = &self.settings.active.config;
         let before = self.bound.len();
         let mut problems = Vec::new();
         let mut too_early = Vec::new();
@@ -286,36 +257,5 @@ impl Supervisor {
             }
         }
         Ok(problems)
-    }
-}
-
-/// Logs what is new.
-fn announce(now: &Config, before: Option<&Config>) {
-    for warning in now
-        .warnings
-        .iter()
-        .filter(|warning| before.is_none_or(|before| !before.warnings.contains(warning)))
-    {
-        tracing::warn!("{warning}");
-    }
-    for route in now
-        .forward
-        .routes
-        .iter()
-        .filter(|route| before.is_none_or(|before| !before.forward.routes.contains(route)))
-    {
-        let rule = now.server.routes.find(&route.zone);
-        if rule.is_none_or(|(_, rule)| rule.action == RouteAction::Forward) {
-            tracing::info!(zone = %route.zone, to = upstream_list(&route.upstreams), "forwarding");
-        }
-    }
-    let cluster_dns = &now.forward.cluster_dns.upstreams;
-    if !cluster_dns.is_empty()
-        && before.is_none_or(|before| before.forward.cluster_dns.upstreams != *cluster_dns)
-    {
-        tracing::info!(
-            to = upstream_list(cluster_dns),
-            "asking the cluster's DNS about what nodens cannot know"
-        );
     }
 }

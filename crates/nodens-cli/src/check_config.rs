@@ -3,20 +3,19 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nodens_config::{ConfigWatcher, Flags};
+use nodens_config::{ActiveSettings, Flags, Machine, read_text};
 
 use crate::output::print;
-use nodens_control::client::{Agent, is_listening};
+use nodens_control::client::{Agent, default_socket_path, is_listening};
 use nodens_control::protocol::Request;
 use nodens_control::status::RunningSettings;
 
 pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
-    if let Some(socket) = flags.only_socket()
-        && is_listening(&socket)
-    {
+    let socket = flags.socket().unwrap_or_else(default_socket_path);
+    if flags.has_no_settings() && is_listening(&socket) {
         return show_running(&Agent::Here(socket)).await;
     }
-    let settings = ConfigWatcher::load(flags)?;
+    let settings = ActiveSettings::load(flags, Machine::Node, read_text)?;
     let from = &settings.config.startup.source.from;
     if !from.is_empty() {
         crate::output::show_warnings();

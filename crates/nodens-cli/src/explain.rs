@@ -145,7 +145,7 @@ async fn here(args: &Args, request: &ExplainRequest) -> Result<Explanation> {
         startup.limits.in_flight.total,
         &mut registry,
     );
-    forwarder.configure(config.forward);
+    forwarder.configure(&config.forward);
     let resolver = Resolver {
         zone: zone.load_full(),
         config: Arc::new(config.server),

@@ -6,23 +6,21 @@ use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
 
-use crate::{EventFilter, Limit, Limits};
-use crate::{ForwardConfig, Protocol, RouteSpec, Target};
-use crate::{LOCAL_V4, LOCAL_V6, NodeConfig};
-use crate::{Slices, WatchOptions};
 use anyhow::{Result, ensure};
-use nix::sys::utsname::uname;
 use nodens_cache::CachePolicy;
 use nodens_resolve::{ServerConfig, SpecialNames};
 use nodens_zone::ZoneConfig;
 
 use crate::discovery::{self, Discovered};
-use crate::flags::ClusterFlags;
-use crate::inputs::Inputs;
-use crate::load::{Loaded, Machine};
-use crate::query_log;
+use crate::load::Loaded;
+use crate::plain::filter::EventFilter;
+use crate::plain::forward::{ForwardConfig, Protocol, RouteSpec, Target};
+use crate::plain::limits::{Limit, Limits};
+use crate::plain::node::{LOCAL_V4, LOCAL_V6, NodeConfig};
+use crate::plain::watch::{Slices, WatchOptions};
 use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
 use crate::values::{Destination, LogFormat, LogLevel, NodeName, Watch};
+use crate::{machine, query_log, routes};
 
 pub struct Config {
     pub startup: StartupConfig,
@@ -61,13 +59,6 @@ pub struct ZoneSource {
     pub api_server: Option<http::Uri>,
 }
 
-impl ClusterFlags {
-    pub fn build(&self) -> Result<Config> {
-        Loaded::read(self, Machine::Elsewhere, &mut Inputs::default(), None)?
-            .build(&Discovered::default())
-    }
-}
-
 impl Loaded {
     pub(crate) fn build(&self, discovered: &Discovered) -> Result<Config> {
         let Settings {
@@ -79,10 +70,12 @@ impl Loaded {
         let rules = self.settings.zone(&listen, has_cluster_dns)?;
         let fallthrough = answers.fallthrough(&rules)?;
         let needs_cluster_dns = !fallthrough.is_empty()
-            || self
-                .routes
-                .iter()
-                .any(|route| route.destinations.contains(&Destination::ClusterDns));
+            || self.routes.iter().any(|route| {
+                route
+                    .policy
+                    .destinations()
+                    .contains(&Destination::ClusterDns)
+            });
         ensure!(
             has_cluster_dns || !needs_cluster_dns,
             "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
@@ -94,7 +87,7 @@ impl Loaded {
         let node = startup.node(&listen, &cluster_dns);
 
         let mut warnings = self.warnings.clone();
-        let routes = answers.route_rules(&self.routes, &rules, &mut warnings);
+        let routes = Arc::new(answers.route_rules(&self.routes, &rules, &mut warnings));
         let namespaces = &rules.selection.namespaces;
         if !namespaces.is_empty() && !namespaces.contains("default") {
             warnings.push(
@@ -109,11 +102,14 @@ impl Loaded {
             );
         }
         let forward = ForwardConfig {
-            routes: self
-                .routes
-                .iter()
-                .map(|route| route.settle(&cluster_dns, &discovered.servers))
+            routes: routes::forwarding(&self.routes)
+                .map(|route| {
+                    route
+                        .policy
+                        .spec(route.zone.to_name(), &cluster_dns, &discovered.servers)
+                })
                 .collect(),
+            rules: Arc::clone(&routes),
             cluster_dns: cluster_dns_route(&rules, &cluster_dns),
             own: listen.clone(),
         };
@@ -132,13 +128,13 @@ impl Loaded {
             zone: rules,
             rewrites: aliases,
             hosts,
-            routes: Arc::new(routes),
+            routes,
             fallthrough,
             cut_off: false,
             search_shortcut,
             node_search: self.node_search.clone(),
             allow,
-            special: SpecialNames::except(self.routes.iter().map(|route| &route.spec.zone)),
+            special: SpecialNames::except(self.routes.iter().map(|route| route.zone.to_name())),
             max_udp_size: answers.max_udp_size.0,
             identity: startup.identity(),
         };
@@ -273,7 +269,7 @@ impl StartupSettings {
     /// The host's name is the node's only on the host's network, so the chart sets `NODE_NAME`.
     fn node_name(&self) -> Option<String> {
         let from_env = || std::env::var("NODE_NAME").ok()?.parse().ok();
-        let host = || uname().ok()?.nodename().to_str()?.parse().ok();
+        let host = || machine::host_name()?.parse().ok();
         let NodeName(name) = self.watch_pods.clone().or_else(from_env).or_else(host)?;
         Some(name)
     }
@@ -353,18 +349,15 @@ impl StartupSettings {
 
 #[cfg(test)]
 mod tests {
-    use clap::FromArgMatches as _;
     use nodens_wire::Name;
 
     use super::*;
-    use crate::settings::flags_of;
+    use crate::ClusterFlags;
 
     /// Those crates have defaults for their own tests, and for the route to the cluster's DNS.
     #[test]
     fn the_zones_and_the_forwarders_own_defaults_are_those_of_the_settings() {
-        let nothing = flags_of::<ClusterFlags>().get_matches_from([""; 0]);
-        let flags = ClusterFlags::from_arg_matches(&nothing).unwrap();
-        let config = flags.build().unwrap();
+        let config = ClusterFlags::default().build().unwrap();
         let zone = ZoneConfig {
             name_servers: vec![DEFAULT_LISTEN.ip()],
             ..ZoneConfig::default()

@@ -8,19 +8,19 @@ use std::hash::Hasher as _;
 
 use siphasher::sip::SipHasher13;
 
-use crate::layer::Layer;
+use crate::declare::Layer;
 
 /// These differ from node to node, or name a file whose content is what counts.
 const LEFT_OUT: [&str; 9] = [
     "admin",
     "config",
-    "hosts_file",
-    "kube_dns_config",
+    "hosts-file",
+    "kube-dns-config",
     "listen",
-    "node_zone",
-    "resolv_conf",
+    "node-zone",
+    "resolv-conf",
     "socket",
-    "watch_pods",
+    "watch-pods",
 ];
 
 #[derive(Clone, Copy, Default)]
@@ -35,9 +35,11 @@ impl Digest {
 
     /// The order of the settings, and which layer sets one, make no difference.
     pub(crate) fn add_settings<'a>(&mut self, layers: impl IntoIterator<Item = &'a Layer>) {
-        let settings: BTreeMap<_, _> = layers.into_iter().flat_map(Layer::texts).collect();
-        for (field, values) in settings {
-            if !LEFT_OUT.contains(&field) {
+        let settings: BTreeMap<_, _> = layers.into_iter().flatten().collect();
+        for (key, values) in settings {
+            if !LEFT_OUT.contains(key) {
+                // With underscores, as every release has hashed it.
+                let field = key.replace('-', "_");
                 self.add(format!("{field}={}", values.join(",")));
             }
         }

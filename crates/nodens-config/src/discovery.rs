@@ -10,7 +10,7 @@ use crate::settings::StartupSettings;
 use crate::values::ServiceName;
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub(crate) struct Discovered {
+pub struct Discovered {
     /// Of `--cluster-dns-service`.
     pub cluster_dns: Vec<IpAddr>,
     /// Of `--take-service`.

@@ -1,17 +1,17 @@
 //! What the node's first set-up needs, from settings that may be wrong elsewhere.
 
 use std::net::IpAddr;
-use std::path::PathBuf;
 
-use crate::NodeConfig;
 use nodens_zone::Id;
 
 use crate::build::ZoneSource;
+use crate::declare::Layer;
 use crate::discovery::Discovered;
 use crate::file::SettingsFile;
-use crate::flags::{CommandLine as _, Flags};
-use crate::inputs::read_text;
-use crate::settings::{Settings, defaults};
+use crate::flags::Flags;
+use crate::plain::node::NodeConfig;
+use crate::settings::Settings;
+use crate::text::read_text;
 
 pub struct EarlySettings {
     settings: Settings,
@@ -22,28 +22,23 @@ impl EarlySettings {
     /// From the flags, and as much of the settings file as can be read and does not contradict
     /// them. No other file is opened. `None` without `--node-setup`.
     pub fn read(flags: &Flags) -> Option<Self> {
-        // A pipe can be read only once.
-        let path = flags.given().get::<PathBuf>("config");
-        let file = path.filter(|path| path.is_file()).and_then(|path| {
-            let text = read_text(&path).ok()?;
-            Some(SettingsFile::readable_settings(&text, path.parent()?))
-        });
-        let file = file.unwrap_or_default();
-        let with_keys = |is_kept: &fn(&str) -> bool| {
-            let mut settings: Settings = defaults().ok()?;
-            for (_, layer) in file.iter().filter(|(key, _)| is_kept(key)) {
-                layer.lay_over(&mut settings).ok()?;
-            }
-            flags.lay_over(&mut settings).ok()?;
-            let discovered = Discovered::at_start(&settings.startup);
-            let early = Self {
-                settings,
-                discovered,
-            };
-            early.node_config().map(|_| early)
+        let mut file = readable_settings(flags).unwrap_or_default();
+        if let Some(early) = Self::from_layers(&file, flags) {
+            return Some(early);
+        }
+        // The likeliest contradiction is a cluster-dns that is also a listen address.
+        file.remove("cluster-dns");
+        Self::from_layers(&file, flags).or_else(|| Self::from_layers(&Layer::new(), flags))
+    }
+
+    /// `None` unless they add up to a set-up for the node.
+    fn from_layers(file: &Layer, flags: &Flags) -> Option<Self> {
+        let settings = Settings::from_layers(&[file, &flags.0]).ok()?;
+        let early = Self {
+            discovered: Discovered::at_start(&settings.startup),
+            settings,
         };
-        let choices: [fn(&str) -> bool; 3] = [|_| true, |key| key != "cluster-dns", |_| false];
-        choices.iter().find_map(with_keys)
+        early.node_config().is_some().then_some(early)
     }
 
     pub fn source(&self) -> ZoneSource {
@@ -71,4 +66,11 @@ impl EarlySettings {
         let listen = startup.listen(&cluster_dns, &self.discovered).ok()?;
         startup.node(&listen, &cluster_dns)
     }
+}
+
+fn readable_settings(flags: &Flags) -> Option<Layer> {
+    // A pipe can be read only once, and the agent itself needs it.
+    let path = flags.path("config").filter(|path| path.is_file())?;
+    let text = read_text(&path).ok()?;
+    Some(SettingsFile::readable_settings(&text, path.parent()?))
 }

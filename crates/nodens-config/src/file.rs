@@ -1,36 +1,42 @@
-//! The settings file. A key that is a flag goes through that flag's own parser.
+//! The settings file: its keys, and its sections of routes, hosts and aliases.
 
-use std::any::TypeId;
 use std::collections::{BTreeMap, HashSet};
-use std::error::Error as _;
 use std::net::IpAddr;
-use std::path::{Path, PathBuf};
+use std::path::Path;
+use std::rc::Rc;
 
-use clap::{Arg, ArgAction, Args, Command};
 use nodens_resolve::Rewrites;
 use nodens_wire::Name;
 
-use crate::layer::Layer;
-use crate::settings::{RouteSettings, Settings, flags_of};
-use crate::yaml::{self, LineError, YamlEntry};
+use crate::declare::{Layer, Setting};
+use crate::hosts::HostsBuilder;
+use crate::settings::{RouteSettings, Settings};
+use crate::spelling::{nearest, spelling};
+use crate::text::LineError;
+use crate::values::Zones;
+use crate::yaml::{self, YamlEntry};
 
 pub(crate) const SECTIONS: [&str; 3] = ["routes", "hosts", "aliases"];
 
+/// Some lists are searched from end to end, as for duplicates.
+const MAX_LIST_LENGTH: usize = 10_000;
+
 #[derive(Default)]
 pub(crate) struct SettingsFile {
-    /// By the name of the flag.
-    pub settings: BTreeMap<String, Layer>,
+    pub settings: Layer,
     pub routes: Vec<FileRoute>,
-    pub hosts: Vec<(Name, IpAddr)>,
+    pub hosts: HostsBuilder,
     pub aliases: Rewrites,
-    /// The same in one spelling, for the digest.
+    /// The aliases in one spelling, for the digest.
     pub alias_texts: BTreeMap<String, String>,
+    pub warnings: Vec<LineError>,
 }
 
 pub(crate) struct FileRoute {
-    pub zone: Name,
+    pub zones: Zones,
     pub line: u64,
-    pub settings: BTreeMap<String, Layer>,
+    /// Routes that set the same share this, since a block list has very many of them.
+    pub settings: Rc<Layer>,
 }
 
 impl SettingsFile {
@@ -46,7 +52,7 @@ impl SettingsFile {
                 "settings are lines of `key: value`".to_owned(),
             )
         })?;
-        let mut parser = KeyParser::new::<Settings>(folder, &SECTIONS);
+        let keys = Keys::of_top_level(folder);
         let mut sections = HashSet::new();
         for entry in entries {
             let section = spelling(&entry.key);
@@ -60,53 +66,62 @@ impl SettingsFile {
                 "routes" | "hosts" | "aliases" if !sections.insert(section.clone()) => {
                     return Err(entry.fault("this stands twice"));
                 }
-                "routes" => file.read_routes(children()?, &mut parser)?,
+                "routes" => file.read_routes(children()?, folder)?,
                 "hosts" => file.read_hosts(children()?)?,
                 "aliases" => file.read_aliases(children()?)?,
-                _ => parser.read(&entry.key, entry, &mut file.settings)?,
+                _ => keys.read(&entry.key, entry, &mut file.settings)?,
             }
         }
         Ok(file)
     }
 
     /// The settings that can be read, of a file that may have faults elsewhere.
-    pub(crate) fn readable_settings(text: &str, folder: &Path) -> BTreeMap<String, Layer> {
-        let mut settings = BTreeMap::new();
-        let mut parser = KeyParser::new::<Settings>(folder, &[]);
+    pub(crate) fn readable_settings(text: &str, folder: &Path) -> Layer {
+        let mut settings = Layer::new();
+        let keys = Keys::of_top_level(folder);
         let document = yaml::parse(text).ok().flatten();
         let entries = document.as_ref().and_then(|document| document.entries());
         for entry in entries.unwrap_or_default() {
-            let _ = parser.read(&entry.key, entry, &mut settings);
+            let _ = keys.read(&entry.key, entry, &mut settings);
         }
         settings
     }
 
-    fn read_routes(
-        &mut self,
-        entries: &[YamlEntry],
-        top: &mut KeyParser<'_>,
-    ) -> Result<(), LineError> {
-        let mut parser = KeyParser::new::<RouteSettings>(top.folder, &[]);
-        let mut zones = HashSet::new();
+    fn read_routes(&mut self, entries: &[YamlEntry], folder: &Path) -> Result<(), LineError> {
+        let keys = Keys::new(RouteSettings::declarations().iter(), &[], folder);
+        let mut seen = HashSet::new();
+        let mut layers = HashSet::new();
         for entry in entries {
-            let mut route = FileRoute {
-                zone: plain_name(&entry.key, entry)?,
-                line: entry.line,
-                settings: BTreeMap::new(),
-            };
-            parser.read_route(entry, &mut route.settings)?;
-            if route.settings.is_empty() {
+            refuse_wildcard(&entry.key, entry)?;
+            let zones: Zones = (entry.key.parse()).map_err(|cause| LineError(entry.line, cause))?;
+            let mut settings = Layer::new();
+            keys.read_route(entry, &mut settings)?;
+            if settings.is_empty() {
                 return Err(entry.fault("this route sets nothing; give it an upstream"));
             }
-            if !zones.insert(route.zone.clone()) {
+            if !seen.insert(zones.clone()) {
                 return Err(entry.fault("this zone has a route already"));
             }
-            // The root's route is the top level by another name.
-            if route.zone == Name::ROOT {
-                top.read_route(entry, &mut self.settings)?;
-            } else {
-                self.routes.push(route);
+            if zones.is_mistyped_network() {
+                self.warnings.push(entry.fault(
+                    "this route is never used, since it is neither a network nor a name that clients ask for",
+                ));
             }
+            // The root's route is the top level by another name.
+            if zones.is_root() {
+                keys.read_route(entry, &mut self.settings)?;
+                continue;
+            }
+            let settings = layers.get(&settings).cloned().unwrap_or_else(|| {
+                let new = Rc::new(settings);
+                layers.insert(Rc::clone(&new));
+                new
+            });
+            self.routes.push(FileRoute {
+                zones,
+                line: entry.line,
+                settings,
+            });
         }
         Ok(())
     }
@@ -132,7 +147,7 @@ impl SettingsFile {
                         format!("{}: {text:?} is not an IP address", entry.key),
                     )
                 })?;
-                self.hosts.push((name.clone(), address));
+                self.hosts.add(&name, address);
             }
         }
         Ok(())
@@ -151,15 +166,15 @@ impl SettingsFile {
                 }
                 (None, None) => {
                     self.aliases
-                        .add_exact(&plain_name(&entry.key, entry)?, plain_name(to, entry)?);
+                        .add_exact(&plain_name(&entry.key, entry)?, &plain_name(to, entry)?);
                 }
                 (Some(from), Some(to)) => {
                     self.aliases
-                        .add_suffix(&plain_name(from, entry)?, plain_name(to, entry)?);
+                        .add_suffix(&plain_name(from, entry)?, &plain_name(to, entry)?);
                 }
                 (Some(from), None) => {
                     self.aliases
-                        .add_wildcard(&plain_name(from, entry)?, plain_name(to, entry)?);
+                        .add_wildcard(&plain_name(from, entry)?, &plain_name(to, entry)?);
                 }
                 (None, Some(_)) => {
                     return Err(entry.fault(
@@ -177,48 +192,47 @@ impl SettingsFile {
     }
 }
 
-fn plain_name(text: &str, entry: &YamlEntry) -> Result<Name, LineError> {
+fn refuse_wildcard(text: &str, entry: &YamlEntry) -> Result<(), LineError> {
     if text.contains('*') {
         return Err(entry.fault("a wildcard cannot stand here; a route covers the names beneath its zone, and a host or an alias may start with `*.`"));
     }
+    Ok(())
+}
+
+fn plain_name(text: &str, entry: &YamlEntry) -> Result<Name, LineError> {
+    refuse_wildcard(text, entry)?;
     text.parse()
         .map_err(|error| LineError(entry.line, format!("{error}")))
 }
 
-/// `cluster-domain`, `clusterDomain` and `CLUSTER_DOMAIN` are one key.
-pub(crate) fn spelling(key: &str) -> String {
-    key.replace(['-', '_'], "").to_ascii_lowercase()
-}
-
-pub(crate) fn nearest<'a>(text: &str, choices: impl Iterator<Item = &'a str>) -> &'a str {
-    let likeness = |choice: &&str| strsim::jaro_winkler(&spelling(text), &spelling(choice));
-    choices
-        .max_by(|a, b| likeness(a).total_cmp(&likeness(b)))
-        .unwrap_or_default()
-}
-
-struct KeyParser<'a> {
-    command: Command,
+/// The keys that may stand in one place of the file.
+struct Keys<'a> {
+    by_spelling: BTreeMap<String, &'static Setting>,
+    /// Those that the caller reads itself.
+    sections: &'a [&'a str],
     folder: &'a Path,
-    /// Keys that the caller reads itself.
-    others: &'a [&'a str],
 }
 
-impl<'a> KeyParser<'a> {
-    fn new<T: Args>(folder: &'a Path, others: &'a [&'a str]) -> Self {
+impl<'a> Keys<'a> {
+    fn new(
+        settings: impl Iterator<Item = &'static Setting>,
+        sections: &'a [&'a str],
+        folder: &'a Path,
+    ) -> Self {
+        let by_spelling = settings.map(|setting| (spelling(&setting.key), setting));
         Self {
-            command: flags_of::<T>(),
+            by_spelling: by_spelling.collect(),
+            sections,
             folder,
-            others,
         }
     }
 
+    fn of_top_level(folder: &'a Path) -> Self {
+        Self::new(Settings::declarations(), &SECTIONS, folder)
+    }
+
     /// A route is its settings, or just its upstreams.
-    fn read_route(
-        &mut self,
-        route: &YamlEntry,
-        into: &mut BTreeMap<String, Layer>,
-    ) -> Result<(), LineError> {
+    fn read_route(&self, route: &YamlEntry, into: &mut Layer) -> Result<(), LineError> {
         match route.value.entries() {
             Some(settings) => settings
                 .iter()
@@ -227,93 +241,57 @@ impl<'a> KeyParser<'a> {
         }
     }
 
-    fn read(
-        &mut self,
-        key: &str,
-        entry: &YamlEntry,
-        into: &mut BTreeMap<String, Layer>,
-    ) -> Result<(), LineError> {
-        let flags = || {
-            self.command
-                .get_arguments()
-                .filter_map(|arg| Some((arg.get_long().filter(|&long| long != "config")?, arg)))
-        };
-        let Some((flag, arg)) = flags().find(|(flag, _)| spelling(flag) == spelling(key)) else {
-            let choices = flags()
-                .map(|(flag, _)| flag)
-                .chain(self.others.iter().copied());
+    fn read(&self, key: &str, entry: &YamlEntry, into: &mut Layer) -> Result<(), LineError> {
+        let Some(&setting) = self.by_spelling.get(&spelling(key)) else {
+            let keys = self.by_spelling.values().map(|setting| &*setting.key);
             return Err(entry.fault(format_args!(
                 "there is no such setting here; the nearest is {}",
-                nearest(key, choices)
+                nearest(key, keys.chain(self.sections.iter().copied()))
             )));
         };
-        let flag = flag.to_owned();
-        let arg = arg.clone();
-        let pairs = entry.value.entries().filter(|_| flag == "query-log");
-        let filters = pairs.into_iter().flatten().map(filter_text);
-        let filters = filters.collect::<Result<Vec<_>, _>>()?;
-        let texts = match pairs {
-            Some(_) => filters
-                .iter()
-                .map(|(line, text)| (*line, &**text))
-                .collect(),
-            None => entry.texts()?,
-        };
-        // YAML takes `!legacy` for a tag on nothing.
-        if flag.ends_with("-labels") && entry.value.entries().is_some() {
-            return Err(entry.fault("this is empty; a selector that starts with ! needs quotes"));
+        let mut values = Vec::new();
+        for (line, text) in texts_of(setting, entry)? {
+            for text in text.split(|at| at == ',' && setting.splits_at_commas) {
+                (setting.check)(text)
+                    .map_err(|cause| LineError(line, format!("{}: {cause}", setting.key)))?;
+                values.push(if setting.is_path && text != "-" {
+                    self.folder.join(text).display().to_string()
+                } else {
+                    text.to_owned()
+                });
+            }
         }
-        if texts.len() > 1 && !matches!(arg.get_action(), ArgAction::Append) {
+        if values.len() > 1 && !setting.is_list {
             return Err(entry.fault("this takes one value, not a list"));
         }
-        let is_path = arg.get_value_parser().type_id() == TypeId::of::<PathBuf>();
-        let mut words = Vec::new();
-        for (line, text) in texts {
-            let value = if is_path && text != "-" {
-                self.folder.join(text).display().to_string()
-            } else {
-                text.to_owned()
-            };
-            words.push(format!("--{flag}={value}"));
-            (self.command.try_get_matches_from_mut(words.last())).map_err(|error| {
-                LineError(line, format!("{flag}: {}", refusal(&arg, text, &error)))
-            })?;
+        if values.len() > MAX_LIST_LENGTH {
+            return Err(entry.fault("this is over the limit of 10,000 values"));
         }
-        let matches = self
-            .command
-            .try_get_matches_from_mut(&words)
-            .map_err(|error| entry.fault(error.kind()))?;
-        if !words.is_empty() && into.insert(flag, Layer::new(&matches)).is_some() {
+        if !values.is_empty() && into.insert(&setting.key, values).is_some() {
             return Err(entry.fault("this is set twice"));
         }
         Ok(())
     }
 }
 
-/// `rcodes: [a, b]` as the flag has it: `rcodes=a,b`.
-fn filter_text(entry: &YamlEntry) -> Result<(u64, String), LineError> {
-    let values: Vec<_> = entry.texts()?.into_iter().map(|(_, text)| text).collect();
-    Ok((entry.line, format!("{}={}", entry.key, values.join(","))))
-}
-
-fn refusal(arg: &Arg, text: &str, error: &clap::Error) -> String {
-    let possible = arg.get_possible_values();
-    let choices: Vec<_> = possible
-        .iter()
-        .map(clap::builder::PossibleValue::get_name)
-        .collect();
-    match error.source() {
-        _ if !choices.is_empty() => {
-            format!(
-                "{text:?} is not one of {}; the nearest is {}",
-                choices.join(", "),
-                nearest(text, choices.iter().copied())
-            )
+/// An entry's values as they would be typed after its flag, each with its line.
+fn texts_of(setting: &Setting, entry: &YamlEntry) -> Result<Vec<(u64, String)>, LineError> {
+    match entry.value.entries() {
+        // `rcodes: [a, b]` is `rcodes=a,b`.
+        Some(filters) if setting.key == "query-log" => {
+            let filter = |filter: &YamlEntry| {
+                let values: Vec<_> = filter.texts()?.into_iter().map(|(_, text)| text).collect();
+                Ok((filter.line, format!("{}={}", filter.key, values.join(","))))
+            };
+            filters.iter().map(filter).collect()
         }
-        Some(cause) if cause.is::<std::num::ParseIntError>() => {
-            format!("{text:?} is not a whole number above 0")
+        // YAML takes `!legacy` for a tag on nothing.
+        Some([]) if setting.key.ends_with("-labels") => {
+            Err(entry.fault("this is empty; a selector that starts with ! needs quotes"))
         }
-        Some(cause) => cause.to_string(),
-        None => format!("{text:?} is not a value for it"),
+        _ => {
+            let texts = entry.texts()?.into_iter();
+            Ok(texts.map(|(line, text)| (line, text.to_owned())).collect())
+        }
     }
 }

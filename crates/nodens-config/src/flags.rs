@@ -1,146 +1,131 @@
-//! The command line, kept apart so that it can be laid over each new version of the file.
+//! The command line, kept apart so that it can be applied over each new version of the file.
 
+use std::ffi::OsStr;
 use std::path::PathBuf;
+use std::sync::LazyLock;
 
-use clap::{ArgMatches, Args, Command, Error, FromArgMatches};
+use clap::builder::{PossibleValue, StringValueParser, TypedValueParser};
+use clap::parser::ValueSource;
+use clap::{Arg, ArgAction, ArgMatches, Args, Command, Error, FromArgMatches};
 
-use crate::layer::Layer;
-use crate::settings::{Settings, default_socket_path, flags_of};
+use crate::declare::{Layer, Setting};
+use crate::settings::Settings;
 
-pub(crate) trait CommandLine {
-    fn given(&self) -> &Layer;
-    fn lay_over(&self, settings: &mut Settings) -> Result<(), Error>;
+/// The one flag that is not also a key of the file.
+static CONFIG: LazyLock<Setting> = LazyLock::new(|| {
+    let help = "A YAML file of settings, with routes, hosts and aliases. Any flag of `serve` can be a key in it, and flags override it";
+    Setting::new::<PathBuf>("config", help, "FILE", None)
+});
+
+fn every_flag() -> impl Iterator<Item = &'static Setting> {
+    std::iter::once(&*CONFIG).chain(Settings::declarations())
 }
 
 /// Every setting, for `serve` and `check-config`.
-#[derive(Clone)]
-pub struct Flags(Layer);
+#[derive(Clone, Default)]
+pub struct Flags(pub(crate) Layer);
 
 impl Flags {
-    /// The private socket, if the flags say nothing else.
-    pub fn only_socket(&self) -> Option<PathBuf> {
-        let is_alone = self.0.texts().all(|(field, _)| field == "socket");
-        is_alone.then(|| self.0.get("socket").unwrap_or_else(default_socket_path))
-    }
-}
-
-impl CommandLine for Flags {
-    fn given(&self) -> &Layer {
-        &self.0
+    /// Whether they set nothing, apart from the private socket.
+    pub fn has_no_settings(&self) -> bool {
+        self.0.keys().all(|key| *key == "socket")
     }
 
-    fn lay_over(&self, settings: &mut Settings) -> Result<(), Error> {
-        self.0.lay_over(settings)
+    pub fn socket(&self) -> Option<PathBuf> {
+        self.path("socket")
+    }
+
+    pub(crate) fn path(&self, key: &str) -> Option<PathBuf> {
+        self.0.get(key)?.first().map(PathBuf::from)
     }
 }
 
 impl FromArgMatches for Flags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        Ok(Self(Layer::new(matches)))
+        Ok(Self(given(matches, every_flag())))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
-        self.0 = Layer::new(matches);
+        self.0.extend(given(matches, every_flag()));
         Ok(())
     }
 }
 
 impl Args for Flags {
-    fn augment_args(command: Command) -> Command {
-        Settings::augment_args(command)
+    fn augment_args(mut command: Command) -> Command {
+        command = command.arg(flag(&CONFIG));
+        for (heading, group) in Settings::groups() {
+            command = command.args(
+                group
+                    .iter()
+                    .map(|setting| flag(setting).help_heading(heading)),
+            );
+        }
+        command
     }
 
     fn augment_args_for_update(command: Command) -> Command {
-        Settings::augment_args_for_update(command)
+        Self::augment_args(command)
     }
 }
 
 /// The few settings that say what a cluster's names are, for the commands that read one themselves.
-#[derive(Clone)]
-pub struct ClusterFlags(Layer);
+#[derive(Clone, Default)]
+pub struct ClusterFlags(pub(crate) Flags);
 
-const CLUSTER_FIELDS: [&str; 8] = [
-    "from",
-    "kubeconfig",
-    "config",
-    "cluster_domain",
-    "pod_names",
-    "pod_records",
-    "ttl",
-    "upstream",
-];
+fn cluster_flags() -> impl Iterator<Item = &'static Setting> {
+    let keys = [
+        "from",
+        "kubeconfig",
+        "config",
+        "cluster-domain",
+        "pod-names",
+        "pod-records",
+        "ttl",
+        "upstream",
+    ];
+    keys.into_iter()
+        .filter_map(|key| every_flag().find(|setting| setting.key == key))
+}
 
 impl ClusterFlags {
     pub fn is_empty(&self) -> bool {
-        !CLUSTER_FIELDS.iter().any(|field| self.0.sets(field))
+        self.keys().next().is_none()
     }
 
     pub fn kubeconfig(&self) -> Option<PathBuf> {
-        self.0.get("kubeconfig")
+        self.0.path("kubeconfig")
     }
 
     /// Whether any is given that a running agent would have of its own.
     pub fn has_settings(&self) -> bool {
-        let mut settings = CLUSTER_FIELDS
-            .iter()
-            .filter(|field| **field != "kubeconfig");
-        settings.any(|field| self.0.sets(field))
+        self.keys().any(|key| key != "kubeconfig")
     }
 
     pub fn names_upstream(&self) -> bool {
-        self.0.sets("upstream")
-    }
-}
-
-impl CommandLine for ClusterFlags {
-    fn given(&self) -> &Layer {
-        &self.0
+        self.keys().any(|key| key == "upstream")
     }
 
-    fn lay_over(&self, settings: &mut Settings) -> Result<(), Error> {
-        fn set<T>(setting: &mut T, given: Option<T>) {
-            if let Some(value) = given {
-                *setting = value;
-            }
-        }
-        let Settings {
-            config,
-            answers,
-            route,
-            startup,
-        } = settings;
-        let flags = &self.0;
-        set(&mut startup.from, flags.get_list("from"));
-        set(&mut startup.kubeconfig, flags.get("kubeconfig").map(Some));
-        set(config, flags.get("config").map(Some));
-        set(&mut startup.cluster_domain, flags.get("cluster_domain"));
-        set(&mut answers.pod_names, flags.get("pod_names"));
-        set(&mut answers.pod_records, flags.get("pod_records"));
-        set(&mut answers.ttl, flags.get("ttl"));
-        set(&mut route.upstream, flags.get_list("upstream"));
-        Ok(())
+    fn keys(&self) -> impl Iterator<Item = &str> {
+        self.0.0.keys().copied()
     }
 }
 
 impl FromArgMatches for ClusterFlags {
     fn from_arg_matches(matches: &ArgMatches) -> Result<Self, Error> {
-        Ok(Self(Layer::new(matches)))
+        Ok(Self(Flags(given(matches, cluster_flags()))))
     }
 
     fn update_from_arg_matches(&mut self, matches: &ArgMatches) -> Result<(), Error> {
-        self.0 = Layer::new(matches);
+        self.0.0.extend(given(matches, cluster_flags()));
         Ok(())
     }
 }
 
 impl Args for ClusterFlags {
     fn augment_args(command: Command) -> Command {
-        let serve = flags_of::<Settings>();
-        let ours = CLUSTER_FIELDS
-            .into_iter()
-            .filter_map(|id| serve.get_arguments().find(|arg| arg.get_id() == id));
         command
-            .args(ours.map(|arg| arg.clone().help_heading("The cluster")))
+            .args(cluster_flags().map(|setting| flag(setting).help_heading("The cluster")))
             .mut_arg("upstream", |arg| {
                 arg.help("Ask this resolver about outside names")
             })
@@ -151,36 +136,57 @@ impl Args for ClusterFlags {
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-    use crate::settings::defaults;
+/// Without the defaults, which would otherwise override what the file sets.
+fn given(matches: &ArgMatches, settings: impl Iterator<Item = &'static Setting>) -> Layer {
+    let keys = settings.map(|setting| setting.key.as_str());
+    keys.filter(|key| matches.value_source(key) != Some(ValueSource::DefaultValue))
+        .filter_map(|key| Some((key, matches.get_many::<String>(key)?.cloned().collect())))
+        .collect()
+}
 
-    fn laid_over_defaults<T: Args + FromArgMatches + CommandLine>(words: &[&str]) -> String {
-        let matches = flags_of::<T>().try_get_matches_from(words).unwrap();
-        let flags = T::from_arg_matches(&matches).unwrap();
-        let mut settings: Settings = defaults().unwrap();
-        flags.lay_over(&mut settings).unwrap();
-        format!("{settings:?}")
+fn flag(setting: &'static Setting) -> Arg {
+    let key = setting.key.as_str();
+    let mut arg = Arg::new(key)
+        .long(key)
+        .help(setting.help)
+        .value_name(setting.value_name)
+        .value_parser(setting)
+        .default_values(setting.default)
+        .value_delimiter(setting.splits_at_commas.then_some(','));
+    if setting.is_list {
+        arg = arg.action(ArgAction::Append);
+    }
+    // What is off unless it is asked for can be turned on by its flag alone.
+    if setting.value_name.starts_with("on|off") && setting.default == Some("off") {
+        arg = arg.num_args(0..=1).default_missing_value("on");
+    }
+    if setting.is_path {
+        arg = arg.value_hint(clap::ValueHint::AnyPath);
+    }
+    match key {
+        "from" => arg.conflicts_with("kubeconfig"),
+        "socket" => arg.env("NODENS_SOCKET"),
+        _ => arg,
+    }
+}
+
+/// Checks a value, and keeps its text.
+impl TypedValueParser for &'static Setting {
+    type Value = String;
+
+    fn parse_ref(
+        &self,
+        command: &Command,
+        arg: Option<&Arg>,
+        text: &OsStr,
+    ) -> Result<String, Error> {
+        let check = self.check;
+        let parser = StringValueParser::new().try_map(move |text| check(&text).map(|()| text));
+        parser.parse_ref(command, arg, text)
     }
 
-    #[test]
-    fn each_cluster_flag_means_what_it_does_for_serve() {
-        let words = [
-            "--from=a.yaml",
-            "--kubeconfig=b",
-            "--config=c.yaml",
-            "--cluster-domain=k8s.example",
-            "--pod-names=off",
-            "--pod-records=off",
-            "--ttl=9",
-            "--upstream=127.0.0.1,127.0.0.2",
-        ];
-        assert_eq!(words.len(), CLUSTER_FIELDS.len());
-        for word in words {
-            let for_tools = laid_over_defaults::<ClusterFlags>(&[word]);
-            assert_eq!(for_tools, laid_over_defaults::<Flags>(&[word]));
-            assert_ne!(for_tools, laid_over_defaults::<Flags>(&[]));
-        }
+    fn possible_values(&self) -> Option<Box<dyn Iterator<Item = PossibleValue> + '_>> {
+        let words = self.words.iter().map(PossibleValue::new);
+        (!self.words.is_empty()).then(|| Box::new(words) as _)
     }
 }

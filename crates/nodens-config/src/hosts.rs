@@ -9,7 +9,6 @@ use nodens_resolve::Hosts;
 use nodens_wire::Name;
 
 use crate::digest::Digest;
-use crate::load::at;
 use crate::sources::hosts_file;
 
 #[derive(Clone)]
@@ -21,41 +20,44 @@ pub(crate) struct LoadedHosts {
     source: u64,
 }
 
-impl LoadedHosts {
-    /// A large table is not built a second time beside an `earlier` one from the same text.
-    pub(crate) fn build(
-        entries: &[(Name, IpAddr)],
-        files: &[(&Path, String)],
-        earlier: Option<Self>,
-    ) -> Result<Self> {
-        let mut table = Hosts::default();
-        let mut digest = Digest::default();
-        let mut add = |digest: &mut Digest, name: &Name, address: IpAddr| {
-            table.add(name, address);
-            digest.add(name.as_bytes());
-            match address {
-                IpAddr::V4(address) => digest.add(address.octets()),
-                IpAddr::V6(address) => digest.add(address.octets()),
-            }
-        };
-        for (name, address) in entries {
-            add(&mut digest, name, *address);
+#[derive(Default)]
+pub(crate) struct HostsBuilder {
+    table: Hosts,
+    digest: Digest,
+}
+
+impl HostsBuilder {
+    pub(crate) fn add(&mut self, name: &Name, address: IpAddr) {
+        self.table.add(name, address);
+        self.digest.add(name.as_bytes());
+        match address {
+            IpAddr::V4(address) => self.digest.add(address.octets()),
+            IpAddr::V6(address) => self.digest.add(address.octets()),
         }
-        let mut source = digest;
+    }
+
+    /// Adds the hosts files. A large table is not built a second time beside an `earlier` one from
+    /// the same text.
+    pub(crate) fn finish(
+        mut self,
+        files: &[(&Path, String)],
+        earlier: Option<&LoadedHosts>,
+    ) -> Result<LoadedHosts> {
+        let mut source = self.digest;
         for (_, text) in files {
             source.add(text);
         }
         if let Some(earlier) = earlier.filter(|earlier| earlier.source == source.value()) {
-            return Ok(earlier);
+            return Ok(earlier.clone());
         }
         for (path, text) in files {
-            hosts_file::read(text, |name, address| add(&mut digest, name, address))
-                .map_err(at(path))?;
+            hosts_file::read(text, |name, address| self.add(name, address))
+                .map_err(|fault| fault.in_file(path))?;
         }
-        table.drop_repeats();
-        Ok(Self {
-            table: Arc::new(table),
-            digest: digest.value(),
+        self.table.drop_repeats();
+        Ok(LoadedHosts {
+            table: Arc::new(self.table),
+            digest: self.digest.value(),
             source: source.value(),
         })
     }

@@ -4,32 +4,31 @@ use std::collections::BTreeMap;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
-use anyhow::{Context as _, Result, anyhow, ensure};
+use anyhow::{Context as _, Result, ensure};
 use nodens_resolve::Rewrites;
 use nodens_wire::Name;
 
+use crate::declare::Layer;
 use crate::digest::Digest;
 use crate::file::SettingsFile;
-use crate::flags::CommandLine;
+use crate::flags::Flags;
 use crate::hosts::LoadedHosts;
-use crate::inputs::Inputs;
-use crate::layer::Layer;
-use crate::routes::{self, PendingRoute};
-use crate::settings::{Settings, StartupSettings, defaults, flags_of};
+use crate::routes::{self, Route};
+use crate::settings::{Settings, StartupSettings};
 use crate::sources::kube_dns::KubeDns;
 use crate::sources::resolv_conf::ResolvConf;
+use crate::text::Files;
 use crate::values::Destination;
-use crate::yaml::LineError;
 
 pub(crate) struct Loaded {
     pub settings: Settings,
-    pub routes: Vec<PendingRoute>,
+    pub routes: Vec<Route>,
     pub hosts: LoadedHosts,
     pub aliases: Arc<Rewrites>,
-    /// What the file says for settings that are read at start-up only, unless a flag beats it.
-    pub startup: BTreeMap<String, Layer>,
+    /// What the file says for settings that are read at start-up only, unless a flag overrides it.
+    pub startup: Layer,
     /// The same for the other settings.
-    pub live: BTreeMap<String, Layer>,
+    pub live: Layer,
     pub node_search: Vec<Name>,
     pub warnings: Vec<String>,
     /// The settings file and the hosts files, each with whether it held nothing at all.
@@ -39,89 +38,75 @@ pub(crate) struct Loaded {
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Machine {
+pub enum Machine {
     Node,
     /// This machine's resolv.conf says nothing about a node's.
     Elsewhere,
 }
 
-pub(crate) fn at(path: &Path) -> impl FnOnce(LineError) -> anyhow::Error {
-    move |LineError(line, cause)| anyhow!("{}, line {line}: {cause}", path.display())
-}
-
 impl Loaded {
-    /// Flags beat the file, which beats the `kube-dns` ConfigMap, which beats resolv.conf.
+    /// Flags override the file, which overrides the `kube-dns` ConfigMap, which overrides resolv.conf.
     pub(crate) fn read(
-        flags: &impl CommandLine,
+        flags: &Flags,
         machine: Machine,
-        inputs: &mut Inputs,
-        earlier_hosts: Option<LoadedHosts>,
+        files: &mut Files<'_>,
+        earlier_hosts: Option<&LoadedHosts>,
     ) -> Result<Self> {
         let mut is_blank = BTreeMap::new();
         let mut read = |path: &Path| {
-            let text = inputs.read(path)?;
+            let text = files.read(path)?;
             is_blank.insert(path.to_owned(), text.trim().is_empty());
             anyhow::Ok(text)
         };
-        let given = flags.given();
-        let path: PathBuf = given.get("config").unwrap_or_default();
+        let given = &flags.0;
+        let path = flags.path("config").unwrap_or_default();
         let mut file = SettingsFile::default();
-        if given.sets("config") {
+        if given.contains_key("config") {
             file = SettingsFile::parse(&read(&path)?, path.parent().unwrap_or(&path))
-                .map_err(at(&path))?;
+                .map_err(|fault| fault.in_file(&path))?;
         }
-        file.settings.retain(|flag, _| !given.sets(flag));
-        // These two name the cluster in different ways, so either as a flag beats both in the file.
-        if given.sets("from") || given.sets("kubeconfig") {
+        file.settings.retain(|key, _| !given.contains_key(key));
+        // These two name the cluster in different ways, so either as a flag overrides both in the file.
+        if given.contains_key("from") || given.contains_key("kubeconfig") {
             file.settings.remove("from");
             file.settings.remove("kubeconfig");
         }
-        let mut settings: Settings = defaults()?;
-        for layer in file.settings.values() {
-            layer.lay_over(&mut settings)?;
-        }
-        flags.lay_over(&mut settings)?;
+        let settings = Settings::from_layers(&[&file.settings, given])?;
 
         let hosts_files: Vec<_> = (settings.answers.hosts_file.iter())
             .map(|path| Ok((path.as_path(), read(path)?)))
             .collect::<Result<_>>()?;
-        let hosts = LoadedHosts::build(&file.hosts, &hosts_files, earlier_hosts)?;
+        let hosts = std::mem::take(&mut file.hosts).finish(&hosts_files, earlier_hosts)?;
 
         let folder = settings.answers.kube_dns_config.as_deref();
         let kube_dns = folder
-            .map(|folder| KubeDns::read(folder, inputs))
+            .map(|folder| KubeDns::read(folder, files))
             .transpose()?
             .unwrap_or_default();
         let mut root = settings.route.clone();
         let mut warnings = kube_dns.warnings.clone();
+        warnings.extend(
+            file.warnings
+                .drain(..)
+                .map(|warning| warning.in_file(&path).to_string()),
+        );
         if root.upstream.is_empty() {
             root.upstream.clone_from(&kube_dns.upstreams);
         }
         let mut conf = ResolvConf::default();
         if machine == Machine::Node {
             let path = &settings.answers.resolv_conf;
-            let needed = root.upstream.is_empty();
-            let text = if needed {
-                inputs.read(path).context("there is no --upstream")
-            } else {
-                inputs.read_optional(path)
-            };
-            conf = ResolvConf::parse(&text?);
-            if needed {
+            if root.upstream.is_empty() {
+                conf = ResolvConf::parse(&files.read(path).context("there is no --upstream")?);
                 root.upstream = name_servers(&conf, path, &mut warnings)?;
+            } else {
+                conf = ResolvConf::parse(&files.read_optional(path)?);
             }
         }
-        let routes = routes::build(
-            root,
-            &kube_dns.stub_domains,
-            &file.routes,
-            &path.display().to_string(),
-            inputs,
-        )?;
+        let routes = routes::build(root, &kube_dns.stub_domains, &file.routes, &path, files)?;
 
-        let startup_flags = flags_of::<StartupSettings>();
-        let is_startup = |flag: &String, _: &mut Layer| {
-            (startup_flags.get_arguments()).any(|arg| arg.get_long() == Some(flag))
+        let is_startup = |key: &&str, _: &mut _| {
+            (StartupSettings::declarations().iter()).any(|setting| setting.key == *key)
         };
         let startup = file.settings.extract_if(.., is_startup).collect();
         let digest = digest(given, &file, &kube_dns, &hosts);
@@ -143,13 +128,13 @@ impl Loaded {
 /// `file` has only the settings that can change live.
 fn digest(given: &Layer, file: &SettingsFile, kube_dns: &KubeDns, hosts: &LoadedHosts) -> Digest {
     let mut digest = Digest::default();
-    digest.add_settings(file.settings.values().chain([given]));
+    digest.add_settings([&file.settings, given]);
     let routes: BTreeMap<_, _> = (file.routes.iter())
-        .map(|route| (route.zone.to_string(), &route.settings))
+        .map(|route| (route.zones.to_string(), &*route.settings))
         .collect();
     for (zone, settings) in routes {
         digest.add(format!("route {zone}"));
-        digest.add_settings(settings.values());
+        digest.add_settings([settings]);
     }
     for (from, to) in &file.alias_texts {
         digest.add(format!("alias {from} {to}"));

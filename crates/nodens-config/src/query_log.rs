@@ -1,14 +1,14 @@
 //! `query-log`: on, off, or the filters that a query must pass.
 
-use std::str::FromStr;
 use std::time::Duration;
 
-use crate::EventFilter;
 use anyhow::{Result, bail};
-use nodens_wire::{Name, Rcode};
+use nodens_wire::Rcode;
 
-use crate::file::{nearest, spelling};
-use crate::values::{Span, Switch};
+use crate::declare::Value;
+use crate::plain::filter::EventFilter;
+use crate::spelling::{not_one_of, spelling};
+use crate::values::{Span, Switch, Zones};
 
 const FILTERS: [&str; 4] = ["rcodes", "names", "slower-than", "sample"];
 const RCODES: [Rcode; 7] = [
@@ -25,15 +25,15 @@ const RCODES: [Rcode; 7] = [
 pub(crate) enum QueryLogTerm {
     Switch(Switch),
     Rcodes(Vec<Rcode>),
-    Names(Vec<Name>),
+    Names(Vec<Zones>),
     SlowerThan(Duration),
     Sample(f64),
 }
 
-impl FromStr for QueryLogTerm {
-    type Err = String;
+impl Value for QueryLogTerm {
+    const MAY_HOLD_COMMAS: bool = true;
 
-    fn from_str(text: &str) -> Result<Self, String> {
+    fn parse(text: &str) -> Result<Self, String> {
         let Some((key, value)) = text.split_once('=') else {
             let switch = text.parse().map(Self::Switch);
             return switch
@@ -42,14 +42,10 @@ impl FromStr for QueryLogTerm {
         let items = value.split(',').map(str::trim);
         match spelling(key.trim()).as_str() {
             "rcodes" | "rcode" => items.map(rcode).collect::<Result<_, _>>().map(Self::Rcodes),
-            "names" | "name" => items.map(zone).collect::<Result<_, _>>().map(Self::Names),
+            "names" | "name" => items.map(zones).collect::<Result<_, _>>().map(Self::Names),
             "slowerthan" => value.parse().map(|Span(span)| Self::SlowerThan(span)),
             "sample" => share(value.trim()).map(Self::Sample),
-            _ => Err(format!(
-                "{key:?} is not one of {}; the nearest is {}",
-                FILTERS.join(", "),
-                nearest(key, FILTERS.into_iter())
-            )),
+            _ => Err(not_one_of(key, &FILTERS)),
         }
     }
 }
@@ -63,13 +59,13 @@ fn rcode(text: &str) -> Result<Rcode, String> {
         .ok_or_else(|| format!("{text:?} is not one of {}", names.join(", ")))
 }
 
-fn zone(text: &str) -> Result<Name, String> {
+fn zones(text: &str) -> Result<Zones, String> {
     if text.contains('*') {
         return Err(format!(
             "{text:?} is a wildcard; a name covers those beneath it"
         ));
     }
-    text.parse().map_err(|error| format!("{error}"))
+    text.parse()
 }
 
 fn share(text: &str) -> Result<f64, String> {
@@ -95,7 +91,7 @@ pub(crate) fn filter(terms: &[QueryLogTerm]) -> Result<Option<EventFilter>> {
             }
             QueryLogTerm::Switch(Switch(true)) => {}
             QueryLogTerm::Rcodes(rcodes) => filter.rcodes.extend(rcodes),
-            QueryLogTerm::Names(names) => filter.names.extend_from_slice(names),
+            QueryLogTerm::Names(names) => filter.names.extend(names.iter().flat_map(Zones::names)),
             QueryLogTerm::SlowerThan(limit) => filter.slower_than = Some(*limit),
             QueryLogTerm::Sample(share) => filter.sample = Some(*share),
         }

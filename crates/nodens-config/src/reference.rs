@@ -5,11 +5,11 @@ use std::fmt::Write as _;
 use std::fs;
 use std::path::{Path, PathBuf};
 
-use clap::{Arg, Command};
 use serde_json::Value;
 
+use crate::declare::Setting;
 use crate::file::SECTIONS;
-use crate::settings::{AnswerSettings, RouteSettings, StartupSettings, defaults, flags_of};
+use crate::settings::{DEFAULT_LISTEN, DEFAULT_MAX_NEGATIVE_TTL, Settings, StartupSettings};
 
 const TABLES_BEGIN: &str =
     "<!-- scripts/manifests writes the rest from crates/nodens-config/src/settings.rs. -->\n";
@@ -34,38 +34,36 @@ fn hold(path: &str, generated: &str) {
     );
 }
 
-/// Each group's flags, by the word that the chart knows it by.
-fn groups() -> [(&'static str, Command); 3] {
-    [
-        ("answers", flags_of::<AnswerSettings>()),
-        ("route", flags_of::<RouteSettings>()),
-        ("startup", flags_of::<StartupSettings>()),
-    ]
+fn setting(key: &str) -> &'static Setting {
+    Settings::declarations()
+        .find(|setting| setting.key == key)
+        .unwrap()
 }
 
-fn choices(flag: &Arg) -> Vec<String> {
-    let possible = flag.get_possible_values();
-    possible
-        .iter()
-        .map(|choice| choice.get_name().to_owned())
-        .collect()
-}
-
-fn table_row(flag: &Arg) -> String {
-    let key = flag.get_long().unwrap();
-    let help = flag.get_help().expect("every setting has help").to_string();
-    let (meaning, default) = match (help.split_once(" [default: "), flag.get_default_values()) {
-        (None, []) => (help.as_str(), String::new()),
-        (None, [value]) => (help.as_str(), format!("`{}`", value.display())),
-        (Some((meaning, words)), []) => (meaning, words.trim_end_matches(']').to_owned()),
-        _ => panic!("{key} has two defaults"),
+fn table_row(setting: &Setting) -> String {
+    let Setting { key, help, .. } = setting;
+    let (meaning, default) = match (help.split_once(" [default: "), setting.default) {
+        (None, None) => (*help, String::new()),
+        (None, Some(value)) => (*help, format!("`{value}`")),
+        (Some((meaning, words)), None) => (meaning, words.trim_end_matches(']').to_owned()),
+        (Some(_), Some(_)) => panic!("{key} has two defaults"),
     };
-    let value = match choices(flag).as_slice() {
-        [] => flag.get_value_names().unwrap()[0].replace('|', ", "),
-        choices => choices.join(", "),
+    let value = match setting.words {
+        [] => setting.value_name.replace('|', ", "),
+        words => words.join(", "),
     };
     let meaning = meaning.replace('<', "\\<");
     format!("| `{key}` | {value} | {default} | {meaning} |\n")
+}
+
+#[test]
+fn defaults_that_only_the_help_states_are_the_real_ones() {
+    let states = |key, default: &str| setting(key).help.contains(&format!("[default: {default}"));
+    assert!(states("listen", &DEFAULT_LISTEN.to_string()));
+    assert!(states(
+        "max-negative-ttl",
+        &format!("{}m,", DEFAULT_MAX_NEGATIVE_TTL / 60)
+    ));
 }
 
 #[test]
@@ -73,11 +71,10 @@ fn the_docs_list_every_setting_with_its_default() {
     let page = read("docs/settings.md");
     let (prose, _) = page.split_once(TABLES_BEGIN).unwrap();
     let mut generated = prose.to_owned() + TABLES_BEGIN;
-    for (_, group) in groups() {
-        let first = group.get_arguments().next().unwrap();
-        writeln!(generated, "\n### {}\n", first.get_help_heading().unwrap()).unwrap();
+    for (heading, group) in Settings::groups() {
+        writeln!(generated, "\n### {heading}\n").unwrap();
         generated += "| Setting | Value | Default | Meaning |\n| --- | --- | --- | --- |\n";
-        generated.extend(group.get_arguments().map(table_row));
+        generated.extend(group.iter().map(table_row));
     }
     hold("docs/settings.md", &generated);
 }
@@ -85,9 +82,12 @@ fn the_docs_list_every_setting_with_its_default() {
 #[test]
 fn the_chart_knows_every_key_and_its_group() {
     let mut generated = "# The keys of `settings`, by group. scripts/manifests writes this from crates/nodens-config/src/settings.rs.\n".to_owned();
-    for (name, group) in groups() {
-        for flag in group.get_arguments() {
-            writeln!(generated, "{}: {name}", flag.get_long().unwrap()).unwrap();
+    for (name, (_, group)) in ["answers", "route", "startup"]
+        .iter()
+        .zip(Settings::groups())
+    {
+        for setting in group {
+            writeln!(generated, "{}: {name}", setting.key).unwrap();
         }
     }
     for section in SECTIONS {
@@ -100,26 +100,19 @@ fn the_chart_knows_every_key_and_its_group() {
 fn the_charts_own_values_have_the_defaults_and_choices_of_their_settings() {
     let values: Value = serde_saphyr::from_str(&read("manifests/chart/values.yaml")).unwrap();
     let schema: Value = serde_json::from_str(&read("manifests/chart/values.schema.json")).unwrap();
-    let flags = flags_of::<StartupSettings>();
-    let flag = |key| {
-        flags
-            .get_arguments()
-            .find(|flag| flag.get_long() == Some(key))
-            .unwrap()
-    };
     for (value, key) in [
         ("/clusterDomain", "cluster-domain"),
         ("/metrics/prefix", "metrics-prefix"),
         ("/watch", "watch"),
     ] {
-        let default = flag(key).get_default_values()[0].to_str();
+        let default = setting(key).default;
         assert_eq!(values.pointer(value).unwrap().as_str(), default, "{value}");
     }
-    let startup: StartupSettings = defaults().unwrap();
+    let startup = StartupSettings::default();
     assert_eq!(values["metrics"]["port"], startup.admin.0.port());
     assert_eq!(values["conntrack"], startup.conntrack.0);
     assert_eq!(
         schema["properties"]["watch"]["enum"],
-        Value::from(choices(flag("watch")))
+        Value::from(setting("watch").words)
     );
 }

@@ -1,17 +1,22 @@
 //! What the settings come to, one fact to a line.
 
-use crate::RouteSpec;
+use std::collections::HashMap;
+
 use nodens_resolve::{RouteAction, RouteRule};
+use nodens_wire::Name;
 use nodens_zone::{PodRecords, ZoneConfig};
 
-use crate::ConfigWatcher;
+use crate::active::ActiveSettings;
+use crate::plain::forward::RouteSpec;
+use crate::routes::Route;
+use crate::values::PrivateReverse;
 
 fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
     let texts: Vec<_> = items.into_iter().map(|item| item.to_string()).collect();
     texts.join(", ")
 }
 
-impl ConfigWatcher {
+impl ActiveSettings {
     pub fn summary(&self) -> Vec<String> {
         let config = &self.config;
         let server = &config.server;
@@ -19,7 +24,7 @@ impl ConfigWatcher {
         for warning in &config.warnings {
             lines.push(format!("warning: {warning}"));
         }
-        for setting in self.awaiting_restart() {
+        for setting in &self.awaiting_restart {
             lines.push(format!("warning: the change to {setting} needs a restart"));
         }
         let domain = &server.zone.domain;
@@ -30,18 +35,24 @@ impl ConfigWatcher {
             server.rewrites.count(),
             server.hosts.count()
         ));
-        if !server.fallthrough.is_empty() {
+        if server.fallthrough == [Name::ROOT] {
+            lines.push("ask the cluster's DNS about all unknown cluster names".to_owned());
+        } else if !server.fallthrough.is_empty() {
             let zones = list(&server.fallthrough);
-            lines.push(format!("ask the cluster's DNS about denials in {zones}"));
+            lines.push(format!(
+                "ask the cluster's DNS about unknown names in {zones}"
+            ));
         }
+        let specs: HashMap<_, _> = (config.forward.routes.iter())
+            .map(|spec| (&spec.zone, spec))
+            .collect();
         lines.extend(
-            config
-                .forward
+            self.loaded
                 .routes
                 .iter()
-                .filter_map(|route| self.of_route(route)),
+                .filter_map(|route| self.of_route(route, &specs)),
         );
-        if self.denies_private_reverse() {
+        if self.loaded.settings.answers.private_reverse == PrivateReverse::Nxdomain {
             lines.push(
                 "answer NXDOMAIN for unknown private addresses that have no route".to_owned(),
             );
@@ -56,8 +67,8 @@ impl ConfigWatcher {
     }
 
     /// `None` for a route that is never used, which has its warning.
-    fn of_route(&self, route: &RouteSpec) -> Option<String> {
-        let zone = &route.zone;
+    fn of_route(&self, route: &Route, specs: &HashMap<&Name, &RouteSpec>) -> Option<String> {
+        let zone = &route.zone.to_name();
         let found = self.config.server.routes.find(zone);
         let rule = found.map_or(RouteRule::PLAIN, |(_, rule)| rule);
         let names = if rule.takes_denials {
@@ -72,12 +83,13 @@ impl ConfigWatcher {
             RouteAction::Refuse => return Some(format!("refuse {names}")),
             RouteAction::Forward => {}
         }
-        let mut upstreams: Vec<_> = route.upstreams.iter().map(ToString::to_string).collect();
-        upstreams.extend(self.named_servers_of(zone).map(ToString::to_string));
+        let spec = specs.get(zone)?;
+        let mut upstreams: Vec<_> = spec.upstreams.iter().map(ToString::to_string).collect();
+        upstreams.extend(route.policy.server_names().map(ToString::to_string));
         if upstreams.is_empty() {
             upstreams.push("the cluster's DNS".to_owned());
         }
-        let cache = route.cache;
+        let cache = spec.cache;
         let forward = format!(
             "forward {names} to {}, and cache for up to {}s",
             list(upstreams),
@@ -86,8 +98,8 @@ impl ConfigWatcher {
         let floor = cache.min_negative_ttl.min(cache.max_negative_ttl);
         let parts = [
             Some(forward),
-            (floor > 0).then(|| format!("keep denials for at least {floor}s")),
-            (!route.edns).then(|| "without EDNS".to_owned()),
+            (floor > 0).then(|| format!("keep negative answers for at least {floor}s")),
+            (!spec.edns).then(|| "without EDNS".to_owned()),
             (!rule.aaaa).then(|| "ask for no AAAA records".to_owned()),
             (rule.dns64).map(|prefix| format!("make AAAA records in {prefix}")),
         ];

@@ -1,21 +1,84 @@
 //! The kinds of value that settings have, as people type them.
 
 mod choices;
+mod zones;
 
-use std::fmt;
-use std::net::{IpAddr, Ipv4Addr, SocketAddr, SocketAddrV6};
+use std::net::{IpAddr, SocketAddr, SocketAddrV6};
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
 use std::str::FromStr;
 use std::time::Duration;
 
 use ipnet::IpNet;
 use nodens_wire::Name;
-use nodens_zone::Id;
+use nodens_zone::{Id, Selector};
 
 pub(crate) use self::choices::{
-    Dns64, EmptyServices, ExternalDomain, Fallthrough, Multicluster, Order, PodNames, PodRecords,
-    PrivateReverse, ProtocolName, SameZone, Switch, Watch,
+    Dns64, EmptyServices, ExternalDomain, Fallthrough, Multicluster, PodRecords, PrivateReverse,
+    ProtocolName, SameZone, Switch, Watch,
 };
 pub use self::choices::{LogFormat, LogLevel};
+pub use self::zones::reverse_zones;
+pub(crate) use self::zones::{SmallName, Zones};
+use crate::declare::Value;
+use crate::machine;
+
+/// Makes types that implement [`FromStr`] usable as settings.
+macro_rules! from_str {
+    ($($type:ty),+) => {$(
+        impl Value for $type {
+            fn parse(text: &str) -> Result<Self, String> {
+                text.parse().map_err(|cause| format!("{cause}"))
+            }
+        }
+    )+};
+}
+
+from_str!(
+    AdminAddress,
+    ListenAddress,
+    ServerAddress,
+    Destination,
+    Network,
+    http::Uri
+);
+from_str!(
+    ClusterDomain,
+    ExternalDomain,
+    Multicluster,
+    NamespaceName,
+    ServiceName,
+    NodeName,
+    NodeZone
+);
+from_str!(Span, Seconds, ByteSize, UdpSize, MetricsPrefix, String);
+from_str!(Switch, PodRecords, Fallthrough, Dns64);
+
+impl Value for NonZeroUsize {
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+            .map_err(|_| format!("{text:?} is not a whole number above 0"))
+    }
+}
+
+impl Value for PathBuf {
+    const IS_PATH: bool = true;
+    const MAY_HOLD_COMMAS: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        (!text.is_empty())
+            .then(|| text.into())
+            .ok_or_else(|| "the path is empty".to_owned())
+    }
+}
+
+impl Value for Selector {
+    const MAY_HOLD_COMMAS: bool = true;
+
+    fn parse(text: &str) -> Result<Self, String> {
+        text.parse()
+    }
+}
 
 /// `IP` or `IP:PORT`. A link-local IPv6 address may end in `%interface`.
 fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
@@ -34,7 +97,7 @@ fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
         let scope = interface
             .parse()
             .ok()
-            .or_else(|| nix::net::if_::if_nametoindex(interface).ok())?;
+            .or_else(|| machine::interface_index(interface))?;
         Some(SocketAddrV6::new(address.parse().ok()?, port, 0, scope).into())
     };
     parse(text.trim()).ok_or_else(|| {
@@ -45,21 +108,11 @@ fn socket_address(text: &str, default_port: u16) -> Result<SocketAddr, String> {
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct AdminAddress(pub SocketAddr);
 
-impl AdminAddress {
-    pub(crate) const DEFAULT: Self = Self(SocketAddr::new(IpAddr::V4(Ipv4Addr::LOCALHOST), 9253));
-}
-
-impl fmt::Display for AdminAddress {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.0.fmt(f)
-    }
-}
-
 impl FromStr for AdminAddress {
     type Err = String;
 
     fn from_str(text: &str) -> Result<Self, String> {
-        socket_address(text, Self::DEFAULT.0.port()).map(Self)
+        socket_address(text, 9253).map(Self)
     }
 }
 
@@ -91,7 +144,7 @@ impl FromStr for ServerAddress {
 }
 
 /// An upstream of a route.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub(crate) enum Destination {
     ClusterDns,
     /// These two ask nobody.

@@ -3,11 +3,9 @@
 use std::fmt;
 
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
-use serde_saphyr::{Spanned, UserMessageFormatter};
+use serde_saphyr::{Budget, Spanned, UserMessageFormatter};
 
-/// Something wrong at a line of a file.
-#[derive(Debug)]
-pub(crate) struct LineError(pub u64, pub String);
+use crate::text::LineError;
 
 pub(crate) struct YamlNode {
     pub line: u64,
@@ -82,6 +80,7 @@ pub(crate) fn parse(text: &str) -> Result<Option<YamlNode>, LineError> {
         ));
     }
     let mut options = serde_saphyr::Options::default();
+    options.budget = Some(budget());
     options.strict_booleans = true;
     options.with_snippet = false;
     options.leading_zero_numbers_as_strings = true;
@@ -102,6 +101,19 @@ pub(crate) fn parse(text: &str) -> Result<Option<YamlNode>, LineError> {
         )),
         (first, None) => Ok(first),
     }
+}
+
+/// The file's size limits all that it spells out. What its aliases repeat keeps the parser's own limits.
+fn budget() -> Budget {
+    let mut budget = Budget::default();
+    budget.max_events = usize::MAX;
+    budget.max_nodes = usize::MAX;
+    budget.max_aliases = usize::MAX;
+    budget.max_anchors = usize::MAX;
+    budget.max_merge_keys = usize::MAX;
+    budget.max_buffered_comment_events = usize::MAX;
+    budget.enforce_alias_anchor_ratio = false;
+    budget
 }
 
 impl<'de> Deserialize<'de> for YamlNode {

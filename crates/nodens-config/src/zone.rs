@@ -1,5 +1,6 @@
 //! The settings that say which names the cluster has, and what the routes do with the others.
 
+use std::collections::HashSet;
 use std::net::SocketAddr;
 
 use anyhow::{Result, bail, ensure};
@@ -7,10 +8,11 @@ use nodens_resolve::{RouteAction, RouteRule, RouteRules};
 use nodens_wire::Name;
 use nodens_zone::{Selection, Selector, ZoneConfig};
 
-use crate::routes::PendingRoute;
+use crate::routes::Route;
 use crate::settings::{AnswerSettings, Settings};
 use crate::values::{
     EmptyServices, Fallthrough, NodeZone, PodRecords, PrivateReverse, SameZone, Switch, Watch,
+    reverse_zones,
 };
 
 impl Settings {
@@ -29,7 +31,7 @@ impl Settings {
         let config = ZoneConfig {
             domain: self.startup.cluster_domain.0.clone(),
             ttl: answers.ttl.0,
-            pod_names: answers.pod_names.into(),
+            pod_names: answers.pod_names,
             pod_records: match answers.pod_records {
                 PodRecords::Switch(Switch(true)) => nodens_zone::PodRecords::On,
                 PodRecords::Switch(Switch(false)) => nodens_zone::PodRecords::Off,
@@ -115,49 +117,54 @@ impl AnswerSettings {
     /// With a warning for each route that no name can reach.
     pub(crate) fn route_rules(
         &self,
-        routes: &[PendingRoute],
+        routes: &[Route],
         zone: &ZoneConfig,
         warnings: &mut Vec<String>,
     ) -> RouteRules {
-        let mut rules = Vec::new();
+        let mut rules = RouteRules::default();
+        let mut reverse_routes = HashSet::new();
         for route in routes {
-            let name = &route.spec.zone;
-            let mut rule = route.rule;
-            if let Some(domain) = zone.domain_of(name) {
+            let name = route.zone.to_name();
+            let mut rule = route.policy.rule;
+            if let Some(domain) = zone.domain_of(&name) {
                 // Upstreams that are meant for outside names must never hear of the cluster's.
-                let from = &route.upstreams_from;
-                rule.takes_denials = from.below(domain).is_some() && *from != zone.domain;
-                if *name == zone.domain {
+                let depth = domain.labels().count() + usize::from(*domain == zone.domain);
+                rule.takes_denials = route.upstreams_named_at >= depth;
+                if name == zone.domain {
                     warnings.push(format!("the route for {name} is never used, since nodens answers the cluster domain itself; see fallthrough"));
                 } else if !rule.takes_denials {
                     warnings.push(format!("the route for {name} is never used: within {domain}, a route must name its upstreams"));
                 }
             }
-            rules.push((name.clone(), rule));
+            rules.add(&name, rule);
+            // A route for all reverse names, or for the root, names no network.
+            if (name.is_reverse_v4() || name.is_reverse_v6()) && name.labels().count() > 2 {
+                reverse_routes.insert(route.zone.clone());
+            }
         }
         if self.private_reverse == PrivateReverse::Nxdomain {
-            // A route for all reverse names, or for the root, names no network.
-            let networks = routes.iter().map(|route| &route.spec.zone);
-            let networks: Vec<_> = networks.filter(|zone| zone.labels().count() > 2).collect();
-            let is_routed = |zone: &Name| networks.iter().any(|above| zone.below(above).is_some());
             let deny = RouteRule {
                 action: RouteAction::Nxdomain,
                 ..RouteRule::PLAIN
             };
-            let unrouted = private_zones().filter(|zone| !is_routed(zone));
-            rules.extend(unrouted.map(|zone| (zone, deny)));
+            let networks = PRIVATE_NETWORKS.iter().flat_map(|network| network.parse());
+            for zone in networks.flat_map(reverse_zones) {
+                if !zone.suffixes().any(|above| reverse_routes.contains(above)) {
+                    rules.add(&zone, deny);
+                }
+            }
         }
-        RouteRules::new(rules.iter().map(|(zone, rule)| (zone, *rule)))
+        rules
     }
 }
 
 /// RFC 1918, link-local and unique local addresses (RFC 6303), and the shared range (RFC 7793).
-fn private_zones() -> impl Iterator<Item = Name> {
-    let v4 = (["10", "168.192", "254.169"].map(str::to_owned).into_iter())
-        .chain((16..=31).map(|second| format!("{second}.172")))
-        .chain((64..=127).map(|second| format!("{second}.100")));
-    let v6 = ["c.f", "d.f", "8.e.f", "9.e.f", "a.e.f", "b.e.f"];
-    v4.map(|network| format!("{network}.in-addr.arpa"))
-        .chain(v6.map(|network| format!("{network}.ip6.arpa")))
-        .filter_map(|zone| zone.parse().ok())
-}
+const PRIVATE_NETWORKS: [&str; 7] = [
+    "10.0.0.0/8",
+    "172.16.0.0/12",
+    "192.168.0.0/16",
+    "169.254.0.0/16",
+    "100.64.0.0/10",
+    "fc00::/7",
+    "fe80::/10",
+];

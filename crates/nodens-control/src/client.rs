@@ -3,7 +3,6 @@
 use std::path::PathBuf;
 
 use anyhow::{Context as _, Result, anyhow};
-use nodens_config::{default_socket_path, socket_help};
 use nodens_kube::{Exec, UserClient};
 use serde::de::DeserializeOwned;
 use tokio::io::{AsyncBufReadExt as _, AsyncWriteExt as _, BufReader, Lines};
@@ -47,9 +46,17 @@ mod socket {
 
 const BROKEN: &str = "the connection to the agent broke";
 
+pub fn default_socket_path() -> PathBuf {
+    let own = std::env::var_os("XDG_RUNTIME_DIR");
+    #[cfg(target_os = "linux")]
+    let own = own.filter(|_| !nix::unistd::geteuid().is_root());
+    PathBuf::from(own.unwrap_or_else(|| "/run".into())).join("nodens/control.sock")
+}
+
 #[derive(clap::Args)]
 pub struct ControlSocket {
-    #[arg(long, value_name = "PATH", env = "NODENS_SOCKET", hide = cfg!(not(target_os = "linux")), help = socket_help("The running agent's private socket"))]
+    /// The running agent's private socket [default: /run/nodens/control.sock; without root, in the user's runtime folder]
+    #[arg(long, value_name = "PATH", env = "NODENS_SOCKET", hide = cfg!(not(target_os = "linux")))]
     socket: Option<PathBuf>,
 }
 

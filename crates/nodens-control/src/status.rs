@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 
-use nodens_config::ConfigWatcher;
+use nodens_config::ActiveSettings;
 use serde::{Deserialize, Serialize};
 
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
@@ -39,12 +39,12 @@ pub struct RunningSettings {
 }
 
 impl RunningSettings {
-    pub fn of(settings: &ConfigWatcher) -> Self {
+    pub fn of(settings: &ActiveSettings) -> Self {
         Self {
             digest: settings.digest(),
-            typed: settings.typed_settings(),
+            typed: settings.typed(),
             summary: settings.summary().join("\n"),
-            refusal: settings.refusal().map(str::to_owned),
+            refusal: None,
         }
     }
 }

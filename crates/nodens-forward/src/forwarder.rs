@@ -91,7 +91,12 @@ impl Forwarder {
     }
 
     /// Changes the routes, and forgets what was learnt through those that changed.
-    pub fn configure(&self, config: ForwardConfig) {
+    pub fn configure(&self, config: &ForwardConfig) {
+        self.retire(self.install(self.prepare(config)));
+    }
+
+    /// The first step of [`Self::configure`]. It and the last may take long, and can run on any thread.
+    pub fn prepare(&self, config: &ForwardConfig) -> Routes {
         let make_server = |target: &Target| {
             let metrics = self.metrics.upstream(target.address);
             let client = (self.make_client)(target, metrics.bad_replies.clone());
@@ -102,13 +107,23 @@ impl Forwarder {
                 Arc::clone(&self.recoveries),
             )
         };
-        let routes = Arc::new(self.routes.load().reconfigured(config, make_server));
-        self.routes.store(Arc::clone(&routes));
+        self.routes.load_full().reconfigured(config, make_server)
+    }
+
+    /// Returns the routes that were in use.
+    pub fn install(&self, routes: Routes) -> Arc<Routes> {
+        self.routes.swap(Arc::new(routes))
+    }
+
+    /// Frees the routes that were replaced, and forgets the answers that came through them.
+    pub fn retire(&self, replaced: Arc<Routes>) {
+        let routes = self.routes.load_full();
         self.cache.purge(|name, via, entry| {
             routes
                 .find(name, via)
                 .is_none_or(|route| route.id != entry.route)
         });
+        drop(replaced);
     }
 
     /// Sends a first probe to each upstream that has had none. Without this, an upstream hears

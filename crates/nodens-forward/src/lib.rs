@@ -2,7 +2,7 @@
 //!
 //! [`Forwarder::cached`] is for any thread, and never waits. On a miss, [`Forwarder::resolve`] joins
 //! or starts the one lookup for that question, which asks the upstreams of its route.
-//! Everything that is `async` here, and [`Forwarder::configure`], must run on one single-threaded
+//! Everything that is `async` here, and [`Forwarder::install`], must run on one single-threaded
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
 //!
 //! Two decisions do no I/O. `upstream::hedge` says which upstream to ask next and whose answer to
@@ -19,6 +19,7 @@ mod upstream;
 
 pub use forwarder::{Caller, Forwarder};
 pub use report::{Report, UpstreamReport};
+pub use route::Routes;
 
 /// Tokio's clock, which tests can pause.
 fn now() -> std::time::Instant {

@@ -1,9 +1,9 @@
 //! Which upstreams a name goes to.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
 use std::sync::Arc;
 
+use nodens_resolve::RouteRules;
 use nodens_wire::Name;
 
 use crate::upstream::Upstream;
@@ -25,30 +25,12 @@ impl Route {
     }
 }
 
+/// Every route, with its upstreams.
 #[derive(Default)]
-pub(crate) struct Routes {
+pub struct Routes {
     by_zone: HashMap<Box<[u8]>, Arc<Route>>,
+    rules: Arc<RouteRules>,
     cluster_dns: Option<Arc<Route>>,
-}
-
-/// One [`NameServer`] for each [`Target`], however many routes name it.
-#[derive(Default)]
-struct NameServers(HashMap<SocketAddr, Vec<Arc<NameServer>>>);
-
-impl NameServers {
-    fn get_or_add(
-        &mut self,
-        target: &Target,
-        make: impl FnOnce() -> Arc<NameServer>,
-    ) -> Arc<NameServer> {
-        let at_address = self.0.entry(target.address).or_default();
-        let known = at_address.iter().find(|server| server.target == *target);
-        known.cloned().unwrap_or_else(|| {
-            let server = make();
-            at_address.push(Arc::clone(&server));
-            server
-        })
-    }
 }
 
 impl Routes {
@@ -56,44 +38,47 @@ impl Routes {
     /// their health and connections.
     pub(crate) fn reconfigured(
         &self,
-        config: ForwardConfig,
+        config: &ForwardConfig,
         make_server: impl Fn(&Target) -> Arc<NameServer>,
     ) -> Self {
-        let mut servers = NameServers::default();
-        for Upstream { server, .. } in self.upstreams().map(Arc::as_ref) {
-            servers.get_or_add(&server.target, || Arc::clone(server));
-        }
-        let mut keep_or_make = |old: Option<&Arc<Route>>, spec: RouteSpec| match old {
-            Some(old) if old.spec == spec => Arc::clone(old),
+        // There is one for each target, however many routes name it.
+        #[expect(
+            clippy::mutable_key_type,
+            reason = "the TLS session cache is no part of the hash"
+        )]
+        let mut servers: HashMap<_, _> = (self.upstreams())
+            .map(|upstream| (upstream.server.target.clone(), Arc::clone(&upstream.server)))
+            .collect();
+        let mut keep_or_make = |old: Option<&Arc<Route>>, spec: &RouteSpec| match old {
+            Some(old) if old.spec == *spec => Arc::clone(old),
             _ => {
                 let upstreams = spec.upstreams.iter().map(|target| {
-                    let server = servers.get_or_add(target, || make_server(target));
-                    Arc::new(Upstream::new(server, &spec, &config.own))
+                    let server = servers
+                        .entry(target.clone())
+                        .or_insert_with_key(&make_server);
+                    Arc::new(Upstream::new(Arc::clone(server), spec, &config.own))
                 });
                 Arc::new(Route {
                     id: rand::random(),
                     upstreams: upstreams.collect(),
-                    spec,
+                    spec: spec.clone(),
                 })
             }
         };
-        let specs: HashMap<Box<[u8]>, _> = config
-            .routes
-            .into_iter()
-            .map(|spec| (spec.zone.as_bytes().into(), spec))
-            .collect();
-        let by_zone = specs.into_iter().map(|(zone, spec)| {
-            let route = keep_or_make(self.by_zone.get(&zone), spec);
-            (zone, route)
+        let by_zone = config.routes.iter().map(|spec| {
+            let zone = spec.zone.as_bytes();
+            (zone.into(), keep_or_make(self.by_zone.get(zone), spec))
         });
         Self {
             by_zone: by_zone.collect(),
-            cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), config.cluster_dns)),
+            rules: Arc::clone(&config.rules),
+            cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), &config.cluster_dns)),
         }
     }
 
     pub(crate) fn find(&self, name: &Name, via: Via) -> Option<&Arc<Route>> {
         match via {
+            Via::Routes if !self.rules.forwards(name) => None,
             Via::Routes => name.suffixes().find_map(|zone| self.by_zone.get(zone)),
             Via::ClusterDns => self.cluster_dns.as_ref(),
         }

@@ -113,7 +113,8 @@ fn forwarder(scripts: &[Script], start: Instant) -> Arc<Forwarder> {
     };
     let registry = &mut Registry::default();
     let forwarder = Forwarder::with_clients(1 << 20, 4096, Box::new(make_client), registry);
-    forwarder.configure(ForwardConfig {
+    forwarder.configure(&ForwardConfig {
+        rules: Arc::default(),
         routes: vec![route],
         cluster_dns: RouteSpec::new(Name::ROOT, Vec::new()),
         own: Vec::new(),

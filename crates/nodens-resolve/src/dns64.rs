@@ -9,7 +9,7 @@ use ipnet::Ipv6Net;
 /// This octet is always zero, and an IPv4 address goes round it.
 const RESERVED: usize = 8;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Dns64Prefix(Ipv6Net);
 
 impl Dns64Prefix {

@@ -64,9 +64,9 @@ pub(crate) fn config() -> ServerConfig {
     let mut hosts = Hosts::default();
     hosts.add(&name("printer.lan"), [192, 0, 2, 9].into());
     let mut rewrites = Rewrites::default();
-    rewrites.add_exact(&name("shop.example"), name("web.shop.svc.cluster.local"));
-    rewrites.add_exact(&name("same.example"), name("same.example"));
-    rewrites.add_suffix(&name("old.example"), name("new.example"));
+    rewrites.add_exact(&name("shop.example"), &name("web.shop.svc.cluster.local"));
+    rewrites.add_exact(&name("same.example"), &name("same.example"));
+    rewrites.add_suffix(&name("old.example"), &name("new.example"));
     ServerConfig {
         hosts: Arc::new(hosts),
         rewrites: Arc::new(rewrites),

@@ -42,7 +42,9 @@ pub fn exchange(
             dns64: "64:ff9b::/96".parse().ok(),
             ..RouteRule::PLAIN
         };
-        config.routes = RouteRules::new([(&Name::ROOT, rule)]).into();
+        let mut routes = RouteRules::default();
+        routes.add(&Name::ROOT, rule);
+        config.routes = routes.into();
     }
     let pod = bit(2).then(fixture::pod);
     let not_synced = Zone::default();

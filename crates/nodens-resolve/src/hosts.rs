@@ -1,34 +1,28 @@
 //! Static names, and the PTRs of their addresses.
 
 use std::collections::{HashMap, HashSet};
-use std::hash::BuildHasher as _;
 use std::net::IpAddr;
 use std::ops::Range;
 
-use foldhash::quality::FixedState;
 use nodens_wire::{Name, Type};
 
-/// A few large blocks, which go back to the system when a reload replaces them. A block for each
-/// name would stay with the allocator.
+use crate::name_map::{NameMap, StoredName};
+
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Hosts {
-    /// Each name after its length.
-    names: Vec<u8>,
+    entries: NameMap<Entry>,
     addresses: Vec<IpAddr>,
-    /// By [`Hosts::key`].
-    entries: HashMap<u64, Entry>,
-    /// Where the first name of each address starts, as the C library has it.
-    pointers: HashMap<IpAddr, u32>,
+    /// The first name of each address, as the C library has it.
+    pointers: HashMap<IpAddr, StoredName>,
     has_wildcards: bool,
 }
 
 /// The first label of an entry for every name beneath the rest.
 const WILDCARD: &[u8] = b"\x01*";
 
-/// Where a name and its addresses start. There is room for addresses up to the next power of two.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+/// Where a name's addresses are. There is room for them up to the next power of two.
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
 struct Entry {
-    name: u32,
     first: u32,
     count: u32,
 }
@@ -54,18 +48,7 @@ impl Hosts {
     /// A `name` that starts with `*.` stands for every name beneath, and is no PTR's target.
     pub fn add(&mut self, name: &Name, address: IpAddr) {
         let name = name.as_bytes();
-        let key = self.key(name);
-        let entry = self.entries.entry(key).or_insert_with(|| {
-            let start = offset(self.names.len());
-            self.names
-                .push(u8::try_from(name.len()).expect("a name has 255 bytes at most"));
-            self.names.extend(name);
-            Entry {
-                name: start,
-                first: 0,
-                count: 0,
-            }
-        });
+        let (stored, entry) = self.entries.entry(name, Entry::default());
         if entry.count == 0 || entry.count.is_power_of_two() {
             let end = self.addresses.len();
             self.addresses.extend_from_within(entry.addresses());
@@ -78,7 +61,7 @@ impl Hosts {
         if name.starts_with(WILDCARD) {
             self.has_wildcards = true;
         } else {
-            self.pointers.entry(address).or_insert(entry.name);
+            self.pointers.entry(address).or_insert(stored);
         }
     }
 
@@ -98,28 +81,14 @@ impl Hosts {
         self.entries.len()
     }
 
-    fn name_at(&self, start: u32) -> &[u8] {
-        let from_length = &self.names[start as usize..];
-        &from_length[1..=usize::from(from_length[0])]
-    }
-
-    /// The name's hash, or the next number that no other name has taken.
-    fn key(&self, name: &[u8]) -> u64 {
-        let mut key = FixedState::default().hash_one(name);
-        while (self.entries.get(&key)).is_some_and(|entry| self.name_at(entry.name) != name) {
-            key = key.wrapping_add(1);
-        }
-        key
-    }
-
     #[inline]
     pub(crate) fn get(&self, name: &Name) -> Option<Host<'_>> {
         if self.entries.is_empty() {
             return None;
         }
         let pointer = || {
-            let start = self.pointers.get(&name.reversed_address()?)?;
-            Some(Host::Pointer(self.name_at(*start)))
+            let stored = self.pointers.get(&name.reversed_address()?)?;
+            Some(Host::Pointer(self.entries.name(*stored)))
         };
         (self.addresses_of(name.as_bytes()))
             .or_else(pointer)
@@ -128,7 +97,7 @@ impl Hosts {
 
     #[inline]
     fn addresses_of(&self, name: &[u8]) -> Option<Host<'_>> {
-        let entry = self.entries.get(&self.key(name))?;
+        let entry = self.entries.get(name)?;
         Some(Host::Addresses(&self.addresses[entry.addresses()]))
     }
 

@@ -10,6 +10,7 @@ mod fixture;
 #[cfg(feature = "fuzzing")]
 pub mod fuzzing;
 mod hosts;
+mod name_map;
 mod respond;
 mod rewrites;
 mod route_rules;

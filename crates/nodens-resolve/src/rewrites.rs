@@ -1,37 +1,39 @@
 //! The `aliases` of the settings: names that stand for other names.
 //! The answer is given under the name asked, with no CNAME.
 
-use std::collections::HashMap;
-
 use nodens_wire::Name;
+
+use crate::name_map::{NameMap, StoredName};
 
 #[derive(Debug, Default, PartialEq, Eq)]
 pub struct Rewrites {
-    exact: HashMap<Box<[u8]>, Name>,
-    suffixes: HashMap<Box<[u8]>, Replacement>,
+    exact: NameMap<StoredName>,
+    suffixes: NameMap<(StoredName, Replaces)>,
 }
 
-#[derive(Debug, PartialEq, Eq)]
-enum Replacement {
-    Suffix(Name),
-    Whole(Name),
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+enum Replaces {
+    Suffix,
+    WholeName,
 }
 
 impl Rewrites {
-    pub fn add_exact(&mut self, from: &Name, to: Name) {
-        self.exact.insert(from.as_bytes().into(), to);
+    pub fn add_exact(&mut self, from: &Name, to: &Name) {
+        let to = self.exact.store(to.as_bytes());
+        self.exact.entry(from.as_bytes(), to);
     }
 
     /// For the names beneath `from`, not for `from` itself.
-    pub fn add_suffix(&mut self, from: &Name, to: Name) {
-        self.suffixes
-            .insert(from.as_bytes().into(), Replacement::Suffix(to));
+    pub fn add_suffix(&mut self, from: &Name, to: &Name) {
+        let to = self.suffixes.store(to.as_bytes());
+        self.suffixes.entry(from.as_bytes(), (to, Replaces::Suffix));
     }
 
     /// Every name beneath `from` stands for the one name `to`.
-    pub fn add_wildcard(&mut self, from: &Name, to: Name) {
+    pub fn add_wildcard(&mut self, from: &Name, to: &Name) {
+        let to = self.suffixes.store(to.as_bytes());
         self.suffixes
-            .insert(from.as_bytes().into(), Replacement::Whole(to));
+            .entry(from.as_bytes(), (to, Replaces::WholeName));
     }
 
     pub fn count(&self) -> usize {
@@ -44,14 +46,16 @@ impl Rewrites {
         if self.exact.is_empty() && self.suffixes.is_empty() {
             return None;
         }
-        self.exact.get(name.as_bytes()).cloned().or_else(|| {
-            let mut suffixes = name.suffixes().enumerate().skip(1);
-            let (kept, to) =
-                suffixes.find_map(|(kept, suffix)| Some((kept, self.suffixes.get(suffix)?)))?;
-            match to {
-                Replacement::Suffix(suffix) => suffix.child(name.labels().take(kept)),
-                Replacement::Whole(whole) => Some(whole.clone()),
-            }
-        })
+        if let Some(&to) = self.exact.get(name.as_bytes()) {
+            return Name::from_wire(self.exact.name(to));
+        }
+        let mut suffixes = name.suffixes().enumerate().skip(1);
+        let (kept, &(to, replaces)) =
+            suffixes.find_map(|(kept, suffix)| Some((kept, self.suffixes.get(suffix)?)))?;
+        let to = Name::from_wire(self.suffixes.name(to))?;
+        match replaces {
+            Replaces::Suffix => to.child(name.labels().take(kept)),
+            Replaces::WholeName => Some(to),
+        }
     }
 }

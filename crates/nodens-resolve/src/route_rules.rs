@@ -1,12 +1,13 @@
 //! What the routes decide before an upstream is asked, or in its place.
 
-use std::collections::HashMap;
+use std::collections::BTreeSet;
 use std::net::IpAddr;
 
 use nodens_wire::Name;
 use nodens_zone::ZoneConfig;
 
-use crate::Dns64Prefix;
+use crate::dns64::Dns64Prefix;
+use crate::name_map::NameMap;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum RouteAction {
@@ -34,33 +35,33 @@ impl RouteRule {
     };
 }
 
-/// Empty while every route is plain, so that a query then pays nothing.
 #[derive(Debug, Default)]
 pub struct RouteRules {
-    by_zone: HashMap<Box<[u8]>, RouteRule>,
-    prefixes: Vec<Dns64Prefix>,
+    by_zone: NameMap<RouteRule>,
+    prefixes: BTreeSet<Dns64Prefix>,
+    /// While every route is plain, a query need not look its zones up.
+    has_special_routes: bool,
     has_denial_routes: bool,
 }
 
 impl RouteRules {
-    pub fn new<'a>(routes: impl IntoIterator<Item = (&'a Name, RouteRule)>) -> Self {
-        let mut rules = Self::default();
-        for (zone, rule) in routes {
-            rules.by_zone.insert(zone.as_bytes().into(), rule);
-            rules.has_denial_routes |= rule.takes_denials;
-            let prefix = rule.dns64.filter(|prefix| !rules.prefixes.contains(prefix));
-            rules.prefixes.extend(prefix);
-        }
-        if rules.by_zone.values().all(|rule| *rule == RouteRule::PLAIN) {
-            return Self::default();
-        }
-        rules
+    pub fn add(&mut self, zone: &Name, rule: RouteRule) {
+        *self.by_zone.entry(zone.as_bytes(), rule).1 = rule;
+        self.prefixes.extend(rule.dns64);
+        self.has_special_routes |= rule != RouteRule::PLAIN;
+        self.has_denial_routes |= rule.takes_denials;
+    }
+
+    /// Whether the route for `name` asks upstreams, and does not answer by itself.
+    pub fn forwards(&self, name: &Name) -> bool {
+        self.find(name)
+            .is_none_or(|(_, rule)| rule.action == RouteAction::Forward)
     }
 
     /// The longest zone that holds `name`, and its rule. `None` if that is plain.
     #[inline]
     pub fn find<'a>(&self, name: &'a Name) -> Option<(&'a [u8], RouteRule)> {
-        if self.by_zone.is_empty() {
+        if !self.has_special_routes {
             return None;
         }
         let mut zones = name.suffixes();
@@ -87,10 +88,11 @@ impl RouteRules {
         let IpAddr::V6(address) = name.reversed_address()? else {
             return None;
         };
-        let mut prefixes = self.prefixes.iter();
-        let (prefix, inner) = prefixes.find_map(|one| Some((one, one.extract(address)?)))?;
+        let mut prefixes = self.prefixes.iter().rev();
+        let (prefix, inner) =
+            prefixes.find_map(|prefix| Some((prefix, prefix.extract(address)?)))?;
         let mut narrow = name.suffixes().take(prefix.free_digits() + 1);
-        let has_route = narrow.any(|zone| self.by_zone.contains_key(zone));
+        let has_route = narrow.any(|zone| self.by_zone.get(zone).is_some());
         (!has_route).then(|| Name::reverse(inner.into()))
     }
 }

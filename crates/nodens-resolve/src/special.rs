@@ -1,10 +1,12 @@
 //! Names that mean the same everywhere, and that no upstream should hear of.
 
 use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
+use std::sync::Arc;
 
 use nodens_wire::Name;
 
 use crate::hosts::Host;
+use crate::name_map::NameMap;
 
 const LOCALHOST: &[u8] = b"\x09localhost\0";
 const LOOPBACK: [IpAddr; 2] = [
@@ -49,7 +51,7 @@ enum Content {
 /// The special-use zones, less the parts that have a route of their own.
 #[derive(Clone, Debug, Default)]
 pub struct SpecialNames {
-    routed: Vec<Name>,
+    routed: Arc<NameMap<()>>,
 }
 
 /// What a special-use zone has at one name.
@@ -63,17 +65,23 @@ pub(crate) struct Special {
 
 impl SpecialNames {
     /// A route above a special-use zone, such as the root's, does not name it.
-    pub fn except<'a>(zones: impl IntoIterator<Item = &'a Name>) -> Self {
-        let routed = zones.into_iter().filter(|zone| zone_of(zone).is_some());
+    pub fn except(zones: impl IntoIterator<Item = Name>) -> Self {
+        let mut routed = NameMap::default();
+        for zone in zones.into_iter().filter(|zone| zone_of(zone).is_some()) {
+            routed.entry(zone.as_bytes(), ());
+        }
         Self {
-            routed: routed.cloned().collect(),
+            routed: Arc::new(routed),
         }
     }
 
     #[inline]
     pub(crate) fn get(&self, name: &Name) -> Option<Special> {
         let (zone, content) = zone_of(name)?;
-        if self.routed.iter().any(|route| name.below(route).is_some()) {
+        if name
+            .suffixes()
+            .any(|above| self.routed.get(above).is_some())
+        {
             return None;
         }
         let empty = Host::Addresses(&[]);

@@ -99,7 +99,8 @@ fn start() -> SocketAddr {
                 protocol: Protocol::Udp,
             }],
         );
-        forwarder.configure(ForwardConfig {
+        forwarder.configure(&ForwardConfig {
+            rules: Arc::default(),
             routes: vec![route.clone()],
             cluster_dns: route,
             own: Vec::new(),

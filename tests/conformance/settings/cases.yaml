@@ -155,7 +155,7 @@
   - {ask: word.shop.pod A, want: NXDOMAIN}
 
 - settings: "fallthrough: [blog.svc.cluster.local, in-addr.arpa]"
-  shown: about denials in blog.svc.cluster.local.
+  shown: about unknown names in blog.svc.cluster.local.
   cases:
   - {ask: ghost.blog.svc A, want: [A 192.0.2.98], off: NXDOMAIN}
   - {ask: ghost.shop.svc A, want: NXDOMAIN}

@@ -71,7 +71,7 @@ fn the_settings_file_of_0_3_0_loads_and_means_the_same() {
         &[
             "serve only Services labelled tier=front,!legacy",
             "answer 1 aliases and 1 hosts",
-            "keep denials for at least 5s; without EDNS; ask for no AAAA records; make AAAA records in 64:ff9b::/96",
+            "keep negative answers for at least 5s; without EDNS; ask for no AAAA records; make AAAA records in 64:ff9b::/96",
             "refuse no.example.",
             "log a share of 0.01 of the queries in corp.example. with SERVFAIL or REFUSED slower than 100ms",
         ],

@@ -69,7 +69,8 @@ pub(super) async fn compare(
         ..RouteSpec::new(Name::ROOT, vec![target])
     };
     let forwarder = Forwarder::new(0, MAX_IN_FLIGHT, &mut Registry::default());
-    forwarder.configure(ForwardConfig {
+    forwarder.configure(&ForwardConfig {
+        rules: Arc::default(),
         routes: vec![route.clone()],
         cluster_dns: route,
         own: Vec::new(),

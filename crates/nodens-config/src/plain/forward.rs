@@ -2,18 +2,22 @@
 
 use std::fmt;
 use std::net::SocketAddr;
+use std::sync::Arc;
 use std::time::Duration;
 
+use nodens_cache::CachePolicy;
+use nodens_resolve::RouteRules;
 use nodens_wire::Name;
 
-use crate::Tls;
-use nodens_cache::CachePolicy;
+use super::tls::Tls;
 
 /// Everything about forwarding that can change while the agent runs.
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug)]
 pub struct ForwardConfig {
-    /// Of two with one zone, the later counts.
+    /// Those that ask upstreams. Of two with one zone, the later counts.
     pub routes: Vec<RouteSpec>,
+    /// A name whose route answers by itself never goes to the upstreams of a route above.
+    pub rules: Arc<RouteRules>,
     pub cluster_dns: RouteSpec,
     /// Where the agent listens. An upstream there is never asked.
     pub own: Vec<SocketAddr>,
@@ -61,13 +65,13 @@ pub enum Order {
     Random,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub struct Target {
     pub address: SocketAddr,
     pub protocol: Protocol,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Hash)]
 pub enum Protocol {
     /// With TCP after a truncated reply.
     Udp,

@@ -1,5 +1,6 @@
 //! How an upstream's certificate is verified (RFC 7858).
 
+use std::hash::{Hash, Hasher};
 use std::sync::{Arc, Weak};
 
 use parking_lot::Mutex;
@@ -24,7 +25,7 @@ struct Trust {
 }
 
 #[derive(Debug, thiserror::Error)]
-pub enum BadTls {
+pub(crate) enum BadTls {
     #[error("{0:?} is neither a host name nor an address")]
     ServerName(String),
     #[error("the CA file holds no certificate in PEM form")]
@@ -41,13 +42,27 @@ impl PartialEq for Tls {
 
 impl Eq for Tls {}
 
+impl Hash for Tls {
+    fn hash<H: Hasher>(&self, state: &mut H) {
+        self.server_name.hash(state);
+    }
+}
+
 impl Tls {
     /// `ca` is PEM text. Without it, the system's roots are trusted.
-    pub fn new(server_name: &str, ca: Option<&str>) -> Result<Self, BadTls> {
-        let name = ServerName::try_from(server_name.trim_end_matches('.').to_owned());
-        let server_name = name.map_err(|_| BadTls::ServerName(server_name.to_owned()))?;
-        let trust = Trust::shared(ca)?;
-        Ok(Self { server_name, trust })
+    pub(crate) fn new(server_name: &str, ca: Option<&str>) -> Result<Self, BadTls> {
+        Ok(Self {
+            server_name: parse_name(server_name)?,
+            trust: Trust::shared(ca)?,
+        })
+    }
+
+    /// With the same roots.
+    pub(crate) fn for_server(&self, server_name: &str) -> Result<Self, BadTls> {
+        Ok(Self {
+            server_name: parse_name(server_name)?,
+            trust: Arc::clone(&self.trust),
+        })
     }
 
     pub fn server_name(&self) -> ServerName<'static> {
@@ -57,6 +72,11 @@ impl Tls {
     pub fn client_config(&self) -> Arc<ClientConfig> {
         Arc::clone(&self.trust.config)
     }
+}
+
+fn parse_name(text: &str) -> Result<ServerName<'static>, BadTls> {
+    let name = ServerName::try_from(text.trim_end_matches('.').to_owned());
+    name.map_err(|_| BadTls::ServerName(text.to_owned()))
 }
 
 impl Trust {

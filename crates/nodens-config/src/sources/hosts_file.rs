@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use nodens_wire::Name;
 
-use crate::yaml::LineError;
+use crate::text::LineError;
 
 pub(crate) fn read(text: &str, mut add: impl FnMut(&Name, IpAddr)) -> Result<(), LineError> {
     // Old Macs end a line with CR alone.

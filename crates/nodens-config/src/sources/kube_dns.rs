@@ -9,15 +9,15 @@ use nodens_wire::Name;
 use serde::de::DeserializeOwned;
 use serde_json::{Value, json};
 
-use crate::inputs::Inputs;
-use crate::values::Destination;
+use crate::text::Files;
+use crate::values::{Destination, Zones};
 
 /// As many as kube-dns takes.
 const MAX_UPSTREAMS: usize = 3;
 
 #[derive(Default)]
 pub(crate) struct KubeDns {
-    pub stub_domains: Vec<(Name, Vec<Destination>)>,
+    pub stub_domains: Vec<(Zones, Vec<Destination>)>,
     pub upstreams: Vec<Destination>,
     /// One for each entry that is skipped. Others write this ConfigMap, and every node reads it.
     pub warnings: Vec<String>,
@@ -26,9 +26,9 @@ pub(crate) struct KubeDns {
 }
 
 impl KubeDns {
-    pub(crate) fn read(folder: &Path, inputs: &mut Inputs) -> Result<Self> {
-        let zones = key(&folder.join("stubDomains"), inputs);
-        let upstreams = key(&folder.join("upstreamNameservers"), inputs);
+    pub(crate) fn read(folder: &Path, files: &mut Files<'_>) -> Result<Self> {
+        let zones = key(&folder.join("stubDomains"), files);
+        let upstreams = key(&folder.join("upstreamNameservers"), files);
         Ok(Self::parse(&zones?, &upstreams?))
     }
 
@@ -39,14 +39,14 @@ impl KubeDns {
         }
         for (zone, servers) in zones {
             let place = format!("stubDomains, {zone:?}");
-            match (zone.parse(), servers.as_array()) {
+            match (zone.parse::<Zones>(), servers.as_array()) {
                 (Ok(zone), Some(servers)) if !servers.is_empty() => {
                     let servers = map.servers(&place, servers, address_or_name);
                     map.stub_domains
                         .extend((!servers.is_empty()).then_some((zone, servers)));
                 }
                 (Ok(_), _) => map.skip(&place, "it needs a list of servers"),
-                (Err(error), _) => map.skip(&place, &format!("{error}")),
+                (Err(error), _) => map.skip(&place, &error),
             }
         }
         map.upstreams = map.servers("upstreamNameservers", upstreams, Destination::address);
@@ -83,8 +83,8 @@ impl KubeDns {
     }
 }
 
-fn key<J: DeserializeOwned + Default>(path: &Path, inputs: &mut Inputs) -> Result<J> {
-    let text = inputs.read_optional(path)?;
+fn key<J: DeserializeOwned + Default>(path: &Path, files: &mut Files<'_>) -> Result<J> {
+    let text = files.read_optional(path)?;
     if text.trim().is_empty() {
         return Ok(J::default());
     }

@@ -1,5 +1,7 @@
 //! resolv.conf.
 
+use std::collections::HashSet;
+
 use nodens_wire::Name;
 
 use crate::values::Destination;
@@ -16,6 +18,7 @@ pub(crate) struct ResolvConf {
 impl ResolvConf {
     pub(crate) fn parse(text: &str) -> Self {
         let mut conf = Self::default();
+        let mut seen = HashSet::new();
         for (line, number) in text.lines().zip(1..) {
             let mut words = line
                 .split(['#', ';'])
@@ -30,7 +33,7 @@ impl ResolvConf {
                     .collect();
             } else if keyword.eq_ignore_ascii_case("nameserver") {
                 match Destination::address(words.next().unwrap_or_default()) {
-                    Ok(server) if conf.name_servers.contains(&server) => {}
+                    Ok(server) if !seen.insert(server.clone()) => {}
                     Ok(server) => conf.name_servers.push(server),
                     Err(cause) => conf.problems.push(format!("line {number}: {cause}")),
                 }

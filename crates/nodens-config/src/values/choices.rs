@@ -4,8 +4,38 @@ use std::str::FromStr;
 
 use nodens_resolve::Dns64Prefix;
 use nodens_wire::Name;
+use nodens_zone::PodNames;
 
 use super::ClusterDomain;
+use crate::declare::Value;
+use crate::plain::forward::Order;
+use crate::spelling::not_one_of;
+
+/// Makes an enum usable as a setting. A second word for a variant is accepted, but not offered.
+macro_rules! words {
+    ($type:ty: $($word:literal $(or $second:literal)? => $variant:ident),+) => {
+        impl Value for $type {
+            const WORDS: &[&str] = &[$($word),+];
+
+            fn parse(text: &str) -> Result<Self, String> {
+                match text.to_ascii_lowercase().as_str() {
+                    $($word $(| $second)? => Ok(Self::$variant),)+
+                    _ => Err(not_one_of(text, Self::WORDS)),
+                }
+            }
+        }
+    };
+}
+
+words!(Watch: "all" => All, "headless" => Headless, "services" => Services);
+words!(PodNames: "canonical" => Canonical, "alias" => Alias, "off" => Off);
+words!(Order: "sequential" => Sequential, "fastest" => Fastest, "random" => Random);
+words!(ProtocolName: "udp" => Udp, "tcp" => Tcp, "tls" => Tls);
+words!(LogFormat: "text" => Text, "json" => Json);
+words!(LogLevel: "error" => Error, "warn" => Warn, "info" => Info, "debug" => Debug);
+words!(EmptyServices: "resolve" or "off" => Resolve, "nxdomain" => Nxdomain);
+words!(PrivateReverse: "forward" or "off" => Forward, "nxdomain" => Nxdomain);
+words!(SameZone: "off" => Off, "prefer" => Prefer);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) struct Switch(pub bool);
@@ -22,61 +52,27 @@ impl FromStr for Switch {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Watch {
     All,
     Headless,
     Services,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum PodNames {
-    Canonical,
-    Alias,
-    Off,
-}
-
-impl From<PodNames> for nodens_zone::PodNames {
-    fn from(mode: PodNames) -> Self {
-        match mode {
-            PodNames::Canonical => Self::Canonical,
-            PodNames::Alias => Self::Alias,
-            PodNames::Off => Self::Off,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
-pub(crate) enum Order {
-    Sequential,
-    Fastest,
-    Random,
-}
-
-impl From<Order> for crate::Order {
-    fn from(order: Order) -> Self {
-        match order {
-            Order::Sequential => Self::Sequential,
-            Order::Fastest => Self::Fastest,
-            Order::Random => Self::Random,
-        }
-    }
-}
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum ProtocolName {
     Udp,
     Tcp,
     Tls,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogFormat {
     Text,
     Json,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum LogLevel {
     Error,
     Warn,
@@ -167,21 +163,19 @@ impl FromStr for Dns64 {
     }
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum EmptyServices {
-    #[value(alias = "off")]
     Resolve,
     Nxdomain,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum PrivateReverse {
-    #[value(alias = "off")]
     Forward,
     Nxdomain,
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq, clap::ValueEnum)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum SameZone {
     Off,
     Prefer,

@@ -57,8 +57,7 @@ impl Resolver<'_, '_> {
     }
 
     fn forwards(&self, link: Link<'_>) -> bool {
-        let rule = self.inputs.config.routes.find(link.name);
-        rule.is_none_or(|(_, rule)| rule.action == RouteAction::Forward)
+        self.inputs.config.routes.forwards(link.name)
     }
 
     pub(super) fn has_routed_records(&mut self, link: Link<'_>) -> OrFetch<bool> {

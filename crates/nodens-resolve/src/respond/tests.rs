@@ -194,7 +194,7 @@ fn only_a_route_within_a_special_use_zone_takes_names_from_it() {
     let mut setup = Setup::new();
     setup.routes = Says::Nxdomain;
     let routes = [".", "in-addr.arpa", "onion", "dev.localhost"].map(name);
-    setup.config.special = crate::SpecialNames::except(&routes);
+    setup.config.special = crate::SpecialNames::except(routes);
     setup.expect(&[
         ("hidden.onion A", "Routes(hidden.onion.) NXDOMAIN Upstream"),
         (

@@ -1,0 +1,307 @@
+//! Following changes to the settings, and putting them in force.
+//!
+//! The settings may have a million routes. So all work that grows with them is done on a thread of
+//! its own, and the thread that answers misses and TCP only swaps the results in.
+
+mod files;
+mod thread;
+
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::Result;
+use nodens_config::{ActiveSettings, Config, upstream_list};
+use nodens_control::status::RunningSettings;
+use nodens_forward::Forwarder;
+use nodens_metrics::{self as metrics, Counter, Family, Gauge, Registry};
+use nodens_resolve::ServerConfig;
+use nodens_server::Server;
+use nodens_wire::Name;
+use nodens_zone::Zone;
+
+pub(crate) use self::files::WatchedFiles;
+use self::thread::SettingsThread;
+use crate::memory;
+use crate::status::StatusBoard;
+
+const MAX_RETRY_PAUSE: Duration = Duration::from_mins(1);
+
+pub(crate) struct Reloader {
+    pub active: Arc<ActiveSettings>,
+    /// Of the last attempt, good or bad.
+    files: WatchedFiles,
+    refusal: Option<Refusal>,
+    /// Why newer addresses could not be used, so that it is logged once.
+    discovery_fault: Option<String>,
+    /// The last addresses that each server with a name was found to have.
+    servers: HashMap<Name, Vec<IpAddr>>,
+    /// Whether the API has been away for `max-stale`, as the server was last told.
+    cut_off: bool,
+    thread: SettingsThread,
+    forwarder: Arc<Forwarder>,
+    server: Arc<Server>,
+    board: Arc<StatusBoard>,
+    metrics: ReloadMetrics,
+}
+
+/// Why the files, as they are, were refused.
+struct Refusal {
+    cause: String,
+    since: Instant,
+    tried: Instant,
+}
+
+impl Refusal {
+    /// The longer a cause has lasted, the less likely it is to pass.
+    fn is_due(&self, now: Instant) -> bool {
+        now - self.tried >= ((self.tried - self.since) / 4).min(MAX_RETRY_PAUSE)
+    }
+}
+
+struct ReloadMetrics {
+    succeeded: Counter,
+    failed: Counter,
+    ok: Gauge,
+    restart_needed: Gauge,
+    settings: Family<Gauge, 1>,
+}
+
+impl Reloader {
+    /// Puts the first settings in force.
+    pub(crate) async fn start(
+        settings: ActiveSettings,
+        files: WatchedFiles,
+        forwarder: &Arc<Forwarder>,
+        server: &Arc<Server>,
+        board: &Arc<StatusBoard>,
+        registry: &mut Registry,
+    ) -> Result<Self> {
+        let reloader = Self {
+            active: Arc::new(settings),
+            files,
+            refusal: None,
+            discovery_fault: None,
+            servers: HashMap::new(),
+            cut_off: false,
+            thread: SettingsThread::start()?,
+            forwarder: Arc::clone(forwarder),
+            server: Arc::clone(server),
+            board: Arc::clone(board),
+            metrics: ReloadMetrics {
+                succeeded: metrics::RELOAD_SUCCEEDED.register(registry),
+                failed: metrics::RELOAD_FAILED.register(registry),
+                ok: metrics::RELOAD_OK.register(registry),
+                restart_needed: metrics::RELOAD_RESTART_NEEDED.register(registry),
+                settings: metrics::SETTINGS_INFO.register_family(registry),
+            },
+        };
+        reloader.metrics.ok.set(1);
+        reloader.put_in_force(None).await;
+        Ok(reloader)
+    }
+
+    /// Reads the files again if they have changed, or if a reload that failed is due for another try:
+    /// its cause may have passed, as a shortage of file descriptors does.
+    pub(crate) async fn follow_files(&mut self) {
+        if self.files.have_changed() {
+            if self.files.are_complete().await {
+                self.reload().await;
+            }
+        } else if (self.refusal.as_ref()).is_some_and(|refusal| refusal.is_due(Instant::now())) {
+            self.try_reload().await;
+        }
+    }
+
+    pub(crate) async fn reload(&mut self) {
+        self.refusal = None;
+        self.try_reload().await;
+    }
+
+    async fn try_reload(&mut self) {
+        let active = Arc::clone(&self.active);
+        let read = move || {
+            let mut files = WatchedFiles::default();
+            (active.reloaded(|path| files.read(path)), files)
+        };
+        let outcome;
+        (outcome, self.files) = self.thread.run(read).await;
+        match outcome {
+            Ok(new) => {
+                self.replace(new).await;
+                self.refusal = None;
+                self.metrics.succeeded.inc();
+                let waiting = &self.active.awaiting_restart;
+                self.metrics
+                    .restart_needed
+                    .set((!waiting.is_empty()).into());
+                if !waiting.is_empty() {
+                    tracing::warn!(
+                        "a change to {} needs a restart; until then the old value holds",
+                        waiting.join(", ")
+                    );
+                }
+                tracing::info!("the settings are reloaded");
+            }
+            Err(error) => self.refuse(format!("{error:#}")),
+        }
+        self.metrics.ok.set(self.refusal.is_none().into());
+        self.show_refusal();
+    }
+
+    /// The same failure is logged and counted once.
+    fn refuse(&mut self, cause: String) {
+        let earlier = self.refusal.take();
+        if earlier
+            .as_ref()
+            .is_none_or(|earlier| earlier.cause != cause)
+        {
+            self.metrics.failed.inc();
+            tracing::error!("the new settings are refused, and the last good ones stay: {cause}");
+        }
+        let tried = Instant::now();
+        let since = earlier.map_or(tried, |earlier| earlier.since);
+        self.refusal = Some(Refusal {
+            cause,
+            since,
+            tried,
+        });
+    }
+
+    fn show_refusal(&self) {
+        let cause = self.refusal.as_ref().map(|refusal| refusal.cause.clone());
+        self.board.settings.lock().refusal = cause;
+    }
+
+    /// It applies at the next [`Self::follow_addresses`].
+    pub(crate) fn set_server_addresses(&mut self, name: Name, addresses: Vec<IpAddr>) {
+        self.servers.insert(name, addresses);
+    }
+
+    /// Follows the addresses of the Services and the servers that the settings name.
+    pub(crate) async fn follow_addresses(&mut self, zone: Arc<Zone>) {
+        (self.servers).retain(|name, _| self.active.server_names.contains(name));
+        let discovered = self.active.discover(&zone, &self.servers);
+        drop(zone);
+        let earlier_fault = self.discovery_fault.take();
+        if discovered == self.active.discovered {
+            return;
+        }
+        let active = Arc::clone(&self.active);
+        match self
+            .thread
+            .run(move || active.with_addresses(discovered))
+            .await
+        {
+            Ok(new) => self.replace(new).await,
+            Err(error) => {
+                let fault = format!("{error:#}");
+                if earlier_fault.as_ref() != Some(&fault) {
+                    tracing::error!("{fault}");
+                }
+                self.discovery_fault = Some(fault);
+            }
+        }
+    }
+
+    /// Returns whether that is a change.
+    pub(crate) fn set_cut_off(&mut self, cut_off: bool) -> bool {
+        let is_change = cut_off != std::mem::replace(&mut self.cut_off, cut_off);
+        if is_change {
+            self.configure_server();
+        }
+        is_change
+    }
+
+    fn configure_server(&self) {
+        self.server.set_config(ServerConfig {
+            cut_off: self.cut_off,
+            ..self.active.config.server.clone()
+        });
+    }
+
+    async fn replace(&mut self, new: ActiveSettings) {
+        let old = std::mem::replace(&mut self.active, Arc::new(new));
+        self.put_in_force(Some(old)).await;
+    }
+
+    async fn put_in_force(&self, old: Option<Arc<ActiveSettings>>) {
+        let (active, forwarder) = (Arc::clone(&self.active), Arc::clone(&self.forwarder));
+        let prepare = move || {
+            log_changes(&active.config, old.as_ref().map(|old| &old.config));
+            (
+                forwarder.prepare(&active.config.forward),
+                RunningSettings::of(&active),
+            )
+        };
+        let (routes, running) = self.thread.run(prepare).await;
+
+        // With no await between these, no miss sees the new routes beside the old rules.
+        let old_routes = self.forwarder.install(routes);
+        self.configure_server();
+
+        let forwarder = Arc::clone(&self.forwarder);
+        let clean_up = move || {
+            forwarder.retire(old_routes);
+            forwarder.probe_upstreams();
+            memory::trim();
+        };
+        self.thread.run(clean_up).await;
+        self.metrics.settings.clear();
+        self.metrics.settings.with([&running.digest]).set(1);
+        *self.board.settings.lock() = running;
+        self.show_refusal();
+    }
+}
+
+fn log_changes(now: &Config, before: Option<&Config>) {
+    let old_warnings: HashSet<_> = before.iter().flat_map(|before| &before.warnings).collect();
+    for warning in now
+        .warnings
+        .iter()
+        .filter(|warning| !old_warnings.contains(warning))
+    {
+        tracing::warn!("{warning}");
+    }
+    let old_routes = before.iter().flat_map(|before| &before.forward.routes);
+    let old_routes: HashMap<_, _> = old_routes.map(|route| (&route.zone, route)).collect();
+    for route in &now.forward.routes {
+        if old_routes.get(&route.zone) != Some(&route) {
+            tracing::info!(zone = %route.zone, to = upstream_list(&route.upstreams), "forwarding");
+        }
+    }
+    let cluster_dns = &now.forward.cluster_dns.upstreams;
+    if !cluster_dns.is_empty()
+        && before.is_none_or(|before| before.forward.cluster_dns.upstreams != *cluster_dns)
+    {
+        tracing::info!(
+            to = upstream_list(cluster_dns),
+            "asking the cluster's DNS about what nodens cannot know"
+        );
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn retries_grow_rare_but_never_end() {
+        let since = Instant::now();
+        for (lasted, pause, is_due) in [
+            (0, 1, true),
+            (40, 9, false),
+            (40, 10, true),
+            (86_400, 60, true),
+        ] {
+            let tried = since + Duration::from_secs(lasted);
+            let refusal = Refusal {
+                cause: String::new(),
+                since,
+                tried,
+            };
+            assert_eq!(refusal.is_due(tried + Duration::from_secs(pause)), is_due);
+        }
+    }
+}
