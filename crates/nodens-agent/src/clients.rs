@@ -9,7 +9,7 @@ use nodens_control::query_line::NODE;
 
 const REFRESH: Duration = Duration::from_secs(30);
 
-#[derive(Default)]
+#[derive(Clone, Default)]
 pub(super) struct Clients {
     own: Vec<IpAddr>,
     read: Option<Instant>,

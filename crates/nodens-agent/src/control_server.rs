@@ -7,7 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodens_config::EventFilter;
 use nodens_explain::TraceMode;
 use nodens_forward::Forwarder;
 use nodens_wire::BadName;
@@ -20,6 +19,7 @@ use super::connections::Connections;
 use super::observer::QueryObserver;
 use super::readiness::Readiness;
 use super::status::StatusBoard;
+use super::tail;
 use nodens_control::protocol::{Request, TIMEOUT};
 use nodens_control::query_line::QueryFilter;
 use nodens_explain::{Resolver, explain};
@@ -76,12 +76,12 @@ impl ControlServer {
             };
             let process = stream.peer_cred().ok().and_then(|peer| peer.pid());
             connections
-                .admit(process, Arc::clone(&self).converse(stream))
+                .admit(process, Arc::clone(&self).answer(stream))
                 .await;
         }
     }
 
-    async fn converse(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
+    async fn answer(self: Arc<Self>, mut stream: UnixStream) -> io::Result<()> {
         let mut line = String::new();
         tokio::time::timeout(
             TIMEOUT,
@@ -141,40 +141,26 @@ impl ControlServer {
     }
 
     async fn tail(&self, mut stream: UnixStream, filter: &QueryFilter) -> io::Result<()> {
-        let Ok(_seat) = self.tails.try_acquire() else {
+        let Ok(_permit) = self.tails.try_acquire() else {
             return reply::<()>(
                 &mut stream,
                 Err(format!("{MAX_TAILS} readers are attached already")),
             )
             .await;
         };
-        let mut feed = self.observer.attach(EventFilter {
-            slower_than: filter.slower_than,
-            ..EventFilter::default()
-        });
+        let (_subscription, queries) = self.observer.server.subscribe(filter.for_workers());
         reply(&mut stream, Ok(())).await?;
-        loop {
-            tokio::select! {
-                events = feed.next_events(filter) => replies(&mut stream, events.into_iter().map(Ok)).await?,
-                // It has nothing more to say, so this is its leaving.
-                _ = stream.read_u8() => return Ok(()),
-            }
+        let (mut reader, writer) = stream.split();
+        tokio::select! {
+            sent = tail::send_events(queries, self.observer.clone(), filter, writer) => sent,
+            // The command sends nothing more, so the read ends when it hangs up.
+            _ = reader.read_u8() => Ok(()),
         }
     }
 }
 
 async fn reply<T: Serialize>(stream: &mut UnixStream, reply: Result<T, String>) -> io::Result<()> {
-    replies(stream, [reply]).await
-}
-
-async fn replies<T: Serialize>(
-    stream: &mut UnixStream,
-    replies: impl IntoIterator<Item = Result<T, String>>,
-) -> io::Result<()> {
-    let mut lines = Vec::new();
-    for reply in replies {
-        serde_json::to_writer(&mut lines, &reply)?;
-        lines.push(b'\n');
-    }
-    stream.write_all(&lines).await
+    let mut line = serde_json::to_vec(&reply)?;
+    line.push(b'\n');
+    stream.write_all(&line).await
 }

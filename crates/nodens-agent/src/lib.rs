@@ -26,6 +26,7 @@ mod server_names;
 mod signals;
 mod status;
 mod supervisor;
+mod tail;
 
 pub use commands::Command;
 pub use first_set_up::fail_open_before_exiting;

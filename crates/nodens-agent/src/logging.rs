@@ -46,6 +46,8 @@ pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) -> io::Result<Arc
         let backtrace = (trace.status() == BacktraceStatus::Captured).then(|| trace.to_string());
         tracing::error!(thread = std::thread::current().name(), backtrace, "{panic}");
         flush();
+        // A release build would abort here anyway. A debug build would unwind, and carry on.
+        std::process::abort();
     }));
     Ok(queue)
 }
@@ -68,7 +70,10 @@ pub(crate) fn fatal(error: &anyhow::Error) {
 
 #[cfg(test)]
 mod tests {
+    use std::os::unix::process::ExitStatusExt as _;
     use std::process::{Command, Stdio};
+
+    use nix::sys::signal::Signal;
 
     use super::*;
 
@@ -81,8 +86,7 @@ mod tests {
             for line in 0..lines.parse::<u32>().unwrap() {
                 tracing::info!(line);
             }
-            let _ = std::panic::catch_unwind(|| panic!("last words"));
-            std::process::exit(70);
+            panic!("last words");
         }
         let mut child = Command::new(std::env::current_exe().unwrap());
         child.args(["--nocapture", "a_panic_reaches_the_log"]);
@@ -91,6 +95,9 @@ mod tests {
 
         let (_unread, log) = io::pipe().unwrap();
         child.env(LINES, "10000").stdout(Stdio::null()).stderr(log);
-        assert_eq!(child.status().unwrap().code(), Some(70));
+        assert_eq!(
+            child.status().unwrap().signal(),
+            Some(Signal::SIGABRT as i32)
+        );
     }
 }

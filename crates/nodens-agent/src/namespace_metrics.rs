@@ -3,63 +3,84 @@
 use std::collections::HashSet;
 use std::time::Duration;
 
+use foldhash::HashMap;
 use nodens_config::EventFilter;
-use nodens_metrics::{self as metrics, Registry};
-use nodens_server::Names;
+use nodens_control::query_line::NODE;
+use nodens_metrics::{self as metrics, Counter, Family, Registry};
+use nodens_server::QueryBatch;
 use nodens_wire::Rcode;
 
 use super::observer::QueryObserver;
-use nodens_control::query_line::NODE;
 
 /// Further ones count as `(other)`.
 const MAX_NAMESPACES: usize = 200;
-const SWEEP: Duration = Duration::from_secs(10);
+const CLEANUP_INTERVAL: Duration = Duration::from_secs(10);
+
+struct NamespaceCounts {
+    observer: QueryObserver,
+    responses: Family<Counter, 2>,
+    missed: Counter,
+    /// Those that have series of their own.
+    namespaces: HashSet<String>,
+}
 
 pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Registry) {
-    let responses = metrics::NAMESPACE_RESPONSES.register_family(registry);
-    let missed = metrics::NAMESPACE_MISSED.register(registry);
-    let mut feed = observer.attach(EventFilter::default());
-    let mut counted = HashSet::<String>::new();
+    let mut counts = NamespaceCounts {
+        observer: observer.clone(),
+        responses: metrics::NAMESPACE_RESPONSES.register_family(registry),
+        missed: metrics::NAMESPACE_MISSED.register(registry),
+        namespaces: HashSet::new(),
+    };
+    let (subscription, mut queries) = observer.server.subscribe(EventFilter::default());
     tokio::spawn(async move {
-        let mut sweep = tokio::time::interval(SWEEP);
+        let _subscription = subscription;
+        let mut cleanup = tokio::time::interval(CLEANUP_INTERVAL);
         loop {
-            let tally = tokio::select! {
-                tally = feed.subscription.next_tally(Names::Together) => tally,
-                _ = sweep.tick() => {
-                    let zone = feed.from.zone.load();
-                    for gone in counted.extract_if(|namespace| zone.is_synced() && !zone.has_namespace(namespace.as_bytes())) {
-                        for rcode in Rcode::NAMES {
-                            responses.remove([&gone, rcode]);
-                        }
-                    }
-                    continue;
-                }
-            };
-            let Ok(tally) = tally.map_err(|count| missed.inc_by(count)) else {
-                continue;
-            };
-            for (event, count) in tally.iter().filter(|(event, _)| !event.is_drop()) {
-                let pod = feed.clients.name(
-                    event.client,
-                    &feed.from.zone.load(),
-                    feed.from.pods.load().as_deref(),
-                );
-                let namespace = match pod.as_deref().map(|pod| pod.split_once('/')) {
-                    None => "(unknown)",
-                    Some(None) => NODE,
-                    Some(Some((namespace, _))) if counted.contains(namespace) => namespace,
-                    Some(Some((namespace, _)))
-                        if counted.len() < MAX_NAMESPACES
-                            && counted.insert(namespace.to_owned()) =>
-                    {
-                        namespace
-                    }
-                    Some(Some(_)) => "(other)",
-                };
-                responses
-                    .with([namespace, Rcode::NAMES[event.rcode.index()]])
-                    .inc_by(*count);
+            tokio::select! {
+                Some(batch) = queries.next_batch() => counts.add(batch),
+                _ = cleanup.tick() => counts.remove_deleted_namespaces(),
             }
         }
     });
+}
+
+impl NamespaceCounts {
+    fn add(&mut self, batch: &QueryBatch) {
+        self.missed.inc_by(batch.missed);
+        // Finding a client's pod is the slow part, so that is not done for each query.
+        let mut by_client = HashMap::<_, u64>::default();
+        for (event, _) in batch.events().filter(|(event, _)| !event.kind.is_drop()) {
+            *by_client
+                .entry((event.kind.client, event.kind.rcode))
+                .or_default() += 1;
+        }
+        for ((client, rcode), count) in by_client {
+            let pod = self.observer.pod_name(client);
+            let labels = [self.label(pod.as_deref()), Rcode::NAMES[rcode.index()]];
+            self.responses.with(labels).inc_by(count);
+        }
+    }
+
+    fn label<'a>(&mut self, pod: Option<&'a str>) -> &'a str {
+        match pod.map(|pod| pod.split_once('/')) {
+            None => "(unknown)",
+            Some(None) => NODE,
+            Some(Some((namespace, _))) if self.namespaces.contains(namespace) => namespace,
+            Some(Some(_)) if self.namespaces.len() == MAX_NAMESPACES => "(other)",
+            Some(Some((namespace, _))) => {
+                self.namespaces.insert(namespace.to_owned());
+                namespace
+            }
+        }
+    }
+
+    fn remove_deleted_namespaces(&mut self) {
+        let zone = self.observer.zone.load();
+        let is_deleted = |name: &String| zone.is_synced() && !zone.has_namespace(name.as_bytes());
+        for namespace in self.namespaces.extract_if(is_deleted) {
+            for rcode in Rcode::NAMES {
+                self.responses.remove([&namespace, rcode]);
+            }
+        }
+    }
 }

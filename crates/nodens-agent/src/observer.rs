@@ -1,82 +1,58 @@
-//! Who asks what: the server's live queries, with a pod's name put to each.
+//! Describing the server's live queries for people, with the pod that sent each.
 
+use std::net::IpAddr;
 use std::sync::Arc;
+use std::time::SystemTime;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
-use nodens_config::EventFilter;
+use nodens_control::query_line::{NO_REPLY, QueryLine};
 use nodens_resolve::Source;
-use nodens_server::{Names, QueryEvent, Server, Subscription};
-use nodens_wire::{Rcode, Transport};
+use nodens_server::{QueryEvent, Server};
+use nodens_wire::{Name, Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 
 use super::clients::Clients;
-use nodens_control::query_line::{QueryFilter, QueryLine, TailEvent};
 
-/// What an observer needs. Making one attaches nothing.
+/// Each reader of queries has a copy of its own.
 #[derive(Clone)]
 pub(crate) struct QueryObserver {
     pub server: Arc<Server>,
     pub zone: Arc<ArcSwap<Zone>>,
-    pub pods: Arc<ArcSwapOption<Pods>>,
-}
-
-pub(crate) struct QueryFeed {
-    pub(super) from: QueryObserver,
-    pub(super) subscription: Subscription,
-    pub(super) clients: Clients,
+    pods: Arc<ArcSwapOption<Pods>>,
+    clients: Clients,
 }
 
 impl QueryObserver {
-    pub(crate) fn attach(&self, filter: EventFilter) -> QueryFeed {
-        QueryFeed {
-            from: self.clone(),
-            subscription: self.server.queries_that_pass(filter),
+    pub(crate) fn new(
+        server: Arc<Server>,
+        zone: Arc<ArcSwap<Zone>>,
+        pods: Arc<ArcSwapOption<Pods>>,
+    ) -> Self {
+        Self {
+            server,
+            zone,
+            pods,
             clients: Clients::default(),
         }
     }
-}
 
-impl QueryFeed {
-    pub(crate) async fn next(&mut self, filter: &QueryFilter) -> TailEvent {
-        loop {
-            match self.subscription.next().await {
-                Err(missed) => return TailEvent::Missed(missed),
-                Ok(event) => {
-                    let line = self.describe(&event);
-                    if filter.passes(&line) {
-                        return TailEvent::Query(Box::new(line));
-                    }
-                }
-            }
-        }
+    pub(crate) fn pod_name(&mut self, client: IpAddr) -> Option<String> {
+        self.clients
+            .name(client, &self.zone.load(), self.pods.load().as_deref())
     }
 
-    /// One event, or with the filter's `tally` all that have gathered.
-    pub(crate) async fn next_events(&mut self, filter: &QueryFilter) -> Vec<TailEvent> {
-        if !filter.tally {
-            return vec![self.next(filter).await];
-        }
-        match self.subscription.next_tally(Names::Apart).await {
-            Err(missed) => vec![TailEvent::Missed(missed)],
-            Ok(rows) => (rows.iter())
-                .map(|(event, count)| (self.describe(event), *count))
-                .filter(|(line, _)| filter.passes(line))
-                .map(|(line, count)| TailEvent::Queries(Box::new(line), count))
-                .collect(),
-        }
-    }
-
-    fn describe(&mut self, event: &QueryEvent) -> QueryLine {
-        let zone = self.from.zone.load();
-        let config = self.from.server.config();
-        let under_node_suffix = config.node_search.iter().any(|suffix| {
-            event
-                .name
-                .below(suffix)
-                .is_some_and(|front| front.count() > 1)
-        });
-        let source = match event.source {
-            Source::Rejected if event.is_drop() => "dropped",
+    /// `name` is in wire format.
+    pub(crate) fn describe(&mut self, event: &QueryEvent, name: &[u8]) -> QueryLine {
+        let QueryEvent { kind, ended, took } = *event;
+        let name = Name::from_wire(name).unwrap_or(Name::ROOT);
+        let zone = self.zone.load();
+        let config = self.server.config();
+        let under_node_suffix = config
+            .node_search
+            .iter()
+            .any(|suffix| name.below(suffix).is_some_and(|front| front.count() > 1));
+        let source = match kind.source {
+            Source::Rejected if kind.is_drop() => "dropped",
             Source::Rejected => "refused",
             Source::Hosts => "hosts",
             Source::Local => "local",
@@ -88,30 +64,28 @@ impl QueryFeed {
             Source::Shortcut => "shortcut",
         };
         QueryLine {
-            time: humantime::format_rfc3339_millis(event.time).to_string(),
+            time: humantime::format_rfc3339_millis(SystemTime::now() - ended.elapsed()).to_string(),
             node: None,
-            client: event.client,
-            pod: self
-                .clients
-                .name(event.client, &zone, self.from.pods.load().as_deref()),
-            name: event.name.to_string(),
-            qtype: event.qtype.to_string(),
-            rcode: if event.is_drop() {
-                "NONE".to_owned()
+            client: kind.client,
+            pod: self.pod_name(kind.client),
+            name: name.to_string(),
+            qtype: kind.qtype.to_string(),
+            rcode: if kind.is_drop() {
+                NO_REPLY.to_owned()
             } else {
-                event.rcode.to_string()
+                kind.rcode.to_string()
             },
             source: source.to_owned(),
-            reason: event.reason.map(|reason| reason.label().to_owned()),
-            protocol: if event.transport == Transport::Udp {
+            reason: kind.reason.map(|reason| reason.label().to_owned()),
+            protocol: if kind.transport == Transport::Udp {
                 "udp"
             } else {
                 "tcp"
             }
             .to_owned(),
-            ms: (event.took.as_secs_f64() * 1e6).round() / 1e3,
-            search_miss: event.rcode == Rcode::NXDOMAIN
-                && (under_node_suffix || zone.is_search_miss(&config.zone, &event.name)),
+            ms: (took.as_secs_f64() * 1e6).round() / 1e3,
+            search_miss: kind.rcode == Rcode::NXDOMAIN
+                && (under_node_suffix || zone.is_search_miss(&config.zone, &name)),
         }
     }
 }

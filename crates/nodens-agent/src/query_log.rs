@@ -1,19 +1,19 @@
-//! `query-log`.
+//! `query-log`. It has a thread of its own, so that formatting lines never delays TCP or upstreams.
 
 use std::sync::Arc;
 
 use nodens_config::EventFilter;
-use tokio::sync::oneshot;
+use nodens_control::query_line::QueryLine;
+use nodens_server::{Subscriber, Subscription};
 
-use super::observer::{QueryFeed, QueryObserver};
+use super::observer::QueryObserver;
 use crate::logging::Queue;
-use nodens_control::query_line::{QueryFilter, QueryLine, TailEvent};
 
 pub(crate) struct QueryLog {
     observer: QueryObserver,
     queue: Arc<Queue>,
-    /// The thread that writes it ends with the sender.
-    running: Option<(EventFilter, oneshot::Sender<()>)>,
+    /// The thread ends with the subscription.
+    running: Option<(EventFilter, Subscription)>,
 }
 
 impl QueryLog {
@@ -29,59 +29,44 @@ impl QueryLog {
         if self.running.as_ref().map(|(running, _)| running) == filter.as_ref() {
             return;
         }
-        self.running = filter.and_then(|filter| match self.start(filter.clone()) {
-            Ok(stop) => Some((filter, stop)),
-            Err(error) => {
-                tracing::error!("cannot start the query log: {error}");
-                None
-            }
+        self.running = filter.and_then(|filter| {
+            let (subscription, queries) = self.observer.server.subscribe(filter.clone());
+            let (observer, queue) = (self.observer.clone(), Arc::clone(&self.queue));
+            std::thread::Builder::new()
+                .name("query-log".to_owned())
+                .spawn(move || write(queries, observer, &queue))
+                .inspect_err(|error| tracing::error!("cannot start the query log: {error}"))
+                .ok()?;
+            Some((filter, subscription))
         });
-    }
-
-    fn start(&self, filter: EventFilter) -> std::io::Result<oneshot::Sender<()>> {
-        let log = write(self.observer.attach(filter), Arc::clone(&self.queue));
-        let (stop, stopped) = oneshot::channel();
-        std::thread::Builder::new()
-            .name("query-log".to_owned())
-            .spawn(move || {
-                let runtime = tokio::runtime::Builder::new_current_thread()
-                    .enable_time()
-                    .build();
-                let runtime = runtime.expect("a runtime without I/O needs nothing from the system");
-                runtime.block_on(async {
-                    tokio::select! { () = log => {}, _ = stopped => {} }
-                });
-            })?;
-        Ok(stop)
     }
 }
 
 /// Writes the queries to the log, as far as that keeps up.
-async fn write(mut feed: QueryFeed, queue: Arc<Queue>) {
-    loop {
-        match feed.next(&QueryFilter::default()).await {
-            TailEvent::Missed(missed) => {
-                queue.dropped.inc_by(missed);
-                if !queue.is_half_full() {
-                    tracing::warn!(missed, "the query log cannot keep up");
-                }
+fn write(mut queries: Subscriber, mut observer: QueryObserver, queue: &Queue) {
+    while let Some(batch) = queries.blocking_next_batch() {
+        for (event, name) in batch.events() {
+            if queue.is_half_full() {
+                queue.dropped.inc();
+                continue;
             }
-            TailEvent::Query(_) if queue.is_half_full() => drop(queue.dropped.inc()),
-            TailEvent::Query(line) | TailEvent::Queries(line, _) => {
-                let QueryLine {
-                    client,
-                    pod,
-                    name,
-                    qtype,
-                    rcode,
-                    source,
-                    reason,
-                    protocol,
-                    ms,
-                    ..
-                } = *line;
-                tracing::info!(%client, pod, name, r#type = qtype, rcode, source, reason, protocol, ms, "query");
-            }
+            let QueryLine {
+                client,
+                pod,
+                name,
+                qtype,
+                rcode,
+                source,
+                reason,
+                protocol,
+                ms,
+                ..
+            } = observer.describe(event, name);
+            tracing::info!(%client, pod, name, r#type = qtype, rcode, source, reason, protocol, ms, "query");
+        }
+        queue.dropped.inc_by(batch.missed);
+        if batch.missed > 0 && !queue.is_half_full() {
+            tracing::warn!(missed = batch.missed, "the query log cannot keep up");
         }
     }
 }

@@ -90,11 +90,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         .node
         .as_ref()
         .map(|config| NodeWorker::new(Node::new(ours, config.clone())));
-    let observer = QueryObserver {
-        server: Arc::clone(&server),
-        zone: Arc::clone(&zone),
-        pods,
-    };
+    let observer = QueryObserver::new(Arc::clone(&server), Arc::clone(&zone), pods);
     let query_log = QueryLog::new(observer.clone(), log);
     if startup.namespace_metrics {
         count_by_namespace(&observer, ours);

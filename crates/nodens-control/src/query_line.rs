@@ -5,17 +5,21 @@ use std::net::IpAddr;
 use std::time::Duration;
 
 use clap::builder::{PossibleValuesParser, TypedValueParser as _};
+use nodens_config::EventFilter;
 use nodens_wire::Rcode;
 use serde::{Deserialize, Serialize};
 
 /// In place of a pod's name: the node itself, or any pod on its network. They cannot be told apart.
 pub const NODE: &str = "(node)";
+/// In place of a response code, for a query that was dropped.
+pub const NO_REPLY: &str = "NONE";
 
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum TailEvent {
     Query(Box<QueryLine>),
-    /// One of this many like queries. Only a filter with `tally` gets these.
+    /// One query that stands for this many with the same client, question and outcome.
+    /// Only a filter with `tally` gets these.
     Queries(Box<QueryLine>, u64),
     /// The reader was too slow for this many.
     Missed(u64),
@@ -32,14 +36,14 @@ pub struct QueryLine {
     pub name: String,
     #[serde(rename = "type")]
     pub qtype: String,
-    /// `NONE` if no reply was sent.
+    /// [`NO_REPLY`] if no reply was sent.
     pub rcode: String,
     pub source: String,
     /// Why it failed, was stale or was dropped.
     pub reason: Option<String>,
     pub protocol: String,
     pub ms: f64,
-    /// A denial of a name that a search path made.
+    /// Whether it is NXDOMAIN for a name that the client made by adding a suffix of its search list.
     pub search_miss: bool,
 }
 
@@ -78,6 +82,7 @@ impl fmt::Display for QueryLine {
     }
 }
 
+// The options of `tail` and `top`. Their JSON is also the request that agents read.
 #[derive(Clone, Default, clap::Args, Serialize, Deserialize)]
 pub struct QueryFilter {
     /// Only from pods whose name starts with this, or from this address. NAMESPACE/NAME also finds the node
@@ -85,7 +90,6 @@ pub struct QueryFilter {
     pub pod: Option<String>,
     /// Only from these addresses, if there are any.
     #[arg(skip)]
-    #[serde(default)]
     pub clients: Vec<IpAddr>,
     /// Only from pods in this namespace
     #[arg(short, long, value_parser = lower_case())]
@@ -99,9 +103,8 @@ pub struct QueryFilter {
     /// Only those that took longer, such as 100ms
     #[arg(long, value_name = "TIME", value_parser = humantime::parse_duration)]
     pub slower_than: Option<Duration>,
-    /// Whether like queries may come as one event.
+    /// Whether queries that are alike may be counted and sent as one event.
     #[arg(skip)]
-    #[serde(default)]
     pub tally: bool,
 }
 
@@ -110,7 +113,35 @@ fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {
 }
 
 impl QueryFilter {
-    pub fn passes(&self, line: &QueryLine) -> bool {
+    /// The part that the agent's workers apply, which is all but [`Self::wants`].
+    pub fn for_workers(&self) -> EventFilter {
+        let is_listed = |rcode: &Rcode| {
+            let name = rcode.to_string();
+            self.rcode
+                .iter()
+                .any(|listed| listed.eq_ignore_ascii_case(&name))
+        };
+        let known = [
+            Rcode::NOERROR,
+            Rcode::FORMERR,
+            Rcode::SERVFAIL,
+            Rcode::NXDOMAIN,
+            Rcode::NOTIMP,
+            Rcode::REFUSED,
+            Rcode::BADVERS,
+        ];
+        EventFilter {
+            clients: self.clients.clone(),
+            rcodes: known.into_iter().filter(is_listed).collect(),
+            name_part: self.name.clone(),
+            slower_than: self.slower_than,
+            ..EventFilter::default()
+        }
+    }
+
+    /// Checks the pod and the namespace, which take too long to look up on a worker. It also keeps
+    /// dropped queries out of `--rcode SERVFAIL`, since they are shown with no code.
+    pub fn wants(&self, line: &QueryLine) -> bool {
         let (namespace, pod) = line.namespace_and_pod().unwrap_or_default();
         let is_client = |wanted: &String| {
             pod.starts_with(wanted)
@@ -118,22 +149,54 @@ impl QueryFilter {
                 || wanted.parse() == Ok(line.client)
         };
         self.pod.as_ref().is_none_or(is_client)
-            && (self.clients.is_empty() || self.clients.contains(&line.client))
             && self
                 .namespace
                 .as_ref()
                 .is_none_or(|wanted| wanted == namespace)
-            && self
-                .name
-                .as_ref()
-                .is_none_or(|part| line.name.contains(part))
-            && (self.rcode.is_empty()
-                || self
-                    .rcode
-                    .iter()
-                    .any(|rcode| rcode.eq_ignore_ascii_case(&line.rcode)))
-            && self
-                .slower_than
-                .is_none_or(|limit| line.ms > limit.as_secs_f64() * 1e3)
+            && (self.rcode.is_empty() || line.rcode != NO_REPLY)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use serde_json::{from_value, json, to_value};
+
+    use super::*;
+
+    /// In a rolling upgrade, either end may be 0.3.0.
+    #[test]
+    fn the_request_and_the_events_keep_their_json() {
+        let request = json!({
+            "pod": "web", "clients": ["10.0.0.1"], "namespace": "shop", "name": "cart",
+            "rcode": ["servfail", "BADVERS"], "slower_than": {"secs": 1, "nanos": 0}, "tally": true,
+        });
+        let filter: QueryFilter = from_value(request.clone()).unwrap();
+        assert_eq!(to_value(&filter).unwrap(), request);
+        let expected = EventFilter {
+            clients: vec![[10, 0, 0, 1].into()],
+            rcodes: vec![Rcode::SERVFAIL, Rcode::BADVERS],
+            name_part: Some("cart".to_owned()),
+            slower_than: Some(Duration::from_secs(1)),
+            ..EventFilter::default()
+        };
+        assert_eq!(filter.for_workers(), expected);
+
+        let line = json!({
+            "time": "2026-01-01T00:00:00.000Z", "client": "10.0.0.1", "pod": "shop/web-1",
+            "name": "cart.", "type": "A", "rcode": "SERVFAIL", "source": "upstream",
+            "reason": "upstream_timeout", "protocol": "udp", "ms": 2000.5, "search_miss": false,
+        });
+        for event in [
+            json!({"query": line}),
+            json!({"queries": [line, 3]}),
+            json!({"missed": 7}),
+        ] {
+            let read: TailEvent = from_value(event.clone()).unwrap();
+            assert_eq!(to_value(read).unwrap(), event);
+        }
+        let mut line: QueryLine = from_value(line).unwrap();
+        assert!(filter.wants(&line));
+        NO_REPLY.clone_into(&mut line.rcode);
+        assert!(!filter.wants(&line));
     }
 }

@@ -67,6 +67,7 @@ pub fn exchange(
         let missing = match respond(inputs, &query, transport, &mut reply) {
             Action::Fetch(missing) => *missing,
             Action::Reply { verdict, .. } => {
+                assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
                 let asked = fetched
                     .into_iter()
                     .map(|(done, _)| (done.question, done.via));

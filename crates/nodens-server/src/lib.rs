@@ -1,12 +1,12 @@
 //! The DNS server.
 //!
 //! `nodens-resolve` decides between a reply and a question for the forwarder. `request` takes
-//! one query through that and the limits. In `net`, UDP workers are plain threads that handle
+//! one query through that and the `limits`. In `net`, UDP workers are plain threads that handle
 //! batches of datagrams; TCP connections and misses run on the caller's runtime, which must have
 //! one thread. Make a [`Server`], and give it to [`Listeners`].
 
-mod in_flight;
-mod limiter;
+mod limits;
+mod mmsg;
 mod net;
 mod request;
 mod server;
@@ -17,7 +17,7 @@ pub use net::listeners::Listeners;
 pub use net::scheduling::ask_for_short_slices;
 pub use server::Server;
 pub use telemetry::metrics::Totals;
-pub use telemetry::tap::{Names, QueryEvent, Subscription};
+pub use telemetry::tap::{QueryBatch, QueryEvent, QueryKind, Subscriber, Subscription};
 
 /// The largest query that is read. A longer one gets FORMERR.
 const MAX_QUERY: usize = 4096;

@@ -10,12 +10,13 @@ use nodens_forward::Caller;
 use nodens_wire::{Name, Query, Question, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
-use crate::Server;
-use crate::in_flight::Admission;
-use crate::limiter::{Exceeded, descriptor_share};
+use crate::limits::in_flight::Admission;
+use crate::limits::limiter::{Exceeded, descriptor_share};
+use crate::server::Server;
 use crate::telemetry::stats::{Outcome, WorkerStats};
-use nodens_resolve::{Action, Inputs, UpstreamQuery, Verdict, reject, respond};
-use nodens_resolve::{ServerConfig, Source};
+use nodens_resolve::{
+    Action, Inputs, ServerConfig, Source, UpstreamQuery, Verdict, reject, respond,
+};
 
 /// Far more than one query needs, unless the zone changes under it again and again.
 const MAX_UPSTREAM_QUERIES: usize = 48;
@@ -83,7 +84,7 @@ impl<'a> RequestContext<'a> {
         self.config.allows(client.address)
     }
 
-    /// Shows a query to those who want to see it. `packet` may be no query at all.
+    /// Passes a query to the query log, `tail` and other subscribers. `packet` may be no query at all.
     #[inline]
     pub(crate) fn show_packet(&self, packet: &[u8], client: Client, verdict: Verdict) {
         if self.server.tap.wants(verdict.rcode) {
@@ -216,7 +217,6 @@ impl<'a> RequestContext<'a> {
 
     #[inline]
     fn conclude(&self, request: Request<'_>, verdict: Verdict, reply: &[u8]) -> Outcome {
-        debug_assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
         let question = &request.query.question;
         self.show(question, request.client, verdict);
         let domain = &self.config.zone.domain;
@@ -243,7 +243,7 @@ impl Deferred {
             let caller = Caller {
                 local_answer: *local_answer,
                 waited: (!fetched.is_empty()).then(|| self.received.elapsed()),
-                permit: Some(self.admission.share.clone()),
+                permit: Some(self.admission.question.clone()),
             };
             let answer = server.forwarder.resolve(question, *via, caller).await;
             fetched.push((*self.missing.clone(), answer));

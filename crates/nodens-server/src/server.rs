@@ -11,12 +11,12 @@ use nodens_metrics::{self as metrics, Counter, Gauge, Registry};
 use nodens_zone::{Pods, Zone};
 use tokio::runtime::Handle;
 
-use crate::in_flight::InFlight;
-use crate::limiter::ConcurrencyLimiter;
-use crate::net::turns::Turns;
-use crate::net::unsent::Unsent;
+use crate::limits::in_flight::InFlight;
+use crate::limits::limiter::ConcurrencyLimiter;
+use crate::limits::turns::Turns;
+use crate::limits::unsent::Unsent;
 use crate::telemetry::metrics::{StatsCollector, Totals};
-use crate::telemetry::tap::{Subscription, Tap};
+use crate::telemetry::tap::{Subscriber, Subscription, Tap};
 use nodens_config::EventFilter;
 use nodens_resolve::ServerConfig;
 
@@ -73,7 +73,8 @@ impl Server {
         self.stats.totals()
     }
 
-    pub fn queries_that_pass(&self, filter: EventFilter) -> Subscription {
+    /// Subscribes to the queries that pass `filter`.
+    pub fn subscribe(&self, filter: EventFilter) -> (Subscription, Subscriber) {
         self.tap.subscribe(filter)
     }
 

@@ -133,6 +133,7 @@ fn a_set_that_is_cut_keeps_its_members_for_one_client() {
             (2..10).any(|last| members(&ask(last)) != members(&polls[0])),
             "{question}"
         );
+        // The chance that 20 random rotations of some 30 records all agree is below 1 in 10^26.
         if !question.ends_with("SRV") {
             assert!(
                 polls
@@ -170,11 +171,12 @@ fn cached_addresses_rotate_behind_their_cname_unless_the_route_says_not() {
     let orders = |question| -> Vec<_> {
         // So close together that all but the first few are copies of one finished reply.
         let replies = [(); 120].map(|()| agent.udp(&query(question)).answers);
-        assert!(
-            replies
+        assert!(replies.iter().all(|answers| {
+            answers[1..]
                 .iter()
-                .all(|answers| answers[1..].iter().all(|one| one.ttl == answers[1].ttl))
-        );
+                .all(|record| record.ttl == answers[1].ttl)
+        }));
+        // The chance that 100 random rotations miss one of the three orders is below 1 in 10^17.
         let orders = replies[20..]
             .iter()
             .map(|answers| data(answers).join(" ").replace("192.0.2.", ""));
@@ -192,7 +194,7 @@ fn cached_addresses_rotate_behind_their_cname_unless_the_route_says_not() {
 }
 
 #[test]
-fn a_hosts_other_types_are_forwarded_and_every_denials_soa_is_above_its_name() {
+fn a_hosts_other_types_are_forwarded_and_every_negative_answers_soa_is_above_its_name() {
     let upstream = Mock::new(|request| {
         let asked = request.message.queries[0].name.clone();
         if request.name() == "pinned.example." {
@@ -279,11 +281,11 @@ fn failures_and_stale_answers_say_why_and_an_upstreams_errors_are_cached() {
     let upstream = Mock::new({
         let broken = Arc::clone(&broken);
         move |request| {
-            let denial =
+            let with_error =
                 |code, error: &[u8]| with_option(deny(request, code), EXTENDED_ERROR, error);
             Some(match request.name().as_str() {
-                "bogus.example." => denial(ResponseCode::ServFail, b"\0\x06bad signature"),
-                "ads.example." => denial(ResponseCode::NXDomain, b"\0\x0fon a list"),
+                "bogus.example." => with_error(ResponseCode::ServFail, b"\0\x06bad signature"),
+                "ads.example." => with_error(ResponseCode::NXDomain, b"\0\x0fon a list"),
                 _ if broken.load(Relaxed) => deny(request, ResponseCode::ServFail),
                 "gone.example." => deny(request, ResponseCode::NXDomain),
                 _ => answer(request, [address_record(request, 1, [192, 0, 2, 1])]),

@@ -12,12 +12,13 @@ use crate::support::{
 
 /// With `big`, whose addresses fill a TCP reply.
 fn agent_with_a_large_service(upstream: &Mock) -> Agent {
+    with_a_large_service(upstream).start()
+}
+
+fn with_a_large_service(upstream: &Mock) -> Launch {
     let slices = (0..50).map(|n| slice("big", n, (1..=100).map(|at| format!("10.244.{n}.{at}"))));
     let objects = cluster_ip("cart", "10.96.0.5") + &headless("big") + &slices.collect::<String>();
-    Launch::new()
-        .objects(&objects)
-        .upstream(upstream.address)
-        .start()
+    Launch::new().objects(&objects).upstream(upstream.address)
 }
 
 fn pipeline(client: Client, question: &str, depth: usize) -> Tcp {
@@ -65,7 +66,7 @@ fn a_miss_does_not_wait_for_the_queries_of_connections_that_were_reset() {
 
 fn a_miss_overtakes(meanwhile: fn(&mut Vec<Tcp>)) {
     let upstream = Mock::constant(1);
-    let agent = agent_with_a_large_service(&upstream);
+    let agent = with_a_large_service(&upstream).flags("--query-log").start();
     let greedy = agent.from(loopback(0).ip());
     agent.signal(Signal::SIGSTOP);
     let mut backlog = Vec::from([(); 100].map(|()| pipeline(greedy, "big.shop.svc A", 20)));
@@ -74,8 +75,12 @@ fn a_miss_overtakes(meanwhile: fn(&mut Vec<Tcp>)) {
     agent.signal(Signal::SIGCONT);
     let reply = Message::from_vec(&modest.receive().unwrap()).unwrap();
     assert_eq!(summary(&reply), "A 192.0.2.1");
-    // The backlog has 2,000, and one for each of its connections would be 100.
-    let answered = agent.metric("nodens_dns_requests_total proto=\"tcp\"");
+    // The log keeps the order of the replies, however late this test comes to read it.
+    agent.await_log("miss.example.");
+    let log = agent.log();
+    let (before_the_miss, _) = log.split_once("miss.example.").unwrap();
+    let answered = before_the_miss.matches("big.shop.svc").count();
+    // The backlog has 2,000 queries. One reply for each of its connections would be 100.
     assert!(answered < 100, "{answered}");
 }
 
@@ -145,6 +150,9 @@ fn a_flood_of_costly_datagrams_is_shed_and_a_neighbour_in_it_is_answered() {
     let costly = costly.to_vec().unwrap();
     let cheap = query("cart.shop.svc A").to_vec().unwrap();
     let mut buffer = [0; 512];
+    // How many datagrams use up a share depends on the CPU and the build, and the socket's queue
+    // may hold little more than one round. So rounds repeat until the share is used up, and the
+    // neighbour must be answered in every one. The unit tests of `shedding` hold the exact figures.
     eventually("the flooder is turned away", || {
         agent.signal(Signal::SIGSTOP);
         for _ in 0..400 {

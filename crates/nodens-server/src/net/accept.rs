@@ -1,4 +1,10 @@
 //! TCP listeners that an old and a new agent can share, and that either leaves without loss.
+//!
+//! Closing a listener resets the handshakes that it has begun. So an agent that is stopping first
+//! steers all new handshakes to the other agent's listener. The kernel steers by a listener's
+//! position in the `SO_REUSEPORT` group, and no system call tells which position is ours. The agent
+//! finds out by steering to the second and connecting to itself: if that probe arrives here, this
+//! agent is the second, and steers to the first instead.
 
 use std::io;
 use std::net::SocketAddr;
@@ -8,18 +14,19 @@ use nix::libc;
 use nix::sys::socket::{setsockopt, sockopt};
 use socket2::{Domain, SockRef, Socket, Type};
 use tokio::net::{TcpListener, TcpSocket, TcpStream};
-use tokio::time::{Instant, sleep, timeout, timeout_at};
+use tokio::time::{Instant, sleep, sleep_until, timeout};
 use tokio_util::sync::CancellationToken;
 
-/// Long enough for what the kernel had already chosen a socket for to arrive there.
-pub(crate) const SETTLE: Duration = Duration::from_millis(20);
+/// Long enough for a packet to reach the socket that the kernel has already chosen for it.
+pub(crate) const DELIVERY_TIME: Duration = Duration::from_millis(20);
+const RETRY_AFTER: Duration = Duration::from_millis(20);
 /// A handshake within the node takes no time, unless a firewall drops it.
 const PROBE_TIMEOUT: Duration = Duration::from_millis(200);
 /// The kernel doubles both. Left alone, it would grow each connection's to megabytes.
 const RECEIVE_BUFFER: usize = 4 << 10;
 const SEND_BUFFER: usize = 64 << 10;
 
-/// The kernel numbers the listeners at an address. Told to use one that is not there, it picks any.
+/// Positions in the group. Told to use one that does not exist, the kernel picks any listener.
 const FIRST: u32 = 0;
 const SECOND: u32 = 1;
 const ANY: u32 = u32::MAX;
@@ -52,13 +59,34 @@ pub fn is_shared(address: SocketAddr) -> io::Result<bool> {
 pub struct Acceptor {
     listener: TcpListener,
     stop: CancellationToken,
-    closes: Option<Instant>,
-    /// Where the connection comes from that shows who is the second listener.
-    probe: Option<SocketAddr>,
-    /// Cancelled once a probe has shown this agent to be that one.
+    /// Cancelled once a probe has shown that this agent's listeners are in the second position.
     is_second: CancellationToken,
-    has_turned: bool,
+    /// `None` until the stop.
+    closing: Option<Closing>,
 }
+
+/// The state of a listener that is handing over to another agent.
+#[derive(Clone, Copy)]
+struct Closing {
+    /// [`SECOND`], until that turns out to be this listener, and then [`FIRST`].
+    steered_to: u32,
+    /// The source address of the probe, until that arrives here.
+    probe: Option<SocketAddr>,
+    /// Every handshake that was steered here has arrived by then.
+    deadline: Instant,
+}
+
+impl Closing {
+    fn new(steered_to: u32, probe: Option<SocketAddr>) -> Self {
+        Self {
+            steered_to,
+            probe,
+            deadline: Instant::now() + DELIVERY_TIME,
+        }
+    }
+}
+
+type Accepted = (TcpStream, SocketAddr);
 
 impl Acceptor {
     pub fn bind(address: SocketAddr, stop: CancellationToken) -> io::Result<Self> {
@@ -72,18 +100,17 @@ impl Acceptor {
         let acceptor = Self {
             listener: TcpListener::from_std(socket.into())?,
             stop,
-            closes: None,
-            probe: None,
             is_second: CancellationToken::new(),
-            has_turned: false,
+            closing: None,
         };
         // An agent's steering outlives it, for as long as anyone listens here.
         acceptor.steer_to(ANY);
         Ok(acceptor)
     }
 
-    /// kube-proxy takes a probe to a cluster IP, so that listener goes by what the others learn.
-    pub(crate) fn learning_with_others(self, is_second: CancellationToken) -> Self {
+    /// An agent has the same position at all its addresses, so its acceptors share what their probes
+    /// find. The one at a cluster IP depends on that, because kube-proxy diverts its own probe.
+    pub(crate) fn sharing_position(self, is_second: CancellationToken) -> Self {
         Self { is_second, ..self }
     }
 
@@ -92,51 +119,62 @@ impl Acceptor {
     }
 
     /// The next connection. After the stop, those that were already on their way, and then `None`.
-    pub async fn accept(&mut self) -> Option<(TcpStream, SocketAddr)> {
+    pub async fn accept(&mut self) -> Option<Accepted> {
+        while self.closing.is_none() {
+            match self.stop.run_until_cancelled(self.next_connection()).await {
+                Some(connection) => return Some(connection),
+                None => self.closing = Some(self.start_closing().await),
+            }
+        }
+        self.accept_while_closing().await
+    }
+
+    async fn next_connection(&self) -> Accepted {
         loop {
-            let accepted = match self.closes {
-                None => self.stop.run_until_cancelled(self.listener.accept()).await,
-                Some(closes) if closes <= Instant::now() => Some(Ok(self.take_queued()?)),
-                Some(closes) => tokio::select! {
-                    biased;
-                    () = self.is_second.cancelled(), if !self.has_turned => {
-                        self.has_turned = true;
-                        self.steer_to(FIRST);
-                        self.closes = Some(Instant::now() + SETTLE);
-                        continue;
-                    }
-                    accepted = timeout_at(closes, self.listener.accept()) => accepted.ok(),
-                },
-            };
-            match accepted {
-                Some(Ok((_, peer))) if Some(peer) == self.probe => {
-                    self.probe = None;
-                    self.is_second.cancel();
-                    self.closes = Some(Instant::now() + SETTLE);
-                }
-                Some(Ok(connection)) => return Some(connection),
+            match self.listener.accept().await {
+                Ok(connection) => return connection,
                 // Out of descriptors, or the client has gone already. Neither lasts.
-                Some(Err(_)) => sleep(SETTLE).await,
-                None if self.closes.is_none() => {
-                    // Closing a listener resets the handshakes that it has begun, so new ones must go
-                    // to the other agent. No call says which of the two this is; a connection shows it.
-                    self.steer_to(SECOND);
-                    let probe = timeout(PROBE_TIMEOUT, self.send_probe()).await;
-                    self.probe = probe.ok().and_then(Result::ok);
-                    self.closes = Some(Instant::now() + SETTLE);
-                }
-                None => {}
+                Err(_) => sleep(RETRY_AFTER).await,
             }
         }
     }
 
-    fn take_queued(&self) -> Option<(TcpStream, SocketAddr)> {
+    async fn start_closing(&self) -> Closing {
+        self.steer_to(SECOND);
+        let probe = timeout(PROBE_TIMEOUT, self.send_probe()).await;
+        Closing::new(SECOND, probe.ok().and_then(Result::ok))
+    }
+
+    async fn accept_while_closing(&mut self) -> Option<Accepted> {
+        loop {
+            let closing = self.closing?;
+            let is_steered_here = self.is_second.cancelled();
+            let (stream, peer) = tokio::select! {
+                biased;
+                () = is_steered_here, if closing.steered_to == SECOND => {
+                    self.steer_to(FIRST);
+                    self.closing = Some(Closing::new(FIRST, closing.probe));
+                    continue;
+                }
+                () = sleep_until(closing.deadline) => self.take_queued()?,
+                connection = self.next_connection() => connection,
+            };
+            if closing.probe != Some(peer) {
+                return Some((stream, peer));
+            }
+            self.is_second.cancel();
+            self.closing = Some(Closing::new(closing.steered_to, None));
+        }
+    }
+
+    /// A connection that is waiting to be accepted now, whether or not tokio has heard of it.
+    fn take_queued(&self) -> Option<Accepted> {
         let (socket, peer) = SockRef::from(&self.listener).accept().ok()?;
         socket.set_nonblocking(true).ok()?;
         Some((TcpStream::from_std(socket.into()).ok()?, peer.as_socket()?))
     }
 
-    /// Connects to this address, and returns from where.
+    /// Connects to this listener's address, and returns the connection's source address.
     async fn send_probe(&self) -> io::Result<SocketAddr> {
         let address = self.address()?;
         let socket = socket(address, Type::STREAM)?;

@@ -11,20 +11,20 @@ use tokio::task::JoinHandle;
 use tokio::time::{sleep, timeout};
 use tokio_util::sync::CancellationToken;
 
-use crate::net::accept::SETTLE;
+use crate::net::accept::{Acceptor, DELIVERY_TIME};
 use crate::net::tcp;
 use crate::net::udp::{self, Worker};
 use crate::net::watchdog::Watchdog;
-use crate::{Acceptor, Server};
+use crate::server::Server;
 
 /// No client waits longer than this for a reply.
-const DRAIN: Duration = Duration::from_secs(5);
+const DRAIN_TIMEOUT: Duration = Duration::from_secs(5);
 
 pub struct Listeners {
     server: Arc<Server>,
     open: Vec<Listener>,
     watchdog: Watchdog,
-    /// What a listener that stops has learnt for them all.
+    /// Shared by all the acceptors: see [`Acceptor::sharing_position`].
     is_second: CancellationToken,
 }
 
@@ -58,7 +58,7 @@ impl Listeners {
     pub fn bind(&mut self, address: SocketAddr, workers: NonZeroUsize) -> io::Result<SocketAddr> {
         let stop = CancellationToken::new();
         let acceptor = Acceptor::bind(address, stop.clone())?;
-        let acceptor = acceptor.learning_with_others(self.is_second.clone());
+        let acceptor = acceptor.sharing_position(self.is_second.clone());
         let address = acceptor.address()?;
         let workers = (0..workers.get())
             .map(|_| Worker::spawn(&self.server, udp::bind(address)?, &self.watchdog))
@@ -93,7 +93,7 @@ impl Listeners {
         for error in workers().filter_map(|worker| worker.leave().err()) {
             tracing::warn!(%error, "queries that arrive while a listener closes may be lost");
         }
-        sleep(SETTLE).await;
+        sleep(DELIVERY_TIME).await;
         workers().for_each(Worker::finish);
     }
 
@@ -105,10 +105,10 @@ impl Listeners {
                 && self.server.in_flight.is_idle()
                 && self.server.connections.is_idle())
             {
-                sleep(SETTLE).await;
+                sleep(DELIVERY_TIME).await;
             }
         };
-        if timeout(DRAIN, drained).await.is_err() {
+        if timeout(DRAIN_TIMEOUT, drained).await.is_err() {
             tracing::warn!("stopping with connections or queries still open");
         }
     }

@@ -1,8 +1,9 @@
 //! A UDP worker's copies of the replies that it has just made from the cache.
 //!
 //! Such a reply stays the same, byte for byte, until its TTLs next count down, apart from which
-//! address comes first. Giving it again takes one lookup and one copy, where making it reads moka and three blocks of the heap. A hot
-//! name still goes the long way once a second, which keeps its place in the LRU order.
+//! address comes first. Giving it again takes one lookup and one copy, where making it reads moka
+//! and three blocks of the heap. A popular name is still read from the main cache once a second,
+//! which keeps its place in that cache's LRU order.
 
 use std::hash::BuildHasher as _;
 use std::time::{Duration, Instant};
@@ -15,10 +16,10 @@ use crate::telemetry::stats::Outcome;
 /// When either is reached, all copies are dropped. The first covers a full cache of the default size.
 const MAX_COPIES: usize = 14_336;
 const MAX_BYTES: usize = 2 << 20;
-/// So are they when a new one comes this long after the first. Memory then goes with the names
-/// that are hot together, and not with all that ever were.
+/// All copies are also dropped when a new one comes this long after the first. So memory depends on
+/// how many names are popular at one time, and not on how many ever were.
 const GENERATION: Duration = Duration::from_secs(10);
-/// The id is all that differs between two askings.
+/// The id is all that differs between two queries for the same thing.
 const ID: usize = 2;
 
 #[derive(Default)]
@@ -38,7 +39,7 @@ struct CachedPacket {
     reply_len: u16,
     until: Instant,
     outcome: Outcome,
-    /// Those that each asking gets in a new rotation.
+    /// The reply's address records, which are rotated for each query.
     addresses: Option<AddressSet>,
 }
 
@@ -149,7 +150,7 @@ mod tests {
     use nodens_wire::{Name, Question, Rcode, Type};
 
     use super::*;
-    use crate::Server;
+    use crate::server::Server;
     use nodens_config::{Limit, Limits};
     use nodens_resolve::Verdict;
     use nodens_resolve::{ServerConfig, Source};

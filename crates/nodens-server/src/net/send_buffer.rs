@@ -1,8 +1,8 @@
 //! A UDP socket's send buffer, which all clients share.
 //!
 //! A reply stays there while its client's link is slow, as under a bandwidth limit. Once a quarter
-//! of the buffer is taken, replies go out one at a time, and each client answers for the bytes of
-//! its own that stay.
+//! of the buffer is taken, replies go out one at a time, and the bytes that stay in the buffer
+//! are counted against their client.
 
 use std::collections::HashMap;
 use std::net::{IpAddr, UdpSocket};
@@ -13,23 +13,23 @@ use std::time::{Duration, Instant};
 use nodens_wire::Reason;
 use parking_lot::Mutex;
 
-use crate::net::mmsg::{self, Peer};
+use crate::mmsg::{self, Peer};
 
 /// At most what the kernel adds to a reply, beside rounding it up.
 const OVERHEAD: usize = 1 << 10;
 /// After so long, a client's link is tried again.
-const MEMORY: Duration = Duration::from_secs(10);
+const RETRY_AFTER: Duration = Duration::from_secs(10);
 
 pub(crate) struct SendBuffer {
     socket: Arc<UdpSocket>,
     /// How much more may be sent before the kernel is asked again.
     room: AtomicUsize,
-    holders: Mutex<Holders>,
+    slow_clients: Mutex<SlowClients>,
 }
 
 /// For each client, the bytes that have stayed since one of its replies last left at once.
-struct Holders {
-    held: HashMap<IpAddr, u32>,
+struct SlowClients {
+    queued: HashMap<IpAddr, u32>,
     since: Instant,
 }
 
@@ -38,7 +38,7 @@ impl SendBuffer {
         Self {
             socket,
             room: AtomicUsize::new(0),
-            holders: Mutex::new(Holders::new(Instant::now())),
+            slow_clients: Mutex::new(SlowClients::new(Instant::now())),
         }
     }
 
@@ -61,41 +61,43 @@ impl SendBuffer {
 
     #[cold]
     pub(crate) fn send_sparingly(&self, peer: &Peer, reply: &[u8]) -> Result<(), Reason> {
-        let mut holders = self.holders.lock();
+        let mut slow_clients = self.slow_clients.lock();
         let measure = || mmsg::buffers(&*self.socket).unwrap_or_default();
         let before = measure();
         let free = (before.send_limit / 2).saturating_sub(before.sending);
-        if !holders.admits(peer.address(), free, Instant::now()) {
+        if !slow_clients.admits(peer.address(), free, Instant::now()) {
             return Err(Reason::SendBufferFull);
         }
         peer.send(&self.socket, reply)
             .map_err(|_| Reason::SendFailed)?;
         let stayed = measure().sending.saturating_sub(before.sending);
-        holders.record(peer.address(), stayed);
+        slow_clients.record(peer.address(), stayed);
         Ok(())
     }
 }
 
-impl Holders {
+impl SlowClients {
     fn new(now: Instant) -> Self {
         Self {
-            held: HashMap::new(),
+            queued: HashMap::new(),
             since: now,
         }
     }
 
     fn admits(&mut self, client: IpAddr, free: u32, now: Instant) -> bool {
-        if now >= self.since + MEMORY {
+        if now >= self.since + RETRY_AFTER {
             *self = Self::new(now);
         }
-        self.held.get(&client).is_none_or(|&held| held < free / 32)
+        self.queued
+            .get(&client)
+            .is_none_or(|&queued| queued < free / 32)
     }
 
     fn record(&mut self, client: IpAddr, stayed: u32) {
         if stayed == 0 {
-            self.held.remove(&client);
+            self.queued.remove(&client);
         } else {
-            *self.held.entry(client).or_default() += stayed;
+            *self.queued.entry(client).or_default() += stayed;
         }
     }
 }
@@ -108,14 +110,14 @@ mod tests {
     fn only_a_client_whose_replies_keep_staying_is_turned_away_and_not_for_ever() {
         let now = Instant::now();
         let [slow, quick] = [[10, 0, 0, 1], [10, 0, 0, 2]].map(IpAddr::from);
-        let mut holders = Holders::new(now);
+        let mut slow_clients = SlowClients::new(now);
         for stayed in [1000, 1000, 0, 1000] {
-            holders.record(slow, 1000);
-            holders.record(quick, stayed);
+            slow_clients.record(slow, 1000);
+            slow_clients.record(quick, stayed);
         }
-        assert!(holders.admits(slow, 160_000, now));
-        assert!(!holders.admits(slow, 64_000, now));
-        assert!(holders.admits(quick, 64_000, now));
-        assert!(holders.admits(slow, 0, now + MEMORY));
+        assert!(slow_clients.admits(slow, 160_000, now));
+        assert!(!slow_clients.admits(slow, 64_000, now));
+        assert!(slow_clients.admits(quick, 64_000, now));
+        assert!(slow_clients.admits(slow, 0, now + RETRY_AFTER));
     }
 }

@@ -1,7 +1,7 @@
 //! DNS over TCP: queries may be pipelined, and replies leave as they are ready (RFC 7766).
 
 use std::io;
-use std::pin::pin;
+use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -12,22 +12,24 @@ use tokio::task::JoinSet;
 use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
-use crate::limiter::descriptor_share;
-use crate::net::outbox::Outbox;
-use crate::net::share::Stopwatch;
-use crate::net::turns::{COSTLY, QUANTUM, Queue, Turn};
-use crate::net::unsent::Account;
+use crate::MAX_QUERY;
+use crate::limits::limiter::descriptor_share;
+use crate::limits::share::Stopwatch;
+use crate::limits::turns::{COSTLY, TIME_SLICE, Turn, TurnQueue};
+use crate::limits::unsent::Account;
+use crate::net::accept::Acceptor;
+use crate::net::reply_queue::ReplyQueue;
 use crate::request::{Client, Deferred, Handled, RequestContext};
+use crate::server::Server;
 use crate::telemetry::stats::WorkerStats;
-use crate::{Acceptor, MAX_QUERY, Server};
 
-/// For a whole query to arrive, and for the client to take any of its replies.
+/// How long a client has to send a whole query, or to read some of its replies.
 const IDLE: Duration = Duration::from_secs(10);
-/// For a query, once the agent is stopping.
+/// How long a client has to send a query once the agent is stopping.
 const IDLE_AT_STOP: Duration = Duration::from_millis(200);
-/// How long a busy connection is still read then. It is closed once those queries are answered.
+/// How long a busy connection is still read once the agent is stopping. It is closed once those queries are answered.
 const BUSY_AT_STOP: Duration = Duration::from_millis(500);
-/// With this many waiting for upstreams, a connection is not read.
+/// With this many queries waiting for upstreams, a connection is not read.
 const MAX_PIPELINED: usize = 256;
 const FLUSH_BYTES: usize = 16 << 10;
 
@@ -54,14 +56,16 @@ pub(crate) async fn listen(
             client,
             stream,
             input: Vec::new(),
-            outbox: Outbox::new(Arc::new(server.unsent.open(client.address))),
+            replies: ReplyQueue::new(Arc::new(server.unsent.open(client.address))),
             waiting: JoinSet::new(),
+            is_reading: true,
+            read_until: None,
         };
         let stop = stop.clone();
         tokio::spawn(async move {
             if let Err(error) = connection.serve(stop).await {
                 tracing::debug!(%peer, %error, "a TCP connection broke");
-                let _ = Outbox::discard(&connection.stream);
+                let _ = ReplyQueue::discard(&connection.stream);
             }
             drop(permit);
         });
@@ -74,93 +78,146 @@ struct Connection {
     client: Client,
     stream: TcpStream,
     input: Vec<u8>,
-    outbox: Outbox,
+    replies: ReplyQueue,
     /// A query stays in flight until its reply is taken from here.
     waiting: JoinSet<(Vec<u8>, Deferred)>,
+    /// False once no more queries are accepted. Those already read are still answered.
+    is_reading: bool,
+    /// Set once the agent is stopping.
+    read_until: Option<Instant>,
 }
 
 impl Connection {
     async fn serve(&mut self, stop: CancellationToken) -> io::Result<()> {
         let queue = self.server.turns.queue(self.client.address);
-        let account = Arc::clone(&self.outbox.account);
-        let mut reading = true;
-        let mut idle_timeout = IDLE;
-        let mut last_call = None;
+        let account = Arc::clone(&self.replies.account);
         // These outlive the loop, so that a query does not pay for setting them up, and the
         // connection keeps its place in the queue.
-        let mut timer = pin!(sleep_until(self.outbox.moved + IDLE));
+        let mut timer = pin!(sleep_until(self.replies.last_activity + IDLE));
         let mut stopped = pin!(stop.cancelled());
         let mut evicted = pin!(account.evicted.cancelled());
         let mut turn = pin!(turn_with_room(&queue, &account));
-        loop {
-            let blocked = self.outbox.pending() > 0;
-            let has_query = split_query(&self.input).is_some();
-            let has_work = has_query || !self.waiting.is_empty();
-            let may_go_on = !blocked && self.waiting.len() < MAX_PIPELINED;
-            let closing = !reading && !has_work;
-            if closing {
-                self.outbox.look(&self.stream)?;
-                if self.outbox.is_empty() {
-                    return Ok(());
-                }
-            }
-            if !may_go_on {
+        while !self.is_finished()? {
+            if !self.can_take_queries() {
                 // The client's other connections must not queue behind this one.
                 turn.set(turn_with_room(&queue, &account));
             }
-            let next_look = self.outbox.next_look(closing);
-            if let Some(at) = next_look.filter(|at| *at < timer.deadline()) {
-                timer.as_mut().reset(at);
+            if self.waits_for_client() && self.replies.next_check() < timer.deadline() {
+                timer.as_mut().reset(self.replies.next_check());
             }
-            self.input.reserve(if has_query { 0 } else { 512 });
-            let (mut reader, writer) = self.stream.split();
             tokio::select! {
                 biased;
                 () = &mut evicted => return Err(self.give_up()),
-                ready = writer.writable(), if blocked => {
-                    ready?;
-                    self.outbox.flush(&self.stream)?;
+                granted = self.transfer_or_take_turn(turn.as_mut()) => {
+                    if let Some(granted) = granted? {
+                        self.use_turn(granted)?;
+                        turn.set(turn_with_room(&queue, &account));
+                    }
                 }
-                Some(joined) = self.waiting.join_next(), if !blocked => {
-                    let (reply, _deferred) = joined?;
-                    account.resize(reply.capacity(), 0);
-                    self.outbox.push(&reply);
-                    self.outbox.flush(&self.stream)?;
-                }
-                granted = &mut turn, if has_query && may_go_on => {
-                    let stopwatch = Stopwatch::start(std::time::Instant::now());
-                    let (queries, may_read) = self.answer_some();
-                    reading &= may_read;
-                    let flushed = (self.outbox.pending() > 0).then(|| self.outbox.flush(&self.stream));
-                    let worked = stopwatch.worked(COSTLY * queries, std::time::Instant::now());
-                    // A client that has reset the connection pays for the work all the same.
-                    granted.end(worked, queries);
-                    flushed.transpose()?;
-                    turn.set(turn_with_room(&queue, &account));
-                }
-                read = reader.read_buf(&mut self.input), if reading && !has_query && may_go_on => {
-                    reading = read? > 0 && last_call.is_none_or(|at| Instant::now() < at);
-                }
-                () = &mut stopped, if last_call.is_none() => {
-                    idle_timeout = IDLE_AT_STOP;
-                    last_call = Some(Instant::now() + BUSY_AT_STOP);
+                () = &mut stopped, if self.read_until.is_none() => {
+                    self.read_until = Some(Instant::now() + BUSY_AT_STOP);
                     timer.as_mut().reset(Instant::now());
                 }
-                () = &mut timer => {
-                    // A delayed acknowledgement of a small reply is no sign of life.
-                    if next_look.is_some() {
-                        self.outbox.look(&self.stream)?;
-                    }
-                    let quiet = self.outbox.moved.elapsed();
-                    if quiet >= IDLE && self.outbox.next_look(closing || blocked).is_some() {
-                        return Err(self.give_up());
-                    }
-                    reading &= has_work || blocked || quiet < idle_timeout;
-                    let left = idle_timeout.checked_sub(quiet).unwrap_or(IDLE_AT_STOP);
-                    timer.as_mut().reset(Instant::now() + left);
-                }
+                () = &mut timer => timer.as_mut().reset(self.check_timeouts()?),
             }
         }
+        Ok(())
+    }
+
+    /// Waits for one step of work: a write, an upstream's answer, a read, or the turn to answer
+    /// queries that have been read, which it returns. Nothing is lost if the wait is given up.
+    async fn transfer_or_take_turn<'a>(
+        &mut self,
+        turn: Pin<&mut impl Future<Output = Turn<'a>>>,
+    ) -> io::Result<Option<Turn<'a>>> {
+        if self.is_write_blocked() {
+            self.stream.writable().await?;
+            self.replies.flush(&self.stream)?;
+            return Ok(None);
+        }
+        let may_answer = self.can_take_queries() && self.has_query();
+        let may_read = self.can_take_queries() && !may_answer && self.is_reading;
+        self.input.reserve(if may_read { 512 } else { 0 });
+        tokio::select! {
+            biased;
+            Some(joined) = self.waiting.join_next() => {
+                let (reply, _deferred) = joined?;
+                self.replies.account.resize(reply.capacity(), 0);
+                self.replies.push(&reply);
+                self.replies.flush(&self.stream)?;
+            }
+            granted = turn, if may_answer => return Ok(Some(granted)),
+            read = self.stream.read_buf(&mut self.input), if may_read => {
+                self.is_reading = read? > 0 && self.read_until.is_none_or(|at| Instant::now() < at);
+            }
+            // All that is left is for the client to read, which the timer checks.
+            else => std::future::pending().await,
+        }
+        Ok(None)
+    }
+
+    fn use_turn(&mut self, turn: Turn<'_>) -> io::Result<()> {
+        let stopwatch = Stopwatch::start(std::time::Instant::now());
+        let queries = self.answer_some();
+        let flushed = (self.replies.pending() > 0).then(|| self.replies.flush(&self.stream));
+        let worked = stopwatch.worked(COSTLY * queries, std::time::Instant::now());
+        // A client that has reset the connection pays for the work all the same.
+        turn.end(worked, queries);
+        flushed.unwrap_or(Ok(()))
+    }
+
+    /// Fails if the client does not read its replies, and stops reading if it sends no queries.
+    /// Returns when to check again.
+    fn check_timeouts(&mut self) -> io::Result<Instant> {
+        // Only then, because a delayed acknowledgement of a small reply is no sign of life.
+        if self.waits_for_client() {
+            self.replies.check_kernel(&self.stream)?;
+        }
+        let idle = self.replies.last_activity.elapsed();
+        if idle >= IDLE && (self.waits_for_client() || self.is_write_blocked()) {
+            return Err(self.give_up());
+        }
+        let limit = self.read_until.map_or(IDLE, |_| IDLE_AT_STOP);
+        if idle >= limit && !self.has_work() && !self.is_write_blocked() {
+            self.is_reading = false;
+        }
+        Ok(Instant::now() + limit.checked_sub(idle).unwrap_or(IDLE_AT_STOP))
+    }
+
+    fn has_query(&self) -> bool {
+        split_query(&self.input).is_some()
+    }
+
+    /// Whether some query has been read and not answered.
+    fn has_work(&self) -> bool {
+        self.has_query() || !self.waiting.is_empty()
+    }
+
+    fn is_write_blocked(&self) -> bool {
+        self.replies.pending() > 0
+    }
+
+    fn can_take_queries(&self) -> bool {
+        !self.is_write_blocked() && self.waiting.len() < MAX_PIPELINED
+    }
+
+    /// Whether every reply that this connection will get has been made.
+    fn is_closing(&self) -> bool {
+        !self.is_reading && !self.has_work()
+    }
+
+    /// Whether closing the connection, or freeing the client's limit, waits for the client to read.
+    fn waits_for_client(&self) -> bool {
+        self.replies.is_counted() || self.is_closing() && !self.replies.is_empty()
+    }
+
+    /// Whether the connection is closing, and the client has acknowledged every reply.
+    fn is_finished(&mut self) -> io::Result<bool> {
+        if !self.is_closing() {
+            return Ok(false);
+        }
+        self.replies.check_kernel(&self.stream)?;
+        Ok(self.replies.is_empty())
     }
 
     fn give_up(&self) -> io::Error {
@@ -169,21 +226,20 @@ impl Connection {
         io::Error::other(Reason::NotReading.text())
     }
 
-    /// Handles whole queries from the input, for a quantum or until there is enough to write.
-    /// Returns how many, and whether the connection may be read further.
-    fn answer_some(&mut self) -> (u32, bool) {
+    /// Handles whole queries from the input, for a time slice or until there is enough to write.
+    /// Returns how many.
+    fn answer_some(&mut self) -> u32 {
         let mut rest = self.input.as_slice();
         let context = RequestContext::new(&self.server);
         let mut reply = Vec::with_capacity(512);
-        let mut oversized = false;
         let mut queries = 0;
         let mut took = Duration::ZERO;
-        while took < QUANTUM
-            && self.outbox.pending() < FLUSH_BYTES
+        while took < TIME_SLICE
+            && self.replies.pending() < FLUSH_BYTES
             && let Some((packet, after)) = split_query(rest)
         {
             queries += 1;
-            oversized = after.is_none();
+            self.is_reading &= after.is_some();
             rest = after.unwrap_or_default();
             let handled = context.handle(packet, self.client, &mut reply);
             took = context.now.elapsed();
@@ -192,13 +248,13 @@ impl Connection {
                     context.report_drop(&self.stats, packet, self.client, reason);
                 }
                 Handled::Replied(outcome) => {
-                    self.outbox.push(&reply);
+                    self.replies.push(&reply);
                     self.stats.record(&outcome, took);
                 }
                 Handled::Deferred(mut deferred) => {
                     let server = Arc::clone(&self.server);
                     let stats = Arc::clone(&self.stats);
-                    let account = Arc::clone(&self.outbox.account);
+                    let account = Arc::clone(&self.replies.account);
                     self.waiting.spawn(async move {
                         let (mut reply, outcome) = deferred.reply(&server).await;
                         stats.record(&outcome, deferred.received.elapsed());
@@ -212,11 +268,12 @@ impl Connection {
             }
         }
         self.input.drain(..self.input.len() - rest.len());
-        (queries, !oversized)
+        queries
     }
 }
 
-async fn turn_with_room<'a>(queue: &'a Queue, account: &Account) -> Turn<'a> {
+/// The client's turn, once it has also read enough of its earlier replies.
+async fn turn_with_room<'a>(queue: &'a TurnQueue, account: &Account) -> Turn<'a> {
     let turn = queue.turn().await;
     account.room().await;
     turn

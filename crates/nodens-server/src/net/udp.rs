@@ -10,16 +10,16 @@ use nix::sys::socket::{setsockopt, sockopt};
 use nodens_wire::{MAX_UDP, Query, Rcode, Reason, Reply, Transport};
 use socket2::{SockRef, Type};
 
-use crate::Server;
+use crate::limits::share::Stopwatch;
+use crate::limits::shedding::{BEHIND, COSTLY, PER_MISS, Shedder, Treatment};
+use crate::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::accept::shared_socket;
-use crate::net::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::packet_cache::PacketCache;
 use crate::net::scheduling::ask_for_short_slices;
 use crate::net::send_buffer::SendBuffer;
-use crate::net::share::Stopwatch;
-use crate::net::shedding::{BEHIND, COSTLY, PER_MISS, Shedder, Treatment};
 use crate::net::watchdog::Watchdog;
 use crate::request::{Client, Deferred, Handled, RequestContext};
+use crate::server::Server;
 use crate::telemetry::stats::{Count, WorkerStats};
 
 /// Holds a burst, and what arrives during a handover.
@@ -99,7 +99,7 @@ struct DeferredSender {
     server: Arc<Server>,
     socket: Arc<UdpSocket>,
     send_buffer: SendBuffer,
-    /// The runtime's own.
+    /// Separate from the worker's, since each set of counters has one writing thread.
     stats: Arc<WorkerStats>,
 }
 
@@ -123,7 +123,7 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
         let count = slots.len();
         let started = (count >= TIMED_BATCH).then(|| Stopwatch::start(context.now));
         let mut lap = context.now;
-        let watching = shedder.is_watching(context.now);
+        let is_timing = shedder.is_timing(context.now);
         for slot in slots {
             if slot.is_end() {
                 ended = true;
@@ -135,7 +135,7 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
             let mut handle = |reply: &mut Vec<u8>| {
                 replay_or_handle(&context, &mut packet_cache, query, client, reply)
             };
-            let handled = if watching {
+            let handled = if is_timing {
                 within_share(&mut shedder, client, &mut lap, query, reply, handle)
             } else {
                 handle(reply)
@@ -186,7 +186,8 @@ fn is_behind(socket: &UdpSocket, count: usize, started: Stopwatch, now: Instant)
         || started.worked(BEHIND / batches, now) * batches > BEHIND
 }
 
-/// `lap` is when the query before this one was done.
+/// Handles the query if its client is within its share, and charges the client for the time. `lap`
+/// is when the previous query was done, and is moved on to when this one is.
 fn within_share(
     shedder: &mut Shedder,
     client: Client,

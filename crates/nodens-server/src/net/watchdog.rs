@@ -13,7 +13,7 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
-use crate::net::mmsg;
+use crate::mmsg;
 use crate::telemetry::stats::Count;
 
 const INTERVAL: Duration = Duration::from_secs(1);
@@ -62,7 +62,7 @@ impl Watchdog {
     fn run(&self, runtime: &Handle) {
         let answered = Arc::new(AtomicBool::new(true));
         let mut unanswered = 0;
-        let mut naps = 0;
+        let mut parks = 0;
         loop {
             sleep(INTERVAL);
             for worker in self.workers.lock().iter_mut() {
@@ -78,9 +78,10 @@ impl Watchdog {
                 }
             }
             // A runtime that sleeps and wakes is alive. One that does not may only be busy, so it is asked.
-            let napped =
-                std::mem::replace(&mut naps, runtime.metrics().worker_park_unpark_count(0)) != naps;
-            unanswered = if answered.swap(false, Relaxed) || napped {
+            let has_parked =
+                std::mem::replace(&mut parks, runtime.metrics().worker_park_unpark_count(0))
+                    != parks;
+            unanswered = if answered.swap(false, Relaxed) || has_parked {
                 0
             } else {
                 unanswered + 1

@@ -9,7 +9,7 @@ use nodens_metrics::{self as metrics, Observations, Registry, Scrape};
 use nodens_wire::{Name, Rcode, Reason, Transport, Type};
 use parking_lot::Mutex;
 
-use crate::net::mmsg;
+use crate::mmsg;
 use crate::telemetry::stats::{
     Buckets, ByReason, Count, DURATIONS, FIRST_DURATION, OTHER_ZONES, SIZES, TYPES, WorkerStats,
     ZoneStats,

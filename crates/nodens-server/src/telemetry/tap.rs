@@ -1,116 +1,97 @@
-//! Live queries, for whoever reads them. With no subscriber it costs one load of a number.
+//! Live queries, for the query log, `tail`, `top` and the counts by namespace. With no subscriber,
+//! it costs a query one load of a number.
 //!
-//! A query is packed into its subscriber's queue, which that takes whole now and then. So no query
+//! The thread that answers a query applies each subscriber's filter, and appends the query to that
+//! subscriber's batch. The subscriber swaps the batch for an empty one now and then. So no query
 //! pays for an allocation, and few for a wake-up.
 
-use std::hash::BuildHasher as _;
 use std::net::IpAddr;
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
-use std::time::{Duration, Instant, SystemTime};
+use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use foldhash::HashMap;
-use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
-use parking_lot::Mutex;
-use tokio::sync::Notify;
-
 use nodens_config::EventFilter;
-use nodens_resolve::Source;
-use nodens_resolve::Verdict;
+use nodens_resolve::{Source, Verdict};
+use nodens_wire::{Question, Rcode, Reason, Transport, Type};
+use parking_lot::Mutex;
+use tokio::sync::mpsc;
 
-/// A subscriber that falls further behind misses queries; the workers never wait for it.
-const BACKLOG: usize = 16_384;
-/// Between two takings of a queue.
-const PAUSE: Duration = Duration::from_millis(20);
-/// The longest that like queries are gathered, while each taking brings more than a few.
-const GATHER: Duration = Duration::from_millis(100);
-const FEW: usize = 32;
-/// The most sets in one tally. A flood of different names must not hold the reader's memory or thread.
-const MAX_ROWS: usize = 2048;
+/// A subscriber that falls further behind misses queries. The workers never wait for it.
+const MAX_BATCH: usize = 16_384;
+/// The least time between two batches for one subscriber.
+const BATCH_INTERVAL: Duration = Duration::from_millis(20);
 
-/// A reply, or a message that got none.
+/// A query that was answered, or a message that was dropped. Its name is kept beside it.
+#[derive(Clone, Copy)]
 pub struct QueryEvent {
-    pub time: SystemTime,
+    pub kind: QueryKind,
+    pub ended: Instant,
+    pub took: Duration,
+}
+
+/// All that two queries for one name can have in common.
+#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+pub struct QueryKind {
     pub client: IpAddr,
     pub transport: Transport,
-    pub name: Name,
     pub qtype: Type,
+    /// SERVFAIL for a drop.
     pub rcode: Rcode,
     pub source: Source,
     /// Set for a failure, a stale answer and a drop.
     pub reason: Option<Reason>,
-    pub took: Duration,
 }
 
-impl QueryEvent {
-    /// Whether no reply was sent. `rcode` means nothing then.
+impl QueryKind {
+    /// Whether no reply was sent.
     pub fn is_drop(&self) -> bool {
         self.reason.is_some_and(|reason| reason.rcode().is_none())
     }
 }
 
-/// All that two queries for one name can have in common.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
-struct Kind {
-    client: IpAddr,
-    transport: Transport,
-    qtype: Type,
-    rcode: Rcode,
-    source: Source,
-    reason: Option<Reason>,
-}
-
-#[derive(Clone, Copy)]
-struct Packed {
-    kind: Kind,
-    ended: Instant,
-    took: Duration,
-    /// Where it starts and ends in [`Queue::names`].
-    name: (usize, usize),
-}
-
 #[derive(Default)]
-struct Queue {
-    events: Vec<Packed>,
+pub struct QueryBatch {
+    /// Each with the place of its name in `names`.
+    events: Vec<(QueryEvent, Range<usize>)>,
     names: Vec<u8>,
-    missed: u64,
+    /// The queries that came after the batch was full.
+    pub missed: u64,
 }
 
-impl Queue {
-    fn unpack(&self, packed: Packed) -> QueryEvent {
-        let Packed {
-            kind,
-            ended,
-            took,
-            name,
-        } = packed;
-        QueryEvent {
-            time: SystemTime::now() - ended.elapsed(),
-            client: kind.client,
-            transport: kind.transport,
-            name: Name::from_wire(&self.names[name.0..]).unwrap_or(Name::ROOT),
-            qtype: kind.qtype,
-            rcode: kind.rcode,
-            source: kind.source,
-            reason: kind.reason,
-            took,
+impl QueryBatch {
+    /// Each event, with its name in wire format.
+    pub fn events(&self) -> impl Iterator<Item = (&QueryEvent, &[u8])> {
+        (self.events.iter()).map(|(event, name)| (event, &self.names[name.clone()]))
+    }
+
+    /// Returns whether it is the batch's first event.
+    fn push(&mut self, event: QueryEvent, name: &[u8]) -> bool {
+        if self.events.len() == MAX_BATCH {
+            self.missed += 1;
+            return false;
         }
+        let start = self.names.len();
+        self.names.extend_from_slice(name);
+        self.events.push((event, start..self.names.len()));
+        start == 0
     }
 }
 
-struct Subscriber {
+/// The workers' end of a subscription.
+struct Outlet {
     filter: EventFilter,
-    queue: Mutex<Queue>,
-    has_events: Notify,
+    filling: Arc<Mutex<QueryBatch>>,
+    wake: mpsc::Sender<()>,
 }
 
 #[derive(Default)]
 pub(crate) struct Tap {
-    /// Of all the subscribers' filters.
+    /// The response codes that any filter passes.
     rcode_mask: AtomicU32,
-    subscribers: ArcSwap<Vec<Arc<Subscriber>>>,
-    /// Held while those two change.
+    outlets: ArcSwap<Vec<Arc<Outlet>>>,
+    /// Locked while those two change.
     changing: Mutex<()>,
 }
 
@@ -131,7 +112,7 @@ impl Tap {
     ) {
         let ended = Instant::now();
         let took = ended - received;
-        let kind = Kind {
+        let kind = QueryKind {
             client,
             transport,
             qtype: question.qtype,
@@ -139,158 +120,90 @@ impl Tap {
             source: verdict.source,
             reason: verdict.reason,
         };
-        for subscriber in self.subscribers.load().iter() {
-            if !(subscriber.filter).passes(kind.rcode, &question.name, took, fastrand::f64) {
-                continue;
-            }
-            let mut queue = subscriber.queue.lock();
-            if queue.events.len() == BACKLOG {
-                queue.missed += 1;
-                continue;
-            }
-            let start = queue.names.len();
-            queue.names.extend_from_slice(question.name.as_bytes());
-            let name = (start, queue.names.len());
-            queue.events.push(Packed {
-                kind,
-                ended,
-                took,
-                name,
-            });
-            drop(queue);
-            if start == 0 {
-                subscriber.has_events.notify_one();
+        let event = QueryEvent { kind, ended, took };
+        for outlet in self.outlets.load().iter() {
+            if (outlet.filter).passes(client, kind.rcode, &question.name, took, fastrand::f64) {
+                let is_first = outlet.filling.lock().push(event, question.name.as_bytes());
+                if is_first {
+                    // It fails only if the subscriber has gone.
+                    let _ = outlet.wake.try_send(());
+                }
             }
         }
     }
 
-    pub(crate) fn subscribe(self: &Arc<Self>, filter: EventFilter) -> Subscription {
-        let subscriber = Arc::new(Subscriber {
+    pub(crate) fn subscribe(self: &Arc<Self>, filter: EventFilter) -> (Subscription, Subscriber) {
+        let (wake, woken) = mpsc::channel(1);
+        let filling = Arc::<Mutex<QueryBatch>>::default();
+        let outlet = Arc::new(Outlet {
             filter,
-            queue: Mutex::default(),
-            has_events: Notify::new(),
+            filling: Arc::clone(&filling),
+            wake,
         });
-        self.change(|all| all.push(Arc::clone(&subscriber)));
-        Subscription {
-            tap: Arc::clone(self),
-            subscriber,
-            taken: Queue::default(),
-            read: 0,
-            tally: Tally::default(),
-            next_take: tokio::time::Instant::now(),
-        }
+        self.change(|outlets| outlets.push(Arc::clone(&outlet)));
+        let subscriber = Subscriber {
+            filling,
+            woken,
+            batch: QueryBatch::default(),
+            next_batch_at: Instant::now(),
+        };
+        let tap = Arc::clone(self);
+        (Subscription { tap, outlet }, subscriber)
     }
 
-    fn change(&self, edit: impl FnOnce(&mut Vec<Arc<Subscriber>>)) {
+    fn change(&self, edit: impl FnOnce(&mut Vec<Arc<Outlet>>)) {
         let _changing = self.changing.lock();
-        let mut all = Vec::clone(&self.subscribers.load());
-        edit(&mut all);
-        let mask = all
-            .iter()
-            .fold(0, |mask, one| mask | one.filter.rcode_mask());
-        self.subscribers.store(Arc::new(all));
+        let mut outlets = Vec::clone(&self.outlets.load());
+        edit(&mut outlets);
+        let masks = outlets.iter().map(|outlet| outlet.filter.rcode_mask());
+        let mask = masks.fold(0, |all, mask| all | mask);
+        self.outlets.store(Arc::new(outlets));
         self.rcode_mask.store(mask, Relaxed);
     }
 }
 
+/// Queries reach its [`Subscriber`] until this is dropped.
 pub struct Subscription {
     tap: Arc<Tap>,
-    subscriber: Arc<Subscriber>,
-    taken: Queue,
-    /// How many of those have been handed on.
-    read: usize,
-    next_take: tokio::time::Instant,
-    tally: Tally,
-}
-
-/// Whether queries for different names are counted apart.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub enum Names {
-    Apart,
-    Together,
-}
-
-#[derive(Default)]
-struct Tally {
-    rows: Vec<(QueryEvent, u64)>,
-    /// Into `rows`, by a hash of all that makes queries alike.
-    places: HashMap<u64, usize>,
-    due: Option<tokio::time::Instant>,
-}
-
-impl Subscription {
-    /// The next query, or how many were missed. Nothing is lost if the wait is given up.
-    pub async fn next(&mut self) -> Result<Arc<QueryEvent>, u64> {
-        self.fill().await?;
-        tokio::task::consume_budget().await;
-        self.read += 1;
-        Ok(Arc::new(
-            self.taken.unpack(self.taken.events[self.read - 1]),
-        ))
-    }
-
-    /// The first of each set of like queries, with how many there were. However many come, a busy
-    /// name is so described only ten times a second. Nothing is lost if the wait is given up.
-    pub async fn next_tally(&mut self, names: Names) -> Result<Vec<(QueryEvent, u64)>, u64> {
-        tokio::task::yield_now().await;
-        loop {
-            match self.tally.due {
-                None => self.fill().await?,
-                Some(due) => match tokio::time::timeout_at(due, self.fill()).await {
-                    Ok(filled) => filled?,
-                    Err(_) => break,
-                },
-            }
-            let Tally { rows, places, due } = &mut self.tally;
-            let events = &self.taken.events[self.read..];
-            for packed in events {
-                if rows.len() == MAX_ROWS {
-                    break;
-                }
-                self.read += 1;
-                let name = &self.taken.names[packed.name.0..packed.name.1];
-                let name = (names == Names::Apart).then_some(name);
-                let key = places.hasher().hash_one((packed.kind, name));
-                let place = *places.entry(key).or_insert_with(|| {
-                    rows.push((self.taken.unpack(*packed), 0));
-                    rows.len() - 1
-                });
-                rows[place].1 += 1;
-            }
-            let now = tokio::time::Instant::now();
-            if events.len() <= FEW
-                || rows.len() == MAX_ROWS
-                || *due.get_or_insert(now + GATHER) <= now
-            {
-                break;
-            }
-        }
-        Ok(std::mem::take(&mut self.tally).rows)
-    }
-
-    /// Waits until some event is taken and not read.
-    async fn fill(&mut self) -> Result<(), u64> {
-        while self.read == self.taken.events.len() {
-            if self.taken.missed > 0 {
-                return Err(std::mem::take(&mut self.taken.missed));
-            }
-            tokio::time::sleep_until(self.next_take).await;
-            self.subscriber.has_events.notified().await;
-            self.taken.events.clear();
-            self.taken.names.clear();
-            self.read = 0;
-            std::mem::swap(&mut self.taken, &mut self.subscriber.queue.lock());
-            self.next_take = tokio::time::Instant::now() + PAUSE;
-        }
-        Ok(())
-    }
+    outlet: Arc<Outlet>,
 }
 
 impl Drop for Subscription {
     fn drop(&mut self) {
-        let own = &self.subscriber;
-        self.tap
-            .change(|all| all.retain(|one| !Arc::ptr_eq(one, own)));
+        let is_other = |outlet: &Arc<Outlet>| !Arc::ptr_eq(outlet, &self.outlet);
+        self.tap.change(|outlets| outlets.retain(is_other));
+    }
+}
+
+pub struct Subscriber {
+    filling: Arc<Mutex<QueryBatch>>,
+    woken: mpsc::Receiver<()>,
+    batch: QueryBatch,
+    next_batch_at: Instant,
+}
+
+impl Subscriber {
+    /// `None` once the subscription has ended. Nothing is lost if the wait is given up.
+    pub async fn next_batch(&mut self) -> Option<&QueryBatch> {
+        tokio::time::sleep_until(self.next_batch_at.into()).await;
+        self.woken.recv().await?;
+        Some(self.swap())
+    }
+
+    /// [`Self::next_batch`] for a thread that has no runtime.
+    pub fn blocking_next_batch(&mut self) -> Option<&QueryBatch> {
+        std::thread::sleep(self.next_batch_at.saturating_duration_since(Instant::now()));
+        self.woken.blocking_recv()?;
+        Some(self.swap())
+    }
+
+    fn swap(&mut self) -> &QueryBatch {
+        self.batch.events.clear();
+        self.batch.names.clear();
+        self.batch.missed = 0;
+        std::mem::swap(&mut self.batch, &mut self.filling.lock());
+        self.next_batch_at = Instant::now() + BATCH_INTERVAL;
+        &self.batch
     }
 }
 
@@ -298,25 +211,26 @@ impl Drop for Subscription {
 mod tests {
     use super::*;
 
-    #[tokio::test]
-    async fn tallies_count_every_query_and_none_is_large() {
+    #[test]
+    fn a_flood_that_the_filter_rejects_takes_no_room_from_the_queries_that_pass() {
         let tap = Arc::new(Tap::default());
-        let mut subscription = tap.subscribe(EventFilter::default());
-        let names = 3 * MAX_ROWS;
-        for n in (0..names).flat_map(|n| [n, n]) {
-            let question = Question::new(format!("n{n}.example").parse().unwrap(), Type::A);
+        let (everything, mut all) = tap.subscribe(EventFilter::default());
+        let (only_rare, mut rare) = tap.subscribe(EventFilter {
+            name_part: Some("rare".to_owned()),
+            ..EventFilter::default()
+        });
+        for name in std::iter::repeat_n("flood.example", MAX_BATCH).chain(["rare.example"]) {
+            let question = Question::new(name.parse().unwrap(), Type::A);
             let verdict = Verdict::new(Rcode::NOERROR, Source::Zone);
             let client = [10, 0, 0, 1].into();
             tap.offer(&question, client, Transport::Udp, verdict, Instant::now());
         }
-        let mut counts = HashMap::<String, u64>::default();
-        while counts.values().sum::<u64>() < 2 * names as u64 {
-            let rows = subscription.next_tally(Names::Apart).await.unwrap();
-            assert!(rows.len() <= MAX_ROWS);
-            for (event, count) in rows {
-                *counts.entry(event.name.to_string()).or_default() += count;
-            }
+        drop((everything, only_rare));
+        assert!(!tap.wants(Rcode::NOERROR));
+        for (subscriber, expected) in [(&mut all, (MAX_BATCH, 1)), (&mut rare, (1, 0))] {
+            let batch = subscriber.blocking_next_batch().unwrap();
+            assert_eq!((batch.events().count(), batch.missed), expected);
+            assert!(subscriber.blocking_next_batch().is_none());
         }
-        assert!(counts.len() == names && counts.values().all(|&count| count == 2));
     }
 }

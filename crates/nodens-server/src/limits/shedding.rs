@@ -9,18 +9,16 @@ use std::time::{Duration, Instant};
 
 use foldhash::{HashMap, HashMapExt as _};
 
-use crate::net::share::Share;
+use crate::limits::share::Share;
 
 /// A worker is behind when a query that arrives waits for this much work.
 pub(crate) const BEHIND: Duration = Duration::from_millis(2);
 /// How long queries are timed after that.
-const WATCH: Duration = Duration::from_secs(10);
-/// Cheaper queries count only in a flood, so that a burst of them is answered in full. A build
-/// without optimisation takes some twenty times as long over the same query.
-pub(crate) const COSTLY: Duration =
-    Duration::from_micros(if cfg!(debug_assertions) { 500 } else { 25 });
+const TIMED_FOR: Duration = Duration::from_secs(10);
+/// Cheaper queries count only in a flood, so that a burst of them is answered in full.
+pub(crate) const COSTLY: Duration = Duration::from_micros(25);
 /// It is a flood when the worker stays behind for this long.
-const STANDING: Duration = Duration::from_millis(100);
+const FLOOD_AFTER: Duration = Duration::from_millis(100);
 /// About what the kernel takes to receive a query and send a reply, and for each byte of that.
 const PER_REPLY: Duration = Duration::from_micros(2);
 const PER_BYTE: Duration = Duration::from_nanos(1);
@@ -33,13 +31,13 @@ pub(crate) enum Treatment {
     Answer,
     /// An empty reply with TC sends the client to TCP, where it is served in turn.
     Truncate,
-    /// Even that would take too long.
+    /// In a flood, even an empty reply would take too long.
     Drop,
 }
 
 pub(crate) struct Shedder {
     shares: HashMap<IpAddr, Share>,
-    watch_until: Instant,
+    timing_until: Instant,
     flood_until: Instant,
     behind_since: Option<Instant>,
 }
@@ -48,7 +46,7 @@ impl Shedder {
     pub(crate) fn new(now: Instant) -> Self {
         Self {
             shares: HashMap::with_capacity(MAX_CLIENTS),
-            watch_until: now,
+            timing_until: now,
             flood_until: now,
             behind_since: None,
         }
@@ -56,21 +54,21 @@ impl Shedder {
 
     /// Whether queries must go through [`Self::treat`] and [`Self::charge`].
     #[inline]
-    pub(crate) fn is_watching(&self, now: Instant) -> bool {
-        now < self.watch_until
+    pub(crate) fn is_timing(&self, now: Instant) -> bool {
+        now < self.timing_until
     }
 
-    /// Notes how a batch has left the worker.
+    /// Records whether the worker was behind at the end of a batch.
     #[inline]
     pub(crate) fn observe(&mut self, is_behind: bool, now: Instant) {
         if !is_behind {
             self.behind_since = None;
             return;
         }
-        self.watch_until = now + WATCH;
+        self.timing_until = now + TIMED_FOR;
         let since = *self.behind_since.get_or_insert(now);
-        if now < self.flood_until || now >= since + STANDING {
-            self.flood_until = now + STANDING * 10;
+        if now < self.flood_until || now >= since + FLOOD_AFTER {
+            self.flood_until = now + FLOOD_AFTER * 10;
         }
     }
 
@@ -79,7 +77,7 @@ impl Shedder {
         if share.is_none_or(|share| share.wait(now).is_none()) {
             return Treatment::Answer;
         }
-        self.watch_until = now + WATCH;
+        self.timing_until = now + TIMED_FOR;
         if self.is_flooded(now) {
             Treatment::Drop
         } else {
@@ -95,7 +93,7 @@ impl Shedder {
         }
         let unused = Share::unused(now);
         if self.shares.len() == MAX_CLIENTS {
-            // Those who owe least go, which is at least one.
+            // Make room by forgetting the clients that have used least. That is always at least one.
             let least = self
                 .shares
                 .values()
@@ -119,7 +117,7 @@ mod tests {
     use std::net::Ipv4Addr;
 
     use super::*;
-    use crate::net::share::BURST;
+    use crate::limits::share::BURST;
 
     const HEAVY: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 1));
     const MODEST: IpAddr = IpAddr::V4(Ipv4Addr::new(10, 0, 0, 2));
@@ -148,8 +146,8 @@ mod tests {
                 shedder.charge(MODEST, CHEAP, 100, now);
             }
         }
-        assert_eq!(shedder.treat(HEAVY, now + STANDING), Treatment::Answer);
-        assert!(!shedder.is_watching(now + WATCH));
+        assert_eq!(shedder.treat(HEAVY, now + FLOOD_AFTER), Treatment::Answer);
+        assert!(!shedder.is_timing(now + TIMED_FOR));
         refusals.dedup();
         (worked, refusals)
     }
@@ -163,12 +161,12 @@ mod tests {
 
     #[test]
     fn cheap_queries_are_answered_in_a_burst_and_dropped_in_a_flood() {
-        assert_eq!(behind_for(STANDING, CHEAP).1, []);
-        assert_eq!(behind_for(STANDING * 2, CHEAP).1, [Treatment::Drop]);
+        assert_eq!(behind_for(FLOOD_AFTER, CHEAP).1, []);
+        assert_eq!(behind_for(FLOOD_AFTER * 2, CHEAP).1, [Treatment::Drop]);
     }
 
     #[test]
-    fn many_addresses_neither_grow_the_table_nor_clear_a_debt() {
+    fn many_addresses_neither_grow_the_table_nor_reset_a_share() {
         let now = Instant::now();
         let mut shedder = Shedder::new(now);
         shedder.charge(HEAVY, BURST * 2, 100, now);

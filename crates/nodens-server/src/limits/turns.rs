@@ -1,8 +1,11 @@
-//! Clients' TCP connections take turns on the thread that also carries misses and probes.
+//! Fair scheduling of TCP clients, on the thread that also handles cache misses and probes.
 //!
-//! All the connections of one address queue for one turn, so opening more gains nothing. For each
-//! quantum of work that a client has had, it sits out one round of the runtime's other tasks.
-//! Costly queries are also held to a share of the time, since UDP workers may need the same core.
+//! A connection must hold its client's turn while it answers queries. All the connections from one
+//! address wait for the same turn, so opening more of them gains a client nothing.
+//!
+//! Two rules delay a client's next turn. For every [`TIME_SLICE`] of CPU time that it has used, it
+//! yields once, so that every other ready task runs first. And if its queries are expensive, it
+//! sleeps until it is within its [`Share`] of the time, because UDP workers may need the same core.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -11,77 +14,77 @@ use std::time::{Duration, Instant};
 
 use tokio::sync::{Mutex, MutexGuard};
 
-use crate::net::share::Share;
+use crate::limits::share::Share;
 
-pub(crate) const QUANTUM: Duration = Duration::from_micros(250);
-/// An ordinary query takes far less, with the writing of its reply.
+/// A turn ends once it has taken this long.
+pub(crate) const TIME_SLICE: Duration = Duration::from_micros(250);
+/// A query that takes longer is expensive. An ordinary one takes far less, with the writing of its reply.
 pub(crate) const COSTLY: Duration = Duration::from_micros(100);
 
 #[derive(Default)]
 pub(crate) struct Turns {
-    queues: parking_lot::Mutex<HashMap<IpAddr, Arc<Queue>>>,
+    queues: parking_lot::Mutex<HashMap<IpAddr, Arc<TurnQueue>>>,
 }
 
-/// One client's connections, waiting for its turn.
-pub(crate) struct Queue {
-    debt: Mutex<Debt>,
-}
+/// One client's connections, waiting for its turn. The turn is the lock, which tokio grants in order.
+pub(crate) struct TurnQueue(Mutex<Usage>);
 
-struct Debt {
-    /// The work for which no round has been sat out yet.
-    work: Duration,
+/// The CPU time that one client has used.
+struct Usage {
+    /// The time of all its queries. Each yield takes one [`TIME_SLICE`] off it.
+    since_yield: Duration,
+    /// The time of its expensive queries alone.
     share: Share,
 }
 
-pub(crate) struct Turn<'a> {
-    debt: MutexGuard<'a, Debt>,
-}
+pub(crate) struct Turn<'a>(MutexGuard<'a, Usage>);
 
 impl Turns {
-    pub(crate) fn queue(&self, client: IpAddr) -> Arc<Queue> {
+    pub(crate) fn queue(&self, client: IpAddr) -> Arc<TurnQueue> {
         let mut queues = self.queues.lock();
         if let Some(queue) = queues.get(&client) {
             return Arc::clone(queue);
         }
         let now = Instant::now();
+        // Before the map grows, clients with no connection are forgotten. One that has used some of
+        // its share is kept, or it could reset that by connecting again.
         if queues.len() == queues.capacity() {
-            // A client must not be rid of its debt by connecting again.
-            queues.retain(|_, queue| Arc::strong_count(queue) > 1 || queue.is_in_debt(now));
+            queues.retain(|_, queue| Arc::strong_count(queue) > 1 || queue.has_used_share(now));
         }
-        let debt = Mutex::new(Debt {
-            work: Duration::ZERO,
+        let queue = Arc::new(TurnQueue(Mutex::new(Usage {
+            since_yield: Duration::ZERO,
             share: Share::unused(now),
-        });
-        let queue = Arc::new(Queue { debt });
+        })));
         queues.insert(client, Arc::clone(&queue));
         queue
     }
 }
 
-impl Queue {
-    fn is_in_debt(&self, now: Instant) -> bool {
-        let debt = self.debt.try_lock();
-        debt.is_ok_and(|debt| debt.share > Share::unused(now))
+impl TurnQueue {
+    fn has_used_share(&self, now: Instant) -> bool {
+        let usage = self.0.try_lock();
+        usage.is_ok_and(|usage| usage.share > Share::unused(now))
     }
 
     pub(crate) async fn turn(&self) -> Turn<'_> {
-        let mut debt = self.debt.lock().await;
-        if let Some(wait) = debt.share.wait(Instant::now()) {
+        let mut usage = self.0.lock().await;
+        if let Some(wait) = usage.share.wait(Instant::now()) {
             tokio::time::sleep(wait).await;
         }
-        while let Some(left) = debt.work.checked_sub(QUANTUM) {
+        while usage.since_yield >= TIME_SLICE {
             tokio::task::yield_now().await;
-            debt.work = left;
+            usage.since_yield -= TIME_SLICE;
         }
-        Turn { debt }
+        Turn(usage)
     }
 }
 
 impl Turn<'_> {
+    /// `worked` is the CPU time that the turn's `queries` took together.
     pub(crate) fn end(mut self, worked: Duration, queries: u32) {
-        self.debt.work += worked;
+        self.0.since_yield += worked;
         if worked > COSTLY * queries {
-            self.debt.share.charge(worked, Instant::now());
+            self.0.share.charge(worked, Instant::now());
         }
     }
 }
@@ -89,10 +92,10 @@ impl Turn<'_> {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::net::share::BURST;
+    use crate::limits::share::BURST;
 
-    /// The work that each client has had by the time that 4,000 quanta are done. A client is its
-    /// number of connections, and the quanta that one of its turns takes.
+    /// The work that each client has had by the time that 4,000 time slices are done. A client is its
+    /// number of connections, and the time slices that one of its turns takes.
     async fn shares(clients: [(usize, u32); 2]) -> [u32; 2] {
         let turns = Turns::default();
         let done = Arc::new(parking_lot::Mutex::new([0; 2]));
@@ -103,7 +106,7 @@ mod tests {
                 let done = Arc::clone(&done);
                 connections.spawn(async move {
                     while done.lock().iter().sum::<u32>() < 4000 {
-                        queue.turn().await.end(QUANTUM * cost, 100);
+                        queue.turn().await.end(TIME_SLICE * cost, 100);
                         done.lock()[usize::from(client)] += cost;
                     }
                 });
@@ -127,20 +130,20 @@ mod tests {
         let start = Instant::now();
         for (queries, must_wait) in [(1000, false), (10, true)] {
             queue.turn().await.end(BURST * 2, queries);
-            let wait = queue.debt.lock().await.share.wait(start);
+            let wait = queue.0.lock().await.share.wait(start);
             assert!(must_wait == wait.is_some_and(|wait| wait >= BURST * 8));
         }
     }
 
     #[tokio::test]
-    async fn a_debt_outlasts_the_clients_connections() {
+    async fn a_used_share_outlasts_the_clients_connections() {
         let turns = Turns::default();
         let client = [10, 0, 0, 1].into();
         turns.queue(client).turn().await.end(BURST * 1000, 1);
         for other in 0..100_u32 {
             turns.queue(other.to_be_bytes().into());
         }
-        let share = turns.queue(client).debt.lock().await.share;
+        let share = turns.queue(client).0.lock().await.share;
         assert!(share.wait(Instant::now()).is_some());
     }
 

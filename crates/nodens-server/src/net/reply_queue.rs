@@ -8,35 +8,35 @@ use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use crate::net::mmsg;
-use crate::net::unsent::{Account, UNCOUNTED};
+use crate::limits::unsent::{Account, UNCOUNTED};
+use crate::mmsg;
 
 /// About what the kernel adds to the bytes of one write.
 const WRITE_OVERHEAD: usize = 1 << 10;
-/// No event tells that the kernel's buffer has emptied, so it is asked, ever more rarely.
-const FIRST_LOOK: Duration = Duration::from_millis(2);
-const LAST_LOOK: Duration = Duration::from_secs(1);
+/// No event tells that the kernel's buffer has emptied, so it is polled, at a growing interval.
+const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(2);
+const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
-pub(crate) struct Outbox {
+pub(crate) struct ReplyQueue {
     pub account: Arc<Account>,
     /// What the kernel has not taken yet.
     pending: Vec<u8>,
     /// What the kernel held when it was last asked, and what has been written since.
     in_kernel: usize,
-    /// What `account` has been told of these two.
+    /// The size of those two as it was last reported to `account`.
     counted: usize,
     /// When there last was a new reply, or the client took some bytes.
-    pub moved: Instant,
+    pub last_activity: Instant,
 }
 
-impl Outbox {
+impl ReplyQueue {
     pub(crate) fn new(account: Arc<Account>) -> Self {
         Self {
             account,
             pending: Vec::new(),
             in_kernel: 0,
             counted: 0,
-            moved: Instant::now(),
+            last_activity: Instant::now(),
         }
     }
 
@@ -53,7 +53,7 @@ impl Outbox {
         self.pending.reserve(2 + reply.len());
         self.pending.extend(len.to_be_bytes());
         self.pending.extend(reply);
-        self.moved = Instant::now();
+        self.last_activity = Instant::now();
     }
 
     /// Gives the kernel what it will take without waiting.
@@ -62,7 +62,7 @@ impl Outbox {
             Ok(written) => {
                 self.pending.drain(..written);
                 self.in_kernel += written + WRITE_OVERHEAD;
-                self.moved = Instant::now();
+                self.last_activity = Instant::now();
             }
             Err(error) if error.kind() == io::ErrorKind::WouldBlock => {}
             Err(error) => return Err(error),
@@ -71,27 +71,32 @@ impl Outbox {
             self.pending.shrink_to_fit();
         }
         if self.pending.capacity() + self.in_kernel > UNCOUNTED {
-            return self.look(stream);
+            return self.check_kernel(stream);
         }
-        self.count();
+        self.update_account();
         Ok(())
     }
 
     /// Asks the kernel how much it still holds.
-    pub(crate) fn look(&mut self, stream: &TcpStream) -> io::Result<()> {
+    pub(crate) fn check_kernel(&mut self, stream: &TcpStream) -> io::Result<()> {
         let held = mmsg::buffers(stream)?.unacknowledged as usize;
         if held < self.in_kernel {
-            self.moved = Instant::now();
+            self.last_activity = Instant::now();
         }
         self.in_kernel = held;
-        self.count();
+        self.update_account();
         Ok(())
     }
 
-    /// When to [`look`](Self::look) again, if anything waits on it.
-    pub(crate) fn next_look(&self, closing: bool) -> Option<Instant> {
-        (self.counted > UNCOUNTED || closing && !self.is_empty())
-            .then(|| Instant::now() + self.moved.elapsed().clamp(FIRST_LOOK, LAST_LOOK))
+    /// Whether the replies are large enough to count against the client's limit.
+    pub(crate) fn is_counted(&self) -> bool {
+        self.counted > UNCOUNTED
+    }
+
+    /// When to call [`Self::check_kernel`] again, while something waits for the client to read.
+    pub(crate) fn next_check(&self) -> Instant {
+        let idle = self.last_activity.elapsed();
+        Instant::now() + idle.clamp(MIN_CHECK_INTERVAL, MAX_CHECK_INTERVAL)
     }
 
     /// Makes closing free the kernel's buffer, which would otherwise outlive the connection.
@@ -99,7 +104,7 @@ impl Outbox {
         SockRef::from(stream).set_linger(Some(Duration::ZERO))
     }
 
-    fn count(&mut self) {
+    fn update_account(&mut self) {
         let held = self.pending.capacity() + self.in_kernel;
         let before = std::mem::replace(&mut self.counted, held);
         self.account.resize(before, held);

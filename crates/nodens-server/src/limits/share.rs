@@ -5,9 +5,9 @@ use std::time::{Duration, Instant};
 
 use nix::time::ClockId;
 
-/// A client gets this part of the time,
+/// A client may use one part in this many of the time.
 const SHARE: u32 = 8;
-/// and this much work at once.
+/// A client that has been idle may use this much at once.
 pub(crate) const BURST: Duration = Duration::from_millis(8);
 
 /// The most that a [`Stopwatch`] adds to work during which the thread lost its core.
@@ -43,7 +43,8 @@ impl Stopwatch {
         }
     }
 
-    /// The work since the start. Up to `harmless`, the wall clock is believed.
+    /// The CPU time since the start. If the wall clock shows no more than `harmless`, that is
+    /// returned instead, which saves the system call.
     #[inline]
     pub(crate) fn worked(self, harmless: Duration, now: Instant) -> Duration {
         let wall = now - self.started;
@@ -59,21 +60,21 @@ impl Stopwatch {
 /// A leaky bucket, kept as the time at which it will be empty.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Share {
-    paid_at: Instant,
+    empty_at: Instant,
 }
 
 impl Share {
     pub(crate) fn unused(now: Instant) -> Self {
-        Self { paid_at: now }
+        Self { empty_at: now }
     }
 
     pub(crate) fn charge(&mut self, work: Duration, now: Instant) {
-        self.paid_at = now.max(self.paid_at) + work * SHARE;
+        self.empty_at = now.max(self.empty_at) + work * SHARE;
     }
 
     /// How long until the client may have more work, if it may not now.
     pub(crate) fn wait(self, now: Instant) -> Option<Duration> {
-        self.paid_at.checked_duration_since(now + BURST * SHARE)
+        self.empty_at.checked_duration_since(now + BURST * SHARE)
     }
 }
 

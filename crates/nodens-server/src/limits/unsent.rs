@@ -1,7 +1,8 @@
 //! The bytes of TCP replies that clients have not taken, in our memory and in the kernel's.
 //!
-//! A client that holds too many waits for its own connections, and never for another client's. So
-//! the total is kept by resetting a connection of the client that holds the most.
+//! A client with too many such bytes is not answered until it has read some. No client is made to
+//! wait because of another's, so the limit for all clients together is kept in another way: by
+//! resetting a connection of the client that has the most.
 
 use std::collections::HashMap;
 use std::net::IpAddr;
@@ -13,9 +14,9 @@ use parking_lot::Mutex;
 use tokio::sync::Notify;
 use tokio_util::sync::CancellationToken;
 
-/// A connection that holds no more is not entered, so that ordinary replies take no lock.
+/// A connection that holds no more than this is left out of the ledger, so that ordinary replies take no lock.
 pub(crate) const UNCOUNTED: usize = 4 << 10;
-/// From here on, a client's queries wait.
+/// Once a client has this much unsent, its queries wait.
 const PAUSE: usize = 1 << 20;
 /// Upstreams' answers to its earlier queries still arrive then, and may take it this far.
 const PER_CLIENT: usize = 4 << 20;

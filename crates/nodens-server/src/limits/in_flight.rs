@@ -12,7 +12,7 @@ use std::sync::{Arc, Weak};
 use nodens_metrics::{self as metrics, Gauge, Registry};
 use parking_lot::Mutex;
 
-use crate::limiter::{ConcurrencyLimiter, Exceeded, Permit, Rejects};
+use crate::limits::limiter::{ConcurrencyLimiter, Exceeded, Permit, Rejects};
 use nodens_config::Limit;
 use nodens_resolve::UpstreamQuery;
 
@@ -20,9 +20,10 @@ const MAX_REPEATS: Limit = Limit {
     total: 4096,
     per_client: 1024,
 };
-/// So many of a question's holders, its lookup among them, count against no limit of repeats. A
-/// name that two threads look up at once then resolves, however many repeats of others hang.
-const FREE_HOLDERS: usize = 3;
+/// A question's first few queries, counting its upstream lookup as one, are exempt from
+/// [`MAX_REPEATS`]. So a name that two of a client's threads look up at once still resolves, even
+/// while that client's repeats of a hung name are at the limit.
+const FREE_REPEATS: usize = 3;
 
 /// A client, and the hash of its question.
 type Key = (IpAddr, u64);
@@ -30,21 +31,21 @@ type Key = (IpAddr, u64);
 pub(crate) struct InFlight {
     questions: Arc<ConcurrencyLimiter>,
     repeats: Arc<ConcurrencyLimiter>,
-    shares: Mutex<HashMap<Key, Weak<Share>>>,
+    permits: Mutex<HashMap<Key, Weak<QuestionPermit>>>,
     hasher: foldhash::quality::RandomState,
     waiting: Gauge,
 }
 
 /// One question of one client. Its queries hold it, and so does the lookup that they start.
-pub(crate) struct Share {
+pub(crate) struct QuestionPermit {
     in_flight: Arc<InFlight>,
     key: Key,
     _permit: Permit,
 }
 
-/// One query's leave to wait.
+/// One query's permission to wait for an upstream.
 pub(crate) struct Admission {
-    pub share: Arc<Share>,
+    pub question: Arc<QuestionPermit>,
     _repeat: Option<Permit>,
 }
 
@@ -54,7 +55,7 @@ impl InFlight {
         Arc::new(Self {
             questions: ConcurrencyLimiter::new(limit, Gauge::default(), rejects.clone()),
             repeats: ConcurrencyLimiter::new(MAX_REPEATS, Gauge::default(), rejects),
-            shares: Mutex::default(),
+            permits: Mutex::default(),
             hasher: foldhash::quality::RandomState::default(),
             waiting: metrics::DNS_REQUESTS_IN_FLIGHT.register(registry),
         })
@@ -68,26 +69,26 @@ impl InFlight {
         descriptors: usize,
     ) -> Result<Admission, Exceeded> {
         let key = (client, self.hasher.hash_one(&query.question));
-        let known = self.shares.lock().get(&key).and_then(Weak::upgrade);
+        let known = self.permits.lock().get(&key).and_then(Weak::upgrade);
         let mut repeat = None;
-        let share = if let Some(share) = known {
-            if Arc::strong_count(&share) > FREE_HOLDERS {
+        let question = if let Some(question) = known {
+            if Arc::strong_count(&question) > FREE_REPEATS {
                 repeat = Some(self.repeats.admit(client)?);
             }
-            share
+            question
         } else {
             let permit = self.questions.admit_within(client, descriptors)?;
-            let share = Arc::new(Share {
+            let question = Arc::new(QuestionPermit {
                 in_flight: Arc::clone(self),
                 key,
                 _permit: permit,
             });
-            self.shares.lock().insert(key, Arc::downgrade(&share));
-            share
+            self.permits.lock().insert(key, Arc::downgrade(&question));
+            question
         };
         self.waiting.inc();
         Ok(Admission {
-            share,
+            question,
             _repeat: repeat,
         })
     }
@@ -100,14 +101,14 @@ impl InFlight {
 
 impl Drop for Admission {
     fn drop(&mut self) {
-        self.share.in_flight.waiting.dec();
+        self.question.in_flight.waiting.dec();
     }
 }
 
-impl Drop for Share {
+impl Drop for QuestionPermit {
     fn drop(&mut self) {
-        // Another thread may have put a new share in its place.
-        if let Entry::Occupied(entry) = self.in_flight.shares.lock().entry(self.key)
+        // Another thread may have put a new permit in its place.
+        if let Entry::Occupied(entry) = self.in_flight.permits.lock().entry(self.key)
             && entry.get().strong_count() == 0
         {
             entry.remove();
@@ -143,17 +144,17 @@ mod tests {
     fn repeats_have_a_limit_of_their_own_and_leave_the_share_alone() {
         let in_flight = in_flight();
         let hung: Vec<_> = std::iter::from_fn(|| admit(&in_flight, "hung").ok()).collect();
-        assert_eq!(hung.len(), FREE_HOLDERS + MAX_REPEATS.per_client);
+        assert_eq!(hung.len(), FREE_REPEATS + MAX_REPEATS.per_client);
         let good = [(); 2].map(|()| admit(&in_flight, "good").unwrap());
         assert_eq!(admit(&in_flight, "third").err(), Some(Exceeded::PerClient));
         drop((hung, good));
-        assert!(in_flight.is_idle() && in_flight.shares.lock().is_empty());
+        assert!(in_flight.is_idle() && in_flight.permits.lock().is_empty());
     }
 
     #[test]
     fn a_lookup_that_outlives_its_query_still_counts_against_the_client() {
         let in_flight = in_flight();
-        let lookups = ["a", "b"].map(|name| Arc::clone(&admit(&in_flight, name).unwrap().share));
+        let lookups = ["a", "b"].map(|name| Arc::clone(&admit(&in_flight, name).unwrap().question));
         assert!(in_flight.is_idle() && admit(&in_flight, "c").is_err());
         drop(lookups);
         assert!(admit(&in_flight, "c").is_ok());
