@@ -102,14 +102,15 @@ impl Reloader {
         Ok(reloader)
     }
 
-    /// Reads the files again if they have changed, or if a reload that failed is due for another try:
-    /// its cause may have passed, as a shortage of file descriptors does.
-    pub(crate) async fn follow_files(&mut self) {
-        if self.files.have_changed() {
-            if self.files.are_complete().await {
-                self.reload().await;
-            }
-        } else if (self.refusal.as_ref()).is_some_and(|refusal| refusal.is_due(Instant::now())) {
+    pub(crate) async fn files_have_changed(&self) -> bool {
+        self.files.have_changed() && self.files.are_complete().await
+    }
+
+    /// Repeats a reload that failed, since its cause may have passed, as a shortage of file descriptors does.
+    pub(crate) async fn retry(&mut self) {
+        let is_due = |refusal: &Refusal| refusal.is_due(Instant::now());
+        // A file that has changed may be half written.
+        if self.refusal.as_ref().is_some_and(is_due) && !self.files.have_changed() {
             self.try_reload().await;
         }
     }

@@ -67,10 +67,12 @@ impl Supervisor {
                     false
                 }
             };
-            if told {
+            if told || self.settings.files_have_changed().await {
+                // A SIGHUP that has come by now is about this very change.
+                let _ = tokio::time::timeout(Duration::ZERO, hangup.recv()).await;
                 self.settings.reload().await;
             } else {
-                self.settings.follow_files().await;
+                self.settings.retry().await;
             }
         }
     }

@@ -56,6 +56,28 @@ fn the_longest_zone_wins_and_a_route_inherits_from_the_one_above() {
 }
 
 #[test]
+fn a_route_for_a_network_takes_its_reverse_names_and_a_blocked_zone_reaches_no_upstream() {
+    let [public, private] = [1, 2].map(Mock::constant);
+    let config = format!(
+        "routes:\n  172.16.0.0/15: {0}\n  \"2001:db8::/32\": {0}\n  172.17.9.0/24: nxdomain\n",
+        private.address
+    );
+    let launch = Launch::new()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .upstream(public.address);
+    let agent = launch.config(&config).start();
+    let ipv6 = format!("{}8.b.d.0.1.0.0.2.ip6.arpa. A", "0.".repeat(24));
+    agent.expect(&[
+        ("4.3.16.172.in-addr.arpa. A", "A 192.0.2.2"),
+        ("4.3.17.172.in-addr.arpa. A", "A 192.0.2.2"),
+        (&ipv6, "A 192.0.2.2"),
+        ("4.9.17.172.in-addr.arpa. A", "NXDOMAIN"),
+        ("4.3.18.172.in-addr.arpa. A", "A 192.0.2.1"),
+    ]);
+    assert_eq!((public.count(), private.count()), (1, 3));
+}
+
+#[test]
 fn aliases_come_before_hosts_and_hosts_before_the_zone() {
     let upstream = Mock::constant(1);
     let config = "hosts-file: etc/hosts\nhosts:\n  printer.example: [192.0.2.9, '2001:db8::9']\n  till.shop.svc.cluster.local: 192.0.2.8\n\

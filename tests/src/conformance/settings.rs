@@ -114,7 +114,9 @@ impl Neighbours {
 fn set(agent: &Agent, settings: &str) {
     let reloads = || agent.metric("nodens_reload_succeeded_total");
     let before = reloads();
-    fs::write(agent.dir.path().join("nodens.yaml"), settings).unwrap();
+    let folder = agent.dir.path();
+    fs::write(folder.join("new"), settings).unwrap();
+    fs::rename(folder.join("new"), folder.join("nodens.yaml")).unwrap();
     agent.signal(Signal::SIGHUP);
     eventually(&format!("it has taken {settings}"), || {
         assert_eq!(agent.metric("nodens_reload_ok"), 1, "{settings}");
