@@ -3,15 +3,14 @@
 mod document;
 mod locate;
 mod manifest;
-mod tree;
 
-use std::collections::HashMap;
+use std::collections::BTreeMap;
 use std::fs::File;
 use std::io::{self, BufReader, Read};
 use std::path::{Path, PathBuf};
 
 use encoding_rs_io::DecodeReaderBytesBuilder;
-use nodens_zone::{Index, Object, Zone};
+use nodens_zone::{Id, Index, Kind, Object, Zone};
 use serde_saphyr::{DuplicateKeyPolicy, NonFiniteFloatPolicy, UserMessageFormatter};
 use walkdir::{DirEntry, WalkDir};
 
@@ -21,6 +20,8 @@ use self::document::Document;
 const MAX_JSON: u64 = 4 << 30;
 /// YAML is held in memory while it is read.
 const MAX_YAML: u64 = 256 << 20;
+/// The most YAML nodes that anchors may mark, and that aliases may add to a file.
+const MAX_ALIASED_NODES: usize = 1_000_000;
 
 #[derive(Debug, thiserror::Error)]
 #[error("{file}{}: {cause}", line.map(|line| format!(", line {line}")).unwrap_or_default())]
@@ -54,9 +55,10 @@ impl From<io::Error> for Problem {
     }
 }
 
-/// Each path is a file, a folder or `-`. Of two objects with one name, the later counts.
+/// Each path is a file, a folder or `-`. Of two objects with one name, the later counts. `node` is
+/// the name of the node that the agent runs on.
 pub fn read_files(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadFile> {
-    let mut objects = HashMap::new();
+    let mut objects = BTreeMap::new();
     for path in paths {
         for file in files_in(path)? {
             let name = if file == Path::new("-") {
@@ -70,39 +72,40 @@ pub fn read_files(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadFile
                 cause,
             })?;
             for object in found {
-                let object = object.seen_from(node);
-                let kind = object.kind();
-                let id = object.id().clone();
-                // Any object in a namespace implies one with no labels.
-                let is_bare = |object: &Object| matches!(object, Object::Namespace(_, labels) if labels.is_empty());
-                if is_bare(&object) && objects.contains_key(&(kind, id.clone())) {
-                    continue;
-                }
-                let earlier = objects.insert((kind, id.clone()), object.clone());
-                if earlier.is_some_and(|earlier| earlier != object && !is_bare(&earlier)) {
-                    tracing::warn!(
-                        file = name,
-                        "{kind} {id} is defined twice, differently; the later one counts"
-                    );
-                }
+                keep(&mut objects, object.seen_from(node), &name);
             }
         }
     }
-    let mut objects: Vec<Object> = objects.into_values().collect();
-    objects.sort_unstable_by(|a, b| a.id().cmp(b.id()));
     if objects.is_empty() {
         tracing::warn!("the files hold no Service, EndpointSlice or Namespace");
     }
-    for object in &objects {
+    for ((id, kind), object) in &objects {
         if matches!(object, Object::Service(service) if service.is_pending()) {
+            tracing::warn!("{kind} {id} has no cluster IP yet, so its name has no address");
+        }
+    }
+    Ok(Index::build(objects.into_values(), crate::unix_now()))
+}
+
+/// Adds `object`, in place of an earlier one with its kind and name.
+fn keep(objects: &mut BTreeMap<(Id, Kind), Object>, object: Object, file: &str) {
+    // Any object in a namespace implies a Namespace with no labels, which yields to a real one.
+    let is_implied =
+        |object: &Object| matches!(object, Object::Namespace(_, labels) if labels.is_empty());
+    let key = (object.id().clone(), object.kind());
+    if let Some(earlier) = objects.get(&key) {
+        if is_implied(&object) {
+            return;
+        }
+        if *earlier != object && !is_implied(earlier) {
+            let (id, kind) = &key;
             tracing::warn!(
-                "{} {} has no cluster IP yet, so its name has no address",
-                object.kind(),
-                object.id()
+                file,
+                "{kind} {id} is defined twice, differently; the later one counts"
             );
         }
     }
-    Ok(Index::build(objects, crate::unix_now()))
+    objects.insert(key, object);
 }
 
 fn has_extension(path: &Path, extensions: &[&str]) -> bool {
@@ -142,7 +145,8 @@ fn files_in(path: &Path) -> Result<Vec<PathBuf>, BadFile> {
     }
 }
 
-/// The text, and its size if that is known beforehand.
+/// The text in UTF-8, and the file's size if that is known beforehand. A byte that is not UTF-8, as
+/// in a comment saved in Windows-1252, becomes U+FFFD, which no name or address can hold.
 fn open(path: &Path) -> io::Result<(impl Read, u64)> {
     let (source, size): (Box<dyn Read>, u64) = if path == Path::new("-") {
         (Box::new(io::stdin()), 0)
@@ -152,6 +156,8 @@ fn open(path: &Path) -> io::Result<(impl Read, u64)> {
         (Box::new(file), size)
     };
     let text = DecodeReaderBytesBuilder::new()
+        .encoding(Some(encoding_rs::UTF_8))
+        .bom_override(true)
         .strip_bom(true)
         .build(source);
     Ok((text, size))
@@ -194,17 +200,20 @@ fn read(path: &Path) -> Result<Vec<Object>, Problem> {
     };
 
     let mut objects = Vec::new();
-    let not_empty = documents.into_iter().filter_map(|document| document.0);
-    for (number, document) in not_empty.enumerate() {
+    for (number, Document(document)) in documents.into_iter().flatten().enumerate() {
         match document {
             Ok(mut found) => objects.append(&mut found),
             Err(fault) => {
-                // JSON is YAML too, and a file can be read again to find the line.
+                // JSON was read as a stream, so the file is read again to find the line.
                 if is_json && (1..MAX_YAML).contains(&size) {
                     let _ = open(path).and_then(|(mut again, _)| again.read_to_string(&mut text));
                 }
                 return Err(Problem {
-                    line: locate::line(&text, number, &fault),
+                    line: if is_json {
+                        locate::line_in_json(&text, number, &fault)
+                    } else {
+                        locate::line(&text, number, &fault)
+                    },
                     cause: fault.to_string(),
                 });
             }
@@ -213,7 +222,7 @@ fn read(path: &Path) -> Result<Vec<Object>, Problem> {
     Ok(objects)
 }
 
-fn json(source: impl Read) -> Result<Vec<Document>, Problem> {
+fn json(source: impl Read) -> Result<Vec<Option<Document>>, Problem> {
     let documents = serde_json::Deserializer::from_reader(BufReader::new(source)).into_iter();
     documents
         .collect::<Result<_, _>>()
@@ -223,28 +232,26 @@ fn json(source: impl Read) -> Result<Vec<Document>, Problem> {
         })
 }
 
-fn yaml(text: &str) -> Result<Vec<Document>, Problem> {
+fn yaml(text: &str) -> Result<Vec<Option<Document>>, Problem> {
     let mut options = serde_saphyr::Options::default();
     // Duplicates are judged where they matter: `helm template` often has some in other kinds.
     options.duplicate_keys = DuplicateKeyPolicy::PassThrough;
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     options.strict_booleans = true;
     options.with_snippet = false;
-    // The limits on depth and on what aliases expand to stay. These only restate the file's size.
+    options.emit_comments = false;
+    // The library's default budget refuses a large cluster. Ours grows with the file, so that only
+    // depth and aliases can exhaust it. A node is one event, or two if it is a list or a mapping.
     let budget = options.budget.get_or_insert_default();
-    for limit in [
-        &mut budget.max_events,
-        &mut budget.max_nodes,
-        &mut budget.max_documents,
-        &mut budget.max_total_scalar_bytes,
-        &mut budget.max_total_comment_bytes,
-        &mut budget.max_buffered_comment_events,
-        &mut budget.max_aliases,
-        &mut budget.max_anchors,
-        &mut budget.max_merge_keys,
-    ] {
-        *limit += 2 * text.len();
-    }
+    budget.max_nodes = 2 * text.len() + MAX_ALIASED_NODES;
+    budget.max_events = 2 * budget.max_nodes;
+    budget.max_total_scalar_bytes += text.len();
+    budget.max_recorded_anchor_events = 2 * MAX_ALIASED_NODES;
+    options.alias_limits.max_total_replayed_events = 2 * MAX_ALIASED_NODES;
+    budget.max_documents = usize::MAX;
+    budget.max_aliases = usize::MAX;
+    budget.max_anchors = usize::MAX;
+    budget.max_merge_keys = usize::MAX;
     budget.enforce_alias_anchor_ratio = false;
     serde_saphyr::from_multiple_with_options(text, options).map_err(|error| Problem {
         line: error.location().map(|at| at.line()),

@@ -3,7 +3,7 @@
 use bytes::{Bytes, BytesMut};
 use nodens_zone::{Kind, Object};
 
-use crate::kinds::Schema;
+use crate::kinds;
 use crate::watch::frames::{self, ListReader};
 
 #[derive(Debug, PartialEq, Eq)]
@@ -38,6 +38,6 @@ pub fn watched(response: &[u8]) -> Vec<Bytes> {
 }
 
 pub fn decode(kind: Kind, bytes: Bytes) -> Option<Object> {
-    let decoded = (Schema::of(kind).from_protobuf)(bytes).ok()?;
+    let decoded = (kinds::schema(kind).from_protobuf)(bytes).ok()?;
     decoded.object.ok()
 }

@@ -1,8 +1,7 @@
 //! Where the zone comes from: [`Reflector`] follows an API server, and [`read_files`] reads manifests.
 //!
 //! The API is read in protobuf, into structs that have only the fields DNS needs. Files are read
-//! into k8s-openapi's types and from there into those same structs, so one piece of code for each
-//! of the `kinds` decides what an object means.
+//! into the same structs, so one piece of code for each of the `kinds` decides what an object means.
 
 mod files;
 #[cfg(feature = "fuzzing")]
@@ -11,6 +10,7 @@ pub mod fuzzing;
 mod kinds;
 mod proto;
 pub mod source;
+mod tree;
 mod user_client;
 mod watch;
 

@@ -45,6 +45,13 @@ fn every_shape_that_people_have_gives_the_same_service() {
         .flat_map(u16::to_le_bytes)
         .collect();
     has_cart(&from("powershell.yaml", utf16).start());
+    has_cart(
+        &from(
+            "windows-1252.yaml",
+            [b"# caf\xe9\n", yaml.as_bytes()].concat(),
+        )
+        .start(),
+    );
     for (name, text) in [
         (
             "windows.yaml",
@@ -61,6 +68,13 @@ fn every_shape_that_people_have_gives_the_same_service() {
             format!(
                 "x: &s {{clusterIP: 10.96.0.5}}\n{}",
                 yaml.replace("clusterIP: 10.96.0.5", "<<: *s")
+            ),
+        ),
+        (
+            "repeats.yaml",
+            yaml.replace(
+                "spec:",
+                "  name: cart\n  labels: {v: 1, v: 2, w: [x]}\nspec:",
             ),
         ),
         (
@@ -172,6 +186,21 @@ fn a_bad_file_stops_start_up_with_its_name_line_and_cause() {
             "a: 1\nkind: Service.\n".to_owned(),
             &["k.yaml, line 2", "kind \"Service.\""],
         ),
+        (
+            "l.yaml",
+            format!("{service}  clusterIP: 10.96.0.5\n  clusterip: 10.96.0.6\n"),
+            &["l.yaml, line 12", "spec.clusterIP", "stands twice"],
+        ),
+        (
+            "m.yaml",
+            format!("{service}{}  - 10.96.0.5\n", "  # a comment\n".repeat(200)),
+            &["m.yaml, line 10", "spec: it is not a mapping"],
+        ),
+        (
+            "n.json",
+            format!("{{\"kind\": \"Pod\"}}\nnull\n{json}"),
+            &["n.json, line 6", "spec.ports"],
+        ),
         ("h.json", json.to_owned(), &["h.json, line 4", "spec.ports"]),
         ("i.json", json[..40].to_owned(), &["i.json, line 3", "EOF"]),
     ] {
@@ -226,6 +255,18 @@ fn a_dump_past_the_yaml_librarys_own_budget_is_read() {
         agent.metric("nodens_index_objects kind=\"service\""),
         12_000
     );
+}
+
+#[test]
+fn aliases_may_add_as_many_nodes_as_the_docs_say() {
+    // 900 aliases of 1,001 nodes each, in a file of a few kilobytes.
+    let text = format!(
+        "a: &a [{}]\nb: [{}]\n{}",
+        "x,".repeat(1000),
+        "*a,".repeat(900),
+        cluster_ip("cart", "10.96.0.5")
+    );
+    has_cart(&from("aliases.yaml", text).start());
 }
 
 #[test]

@@ -7,10 +7,10 @@ use nodens_zone::{Kind, LabelSet, Object};
 use serde::de::{Deserialize, Deserializer, MapAccess, SeqAccess, Visitor};
 
 use super::manifest::{Fault, Manifest};
-use super::tree::{Key, Tree};
+use crate::tree::{self, Tree};
 
-/// `None` for an empty document.
-pub(super) struct Document(pub Option<Result<Vec<Object>, Fault>>);
+/// An empty document is read as `None::<Document>`.
+pub(super) struct Document(pub Result<Vec<Object>, Fault>);
 
 #[derive(Default)]
 struct Items {
@@ -20,25 +20,27 @@ struct Items {
     /// Items without a kind, read as each kind in turn: in a `ServiceList` with sorted keys, the
     /// kind comes after them.
     undecided: Vec<(Kind, Result<Object, Fault>)>,
-    /// The first of those.
+    /// The error for the first such item, in case the list does not say their kind either.
     kindless: Option<Fault>,
 }
 
 impl Items {
-    /// `at` is the way from the document to the item.
-    fn add(&mut self, tree: Tree, at: &[String]) {
-        let manifest = Manifest { tree, at };
+    /// `path` leads from the top of the document to the item.
+    fn add(&mut self, tree: &Tree, path: &[String]) {
+        let manifest = Manifest { tree, path };
         // A namespace exists if any object is in it.
         self.namespaces
             .extend(manifest.namespace().map(str::to_ascii_lowercase));
-        if self.fault.is_some() || !manifest.tree.value.is_object() {
+        if self.fault.is_some() {
             return;
         }
-        if let Some(items) = manifest.tree.value["items"].as_array() {
-            for (number, value) in items.iter().cloned().enumerate() {
-                let item = Tree::leaf(value);
-                let path = [at, &["items".to_owned(), number.to_string()]].concat();
-                self.add(item, &path);
+        // A list within a list.
+        if let Tree::List(items) = tree.get("items") {
+            for (number, item) in items.iter().enumerate() {
+                self.add(
+                    item,
+                    &[path, &["items".to_owned(), number.to_string()]].concat(),
+                );
             }
         }
         match manifest.kind() {
@@ -57,9 +59,7 @@ impl Items {
     fn take(&mut self, outcome: Result<Object, Fault>) {
         match outcome {
             Ok(object) => {
-                if object.kind() != Kind::Namespace
-                    && !self.namespaces.contains(object.id().namespace())
-                {
+                if object.kind() != Kind::Namespace {
                     self.namespaces.insert(object.id().namespace().to_owned());
                 }
                 self.objects.push(object);
@@ -89,7 +89,7 @@ impl Items {
             .iter()
             .filter_map(|name| Object::namespace(name, LabelSet::default()).ok());
         self.objects.extend(namespaces);
-        Document(Some(self.fault.map_or(Ok(self.objects), Err)))
+        Document(self.fault.map_or(Ok(self.objects), Err))
     }
 
     fn read<'de, A: SeqAccess<'de>>(
@@ -101,7 +101,7 @@ impl Items {
         while let Some(tree) = items.next_element()? {
             let mut path = Vec::from_iter(key.map(str::to_owned));
             path.push(number.to_string());
-            self.add(tree, &path);
+            self.add(&tree, &path);
             number += 1;
         }
         Ok(())
@@ -121,10 +121,6 @@ impl<'de> Visitor<'de> for Items {
         f.write_str("a Kubernetes object, or a list of them")
     }
 
-    fn visit_unit<E>(self) -> Result<Document, E> {
-        Ok(Document(None))
-    }
-
     /// What `jq .items` gives.
     fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<Document, A::Error> {
         self.read(items, None)?;
@@ -132,16 +128,17 @@ impl<'de> Visitor<'de> for Items {
     }
 
     fn visit_map<A: MapAccess<'de>>(mut self, mut map: A) -> Result<Document, A::Error> {
-        let mut tree = Tree::mapping();
-        while let Some(key) = map.next_key()? {
-            match key {
-                Key(Some("items")) => map.next_value_seed(ItemsOf(&mut self))?,
-                key => tree.read_entry(key, &mut map)?,
+        let mut entries = Vec::new();
+        while let Some(key) = tree::next_key(&mut map)? {
+            if key.eq_ignore_ascii_case("items") {
+                map.next_value_seed(ItemsOf(&mut self))?;
+            } else {
+                entries.push((key, map.next_value()?));
             }
         }
-        let kind = tree.value["kind"].as_str().map(str::to_owned);
-        self.add(tree, &[]);
-        Ok(self.finish(kind.as_deref()))
+        let tree = Tree::Mapping(entries);
+        self.add(&tree, &[]);
+        Ok(self.finish(tree.get("kind").as_str()))
     }
 }
 

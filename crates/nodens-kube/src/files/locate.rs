@@ -1,6 +1,7 @@
 //! The line of a fault. Only a file that has one is read a second time for this.
 
-use serde_saphyr::granit_parser::{Event, Parser};
+use serde_json::value::RawValue;
+use serde_saphyr::granit_parser::{Event, Options, Parser};
 
 use super::manifest::Fault;
 
@@ -11,12 +12,26 @@ enum Level {
     Sequence(usize),
 }
 
+/// One JSON value is YAML too, but several in a row are not, so the one at fault is cut out.
+pub(super) fn line_in_json(text: &str, document: usize, fault: &Fault) -> Option<u64> {
+    let mut values = serde_json::Deserializer::from_str(text).into_iter::<&RawValue>();
+    let not_empty = values.by_ref().map_while(Result::ok);
+    let value = not_empty
+        .filter(|value| value.get() != "null")
+        .nth(document)?
+        .get();
+    let before = &text[..values.byte_offset() - value.len()];
+    Some(before.matches('\n').count() as u64 + line(value, 0, fault)?)
+}
+
 /// `document` counts only the documents that are not empty.
 pub(super) fn line(text: &str, document: usize, fault: &Fault) -> Option<u64> {
     let mut levels = Vec::<Level>::new();
     let mut documents = 0;
     let mut best = None;
-    for (event, span) in Parser::new_from_str(text).map_while(Result::ok) {
+    let mut options = Options::default();
+    options.emit_comments = false;
+    for (event, span) in Parser::new_from_str_with_options(text, options).map_while(Result::ok) {
         let (opens, scalar) = match event {
             Event::MappingStart(..) => (Some(Level::Mapping(None)), None),
             Event::SequenceStart(..) => (Some(Level::Sequence(0)), None),

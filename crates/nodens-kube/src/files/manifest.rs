@@ -4,8 +4,8 @@ use std::fmt;
 
 use nodens_zone::{Kind, Object};
 
-use super::tree::Tree;
-use crate::kinds::{BadManifest, Schema};
+use crate::kinds::{self, BadManifest};
+use crate::tree::Tree;
 
 /// What is wrong with a manifest, and where.
 #[derive(Debug)]
@@ -24,25 +24,28 @@ impl fmt::Display for Fault {
 }
 
 pub(super) struct Manifest<'a> {
-    pub tree: Tree,
-    pub at: &'a [String],
+    pub tree: &'a Tree,
+    /// The keys and indices that lead to it from the top of the document.
+    pub path: &'a [String],
 }
 
 impl Manifest<'_> {
     pub(super) fn namespace(&self) -> Option<&str> {
-        self.tree.value["metadata"]["namespace"].as_str()
+        self.tree.get("metadata").get("namespace").as_str()
     }
 
-    /// `None` for another kind, such as Knative's Service.
+    /// `None` for a kind that nodens does not read, such as Knative's Service.
     pub(super) fn kind(&self) -> Result<Option<Kind>, Fault> {
-        if let Some(path @ [key]) = self.tree.conflict.as_deref() {
-            return Err(self.fault(
-                path,
-                format_args!("{key} stands twice; is a `---` missing between two objects?"),
-            ));
+        for key in ["apiVersion", "kind", "metadata", "spec"] {
+            if *self.tree.get(key) == Tree::Conflict {
+                return Err(self.fault(
+                    &[key.to_owned()],
+                    format_args!("{key} stands twice; is a `---` missing between two objects?"),
+                ));
+            }
         }
-        let text = |key: &str| self.tree.value[key].as_str().unwrap_or_default();
-        // Passing over a slip of the keyboard as another kind would lose the object without a word.
+        let text = |key| self.tree.get(key).as_str().unwrap_or_default();
+        // If a typing mistake counted as another kind, the object would be skipped silently.
         let name = text("kind").trim();
         if !name
             .bytes()
@@ -63,33 +66,26 @@ impl Manifest<'_> {
             .find(|kind| kind.to_string().eq_ignore_ascii_case(name)))
     }
 
-    /// A file of Helm values has no kind either, but no name.
+    /// Whether it is an object without a kind. A file of Helm values is not: it has no name either.
     pub(super) fn lacks_kind(&self) -> bool {
-        self.tree.value["kind"].is_null() && !self.tree.value["metadata"]["name"].is_null()
+        self.tree.get("kind").is_null() && !self.tree.get("metadata").get("name").is_null()
     }
 
     pub(super) fn fault(&self, path: &[String], cause: impl fmt::Display) -> Fault {
-        let value = &self.tree.value;
-        let kind = value["kind"].as_str().unwrap_or("the object");
-        let subject = match value["metadata"]["name"].as_str() {
+        let kind = self.tree.get("kind").as_str().unwrap_or("the object");
+        let subject = match self.tree.get("metadata").get("name").as_str() {
             Some(name) => format!("{kind} {name}"),
             None => kind.to_owned(),
         };
         Fault {
-            path: [self.at, path].concat(),
+            path: [self.path, path].concat(),
             value: None,
             message: format!("{}: {cause}", subject.escape_debug()),
         }
     }
 
     pub(super) fn read(&self, kind: Kind) -> Result<Object, Fault> {
-        if let Some(path) = &self.tree.conflict {
-            return Err(self.fault(
-                path,
-                format_args!("{} stands twice, with different values", path.join(".")),
-            ));
-        }
-        let read = (Schema::of(kind).from_manifest)(&self.tree.value);
+        let read = (kinds::schema(kind).from_manifest)(self.tree);
         read.map_err(|bad| match bad {
             BadManifest::Shape(error) => {
                 let steps = error.path().iter().map(ToString::to_string);
@@ -109,9 +105,9 @@ impl Manifest<'_> {
 
 fn is_known_group(group: &str) -> bool {
     Kind::ALL.into_iter().any(|kind| {
-        let known = match Schema::of(kind).collection.group {
+        let known = match kinds::schema(kind).collection.group {
             "" => "core",
-            named => named,
+            group => group,
         };
         known.eq_ignore_ascii_case(group)
     })

@@ -3,13 +3,13 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use k8s_openapi::api::discovery::v1 as discovery;
 use nodens_zone::{AddressType, BadObject, EndpointSpec, Object, Port, Slice};
 use prost::{DecodeError, Message};
-use serde_json::Value;
+use serde::{Deserialize, Deserializer};
 
-use super::{BadManifest, Collection, Decoded, Schema, manifest_metadata, manifest_port, typed};
-use crate::proto::{self, ObjectMeta};
+use super::schema::{BadManifest, Collection, Decoded, Schema};
+use crate::proto::{self, CLUSTER_LABEL, IMPORT_LABEL, ObjectMeta, SERVICE_LABEL};
+use crate::tree::Tree;
 
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
@@ -20,34 +20,11 @@ pub(super) const SCHEMA: Schema = Schema {
         namespaced: true,
     },
     from_protobuf,
-    manifest_keys: &[
-        "labels",
-        SERVICE_LABEL,
-        IMPORT_LABEL,
-        CLUSTER_LABEL,
-        "addressType",
-        "ports",
-        "port",
-        "protocol",
-        "endpoints",
-        "addresses",
-        "hostname",
-        "conditions",
-        "ready",
-        "targetRef",
-        "nodeName",
-        "zone",
-    ],
     from_manifest,
 };
 
-/// Names the Service that a slice belongs to.
-pub(crate) const SERVICE_LABEL: &str = "kubernetes.io/service-name";
-/// The same for a ServiceImport, and the cluster that the endpoints are in.
-const IMPORT_LABEL: &str = "multicluster.kubernetes.io/service-name";
-const CLUSTER_LABEL: &str = "multicluster.kubernetes.io/source-cluster";
-
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct EndpointSlice {
     #[prost(message, required, tag = 1)]
     metadata: ObjectMeta,
@@ -59,37 +36,47 @@ struct EndpointSlice {
     address_type: String,
 }
 
-/// Its texts are views of the input. As `String`s they would be most of an event's allocations.
-#[derive(Message)]
+/// Its fields point into the input. As `String`s they would be most of an event's allocations.
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Endpoint {
     #[prost(bytes = "bytes", repeated, tag = 1)]
+    #[serde(deserialize_with = "strings")]
     addresses: Vec<Bytes>,
     #[prost(message, required, tag = 2)]
     conditions: Conditions,
     #[prost(bytes = "bytes", tag = 3)]
+    #[serde(deserialize_with = "string")]
     hostname: Bytes,
     #[prost(message, required, tag = 4)]
     target_ref: Reference,
     #[prost(bytes = "bytes", tag = 6)]
+    #[serde(deserialize_with = "string")]
     node_name: Bytes,
     #[prost(bytes = "bytes", tag = 7)]
+    #[serde(deserialize_with = "string")]
     zone: Bytes,
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Conditions {
     /// Absent means ready.
     #[prost(bool, optional, tag = 1)]
     ready: Option<bool>,
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Reference {
     #[prost(bytes = "bytes", tag = 1)]
+    #[serde(deserialize_with = "string")]
     kind: Bytes,
     #[prost(bytes = "bytes", tag = 2)]
+    #[serde(deserialize_with = "string")]
     namespace: Bytes,
     #[prost(bytes = "bytes", tag = 3)]
+    #[serde(deserialize_with = "string")]
     name: Bytes,
 }
 
@@ -102,47 +89,31 @@ fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
     })
 }
 
-fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
-    let manifest: discovery::EndpointSlice = typed(manifest)?;
-    let endpoints = manifest.endpoints.into_iter().map(manifest_endpoint);
-    let ports = manifest.ports.into_iter().flatten();
-    let ports = ports.map(|port| manifest_port(port.name, port.protocol, port.port));
-    let mut metadata = manifest_metadata(manifest.metadata);
-    // The labels that are read hold names, whose letter case does not matter in a manifest.
-    for label in &mut metadata.labels {
+fn from_manifest(manifest: &Tree) -> Result<Object, BadManifest> {
+    let mut slice: EndpointSlice = serde_path_to_error::deserialize(manifest)?;
+    // These hold names, whose letter case does not matter in a manifest.
+    for label in &mut slice.metadata.labels {
         label.value.make_ascii_lowercase();
     }
-    let slice = EndpointSlice {
-        metadata,
-        endpoints: endpoints.collect(),
-        ports: ports.collect(),
-        address_type: manifest.address_type,
-    };
+    for endpoint in &mut slice.endpoints {
+        endpoint.node_name = endpoint.node_name.to_ascii_lowercase().into();
+    }
     Ok(convert(&slice)?)
 }
 
-fn manifest_endpoint(endpoint: discovery::Endpoint) -> Endpoint {
-    let target = endpoint.target_ref.unwrap_or_default();
-    Endpoint {
-        addresses: endpoint.addresses.into_iter().map(Into::into).collect(),
-        conditions: Conditions {
-            ready: endpoint.conditions.and_then(|conditions| conditions.ready),
-        },
-        hostname: endpoint.hostname.unwrap_or_default().into(),
-        target_ref: Reference {
-            kind: target.kind.unwrap_or_default().into(),
-            namespace: target.namespace.unwrap_or_default().into(),
-            name: target.name.unwrap_or_default().into(),
-        },
-        node_name: (endpoint.node_name.unwrap_or_default().to_ascii_lowercase()).into(),
-        zone: endpoint.zone.unwrap_or_default().into(),
-    }
+fn string<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Bytes, D::Error> {
+    String::deserialize(deserializer).map(Bytes::from)
+}
+
+fn strings<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Bytes>, D::Error> {
+    let strings = Vec::<String>::deserialize(deserializer)?;
+    Ok(strings.into_iter().map(Bytes::from).collect())
 }
 
 fn convert(slice: &EndpointSlice) -> Result<Object, BadObject> {
     let metadata = &slice.metadata;
     let mut converted = Slice::new(
-        &metadata.namespace,
+        metadata.namespace_or_default(),
         &metadata.name,
         metadata.label(SERVICE_LABEL),
         address_type(&slice.address_type)?,

@@ -1,13 +1,12 @@
 //! Namespaces. Only the name and the labels matter.
 
 use bytes::Bytes;
-use k8s_openapi::api::core::v1 as core;
 use nodens_zone::Object;
 use prost::{DecodeError, Message as _};
-use serde_json::Value;
 
-use super::{BadManifest, Collection, Decoded, Schema, manifest_metadata, typed};
+use super::schema::{BadManifest, Collection, Decoded, Schema};
 use crate::proto::AnyObject;
+use crate::tree::Tree;
 
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
@@ -18,7 +17,6 @@ pub(super) const SCHEMA: Schema = Schema {
         namespaced: false,
     },
     from_protobuf,
-    manifest_keys: &["labels"],
     from_manifest,
 };
 
@@ -28,8 +26,7 @@ fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
     Ok(Decoded { metadata, object })
 }
 
-fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
-    let namespace: core::Namespace = typed(manifest)?;
-    let metadata = manifest_metadata(namespace.metadata);
+fn from_manifest(manifest: &Tree) -> Result<Object, BadManifest> {
+    let AnyObject { metadata } = serde_path_to_error::deserialize(manifest)?;
     Ok(Object::namespace(&metadata.name, metadata.label_set())?)
 }

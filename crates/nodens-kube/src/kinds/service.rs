@@ -3,13 +3,14 @@
 use std::sync::Arc;
 
 use bytes::Bytes;
-use k8s_openapi::api::core::v1 as core;
 use nodens_zone::{BadObject, Object, Port, ServiceKind, TrafficDistribution, parse_address};
 use prost::{DecodeError, Message};
-use serde_json::Value;
+use serde::{Deserialize, Deserializer};
+use serde_json::{Map, Value};
 
-use super::{BadManifest, Collection, Decoded, Schema, manifest_metadata, manifest_port, typed};
-use crate::proto::{self, ObjectMeta};
+use super::schema::{BadManifest, Collection, Decoded, Schema};
+use crate::proto::{self, DISTRIBUTION_ANNOTATION, ObjectMeta};
+use crate::tree::Tree;
 
 pub(super) const SCHEMA: Schema = Schema {
     collection: Collection {
@@ -20,38 +21,14 @@ pub(super) const SCHEMA: Schema = Schema {
         namespaced: true,
     },
     from_protobuf,
-    manifest_keys: &[
-        "spec",
-        "type",
-        "clusterIP",
-        "clusterIPs",
-        "externalName",
-        "publishNotReadyAddresses",
-        "selector",
-        "ports",
-        "port",
-        "protocol",
-        "labels",
-        "annotations",
-        DISTRIBUTION_ANNOTATION,
-        "trafficDistribution",
-        "externalIPs",
-        "status",
-        "loadBalancer",
-        "ingress",
-        "ip",
-        "hostname",
-    ],
     from_manifest,
 };
-
-/// In place of `spec.trafficDistribution`, which it beats.
-const DISTRIBUTION_ANNOTATION: &str = "nodens/traffic-distribution";
 
 /// The types that have a cluster IP, unless they are headless.
 const TYPES_WITH_ADDRESSES: [&str; 4] = ["", "ClusterIP", "NodePort", "LoadBalancer"];
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Service {
     #[prost(message, required, tag = 1)]
     metadata: ObjectMeta,
@@ -61,42 +38,50 @@ struct Service {
     status: ServiceStatus,
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct ServiceSpec {
     #[prost(message, repeated, tag = 1)]
     ports: Vec<proto::Port>,
     /// Only whether there is one counts, so its entries are not decoded.
     #[prost(bytes = "bytes", repeated, tag = 2)]
+    #[serde(deserialize_with = "selector")]
     selector: Vec<Bytes>,
     #[prost(string, tag = 3)]
+    #[serde(rename = "clusterIP")]
     cluster_ip: String,
     #[prost(string, tag = 4)]
     r#type: String,
     #[prost(string, repeated, tag = 5)]
+    #[serde(rename = "externalIPs")]
     external_ips: Vec<String>,
     #[prost(string, tag = 10)]
     external_name: String,
     #[prost(bool, tag = 13)]
     publish_not_ready_addresses: bool,
     #[prost(string, repeated, tag = 18)]
+    #[serde(rename = "clusterIPs")]
     cluster_ips: Vec<String>,
     #[prost(string, tag = 23)]
     traffic_distribution: String,
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct ServiceStatus {
     #[prost(message, required, tag = 1)]
     load_balancer: LoadBalancerStatus,
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct LoadBalancerStatus {
     #[prost(message, repeated, tag = 1)]
     ingress: Vec<Ingress>,
 }
 
-#[derive(Message)]
+#[derive(Message, Deserialize)]
+#[serde(default, rename_all = "camelCase")]
 struct Ingress {
     #[prost(string, tag = 1)]
     ip: String,
@@ -113,37 +98,14 @@ fn from_protobuf(bytes: Bytes) -> Result<Decoded<Object>, DecodeError> {
     })
 }
 
-fn from_manifest(manifest: &Value) -> Result<Object, BadManifest> {
-    let manifest: core::Service = typed(manifest)?;
-    let spec = manifest.spec.unwrap_or_default();
-    let ports = spec.ports.into_iter().flatten();
-    let ports = ports.map(|port| manifest_port(port.name, port.protocol, Some(port.port)));
-    let load_balancer = manifest.status.and_then(|status| status.load_balancer);
-    let ingress = load_balancer.and_then(|status| status.ingress);
-    let ingress = ingress.into_iter().flatten().map(|one| Ingress {
-        ip: one.ip.unwrap_or_default(),
-        hostname: one.hostname.unwrap_or_default(),
-    });
-    let service = Service {
-        metadata: manifest_metadata(manifest.metadata),
-        spec: ServiceSpec {
-            ports: ports.collect(),
-            selector: vec![Bytes::new(); spec.selector.map_or(0, |labels| labels.len())],
-            cluster_ip: spec.cluster_ip.unwrap_or_default(),
-            cluster_ips: spec.cluster_ips.unwrap_or_default(),
-            r#type: spec.type_.unwrap_or_default(),
-            external_name: spec.external_name.unwrap_or_default(),
-            publish_not_ready_addresses: spec.publish_not_ready_addresses.unwrap_or_default(),
-            external_ips: spec.external_ips.unwrap_or_default(),
-            traffic_distribution: spec.traffic_distribution.unwrap_or_default(),
-        },
-        status: ServiceStatus {
-            load_balancer: LoadBalancerStatus {
-                ingress: ingress.collect(),
-            },
-        },
-    };
-    Ok(convert(&service)?)
+fn from_manifest(manifest: &Tree) -> Result<Object, BadManifest> {
+    Ok(convert(&serde_path_to_error::deserialize(manifest)?)?)
+}
+
+/// Reads a manifest's selector, as one empty entry for each of its keys.
+fn selector<'de, D: Deserializer<'de>>(deserializer: D) -> Result<Vec<Bytes>, D::Error> {
+    let selector = Value::deserialize(deserializer)?;
+    Ok(vec![Bytes::new(); selector.as_object().map_or(0, Map::len)])
 }
 
 fn convert(
@@ -153,11 +115,13 @@ fn convert(
         status,
     }: &Service,
 ) -> Result<Object, BadObject> {
-    // A fault in these must not cost the Service its name in the cluster.
+    // A bad external address is skipped, so that the Service keeps its name in the cluster.
     let ingress = status.load_balancer.ingress.iter();
-    let addresses = (spec.external_ips.iter()).chain(ingress.clone().map(|one| &one.ip));
+    let addresses = (spec.external_ips.iter()).chain(ingress.clone().map(|entry| &entry.ip));
     let addresses = addresses.filter_map(|text| parse_address(text)).collect();
-    let hostname = ingress.clone().find_map(|one| one.hostname.parse().ok());
+    let hostname = ingress
+        .clone()
+        .find_map(|entry| entry.hostname.parse().ok());
     let kind = service_kind(spec)?;
     let ports = spec
         .ports
@@ -165,7 +129,7 @@ fn convert(
         .map(|port| Port::new(&port.name, &port.protocol, port.number.unwrap_or(0)))
         .collect::<Result<_, _>>()?;
     let service = nodens_zone::Service::new(
-        &metadata.namespace,
+        metadata.namespace_or_default(),
         &metadata.name,
         kind,
         ports,
@@ -178,18 +142,18 @@ fn convert(
     Ok(Object::Service(Arc::new(service)))
 }
 
-/// A value that is not known means none, as to kube-proxy.
+/// An unknown value means no preference, as it does to kube-proxy.
 fn distribution(metadata: &ObjectMeta, spec: &ServiceSpec) -> Option<TrafficDistribution> {
     let mut annotations = metadata.annotations.iter();
-    let annotation = annotations.find(|one| one.key == DISTRIBUTION_ANNOTATION);
-    let text = annotation.map_or(spec.traffic_distribution.as_bytes(), |one| &one.value);
+    let annotation = annotations.find(|entry| entry.key == DISTRIBUTION_ANNOTATION);
+    let text = annotation.map_or(spec.traffic_distribution.as_bytes(), |entry| &entry.value);
     let known = [
         ("PreferClose", TrafficDistribution::PreferSameZone),
         ("PreferSameZone", TrafficDistribution::PreferSameZone),
         ("PreferSameNode", TrafficDistribution::PreferSameNode),
     ];
     let mut known = known.into_iter();
-    known.find_map(|(name, wish)| text.eq_ignore_ascii_case(name.as_bytes()).then_some(wish))
+    known.find_map(|(name, value)| text.eq_ignore_ascii_case(name.as_bytes()).then_some(value))
 }
 
 fn service_kind(spec: &ServiceSpec) -> Result<ServiceKind, BadObject> {

@@ -5,7 +5,8 @@ use std::time::Duration;
 use nodens_zone::{Id, Kind, Object};
 
 use super::state::{Freshness, Request};
-use crate::kinds::{Collection, Decode, SERVICE_LABEL, Schema};
+use crate::kinds::{self, Collection, Decode};
+use crate::proto::SERVICE_LABEL;
 
 // Labels, as they stand in a URL.
 const HEADLESS: &str = "service.kubernetes.io%2Fheadless";
@@ -25,7 +26,7 @@ pub(crate) struct Resource<T> {
 
 impl Resource<Object> {
     pub(crate) fn of(kind: Kind) -> Self {
-        let schema = Schema::of(kind);
+        let schema = kinds::schema(kind);
         Self {
             name: schema.collection.plural,
             collection: schema.collection,

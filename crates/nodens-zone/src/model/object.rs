@@ -11,7 +11,7 @@ use crate::variants::enum_with_all;
 
 enum_with_all! {
     /// What is watched. Every match on it is exhaustive, so the compiler leads the way to add one.
-    #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+    #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
     pub enum Kind {
         Namespace,
         Service,
