@@ -1,4 +1,5 @@
-//! Asking the cluster's DNS about a name that nodens denies. A rule in its Corefile may know it.
+//! Asking the cluster's DNS about a name that nodens has no record for. Its Corefile may have a rule
+//! for the name.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -10,8 +11,8 @@ use nodens_wire::Question;
 use super::diagnose::{answers, verdict};
 use nodens_control::explanation::{Explanation, Verdict};
 
-/// For each step of a search path.
-const PATIENCE: Duration = Duration::from_secs(1);
+/// How long to wait for the cluster's DNS, for each name of a search path.
+const CLUSTER_DNS_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) async fn cross_check(
     forwarder: &Arc<Forwarder>,
@@ -25,7 +26,7 @@ pub(super) async fn cross_check(
         return;
     }
     let asking = forwarder.resolve(question, Via::ClusterDns, Caller::default());
-    let served = tokio::time::timeout(PATIENCE, asking).await.ok();
+    let served = tokio::time::timeout(CLUSTER_DNS_TIMEOUT, asking).await.ok();
     let answer = served.as_ref().map(nodens_cache::Served::answer);
     match answer.map(|answer| (verdict(answer, question), answer)) {
         Some((Verdict::Resolves, answer)) => {

@@ -125,17 +125,17 @@ fn along_the_chain(
             ));
         }
         let ended_here = source.filter(|_| at + 1 == hops.len());
-        if let Some((note, if_denied)) = built_in(ended_here, &hop.name, question.qtype) {
+        if let Some((note, if_negative)) = built_in(ended_here, &hop.name, question.qtype) {
             notes.push(note);
-            cause = Some(if_denied);
+            cause = Some(if_negative);
         } else {
             let findings = zone.explain(&config.zone, &hop.name, question.qtype);
             // The client sees them under the name that it asked.
-            let renamed = |one: Sourced| Sourced {
-                record: one
+            let renamed = |sourced: Sourced| Sourced {
+                record: sourced
                     .record
                     .replacen(&hop.name.to_string(), &hop.shown.to_string(), 1),
-                ..one
+                ..sourced
             };
             sourced.extend(findings.records.into_iter().map(renamed));
             notes.extend(findings.notes);
@@ -145,7 +145,8 @@ fn along_the_chain(
     (sourced, notes, cause)
 }
 
-/// For a name that neither the zone nor an upstream answers: a note, and the cause of a denial.
+/// For a name that neither the zone nor an upstream answers: a note, and the cause of a
+/// negative answer.
 fn built_in(source: Option<Source>, name: &Name, qtype: Type) -> Option<(String, Cause)> {
     match source? {
         Source::Hosts => Some((
@@ -235,11 +236,14 @@ fn records(question: &Question, answer: Option<&Answer>, sourced: Vec<Sourced>) 
         Some(answer) => answers(answer, question)
             .map(|record| record.to_string())
             .collect(),
-        None => sourced.iter().map(|one| one.record.clone()).collect(),
+        None => sourced
+            .iter()
+            .map(|sourced| sourced.record.clone())
+            .collect(),
     };
     let mut origins: std::collections::HashMap<_, _> = sourced
         .into_iter()
-        .map(|one| (one.record.clone(), one))
+        .map(|sourced| (sourced.record.clone(), sourced))
         .collect();
     let record = |text: String| match origins.remove(&text) {
         Some(Sourced {
@@ -309,7 +313,7 @@ fn dangling(trace: &Trace, at_target: &Cause) -> Cause {
         .last()
         .map(|hop| hop.shown.to_string())
         .unwrap_or_default();
-    // A CNAME's target is never searched for, which is the usual slip.
+    // A resolver does not apply its search path to a CNAME's target, which people often forget.
     let searched = format!(
         "{}{}",
         target.trim_end_matches("svc."),

@@ -87,7 +87,7 @@ pub async fn explain(
     summarise(&tried, &name, namespace).context("the search path is empty")
 }
 
-/// The step that says most, with all the steps.
+/// The most telling explanation of those tried, with every step of the search attached.
 fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Explanation> {
     let weight = |step: &&Explanation| match &step.cause {
         None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 5,
@@ -105,10 +105,10 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
         _ => u8::from(step.name == typed.to_string()),
     };
     let mut chosen = tried.iter().rev().max_by_key(weight)?.clone();
-    let step = |one: &Explanation| SearchStep {
-        name: one.name.clone(),
-        verdict: one.verdict,
-        why: one.cause.as_ref().map(|cause| cause.why.clone()),
+    let step = |step: &Explanation| SearchStep {
+        name: step.name.clone(),
+        verdict: step.verdict,
+        why: step.cause.as_ref().map(|cause| cause.why.clone()),
     };
     chosen.search = tried.iter().map(step).collect();
     chosen.notes.push(format!(

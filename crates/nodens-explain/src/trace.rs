@@ -25,7 +25,7 @@ pub struct Trace {
     pub zone: Arc<Zone>,
     pub config: Arc<ServerConfig>,
     pub hops: Vec<Hop>,
-    /// What a client gets over TCP, unless an upstream was spared.
+    /// What a client gets over TCP, unless the trace ended before an upstream was asked.
     pub reply: Option<(Answer, Source)>,
     /// Why that is a failure, or stale.
     pub reason: Option<Reason>,

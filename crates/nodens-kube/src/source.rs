@@ -16,7 +16,7 @@ pub async fn api(source: &ZoneSource, context: Option<&str>) -> Result<Api> {
     Ok(Api::in_context(kubeconfig, context, source.api_server.clone()).await?)
 }
 
-/// For a person who is waiting: returns once `zone` is filled, or at the first failure.
+/// For the commands, which do not retry: returns once `zone` is filled, or at the first failure.
 pub async fn read(
     config: &Config,
     context: Option<&str>,

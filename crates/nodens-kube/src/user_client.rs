@@ -93,7 +93,7 @@ impl UserClient {
         }
     }
 
-    /// How many objects a collection has, at the price of one.
+    /// How many objects a collection has, found by listing only one of them.
     pub async fn count(&self, path: &str) -> Result<u64, ApiError> {
         let page = self.get(&format!("{path}?limit=1")).await?;
         let first = page["items"].as_array().map_or(0, Vec::len) as u64;
@@ -138,7 +138,7 @@ pub struct Exec {
 }
 
 impl Exec {
-    /// The next line of its output. If it fails, the error is the first line of its complaint.
+    /// The next line of its output. If it fails, the error is the first line of its standard error.
     pub async fn next_line(&mut self) -> Result<Option<String>, ApiError> {
         if let Some(line) = self.stdout.next_line().await.map_err(other)? {
             return Ok(Some(line));

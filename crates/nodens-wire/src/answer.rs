@@ -28,7 +28,7 @@ pub enum AnswerKind {
     Positive,
     /// NXDOMAIN or NODATA, with the SOA that says for how long (RFC 2308, 5).
     Negative,
-    /// A failure, a referral, an unfinished chain, or a denial without SOA.
+    /// A failure, a referral, an unfinished chain, or a negative answer without a SOA.
     Incomplete,
 }
 
@@ -191,7 +191,7 @@ impl Answer {
     }
 
     /// Drops answer records that have nothing to do with the question, puts the others in order,
-    /// and judges them.
+    /// and decides the answer's kind.
     fn narrowed_to(self, question: &Question) -> Self {
         let all = self.records(&question.name);
         let answers = all
@@ -278,7 +278,7 @@ fn unify_sets(records: &mut [(Section, Record<'_>)]) {
     let mut by_set: Vec<_> = records
         .iter_mut()
         .filter(|(_, record)| record.rtype != Type::RRSIG)
-        .map(|one| (set(one), &mut one.1))
+        .map(|entry| (set(entry), &mut entry.1))
         .collect();
     by_set.sort_by(|(a, _), (b, _)| a.cmp(b));
     for members in by_set.chunk_by_mut(|(a, _), (b, _)| a == b) {
@@ -293,7 +293,7 @@ fn unify_sets(records: &mut [(Section, Record<'_>)]) {
     }
 }
 
-/// Those of the OPT record. `cursor` stands after the question.
+/// The Extended DNS Errors in the OPT record. `cursor` stands after the question.
 fn extended_errors(mut cursor: Cursor<'_>, counts: [u16; 3]) -> Option<ExtendedErrors> {
     for _ in 0..counts.into_iter().map(u32::from).sum() {
         cursor.skip_name()?;

@@ -1,4 +1,4 @@
-//! The EDNS options that say who answered, and why so: NSID (RFC 5001) and Extended DNS Errors
+//! The EDNS options that say which server answered, and why it failed: NSID (RFC 5001) and Extended DNS Errors
 //! (RFC 8914).
 
 use crate::cursor::Cursor;
@@ -72,7 +72,10 @@ mod tests {
             option(EXTENDED_ERROR, b"\0\x09one too many"),
         ];
         let errors = ExtendedErrors::read(&options.concat());
-        let read: Vec<_> = errors.iter().map(|one| (one.code, one.text)).collect();
+        let read: Vec<_> = errors
+            .iter()
+            .map(|error| (error.code, error.text))
+            .collect();
         let cut = format!("a{}", "é".repeat(99));
         assert_eq!(read, [(6, "bad \u{fffd}"), (7, &cut), (8, "")]);
     }

@@ -49,7 +49,7 @@ impl Rejection {
 }
 
 impl<'a> Query<'a> {
-    /// `None` asks for silence: a fragment of a header has no id to answer to, and answering a
+    /// `None` means that no reply is sent: a fragment of a header has no id to answer to, and answering a
     /// response could bounce between two servers for ever.
     #[inline]
     pub fn parse(packet: &'a [u8]) -> Option<Self> {

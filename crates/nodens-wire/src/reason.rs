@@ -37,8 +37,8 @@ macro_rules! reasons {
                 }
             }
 
-            /// Its text on the wire, where an upstream's may stand beside it.
-            fn signed_text(self) -> &'static str {
+            /// Its text in a reply. The prefix sets it apart from an upstream's text.
+            fn prefixed_text(self) -> &'static str {
                 match self {
                     $(Self::$variant => concat!("nodens: ", $text),)*
                 }
@@ -108,7 +108,7 @@ reasons! {
 }
 
 impl Reason {
-    /// What goes with a reply that has `rcode` for this reason. One that is no failure is stale.
+    /// The Extended DNS Error for a reply with `rcode`. NOERROR and NXDOMAIN mean a stale answer.
     pub fn extended_error(self, rcode: Rcode) -> ExtendedError<'static> {
         let code = match rcode {
             Rcode::NOERROR => STALE_ANSWER,
@@ -117,7 +117,7 @@ impl Reason {
         };
         ExtendedError {
             code,
-            text: self.signed_text(),
+            text: self.prefixed_text(),
         }
     }
 }

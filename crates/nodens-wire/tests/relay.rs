@@ -171,7 +171,7 @@ fn only_a_whole_answer_to_the_question_is_complete() {
 }
 
 #[test]
-fn a_denial_lasts_no_longer_than_the_soa_minimum() {
+fn a_negative_answer_lasts_no_longer_than_the_soa_minimum() {
     assert_eq!(
         parse(&response(ResponseCode::NXDomain, vec![], vec![soa()]))
             .unwrap()

@@ -3,14 +3,17 @@
 pub(crate) mod config;
 pub(crate) mod dashed;
 pub(crate) mod endpoints;
-pub(crate) mod external;
+mod external;
 pub(crate) mod lookup;
+pub(crate) mod members;
+pub(crate) mod node;
 mod pointers;
+mod ports;
 pub(crate) mod record_type;
-pub(crate) mod records;
+mod records;
 pub(crate) mod scope;
 pub(crate) mod seen;
 mod selection;
-pub(crate) mod srv;
+mod srv;
 #[cfg(test)]
 mod tests;

@@ -1,27 +1,24 @@
 //! Why the zone answers as it does.
 //!
 //! The outcome and the records come from [`Zone::lookup`], as the server's do. All that is added
-//! here is where they came from, or the reason for a denial.
+//! here is where they came from, or the reason for a negative answer.
 
+pub(crate) mod cause;
 mod endpoints;
 mod names;
 mod ports;
 mod reverse;
 mod settings;
 
-use std::fmt;
-
 use nodens_wire::{Name, Record, Type};
 
-use crate::answer::records::{NameKind, Origin};
+use self::cause::Cause;
+use crate::answer::node::{NameKind, Origin};
 use crate::answer::seen::MAX_RECORDS;
 use crate::index::budget::{Budget, MAX_STEPS};
 use crate::index::snapshot::Coverage;
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Zone, ZoneConfig};
-
-/// The most of anything that one message names.
-const MAX_NAMED: usize = 10;
 
 #[derive(Debug, Default)]
 pub struct Findings {
@@ -38,27 +35,6 @@ pub struct Sourced {
     pub service: Option<String>,
     pub slice: Option<String>,
     pub pod: Option<String>,
-}
-
-#[derive(Clone, Debug)]
-pub struct Cause {
-    /// For programs.
-    pub code: &'static str,
-    pub why: String,
-    pub fix: String,
-    /// Whether the name looks meant for the cluster, rather than made by a search path.
-    pub near: bool,
-}
-
-impl Cause {
-    pub fn new(code: &'static str, why: impl Into<String>, fix: impl Into<String>) -> Self {
-        Self {
-            code,
-            why: why.into(),
-            fix: fix.into(),
-            near: true,
-        }
-    }
 }
 
 impl Zone {
@@ -191,53 +167,4 @@ fn needs_endpoints(coverage: Coverage) -> Cause {
         ),
         "ask again with --kubeconfig, which reads the slices; a pod name that resolves only then needs watch: all",
     )
-}
-
-/// An endpoint as a person would look for it.
-impl fmt::Display for Endpoint<'_> {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let address = self
-            .address()
-            .map(|address| address.to_string())
-            .or_else(|| self.fqdn().map(ToString::to_string));
-        match self.pod().map(|(_, pod)| pod).or(self.hostname()) {
-            Some(name) => write!(f, "{name} ({})", address.unwrap_or_default()),
-            None => f.write_str(&address.unwrap_or_default()),
-        }
-    }
-}
-
-/// `a, b, c and 7 more`, sorted and without repeats.
-fn list(items: impl IntoIterator<Item = impl ToString>) -> String {
-    let items: std::collections::BTreeSet<_> =
-        items.into_iter().map(|item| item.to_string()).collect();
-    let named = items
-        .iter()
-        .take(MAX_NAMED)
-        .cloned()
-        .collect::<Vec<_>>()
-        .join(", ");
-    if items.len() > MAX_NAMED {
-        format!("{named} and {} more", items.len() - MAX_NAMED)
-    } else {
-        named
-    }
-}
-
-/// Whether `candidate` could be what was meant by `typed`.
-fn is_near(typed: &str, candidate: &str) -> bool {
-    let extends = |long: &str, short: &str| {
-        long.strip_prefix(short)
-            .is_some_and(|rest| rest.starts_with('-'))
-    };
-    let slips = if typed.len() > 5 { 2 } else { 1 };
-    typed != candidate
-        && (strsim::damerau_levenshtein(typed, candidate) <= slips
-            || extends(typed, candidate)
-            || extends(candidate, typed))
-}
-
-/// A label from a query, safe to print.
-fn text(label: &[u8]) -> String {
-    label.escape_ascii().to_string()
 }

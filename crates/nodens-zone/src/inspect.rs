@@ -7,7 +7,8 @@ use std::net::IpAddr;
 use nodens_wire::{Name, Type};
 
 use crate::answer::dashed;
-use crate::answer::endpoints::{Endpoints, Members};
+use crate::answer::endpoints::Endpoints;
+use crate::answer::members::Members;
 use crate::answer::record_type::RecordType;
 use crate::index::budget::Budget;
 use crate::model::fields::IMPORT_MARK;
@@ -15,7 +16,7 @@ use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{Lookup, Slice, Zone, ZoneConfig};
 
-/// Naming a client is done for every query that is watched, so it gets little.
+/// The budget for finding a client's pod. It is small, since that is done for every observed query.
 const CLIENT_STEPS: usize = 1024;
 
 impl Zone {
@@ -98,11 +99,11 @@ impl Zone {
                     continue;
                 };
                 let pod = endpoint.pod_label().filter(|_| all.service.is_headless());
-                let named = [endpoint.hostname(), pod]
+                let labels = [endpoint.hostname(), pod]
                     .into_iter()
                     .flatten()
                     .map(|text| Label::Hostname(text.as_bytes()));
-                for label in named.chain([Label::Address(address)]) {
+                for label in labels.chain([Label::Address(address)]) {
                     add(
                         peers.name(Some(label)),
                         if address.is_ipv4() {
@@ -154,7 +155,7 @@ impl Zone {
             .filter(|&first| pods.all(|other| other == first) && !budget.is_spent())
     }
 
-    /// Whether a denied cluster name looks made by a search path, rather than meant as it stands.
+    /// Whether a cluster name that does not exist was probably made by a resolver's search path.
     pub fn is_search_miss(&self, config: &ZoneConfig, name: &Name) -> bool {
         let Some(labels) = name.below(&config.domain) else {
             return false;
@@ -166,7 +167,7 @@ impl Zone {
     }
 }
 
-/// Whether the endpoint would answer to `label`, were rank, readiness and settings no matter.
+/// Whether the endpoint would answer to `label`, if rank, readiness and the settings are ignored.
 pub(crate) fn goes_by(endpoint: Endpoint<'_>, label: &str) -> bool {
     endpoint.hostname() == Some(label)
         || endpoint.pod_label() == Some(label)

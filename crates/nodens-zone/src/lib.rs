@@ -16,9 +16,9 @@ mod model;
 mod variants;
 
 pub use answer::config::{PodNames, PodRecords, Selection, ZoneConfig};
-pub use answer::lookup::Lookup;
-pub use answer::records::ZoneNode;
-pub use explain::{Cause, Findings, Sourced};
+pub use answer::node::{Lookup, ZoneNode};
+pub use explain::cause::Cause;
+pub use explain::{Findings, Sourced};
 pub use index::budget::OverBudget;
 pub use index::snapshot::{Size, Zone};
 pub use index::writer::{Change, Feed, Index};

@@ -167,7 +167,7 @@ fn names() -> Vec<Name> {
         .collect()
 }
 
-/// The data of every record at `name`, or the kind of denial.
+/// The data of every record at `name`, or the kind of negative answer.
 fn ask(zone: &Zone, rules: &ZoneConfig, name: &Name, rotation: u32) -> Vec<String> {
     let node = match zone.lookup(rules, name) {
         Lookup::Found(node) => node,
@@ -238,7 +238,7 @@ proptest! {
     #[test]
     fn any_order_of_changes_equals_a_rebuild(steps in prop::collection::vec(step(), 1..40), rotation: u32) {
         let key = |object: &Object| (object.kind().to_string(), object.id().clone());
-        let mut held: BTreeMap<(String, Id), Object> = BTreeMap::new();
+        let mut stored: BTreeMap<(String, Id), Object> = BTreeMap::new();
         let mut index = Index::default();
         for kind in Kind::ALL {
             index.apply(Feed::Main, Change::ListEnd(kind));
@@ -248,34 +248,34 @@ proptest! {
         for (n, step) in steps.iter().cloned().enumerate() {
             match step {
                 Step::Put(object) => {
-                    held.insert(key(&object), object.clone());
+                    stored.insert(key(&object), object.clone());
                     index.apply(Feed::Main, Change::Put(object));
                 }
                 Step::Remove(object) => {
-                    held.remove(&key(&object));
+                    stored.remove(&key(&object));
                     index.apply(Feed::Main, Change::Remove(object.kind(), object.id().clone()));
                 }
                 Step::List(kind, objects, ends) => {
-                    // A relist repeats some of what is held.
-                    let all = held.values().step_by(2).cloned().chain(objects).filter(|object| object.kind() == kind);
+                    // A relist repeats some of what is stored.
+                    let all = stored.values().step_by(2).cloned().chain(objects).filter(|object| object.kind() == kind);
                     let listed: BTreeMap<_, _> = all.map(|object| (key(&object), object)).collect();
                     index.apply(Feed::Main, Change::ListStart(kind));
                     listed.values().cloned().for_each(|object| index.apply(Feed::Main, Change::Listed(object)));
                     if ends {
                         index.apply(Feed::Main, Change::ListEnd(kind));
-                        held.retain(|_, object| object.kind() != kind);
-                        held.extend(listed);
+                        stored.retain(|_, object| object.kind() != kind);
+                        stored.extend(listed);
                     }
                 }
             }
             zone = index.snapshot(0).unwrap_or(zone);
             if n == steps.len() / 2 {
-                halfway = Some((zone.clone(), held.clone()));
+                halfway = Some((zone.clone(), stored.clone()));
             }
         }
         // The older snapshot must be untouched by what came after it.
-        for (zone, held) in [halfway.unwrap(), (zone, held)] {
-            let rebuilt = Index::build(held.into_values(), 0);
+        for (zone, stored) in [halfway.unwrap(), (zone, stored)] {
+            let rebuilt = Index::build(stored.into_values(), 0);
             prop_assert_eq!(zone.size(), rebuilt.size());
             prop_assert_eq!(answers(&zone, rotation), answers(&rebuilt, 0));
         }

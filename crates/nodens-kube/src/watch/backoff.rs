@@ -1,4 +1,4 @@
-//! Delays between retries. Every node retries after the same outage, so each is mostly chance.
+//! Delays between retries. Every node retries after the same outage, so the delays are mostly random.
 
 use std::time::Duration;
 

@@ -73,10 +73,10 @@ impl Api {
         };
         config.cluster_url = server.unwrap_or(config.cluster_url);
         config.connect_timeout = Some(CONNECT_TIMEOUT);
-        // Deadlines and retries are the watcher's, where they are counted.
+        // The watcher sets deadlines and retries itself, so that it can count them.
         config.read_timeout = None;
         config.default_retry = false;
-        // kube sets it only for a kubeconfig. With the pod's service account, the way is direct.
+        // kube sets `proxy_url` only for a kubeconfig. A pod's service account never uses a proxy.
         let mut proxy = None;
         if config.proxy_url.take().is_some() {
             let settings = ProxySettings::from_environment(proxy_url_in(kubeconfig, context));
@@ -105,7 +105,7 @@ impl Api {
         client.map_err(|error| Failure::unreachable(&error))
     }
 
-    /// The same, for a watcher.
+    /// A client for a watcher. Its HTTP/2 connection sends pings, to notice a server that is gone.
     pub(crate) fn pinging_client(&self) -> Result<Client, Failure> {
         if self.proxy.is_some() {
             return self.client();
@@ -127,10 +127,10 @@ fn proxy_url_in(kubeconfig: Option<&Path>, context: Option<&str>) -> Option<Stri
     let file = read_kubeconfig(kubeconfig).ok()?;
     let current = context.map(str::to_owned).or(file.current_context)?;
     let mut contexts = file.contexts.into_iter();
-    let context = contexts.find(|named| named.name == current)?.context?;
+    let context = contexts.find(|entry| entry.name == current)?.context?;
     let mut clusters = file.clusters.into_iter();
     clusters
-        .find(|named| named.name == context.cluster)?
+        .find(|entry| entry.name == context.cluster)?
         .cluster?
         .proxy_url
 }
@@ -140,7 +140,7 @@ pub(crate) struct Stream {
     body: Body,
     gunzip: Option<Gunzip>,
     transcoder: Option<Transcoder>,
-    /// Whether it ends by itself when the server stops answering.
+    /// Whether its connection has HTTP/2 pings, and so fails when the server stops answering.
     pub is_pinged: bool,
     /// In protobuf, whatever the response is in.
     pub input: BytesMut,
@@ -243,7 +243,7 @@ impl Stream {
     }
 }
 
-/// What a response that is no success says.
+/// The `Status` of a response with an error code.
 fn refusal(head: &Parts, body: &Bytes) -> Status {
     let raw = frames::unwrap(body.clone()).ok();
     let mut status = raw

@@ -14,7 +14,7 @@ pub(crate) enum Failure {
     Unreachable(String),
     #[error("the connection went silent")]
     Silent,
-    /// hyper reports both alike.
+    /// hyper reports both cases with the same error.
     #[error("the connection broke, or a ping got no reply ({0})")]
     Broken(String),
     #[error("the API server ended it at once")]

@@ -126,29 +126,29 @@ fn search(spec: &PodSpec) -> Option<Search> {
 pub(crate) struct PodWriter {
     /// Empty while the watch is not running: addresses may have changed hands since.
     published: Arc<ArcSwapOption<Pods>>,
-    held: HashMap<Id, Arc<Pod>>,
+    by_id: HashMap<Id, Arc<Pod>>,
 }
 
 impl PodWriter {
     pub(crate) fn new(published: Arc<ArcSwapOption<Pods>>) -> Self {
         Self {
             published,
-            held: HashMap::new(),
+            by_id: HashMap::new(),
         }
     }
 
     pub(crate) fn apply(&mut self, event: Event<Pod>) {
         match event {
-            Event::ListStart => self.held.clear(),
+            Event::ListStart => self.by_id.clear(),
             Event::Listed(pod) | Event::Put(pod) => {
-                self.held.insert(pod.id.clone(), Arc::new(pod));
+                self.by_id.insert(pod.id.clone(), Arc::new(pod));
             }
             Event::Remove(id) => {
-                self.held.remove(&id);
+                self.by_id.remove(&id);
             }
             Event::ListEnd => {}
             Event::Flush => {
-                let pods = Pods::new(self.held.values());
+                let pods = Pods::new(self.by_id.values());
                 self.published.store(Some(Arc::new(pods)));
             }
             Event::Disconnected => self.published.store(None),

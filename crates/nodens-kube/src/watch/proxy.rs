@@ -98,8 +98,8 @@ fn covers(entry: &str, host: &str, port: u16) -> bool {
         return false;
     }
     let name = bare_host(&entry);
-    if let Ok(named) = name.parse::<IpAddr>() {
-        address == Some(named)
+    if let Ok(listed) = name.parse::<IpAddr>() {
+        address == Some(listed)
     } else if name.starts_with('.') {
         host.ends_with(&name)
     } else {

@@ -149,13 +149,13 @@ impl Reflector {
         let _ = self.synced.clone().wait_for(|&synced| synced).await;
     }
 
-    /// The longest that a watch which is not running has heard nothing.
+    /// Of the watches that are not running, the longest time since one heard from the API server.
     pub fn outage(&self) -> Option<Duration> {
         let problems = self.watches.iter().filter_map(|watch| watch.problem());
         problems.map(|problem| problem.since_contact).max()
     }
 
-    /// The longest that any watch has heard nothing.
+    /// The longest time since any of the watches heard from the API server.
     pub fn since_contact(&self) -> Option<Duration> {
         self.watches.iter().map(|watch| watch.since_contact()).max()
     }

@@ -17,7 +17,7 @@ pub(crate) struct Resource<T> {
     /// In metrics and the log.
     pub name: &'static str,
     pub collection: Collection,
-    /// Unless it is watched in all of them.
+    /// `None` to watch all namespaces.
     pub namespace: Option<String>,
     /// A parameter of the query string.
     pub selector: Option<String>,
@@ -43,7 +43,8 @@ impl Resource<Object> {
         }
     }
 
-    /// The rest of those that a headless Service may have. Who writes one by hand need not label it.
+    /// The slices that lack the headless label and that Kubernetes' own controller does not manage.
+    /// A headless Service may have these too, since a hand-written slice need not have the label.
     pub(crate) fn unmanaged_slices() -> Self {
         Self {
             name: "unmanaged-endpointslices",
@@ -78,8 +79,8 @@ impl<T> Resource<T> {
         }
     }
 
-    /// No object is named `-`. In a namespace, it is no full list to the chart's FlowSchema, and does
-    /// not queue behind the full ones.
+    /// The list is empty, since no object is named `-`. It names a namespace, so that the chart's
+    /// FlowSchema does not queue it behind the full lists.
     fn empty_list(&self) -> String {
         let path = self.path(self.namespace.as_deref().or(Some("default")));
         format!("{path}?fieldSelector=metadata.name%3D-")

@@ -14,7 +14,8 @@ use super::transport::PING_INTERVAL;
 const LIST_TIMEOUT: Duration = Duration::from_mins(1);
 /// For a watch or a check to begin, and for a watch to end after its term.
 const WATCH_TIMEOUT: Duration = Duration::from_secs(10);
-/// A watch that lasts this long, or its term, makes the delays short again.
+/// A watch that lasts this long, or its whole term, resets the backoff. A watch's term is the
+/// `timeoutSeconds` after which the server is asked to end it.
 const STABLE_AFTER: Duration = Duration::from_secs(10);
 /// The longest term while it is in doubt whether watches work. Where nothing changes, only the end
 /// of a term proves that they do.
@@ -46,7 +47,7 @@ pub(crate) enum Request {
 pub(crate) enum Freshness {
     /// The API server's cache can answer.
     Any,
-    /// Than what was seen, so that answers never go back in time.
+    /// At least as recent as the last version seen, so that answers never go back in time.
     NotOlder,
     /// For when our version is of no use. The server may have to ask etcd.
     Latest,
@@ -275,7 +276,7 @@ impl WatchState {
 
     fn read(&self, now: Instant) -> Action {
         let deadline = self.open.map_or(now, |watch| {
-            // A connection that still stands by then has had a ping answered.
+            // If the connection is still open by then, the server has answered a ping.
             let pong = watch
                 .is_pinged
                 .then(|| now + 2 * PING_INTERVAL + Duration::from_secs(1));
@@ -300,7 +301,7 @@ impl WatchState {
         }
     }
 
-    /// Returns whether the watch had worked. Only that makes the delays short again.
+    /// Returns whether the watch had worked. Only that resets the backoff.
     fn close_watch(&mut self, now: Instant) -> bool {
         let was_stable = self.open.take().is_some_and(|watch| watch.was_stable(now));
         if was_stable {

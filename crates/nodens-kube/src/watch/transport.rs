@@ -57,7 +57,7 @@ where
     builder
         .timer(TokioTimer::new())
         .http2_initial_stream_window_size(WINDOW)
-        // The pool takes a connection with nothing but an old watch on it for idle.
+        // hyper's pool would count a connection as idle if all that it carries is a long watch.
         .pool_idle_timeout(None)
         .http2_keep_alive_while_idle(true)
         .http2_keep_alive_interval(PING_INTERVAL)

@@ -19,7 +19,7 @@ use super::state::{Action, Contact, Outcome, Request, WatchState, compare_versio
 use crate::kinds::{Collection, Decoded};
 use crate::proto::{AnyObject, ObjectMeta, Status};
 
-/// Objects that are named in the log. Further ones are only counted.
+/// How many unreadable objects are reported in the log. Further ones are only counted.
 const MAX_REPORTED: usize = 1000;
 
 /// What a watcher hands to its sink.
@@ -49,7 +49,7 @@ pub(crate) struct Watcher<T, F> {
     watch: Option<Stream>,
     /// The last resourceVersion that was seen.
     version: String,
-    /// What that was when the open watch began.
+    /// The resourceVersion at which the open watch began.
     watching_from: String,
     reported: HashSet<Id>,
 }
@@ -126,7 +126,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
                 Ok(Outcome::Listed)
             }
             Request::CheckVersion => {
-                // The status has said all. The rest is read so that the connection can be used again.
+                // Only the status matters. The body is read so that the connection can be used again.
                 while stream.fill(Instant::now() + request.timeout()).await? {
                     stream.input.clear();
                 }
@@ -221,7 +221,7 @@ impl<T, F: FnMut(Event<T>)> Watcher<T, F> {
                 let Item { metadata, object } = self.decode(object)?;
                 match object {
                     Some(object) => self.change(Event::Put(object)),
-                    // It is not served in its older form either, just as after a relist.
+                    // The object's older form is removed too, as a new list would remove it.
                     None => self.change(Event::Remove(id_of(&metadata))),
                 }
                 Ok(metadata)

@@ -26,7 +26,7 @@ pub enum PodRecords {
     Off,
     /// If a slice of that namespace has such a pod. Of other addresses the zone cannot tell.
     Verified,
-    /// The same, where nobody else can be asked. Other addresses are denied.
+    /// As `Verified`, for an agent with no cluster DNS to ask. Other addresses get NXDOMAIN.
     EndpointsOnly,
 }
 
@@ -58,7 +58,7 @@ pub struct ZoneConfig {
     pub zonal: bool,
     /// Whether headless Services follow their `trafficDistribution`.
     pub same_zone: bool,
-    /// In lower case. It beats what the slices say.
+    /// The node's topology zone, in lower case. It overrides what the slices say.
     pub node_zone: Option<String>,
 }
 

@@ -1,58 +1,21 @@
 //! Which endpoints a Service serves, and which labels they answer to.
 
 use std::borrow::Borrow;
-use std::sync::Arc;
 
 use nodens_wire::Name;
 
 use crate::answer::dashed::{self, Dashed};
+use crate::answer::members::Members;
 use crate::answer::scope::Scope;
 use crate::index::budget::Budget;
-use crate::index::snapshot::{Group, SliceNumber};
 use crate::model::label::{Label, Rank};
 use crate::model::slice::Endpoint;
-use crate::{AddressType, PodNames, Service, Slice, Zone, ZoneConfig};
+use crate::{AddressType, PodNames, Service, Slice, TrafficDistribution, Zone, ZoneConfig};
 
 /// The most holders of a label that are taken from the index and sorted.
 const FEW_HOLDERS: usize = 16;
 /// The most entries of the index that are searched for them. Other tenants can add to an address's.
 const FEW_ENTRIES: usize = 256;
-
-/// A Service with its slices.
-#[derive(Clone, Copy)]
-pub(crate) struct Members<'a> {
-    pub service: &'a Service,
-    pub slices: &'a [(SliceNumber, Arc<Slice>)],
-    pub scope: Scope<'a>,
-}
-
-impl<'a> Members<'a> {
-    /// `id` is `namespace/name`.
-    #[inline]
-    pub(crate) fn of(zone: &'a Zone, id: &[u8]) -> Option<Self> {
-        let Group { service, slices } = &**zone.groups.get(id)?;
-        Some(Self {
-            service: service.as_ref()?,
-            slices,
-            scope: Scope::All,
-        })
-    }
-
-    /// The first served name, in sorted order, of the slices of type FQDN.
-    pub(crate) fn first_fqdn(self, budget: &Budget) -> Option<&'a Name> {
-        let slices = budget
-            .meter(self.slices.iter())
-            .filter(|(_, slice)| slice.address_type() == AddressType::Fqdn);
-        let served = slices
-            .flat_map(|(_, slice)| budget.meter(slice.endpoints()))
-            .filter(|&endpoint| self.service.serves(endpoint));
-        let text = |name: &'a Name| name.labels().flat_map(|label| b".".iter().chain(label));
-        served
-            .filter_map(Endpoint::fqdn)
-            .min_by(|a, b| text(a).cmp(text(b)))
-            .filter(|_| !budget.is_spent())
-    }
-}
 
 /// A Service's endpoints as one query sees them. Every walk over them draws on its budget.
 #[derive(Clone, Copy)]
@@ -81,7 +44,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         }
     }
 
-    /// Those of the Service that serves `endpoint`, or else of the ServiceImport, if one does.
+    /// The endpoints of the Service that serves `endpoint`, or else of the ServiceImport, if one does.
     pub(crate) fn serving(
         zone: &'a Zone,
         config: &'a ZoneConfig,
@@ -99,6 +62,57 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
     }
 
     #[inline]
+    pub(crate) fn within(self, scope: Scope<'a>) -> Self {
+        Self {
+            members: self.members.within(scope),
+            ..self
+        }
+    }
+
+    /// Resolves [`Scope::Nearest`] for the slices that `wanted` picks. A zone that lacks one family
+    /// or port must not leave its clients without it.
+    #[inline]
+    pub(crate) fn nearest(self, wanted: impl Fn(&'a Slice) -> bool + Copy) -> Self {
+        if self.members.scope != Scope::Nearest {
+            return self;
+        }
+        let by_node = self.service.distribution == Some(TrafficDistribution::PreferSameNode);
+        let node = by_node.then_some(Scope::Node);
+        let zone = self.zone.node_zone(self.config).map(Scope::Zone);
+        let has_any = |scope: &Scope<'a>| self.within(*scope).live_slices().any(wanted);
+        self.within(
+            node.into_iter()
+                .chain(zone)
+                .find(has_any)
+                .unwrap_or(Scope::All),
+        )
+    }
+
+    /// The zone that `labels` spell, if a served endpoint is in it. A zone may have dots.
+    pub(crate) fn zone_named<'l>(
+        self,
+        labels: &(impl Iterator<Item = &'l [u8]> + Clone),
+    ) -> Option<&'a str> {
+        let served = self.every().filter(|&endpoint| self.serves(endpoint));
+        served
+            .filter(|endpoint| endpoint.address().is_some())
+            .filter_map(Endpoint::zone)
+            .find(|zone| zone.split('.').map(str::as_bytes).eq(labels.clone()))
+    }
+
+    /// The endpoints that compete with `endpoint` for a label: all of a Service's, or those of an
+    /// import that are in the same cluster. An import from no known cluster has no labels.
+    #[inline]
+    pub(crate) fn around(self, endpoint: Endpoint<'a>) -> Option<Self> {
+        let scope = if self.service.id.is_import() {
+            Scope::Cluster(endpoint.slice.cluster()?.as_bytes())
+        } else {
+            Scope::All
+        };
+        Some(self.within(scope))
+    }
+
+    #[inline]
     pub(crate) fn serves(self, endpoint: Endpoint<'_>) -> bool {
         self.service.serves(endpoint) && self.members.scope.admits(endpoint)
     }
@@ -108,7 +122,7 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         self.budget.meter(slices)
     }
 
-    /// Served or not.
+    /// Every endpoint, whether it is served or not.
     pub(crate) fn every(self) -> impl Iterator<Item = Endpoint<'a>> + Clone {
         self.slices()
             .flat_map(move |slice| self.budget.meter(slice.endpoints()))
@@ -167,9 +181,10 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         (total, endpoints.take(total))
     }
 
-    /// The highest claim to `text`, if any endpoint has one.
+    /// What `text` is to the endpoints that answer to it: a hostname, else a pod's name, else an
+    /// address with dashes.
     pub(crate) fn label(self, text: &[u8]) -> Option<Label<'_>> {
-        self.named(text).or_else(|| {
+        self.name_label(text).or_else(|| {
             let address =
                 dashed::parse(text).filter(|&address| Dashed::new(address).as_bytes() == text)?;
             let label = Label::Address(address);
@@ -177,7 +192,8 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         })
     }
 
-    fn named(self, text: &[u8]) -> Option<Label<'_>> {
+    /// `text` as a hostname or a pod's name, if a served endpoint has it.
+    fn name_label(self, text: &[u8]) -> Option<Label<'_>> {
         [Label::Hostname(text), Label::PodName(text)]
             .into_iter()
             .filter(|label| label.rank() == Rank::Hostname || self.has_pod_names())
@@ -217,7 +233,8 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
             .chain(many.into_iter().flatten())
     }
 
-    /// From the index, unless that is crowded. Then the Service's own slices are the shorter way.
+    /// The same endpoints, found through the index. `None` if the index has so many entries for
+    /// `label` that searching the Service's own slices is quicker.
     fn few_holders(self, label: Label<'a>) -> Option<[Option<Endpoint<'a>>; FEW_HOLDERS]> {
         let Self { zone, budget, .. } = self;
         let floor = budget.left().saturating_sub(FEW_ENTRIES);
@@ -236,7 +253,9 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
                 .endpoints_labelled(self.service, label.rank(), text, budget)
                 .try_for_each(&mut keep),
         }?;
-        few[..len].sort_unstable_by_key(|holder| holder.map(|one| (&one.slice.id, one.index)));
+        few[..len].sort_unstable_by_key(|holder| {
+            holder.map(|endpoint| (&endpoint.slice.id, endpoint.index))
+        });
         (!budget.is_spent()).then_some(few)
     }
 
@@ -253,12 +272,12 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
         if self.config.pod_names == PodNames::Canonical
             && self.service.is_headless()
             && let Some(pod) = endpoint.pod_label().map(str::as_bytes)
-            && self.named(pod) == Some(Label::PodName(pod))
+            && self.name_label(pod) == Some(Label::PodName(pod))
         {
             return Some(Label::PodName(pod));
         }
         let address = endpoint.address()?;
-        let is_free = self.named(Dashed::new(address).as_bytes()).is_none();
+        let is_free = self.name_label(Dashed::new(address).as_bytes()).is_none();
         (is_free && !self.budget.is_spent()).then_some(Label::Address(address))
     }
 
@@ -299,4 +318,14 @@ impl<'a: 'b, 'b> Endpoints<'a, 'b> {
                 .chain([id.name(), id.namespace(), "svc"].map(str::as_bytes)),
         )
     }
+}
+
+/// How many `items` there are, and all of them, from a place that `rotation` chooses.
+pub(super) fn rotate<T>(
+    items: impl Iterator<Item = T> + Clone,
+    rotation: u32,
+) -> (usize, impl Iterator<Item = T>) {
+    let count = items.clone().count();
+    let start = rotation as usize % count.max(1);
+    (count, items.clone().skip(start).chain(items.take(start)))
 }

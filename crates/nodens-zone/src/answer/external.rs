@@ -2,9 +2,8 @@
 
 use nodens_wire::Name;
 
-use crate::answer::lookup::{Lookup, cname};
-use crate::answer::records::NameKind;
-use crate::answer::srv::PortFilter;
+use crate::answer::node::{Lookup, NameKind, cname};
+use crate::answer::ports::PortFilter;
 use crate::index::budget::Budget;
 use crate::model::service::External;
 use crate::{Service, Zone, ZoneConfig};

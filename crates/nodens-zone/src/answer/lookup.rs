@@ -1,4 +1,4 @@
-//! Whether a name exists. The type asked plays no part in that.
+//! Whether a name exists, which does not depend on the type of record that is asked for.
 
 use std::borrow::Borrow;
 use std::net::IpAddr;
@@ -6,10 +6,11 @@ use std::net::IpAddr;
 use nodens_wire::{Labels, Name};
 
 use crate::answer::dashed;
-use crate::answer::endpoints::{Endpoints, Members};
-use crate::answer::records::{NameKind, ZoneNode};
+use crate::answer::endpoints::Endpoints;
+use crate::answer::members::Members;
+use crate::answer::node::{Lookup, NameKind, cname};
+use crate::answer::ports::PortFilter;
 use crate::answer::scope::Scope;
-use crate::answer::srv::PortFilter;
 use crate::index::budget::{Budget, MAX_STEPS};
 use crate::index::snapshot::Coverage;
 use crate::model::fields::IMPORT_MARK;
@@ -20,18 +21,6 @@ const DNS_VERSION: &[u8] = b"\x051.1.0";
 const MULTICLUSTER_DNS_VERSION: &[u8] = b"\x051.0.0";
 /// `pin._zone.<service>.<namespace>.svc`
 const ZONAL_LABELS: usize = 5;
-
-pub enum Lookup<'a> {
-    /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would
-    /// deny every name below it (RFC 8020).
-    Found(ZoneNode<'a>),
-    /// The name has a CNAME with this target.
-    Alias(&'a Name),
-    NoSuchName,
-    /// The name may be the cluster's, but this snapshot cannot tell, or not within a query's budget.
-    Unknown,
-    NotOurs,
-}
 
 impl Zone {
     #[inline]
@@ -69,7 +58,8 @@ impl Zone {
         let kind = match path[..depth.min(path.len())] {
             [b"svc", namespace, service, ref front @ ..] => {
                 let members = self.members(namespace, service);
-                let Some(members) = members.filter(|one| self.serves_service(config, one.service))
+                let Some(members) =
+                    members.filter(|found| self.serves_service(config, found.service))
                 else {
                     return Lookup::NoSuchName;
                 };
@@ -88,10 +78,10 @@ impl Zone {
             [b"pod", namespace] if pods => exists(namespace).then_some(NameKind::Empty),
             [b"pod", namespace, label] if pods && exists(namespace) => {
                 let address = dashed::parse(label);
-                let is_vouched_for = |&address: &IpAddr| {
+                let is_verified = |&address: &IpAddr| {
                     config.pod_records == PodRecords::On || self.has_pod(namespace, address, budget)
                 };
-                match address.filter(is_vouched_for) {
+                match address.filter(is_verified) {
                     None if address.is_some() && config.pod_records == PodRecords::Verified => {
                         return Lookup::Unknown;
                     }
@@ -142,7 +132,7 @@ impl Zone {
             [b"svc", namespace, service, ref front @ ..] => {
                 let members = self.group(namespace, service, &[IMPORT_MARK]);
                 return members
-                    .filter(|one| self.serves_service(config, one.service))
+                    .filter(|found| self.serves_service(config, found.service))
                     .map_or(Lookup::NoSuchName, |members| {
                         self.under(config, members, front, budget)
                     });
@@ -158,7 +148,8 @@ impl Zone {
         kind.map_or(Lookup::NoSuchName, |kind| self.found(config, kind, budget))
     }
 
-    /// Only a namespace's own slices can vouch for its pods.
+    /// Whether a slice in `namespace` has a pod of that namespace at `address`. Slices in other
+    /// namespaces do not count, since their owners could name any pod.
     fn has_pod(&self, namespace: &[u8], address: IpAddr, budget: &Budget) -> bool {
         self.endpoints_at(address, budget).any(|endpoint| {
             let own = endpoint.slice.id.namespace();
@@ -166,38 +157,6 @@ impl Zone {
                 && !endpoint.slice.is_imported()
                 && endpoint.pod().is_some_and(|(of_pod, _)| of_pod == own)
         })
-    }
-
-    #[inline]
-    pub(super) fn found<'a>(
-        &'a self,
-        config: &'a ZoneConfig,
-        kind: NameKind<'a>,
-        budget: &Budget,
-    ) -> Lookup<'a> {
-        Lookup::Found(ZoneNode {
-            zone: self,
-            config,
-            kind,
-            steps: budget.left(),
-        })
-    }
-
-    #[inline]
-    pub(crate) fn members(&self, namespace: &[u8], service: &[u8]) -> Option<Members<'_>> {
-        self.group(namespace, service, b"")
-            .filter(|members| !members.service.id.is_import())
-    }
-
-    #[inline]
-    pub(crate) fn group(&self, namespace: &[u8], name: &[u8], mark: &[u8]) -> Option<Members<'_>> {
-        let mut id = [0; 128];
-        let mut len = 0;
-        for part in [namespace, b"/", name, mark] {
-            id.get_mut(len..len + part.len())?.copy_from_slice(part);
-            len += part.len();
-        }
-        Members::of(self, &id[..len])
     }
 
     fn lookup_reverse<'a>(
@@ -289,7 +248,8 @@ impl Zone {
     }
 }
 
-/// The last six of `labels`, last first, and how many there are. Only a zone with dots makes more.
+/// The last six of `labels`, last first, and how many there are. A cluster name has more
+/// only if it holds a topology zone with dots.
 #[inline]
 fn last_first(labels: Labels<'_>) -> ([&[u8]; 6], usize) {
     let mut path: [&[u8]; 6] = [b""; 6];
@@ -348,18 +308,4 @@ fn has_port(all: Endpoints<'_, '_>, filter: PortFilter<'_>) -> bool {
             .next()
             .is_some()
     }
-}
-
-pub(super) fn cname(target: &Name) -> Lookup<'_> {
-    if is_address(target) {
-        Lookup::NoSuchName
-    } else {
-        Lookup::Alias(target)
-    }
-}
-
-/// The API takes dotted digits for a name, but no such name exists.
-pub(crate) fn is_address(name: &Name) -> bool {
-    let octet = |label: &[u8]| str::from_utf8(label).is_ok_and(|text| text.parse::<u8>().is_ok());
-    name.labels().all(octet) && name.labels().count() == 4
 }

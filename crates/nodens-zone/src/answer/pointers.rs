@@ -1,17 +1,18 @@
-//! The PTR targets of an endpoint's address.
+//! The PTR targets of an address.
 
 use std::net::IpAddr;
 
 use nodens_wire::{Full, Name};
 
 use crate::answer::endpoints::Endpoints;
-use crate::answer::records::Origin;
+use crate::answer::node::Origin;
 use crate::index::budget::Budget;
+use crate::index::snapshot::Coverage;
 use crate::model::label::{Label, Rank};
 use crate::model::slice::Endpoint;
-use crate::{Zone, ZoneConfig};
+use crate::{Service, Zone, ZoneConfig};
 
-/// The namespaces that one pass over an address's claimants settles.
+/// How many namespaces get their PTR from one pass over the endpoints that have an address.
 const BATCH: usize = 32;
 
 #[derive(Clone, Copy)]
@@ -36,7 +37,7 @@ impl<'a: 'b, 'b> Claim<'a, 'b> {
         self.all.service.id.namespace()
     }
 
-    /// Within a namespace, the least wins.
+    /// Of the claims in one namespace, the one with the lowest order gives the PTR.
     fn order(self) -> (bool, Rank, bool, &'a str, Label<'a>) {
         let service = self.all.service;
         let name = service.id.name();
@@ -51,6 +52,24 @@ impl<'a: 'b, 'b> Claim<'a, 'b> {
 }
 
 impl Zone {
+    /// The Service with this cluster IP. If files give it to two, the first by name has it.
+    /// Anyone may write a ServiceImport's address, so that counts only if no endpoint has it.
+    pub(crate) fn service_at(
+        &self,
+        config: &ZoneConfig,
+        address: IpAddr,
+        budget: &Budget,
+    ) -> Option<&Service> {
+        let first = budget
+            .meter(self.services_at(address))
+            .filter(|service| self.serves_service(config, service))
+            .min_by_key(|service| (service.id.is_import(), &service.id));
+        first.filter(|service| {
+            let is_whole = self.coverage == Coverage::All;
+            !service.id.is_import() || is_whole && !self.has_pointer(config, address, budget)
+        })
+    }
+
     fn claims<'a: 'b, 'b>(
         &'a self,
         config: &'a ZoneConfig,
@@ -75,7 +94,7 @@ impl Zone {
         self.claims(config, address, budget).next().is_some()
     }
 
-    /// One for each namespace, in sorted order, so that no tenant can displace another's.
+    /// Hands `push` one PTR target for each namespace, in sorted order, so that no tenant can displace another's.
     #[inline(never)]
     pub(crate) fn pointers<'a>(
         &'a self,
@@ -112,11 +131,13 @@ impl Zone {
 /// Keeps `best` the best claim of each of the first namespaces, in sorted order.
 fn enter<'a: 'b, 'b>(best: &mut [Option<Claim<'a, 'b>>], claim: Claim<'a, 'b>) {
     let namespace = claim.namespace();
-    let at = best.partition_point(|held| held.is_some_and(|held| held.namespace() < namespace));
+    let at = best.partition_point(|best_yet| {
+        best_yet.is_some_and(|best_yet| best_yet.namespace() < namespace)
+    });
     match best.get_mut(at) {
         None => {}
-        Some(Some(held)) if held.namespace() == namespace => {
-            *held = std::cmp::min_by_key(*held, claim, |claim| claim.order());
+        Some(Some(best_yet)) if best_yet.namespace() == namespace => {
+            *best_yet = std::cmp::min_by_key(*best_yet, claim, |claim| claim.order());
         }
         Some(_) => {
             best[at..].rotate_right(1);

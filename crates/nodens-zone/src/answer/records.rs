@@ -1,95 +1,25 @@
 //! The records at a name, encoded when asked for.
 
-use std::io::Write as _;
 use std::net::IpAddr;
 
 use nodens_wire::{Full, Name, Record, Type};
 
-use crate::answer::endpoints::{Endpoints, Members};
+use crate::answer::endpoints::rotate;
+use crate::answer::node::{NAME_SERVER, NameKind, Origin, Sink, ZoneNode, joined};
+use crate::answer::ports::PortFilter;
 use crate::answer::record_type::RecordType;
 use crate::answer::seen::Seen;
-use crate::answer::srv::PortFilter;
 use crate::index::budget::{Budget, OverBudget};
-use crate::model::label::Label;
 use crate::model::service::External;
 use crate::model::slice::Endpoint;
-use crate::{AddressType, Service, Zone, ZoneConfig};
-
-pub(super) const NAME_SERVER: [&[u8]; 2] = [b"ns", b"dns"];
-
-/// A name that exists.
-#[derive(Clone, Copy)]
-pub struct ZoneNode<'a> {
-    pub(crate) zone: &'a Zone,
-    pub(crate) config: &'a ZoneConfig,
-    pub(crate) kind: NameKind<'a>,
-    /// What the lookup has left of the budget.
-    pub(crate) steps: usize,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) enum NameKind<'a> {
-    /// It has only names beneath it.
-    Empty,
-    Apex,
-    NameServer,
-    /// With the data of its TXT record.
-    Version(&'static [u8]),
-    Pod(IpAddr),
-    Service(Members<'a>),
-    Label(Members<'a>, Label<'a>),
-    Port(Members<'a>, PortFilter<'a>),
-    /// The Service's name in the external domain, or with a filter one of its SRV names there.
-    External(&'a Service, PortFilter<'a>),
-    ReverseOfService(Members<'a>),
-    ReverseOfEndpoints(IpAddr),
-}
-
-/// The objects behind a record.
-#[derive(Clone, Copy, Default)]
-pub(crate) struct Origin<'a> {
-    pub service: Option<&'a Service>,
-    pub endpoint: Option<Endpoint<'a>>,
-}
-
-impl<'a> Origin<'a> {
-    pub(crate) fn of(service: &'a Service) -> Self {
-        Self {
-            service: Some(service),
-            endpoint: None,
-        }
-    }
-
-    pub(crate) fn new(all: Endpoints<'a, '_>, endpoint: Option<Endpoint<'a>>) -> Self {
-        Self {
-            service: Some(all.service),
-            endpoint,
-        }
-    }
-}
-
-/// Takes each record's type, data and origin, until it has had enough.
-pub(crate) trait Sink<'a>: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full> {}
-impl<'a, F: FnMut(Type, &[u8], Origin<'a>) -> Result<(), Full>> Sink<'a> for F {}
+use crate::{AddressType, Zone, ZoneConfig};
 
 impl<'a> ZoneNode<'a> {
-    /// Whether it is an endpoint's label that CoreDNS may not know.
-    pub fn is_pod_name(self) -> bool {
-        matches!(
-            self.kind,
-            NameKind::Label(_, Label::PodName(_) | Label::Address(_))
-        )
-    }
-
-    /// Whether it is there only for the names beneath it.
-    pub fn is_only_a_parent(self) -> bool {
-        matches!(self.kind, NameKind::Empty | NameKind::Apex)
-    }
-
     /// Hands `push` each record of `qtype`, owned by `owner`, and returns whether there was any.
     /// `rotation` picks the first of a set; a fresh random number each time spreads the clients.
     ///
-    /// A set ends where the budget does. If that is before its first record, nothing is known.
+    /// If the query's budget of steps runs out, the records found so far are the answer. If none has
+    /// been found by then, the result is an error, since the name may still have some.
     #[inline]
     pub fn records(
         self,
@@ -109,14 +39,6 @@ impl<'a> ZoneNode<'a> {
                 rdata,
             })
         })
-    }
-
-    #[inline]
-    pub(crate) fn endpoints<'b>(self, members: Members<'a>, budget: &'b Budget) -> Endpoints<'a, 'b>
-    where
-        'a: 'b,
-    {
-        Endpoints::new(self.zone, self.config, members, budget)
     }
 
     #[inline]
@@ -269,32 +191,8 @@ impl<'a> ZoneNode<'a> {
     }
 }
 
-/// How many `items` there are, and all of them, from a place that `rotation` chooses.
-pub(super) fn rotate<T>(
-    items: impl Iterator<Item = T> + Clone,
-    rotation: u32,
-) -> (usize, impl Iterator<Item = T>) {
-    let count = items.clone().count();
-    let start = rotation as usize % count.max(1);
-    (count, items.clone().skip(start).chain(items.take(start)))
-}
-
-/// Calls `then` with `parts` end to end, on the stack.
-#[inline]
-pub(super) fn joined<T>(parts: &[&[u8]], then: impl FnOnce(&[u8]) -> T) -> T {
-    const CAPACITY: usize = 560;
-    let mut buffer = [0; CAPACITY];
-    let mut rest = buffer.as_mut_slice();
-    for part in parts {
-        rest.write_all(part)
-            .expect("two names and a few numbers fit");
-    }
-    let len = CAPACITY - rest.len();
-    then(&buffer[..len])
-}
-
 impl Zone {
-    /// Calls `then` with the SOA that goes with every denial.
+    /// Calls `then` with the SOA that goes with every negative answer.
     #[inline]
     pub fn soa<T>(&self, config: &ZoneConfig, then: impl FnOnce(Record<'_>) -> T) -> T {
         let domain = config.domain.as_bytes();

@@ -1,9 +1,5 @@
 //! Which namespaces and Services the settings give names to. The index holds them all.
 
-use std::net::IpAddr;
-
-use crate::index::budget::Budget;
-use crate::index::snapshot::Coverage;
 use crate::{LabelSet, Selection, Service, Zone, ZoneConfig};
 
 impl Selection {
@@ -39,23 +35,5 @@ impl Zone {
             && (config.clusterset_domain.is_some() || !service.id.is_import())
             && (selection.has_every_namespace()
                 || self.serves_namespace(config, service.id.namespace().as_bytes()))
-    }
-
-    /// The Service with this cluster IP. Only files can give two the same; then the first by name.
-    /// Anyone may write a ServiceImport's address, so that counts only if no endpoint has it.
-    pub(crate) fn service_at(
-        &self,
-        config: &ZoneConfig,
-        address: IpAddr,
-        budget: &Budget,
-    ) -> Option<&Service> {
-        let first = budget
-            .meter(self.services_at(address))
-            .filter(|service| self.serves_service(config, service))
-            .min_by_key(|service| (service.id.is_import(), &service.id));
-        first.filter(|service| {
-            let is_whole = self.coverage == Coverage::All;
-            !service.id.is_import() || is_whole && !self.has_pointer(config, address, budget)
-        })
     }
 }

@@ -3,9 +3,11 @@
 use nodens_wire::{Full, Name, Type};
 
 use crate::Port;
-use crate::answer::endpoints::{Endpoints, Members};
+use crate::answer::endpoints::{Endpoints, rotate};
 use crate::answer::external;
-use crate::answer::records::{NAME_SERVER, NameKind, Origin, Sink, ZoneNode, joined, rotate};
+use crate::answer::members::Members;
+use crate::answer::node::{NAME_SERVER, NameKind, Origin, Sink, ZoneNode, joined};
+use crate::answer::ports::PortFilter;
 use crate::answer::seen::{MAX_RECORDS, Seen};
 use crate::index::budget::Budget;
 use crate::model::label::Label;
@@ -13,48 +15,6 @@ use crate::model::slice::Endpoint;
 
 /// The same for all, and not 0, which some clients take to mean "never".
 const SRV_WEIGHT: u16 = 100;
-
-#[derive(Clone, Copy)]
-pub(crate) enum PortFilter<'a> {
-    All,
-    /// The named ports of one protocol.
-    Protocol(&'a [u8]),
-    Named {
-        name: &'a [u8],
-        protocol: &'a [u8],
-    },
-}
-
-impl PortFilter<'_> {
-    fn passes(self, port: &Port) -> bool {
-        let named_for = |protocol: &[u8]| {
-            !port.name.is_empty() && port.protocol.as_str().as_bytes() == protocol
-        };
-        match self {
-            Self::All => true,
-            Self::Protocol(protocol) => named_for(protocol),
-            Self::Named { name, protocol } => named_for(protocol) && port.name.as_bytes() == name,
-        }
-    }
-
-    /// The numbers of the ports that pass. TCP and UDP often share one.
-    pub(crate) fn numbers(self, ports: &[Port], budget: &Budget) -> impl Iterator<Item = u16> {
-        budget
-            .meter(ports.iter())
-            .filter(move |port| self.passes(port))
-            .map(|port| port.number)
-    }
-
-    /// From the first port that passes to the last, which spares each endpoint a search of the rest.
-    fn narrow<'p>(self, ports: &'p [Port], budget: &Budget) -> &'p [Port] {
-        let passes = |port| self.passes(port);
-        let first = budget.meter(ports.iter()).position(passes);
-        let after = budget.meter(ports.iter().rev()).position(passes);
-        first
-            .zip(after)
-            .map_or(&[], |(first, after)| &ports[first..ports.len() - after])
-    }
-}
 
 impl<'a> ZoneNode<'a> {
     /// Hands `push` the name and the node of each target of its SRV or NS records, once, for the
@@ -99,7 +59,8 @@ impl<'a> ZoneNode<'a> {
             if !seen.is_new((canonical, peers.members.scope))? {
                 return Ok(());
             }
-            // The target's walks, for A and for AAAA, are paid for here: each takes three passes.
+            // The caller will look up the target's A and AAAA records, and each lookup makes three
+            // passes over the label's endpoints. Those steps come out of this query's budget.
             let before = budget.left();
             peers.holders(canonical).for_each(drop);
             let steps = 3 * (before - budget.left());
@@ -148,13 +109,13 @@ impl<'a> ZoneNode<'a> {
             }
             (_, Some((members, label, filter))) => {
                 let all = self.endpoints(members, budget);
-                return srv_endpoints(all, label, filter, rotation, |seen, one| {
-                    let Some(target) = one.peers.name(Some(one.canonical)) else {
+                return srv_endpoints(all, label, filter, rotation, |seen, entry| {
+                    let Some(target) = entry.peers.name(Some(entry.canonical)) else {
                         return Ok(());
                     };
-                    for port in filter.numbers(one.ports, budget) {
-                        if seen.is_new((one.canonical, one.peers.members.scope, port))? {
-                            srv(port, &target, Origin::new(all, Some(one.endpoint)))?;
+                    for port in filter.numbers(entry.ports, budget) {
+                        if seen.is_new((entry.canonical, entry.peers.members.scope, port))? {
+                            srv(port, &target, Origin::new(all, Some(entry.endpoint)))?;
                         }
                     }
                     Ok(())
@@ -178,7 +139,7 @@ impl<'a> ZoneNode<'a> {
 /// An endpoint behind an SRV set.
 struct SrvEndpoint<'a, 'b> {
     endpoint: Endpoint<'a>,
-    /// Those among which its label counts.
+    /// The endpoints among which its label must be unique.
     peers: Endpoints<'a, 'b>,
     canonical: Label<'a>,
     ports: &'a [Port],
@@ -210,13 +171,13 @@ fn srv_endpoints<'a: 'b, 'b>(
                     && let Some(canonical) = peers.canonical(endpoint)
                     && last.replace(canonical) != Some(canonical)
                 {
-                    let one = SrvEndpoint {
+                    let entry = SrvEndpoint {
                         endpoint,
                         peers,
                         canonical,
                         ports,
                     };
-                    visit(seen, one)?;
+                    visit(seen, entry)?;
                 }
             }
             Ok(())

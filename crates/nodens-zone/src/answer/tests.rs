@@ -97,7 +97,7 @@ fn large_services_are_answered_whole_in_linear_work() {
 }
 
 #[test]
-fn a_spent_budget_gives_the_start_of_the_set_or_no_answer_but_never_a_denial() {
+fn a_spent_budget_gives_the_start_of_the_set_or_no_answer_but_never_a_negative_one() {
     let mut objects = farm("shop", 120, 3, |n| (n / 2, format!("h{}", n % 4)));
     objects.extend((0..40).flat_map(|n| farm(&format!("n{n}"), 1, 1, plain)));
     let zone = Index::build(objects, 0);

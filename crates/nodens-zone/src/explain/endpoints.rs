@@ -1,6 +1,6 @@
-//! Denials and surprises that come from a Service's slices.
+//! Negative and unexpected answers that are caused by a Service's slices.
 
-use super::{Cause, is_near, list};
+use super::cause::{Cause, is_near, list};
 use crate::answer::dashed::{self, Dashed};
 use crate::answer::endpoints::Endpoints;
 use crate::inspect::goes_by;
@@ -183,7 +183,7 @@ fn no_such_endpoint(all: Endpoints<'_, '_>, label: &str) -> Cause {
     )
 }
 
-/// Endpoints that would have `label`, had another not a better right to it.
+/// A note on the endpoints that lose `label` to an endpoint of higher rank.
 pub(super) fn outranked(all: Endpoints<'_, '_>, label: Label<'_>) -> Option<String> {
     let (Label::Hostname(text) | Label::PodName(text)) = label else {
         return None;
@@ -228,7 +228,8 @@ pub(super) fn left_out(all: Endpoints<'_, '_>) -> Option<String> {
     })
 }
 
-/// A cluster IP resolves with nothing behind it, and then DNS gets the blame.
+/// A note for a Service with no ready endpoint. Its name resolves, but connections fail, which
+/// people often take for a DNS problem.
 pub(super) fn nothing_behind(all: Endpoints<'_, '_>) -> Option<String> {
     all.live_slices().next().is_none().then(|| {
         format!(

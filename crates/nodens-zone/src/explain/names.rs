@@ -1,12 +1,12 @@
-//! Denials that Namespaces and Services alone account for.
+//! Negative answers that are caused by Namespaces and Services, whatever the slices hold.
 
 use nodens_wire::{Name, Type};
 
-use super::{Cause, endpoints, is_near, list, ports, settings, text};
+use super::cause::{Cause, is_near, list, text};
+use super::{endpoints, ports, settings};
 use crate::answer::endpoints::Endpoints;
-use crate::answer::lookup::is_address;
+use crate::answer::node::{NameKind, is_address};
 use crate::answer::record_type::RecordType;
-use crate::answer::records::NameKind;
 use crate::index::budget::Budget;
 use crate::{Id, PodRecords, ServiceKind, Zone, ZoneConfig, ZoneNode};
 
@@ -230,7 +230,7 @@ pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type, budget: 
     if let Some(cause) = settings::empty_zone(node, budget) {
         return cause;
     }
-    let held: Vec<_> = RecordType::ALL
+    let present: Vec<_> = RecordType::ALL
         .into_iter()
         .map(RecordType::on_wire)
         .filter(|&rtype| {
@@ -251,7 +251,7 @@ pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type, budget: 
             ),
             "read it from the cluster, or give it a clusterIP in the file",
         ),
-        _ if matches!(qtype, Type::A | Type::AAAA) && held.contains(&other_type) => Cause::new(
+        _ if matches!(qtype, Type::A | Type::AAAA) && present.contains(&other_type) => Cause::new(
             "wrong-family",
             format!("it has {other} addresses only, and {qtype} asks for {asked}"),
             format!(
@@ -277,7 +277,7 @@ pub(super) fn why_no_data(node: ZoneNode<'_>, name: &Name, qtype: Type, budget: 
         _ => Cause::new(
             "no-such-type",
             format!("the name exists, but has no {qtype} record"),
-            format!("it has: {}", list(held)),
+            format!("it has: {}", list(present)),
         ),
     }
 }

@@ -1,6 +1,7 @@
 //! Why an SRV name does not exist.
 
-use super::{Cause, endpoints, list, text};
+use super::cause::{Cause, list, text};
+use super::endpoints;
 use crate::answer::endpoints::Endpoints;
 
 pub(super) fn why_no_port(all: Endpoints<'_, '_>, name: Option<&[u8]>, protocol: &[u8]) -> Cause {

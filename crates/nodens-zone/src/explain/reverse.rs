@@ -23,11 +23,11 @@ impl Zone {
         });
         let mut lines: Vec<_> = (self.endpoints_at(address, budget))
             .map(|endpoint| {
-                let named = Endpoints::serving(self, config, endpoint, budget).map(|all| all.canonical_name(endpoint));
-                let fate = match (&endpoint.slice.owner, named) {
+                let target = Endpoints::serving(self, config, endpoint, budget).map(|all| all.canonical_name(endpoint));
+                let outcome = match (&endpoint.slice.owner, target) {
                     (None, None) => "nothing, since the slice has no kubernetes.io/service-name label".to_owned(),
                     (Some(owner), None) if self.service(owner).is_none() => format!("nothing, since there is no Service {owner}"),
-                    (Some(owner), None) if self.service(owner).is_some_and(|one| !self.serves_service(config, one)) => format!("nothing, since the settings do not select {owner}"),
+                    (Some(owner), None) if self.service(owner).is_some_and(|service| !self.serves_service(config, service)) => format!("nothing, since the settings do not select {owner}"),
                     (Some(owner), None) if endpoint.is_ready() => format!("nothing, since {owner} is an ExternalName"),
                     (_, None) => "nothing, since it is not ready".to_owned(),
                     (_, Some(None)) => "nothing, since higher ranks have taken its labels".to_owned(),
@@ -35,7 +35,7 @@ impl Zone {
                     (_, Some(Some(name))) if winners.contains(&name) => format!("{name}, the PTR"),
                     (_, Some(Some(name))) => format!("{name}, which loses: a hostname comes first, then a pod's name, a headless Service, the alphabet"),
                 };
-                format!("claimed by {endpoint} in the slice {}, which gives {fate}", endpoint.slice.id)
+                format!("claimed by {endpoint} in the slice {}, which gives {outcome}", endpoint.slice.id)
             })
             .collect();
         let others = budget.meter(self.services_at(address));

@@ -1,12 +1,13 @@
-//! Answers and denials that a setting accounts for, and those outside the cluster domain.
+//! Answers that are caused by a setting, and answers for names outside the cluster domain.
 
 use nodens_wire::{Name, Type};
 
-use super::{Cause, endpoints, list, ports, text};
+use super::cause::{Cause, list, text};
+use super::{endpoints, ports};
 use crate::answer::dashed;
 use crate::answer::endpoints::Endpoints;
 use crate::answer::lookup::is_empty;
-use crate::answer::records::NameKind;
+use crate::answer::node::NameKind;
 use crate::answer::scope::Scope;
 use crate::index::budget::Budget;
 use crate::model::slice::Endpoint;
@@ -40,7 +41,7 @@ impl Zone {
             _ => None,
         };
         let namespace = namespace.filter(|namespace| self.has_namespace(namespace));
-        if let Some(namespace) = namespace.filter(|one| !self.serves_namespace(config, one)) {
+        if let Some(namespace) = namespace.filter(|name| !self.serves_namespace(config, name)) {
             return Some(namespace_not_selected(config, &text(namespace)));
         }
         let Some((members, front)) = self.split_at_service(config, name) else {

@@ -7,14 +7,14 @@ pub(crate) const MAX_STEPS: usize = 65_536;
 
 /// The steps left. A step is a look at one slice, endpoint, port or entry of the index.
 ///
-/// A walk simply ends with the budget. So what it has found is true, but that it found nothing
-/// means nothing until [`Budget::is_spent`] has been asked.
+/// A search stops when the budget runs out. What it found by then is valid, but an empty result
+/// proves nothing if [`Budget::is_spent`] is true.
 pub(crate) struct Budget {
     /// `None` once a step has been refused.
     left: Cell<Option<usize>>,
 }
 
-/// The answer would take more work than one query may cause. That is no denial.
+/// The answer would take more work than one query may cause. The name may still have records.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, thiserror::Error)]
 #[error("the answer takes more than {MAX_STEPS} steps to find")]
 pub struct OverBudget;
@@ -34,7 +34,7 @@ impl Budget {
         self.left.get().is_none()
     }
 
-    /// Whether there were that many left.
+    /// Takes `steps` off the budget, and returns whether there were that many left.
     #[inline]
     pub(crate) fn spend(&self, steps: usize) -> bool {
         self.left
@@ -42,7 +42,7 @@ impl Budget {
         !self.is_spent()
     }
 
-    /// `items`, at a step each. It goes in front of any filter.
+    /// Yields `items` at one step each. Apply it before any filter, so that skipped items count too.
     #[inline]
     pub(crate) fn meter<I: Iterator + Clone>(
         &self,

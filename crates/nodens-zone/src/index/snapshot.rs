@@ -29,7 +29,7 @@ pub struct Zone {
     pub(crate) namespaces: Map<Namespace>,
     pub(crate) groups: Map<Arc<Group>>,
     pub(crate) slices: OrdMap<SliceNumber, Arc<Slice>>,
-    /// By a hash of the address, as the next two are by hashes: readers check what they find.
+    /// This map and the next two are keyed by hashes, so a reader must check what it finds.
     cluster_ips: MultiMap<Arc<Service>>,
     /// Every endpoint, served or not.
     addresses: MultiMap<Position>,
@@ -40,7 +40,7 @@ pub struct Zone {
     size: Size,
 }
 
-/// The Services of which the index has every slice. Of the others, the lack of one proves nothing.
+/// The Services of which the index has every slice. Other Services may have slices that it lacks.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Coverage {
     #[default]
@@ -89,7 +89,8 @@ pub(crate) struct Group {
 impl Group {
     fn put(&mut self, number: SliceNumber, slice: &Arc<Slice>) {
         let key = (&slice.id, number);
-        let found = (self.slices).binary_search_by_key(&key, |(number, held)| (&held.id, *number));
+        let found =
+            (self.slices).binary_search_by_key(&key, |(number, other)| (&other.id, *number));
         match found {
             Ok(at) => self.slices[at].1 = Arc::clone(slice),
             Err(at) => {
@@ -128,7 +129,7 @@ impl Service {
 }
 
 impl Zone {
-    /// Whether the first full list has arrived. Until then, nothing is denied.
+    /// Whether the first full list has arrived. Until then, no name gets a negative answer.
     pub fn is_synced(&self) -> bool {
         self.synced
     }
@@ -296,7 +297,7 @@ impl Zone {
         for (old_owner, new_owner) in old_owners.into_iter().zip(new_owners) {
             if let Some(owner) = old_owner.filter(|_| old_owner != new_owner) {
                 self.edit_group(owner, |group| {
-                    group.slices.retain(|(held, _)| *held != number);
+                    group.slices.retain(|(other, _)| *other != number);
                 });
             }
             if let (Some(owner), Some(new)) = (new_owner, new) {

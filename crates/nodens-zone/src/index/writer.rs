@@ -71,12 +71,12 @@ impl Index {
             Change::Remove(kind, id) => self.remove(kind, feed, &id),
             Change::ListStart(kind) => drop(self.lists.insert((kind, feed), List::default())),
             Change::Listed(object) => {
-                let held = self
-                    .held(object.kind(), feed, object.id())
-                    .filter(|held| *held == object);
+                let current = self
+                    .current(object.kind(), feed, object.id())
+                    .filter(|current| *current == object);
                 let list = self.lists.entry((object.kind(), feed)).or_default();
-                match held {
-                    Some(held) => drop(list.unchanged.insert(held.id().clone())),
+                match current {
+                    Some(current) => drop(list.unchanged.insert(current.id().clone())),
                     None => list.changed.push(object),
                 }
             }
@@ -151,7 +151,7 @@ impl Index {
         }
     }
 
-    fn held(&self, kind: Kind, feed: Feed, id: &Id) -> Option<Object> {
+    fn current(&self, kind: Kind, feed: Feed, id: &Id) -> Option<Object> {
         match kind {
             Kind::Namespace => {
                 let labels = self.zone.namespaces.get(id)?.labels.clone()?;
@@ -170,7 +170,7 @@ impl Index {
     }
 
     fn put(&mut self, feed: Feed, object: &Object) {
-        if self.held(object.kind(), feed, object.id()).as_ref() == Some(object) {
+        if self.current(object.kind(), feed, object.id()).as_ref() == Some(object) {
             return;
         }
         self.changed = true;
@@ -202,7 +202,7 @@ impl Index {
     }
 
     fn remove(&mut self, kind: Kind, feed: Feed, id: &Id) {
-        if self.held(kind, feed, id).is_none() {
+        if self.current(kind, feed, id).is_none() {
             return;
         }
         self.changed = true;

@@ -5,14 +5,15 @@ use std::sync::Arc;
 
 use crate::Slice;
 
-/// Any tenant can write a slice, but not here.
+/// Tenants can write slices in their own namespaces, but not in this one.
 const SYSTEM_NAMESPACE: &str = "kube-system";
 
 #[derive(Default)]
 pub(crate) struct ZoneVotes {
     /// By whether the slices are the system's, and the zone that they give.
     counts: BTreeMap<(bool, Arc<str>), usize>,
-    /// From then on no other counts, even while the system has no pod on the node.
+    /// Once a slice in `kube-system` has voted, no other counts, even while none of its pods is on
+    /// the node.
     has_system_voted: bool,
 }
 

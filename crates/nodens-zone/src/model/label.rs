@@ -10,7 +10,7 @@ pub(crate) enum Rank {
     Address,
 }
 
-/// A label, and by what right an endpoint has it.
+/// A label, and where an endpoint gets it from.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) enum Label<'a> {
     Hostname(&'a [u8]),

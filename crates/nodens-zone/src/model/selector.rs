@@ -55,7 +55,12 @@ const NAME_LABEL: &str = "kubernetes.io/metadata.name";
 impl Selector {
     /// What all of `selectors` select.
     pub fn all_of(selectors: &[Self]) -> Self {
-        Self(selectors.iter().flat_map(|one| one.0.clone()).collect())
+        Self(
+            selectors
+                .iter()
+                .flat_map(|selector| selector.0.clone())
+                .collect(),
+        )
     }
 
     #[inline]
@@ -64,13 +69,15 @@ impl Selector {
     }
 
     pub(crate) fn matches(&self, labels: &LabelSet) -> bool {
-        self.0.iter().all(|one| one.holds(labels.value(one.key)))
+        self.0
+            .iter()
+            .all(|requirement| requirement.holds(labels.value(requirement.key)))
     }
 
     pub(crate) fn matches_namespace(&self, name: &str, labels: &LabelSet) -> bool {
-        self.0.iter().all(|one| {
-            let implied = (one.key == hash(NAME_LABEL)).then(|| hash(name));
-            one.holds(implied.or_else(|| labels.value(one.key)))
+        self.0.iter().all(|requirement| {
+            let implied = (requirement.key == hash(NAME_LABEL)).then(|| hash(name));
+            requirement.holds(implied.or_else(|| labels.value(requirement.key)))
         })
     }
 }
@@ -142,7 +149,11 @@ impl FromStr for Selector {
 
 impl fmt::Display for Selector {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let texts: Vec<_> = self.0.iter().map(|one| one.text.as_str()).collect();
+        let texts: Vec<_> = self
+            .0
+            .iter()
+            .map(|requirement| requirement.text.as_str())
+            .collect();
         f.write_str(&texts.join(","))
     }
 }

@@ -258,8 +258,8 @@ fn place_zone(zones: &mut String, zone: &str) -> Option<u16> {
     let len = u8::try_from(zone.len()).ok();
     let len = len.filter(|len| (1..=63).contains(len) && zone.is_ascii())?;
     let mut start = 1;
-    while let Some(&held_len) = zones.as_bytes().get(start - 1) {
-        let end = start + usize::from(held_len);
+    while let Some(&stored_len) = zones.as_bytes().get(start - 1) {
+        let end = start + usize::from(stored_len);
         if zones[start..end] == *zone {
             return start.try_into().ok();
         }

@@ -47,7 +47,7 @@ fn assert_first_retry(gap: Duration, after_seconds: u64) {
 
 #[track_caller]
 fn assert_metric(played: &Transcript, line: &str) {
-    let found = played.metrics.lines().any(|held| held == line);
+    let found = played.metrics.lines().any(|found| found == line);
     assert!(found, "no {line} in\n{}", played.metrics);
 }
 
