@@ -239,6 +239,7 @@ fn yaml(text: &str) -> Result<Vec<Option<Document>>, Problem> {
     options.non_finite_float_policy = NonFiniteFloatPolicy::AsString;
     options.strict_booleans = true;
     options.with_snippet = false;
+    options.ignore_binary_tag_for_string = true;
     options.emit_comments = false;
     // The library's default budget refuses a large cluster. Ours grows with the file, so that only
     // depth and aliases can exhaust it. A node is one event, or two if it is a list or a mapping.

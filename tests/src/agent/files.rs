@@ -113,7 +113,7 @@ fn helm_output_takes_the_defaults_and_other_kinds_are_passed_over() {
         "helm.yaml",
         "kind: Service\napiVersion: v1\nmetadata: {name: fresh}\nspec: {ports: [{port: 80}]}\n---\n\
          kind: Service\napiVersion: serving.knative.dev/v1\nmetadata: {name: knative}\nspec: {ports: 7}\n---\n\
-         kind: ConfigMap\nmetadata: {name: c, namespace: tools, name: twice}\ndata: {9000: x, y: .inf}\n---\n\
+         kind: ConfigMap\nmetadata: {name: c, namespace: tools, name: twice}\ndata: {9000: x, y: .inf, z: !!binary /w==}\n---\n\
          replicas: 3\n",
     )
     .start();
@@ -200,6 +200,11 @@ fn a_bad_file_stops_start_up_with_its_name_line_and_cause() {
             "n.json",
             format!("{{\"kind\": \"Pod\"}}\nnull\n{json}"),
             &["n.json, line 6", "spec.ports"],
+        ),
+        (
+            "o.yaml",
+            "a: 1\n---\nWarning, no chart\n---\nb: 2\n".to_owned(),
+            &["o.yaml, line 3", "not a Kubernetes object"],
         ),
         ("h.json", json.to_owned(), &["h.json, line 4", "spec.ports"]),
         ("i.json", json[..40].to_owned(), &["i.json, line 3", "EOF"]),

@@ -121,6 +121,10 @@ impl<'de> Visitor<'de> for Items {
         f.write_str("a Kubernetes object, or a list of them")
     }
 
+    fn visit_str<E>(self, text: &str) -> Result<Document, E> {
+        Ok(Document(Err(Fault::not_an_object(text))))
+    }
+
     /// What `jq .items` gives.
     fn visit_seq<A: SeqAccess<'de>>(mut self, items: A) -> Result<Document, A::Error> {
         self.read(items, None)?;

@@ -57,9 +57,9 @@ pub(super) fn line(text: &str, document: usize, fault: &Fault) -> Option<u64> {
         let mut steps = levels.iter().zip(&fault.path);
         if documents == document && steps.all(|(level, step)| level.is_at(step)) {
             let line = Some(span.start.line() as u64);
-            let is_beneath_path = levels.len() > fault.path.len();
+            let is_within_path = levels.len() >= fault.path.len();
             let is_the_value = !is_key && scalar.is_some() && scalar == fault.value;
-            if is_beneath_path && is_the_value {
+            if is_within_path && is_the_value {
                 return line;
             }
             // Of a key that stands twice, the second.

@@ -17,6 +17,18 @@ pub(super) struct Fault {
     message: String,
 }
 
+impl Fault {
+    /// For a document that is only `text`, such as a tool's warning among its output.
+    pub(super) fn not_an_object(text: &str) -> Self {
+        let start: String = text.chars().take(60).collect();
+        Self {
+            path: Vec::new(),
+            value: Some(text.to_owned()),
+            message: format!("{start:?} is not a Kubernetes object, or a list of them"),
+        }
+    }
+}
+
 impl fmt::Display for Fault {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         f.write_str(&self.message)
