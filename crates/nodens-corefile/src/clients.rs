@@ -55,12 +55,10 @@ fn allow<'a>(servers: &Servers<'a>, zones: &[Zone], draft: &mut Draft<'a>) {
             .owner(zone)
             .into_iter()
             .flat_map(|server| &server.plugins.allow_lists);
-        match own.find(|list| zone.is_in(&list.zones)) {
-            Some(list) => list.networks == first.networks,
-            None => matches!(servers.fate(zone), Fate::Denied("refuse", _)),
-        }
+        own.any(|list| zone.is_in(&list.zones))
+            || matches!(servers.fate(zone), Fate::Denied("refuse", _))
     };
-    if zones.iter().all(is_guarded) {
+    if lists().all(|list| list.networks == first.networks) && zones.iter().all(is_guarded) {
         return draft.set(first.directive, "allow", first.networks.clone());
     }
     for list in lists() {

@@ -6,11 +6,14 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::caddyfile::Directive;
-use super::zone::Zone;
+use super::zone::{Zone, Zones};
 use super::{Bypassed, Fault, Mount, Remark, Settings, Translation};
 
-/// Of zones and static names, since each is later held against each rule.
+/// Of zones and static names.
 const MAX_MENTIONS: usize = 20_000;
+/// Of the settings, as JSON. They can far outgrow the Corefile, since each zone of a block gets a
+/// route with all of the block's upstreams.
+const MAX_SETTINGS_BYTES: usize = 4 << 20;
 /// Each costs a search, with a load at every step.
 const MAX_REFUSALS: usize = 16;
 const MAX_REMARK_CHARS: usize = 300;
@@ -69,6 +72,7 @@ pub(super) struct Draft<'a> {
     entries: Vec<Entry<'a>>,
     zones: BTreeSet<Zone>,
     mentions: usize,
+    settings_bytes: usize,
     has_cluster_dns: bool,
 }
 
@@ -82,27 +86,26 @@ impl<'a> Draft<'a> {
                 .chain(Zone::reverse_trees())
                 .collect(),
             mentions: 0,
+            settings_bytes: 0,
             has_cluster_dns: false,
         }
     }
 
     /// The zones that `words` name, or else `default`. Every zone that a directive applies to is read
     /// here, so that [`Self::boundaries`] has it.
-    pub(super) fn zones(
-        &mut self,
-        words: &[&str],
-        default: &[Zone],
-    ) -> Result<Vec<Zone>, &'static str> {
-        let mut zones = Vec::new();
-        let named = words.iter().map(|word| Zone::parse_all(word));
-        for some in named.chain(words.is_empty().then(|| Some(default.to_vec()))) {
+    pub(super) fn zones(&mut self, words: &[&str], default: &Zones) -> Result<Zones, &'static str> {
+        let mut zones = Zones::new();
+        let parsed = words.iter().map(|word| Zone::parse_all(word));
+        for some in parsed.chain(
+            words
+                .is_empty()
+                .then(|| Some(default.iter().cloned().collect())),
+        ) {
             let some = some.ok_or("one of its zones is neither a name nor a network")?;
             self.mention(some.len())?;
             zones.extend(some);
         }
-        let mut seen = BTreeSet::new();
-        zones.retain(|zone| seen.insert(zone.clone()));
-        self.zones.extend(seen);
+        self.zones.extend(zones.iter().cloned());
         Ok(zones)
     }
 
@@ -115,11 +118,17 @@ impl<'a> Draft<'a> {
     }
 
     pub(super) fn check_size(&self, line: usize) -> Result<(), Fault> {
-        if self.mentions > MAX_MENTIONS {
-            let cause = format!("the Corefile is over the limit of {MAX_MENTIONS} zones and hosts");
-            return Err(Fault::new(line, cause));
-        }
-        Ok(())
+        let limit = if self.mentions > MAX_MENTIONS {
+            format!("{MAX_MENTIONS} zones and hosts")
+        } else if self.settings_bytes > MAX_SETTINGS_BYTES {
+            format!("{} MiB of settings", MAX_SETTINGS_BYTES >> 20)
+        } else {
+            return Ok(());
+        };
+        Err(Fault::new(
+            line,
+            format!("the Corefile is over the limit of {limit}"),
+        ))
     }
 
     pub(super) fn add_boundary(&mut self, zone: &Zone) {
@@ -144,7 +153,8 @@ impl<'a> Draft<'a> {
         settings: impl IntoIterator<Item = (String, Value)>,
     ) {
         let settings = Settings::from_iter(settings);
-        if !settings.is_empty() {
+        if !settings.is_empty() && self.settings_bytes <= MAX_SETTINGS_BYTES {
+            self.settings_bytes += json!([path, settings]).to_string().len();
             let path = path.iter().map(|&key| key.to_owned()).collect();
             self.entries.push(Entry {
                 path,
@@ -170,6 +180,7 @@ impl<'a> Draft<'a> {
         mounts: Vec<Mount>,
         domain: Option<String>,
     ) -> Result<Translation, Fault> {
+        self.check_size(self.entries.last().map_or(1, |entry| entry.origin.line))?;
         let mut refusals = 0;
         while let Some((index, cause)) = first_refused(&self.entries) {
             let origin = self.entries.remove(index).origin;

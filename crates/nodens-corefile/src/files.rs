@@ -67,6 +67,8 @@ impl Files {
             match part {
                 "" | "." => {}
                 ".." => drop(parts.pop()?),
+                // Windows would take it for a path of its own.
+                _ if part.contains(['\\', ':']) => return None,
                 _ => parts.push(part),
             }
         }

@@ -22,14 +22,20 @@ pub(super) use self::hosts::Hosts;
 pub(super) use self::kubernetes::{External, Kubernetes};
 pub(super) use self::log::Log;
 pub(super) use self::rewrite::Rewrite;
+use super::Fault;
 use super::caddyfile::Directive;
 use super::draft::Draft;
 use super::files::Files;
-use super::zone::{Names, Zone};
+use super::zone::{Names, Zone, Zones};
 
 type Read<T> = Result<T, &'static str>;
 
 const NO_SUCH_OPTION: &str = "nodens has no equivalent of this option";
+
+/// In one server block. They are tried in turn for each zone and host.
+const MAX_RULES: usize = 1000;
+/// An option's value is copied to every zone of its block.
+const MAX_WORD_BYTES: usize = 1024;
 
 /// What nodens does anyway, or has no use for.
 const BUILT_IN: [&str; 15] = [
@@ -65,6 +71,7 @@ pub(super) struct Plugins<'a> {
     pub logs: Vec<Log<'a>>,
     pub dns64: Option<Dns64<'a>>,
     pub rewrites: Vec<Rewrite<'a>>,
+    continuing_rewrites: usize,
     pub allow_lists: Vec<AllowList<'a>>,
     pub cache: Option<Cache<'a>>,
     /// In the order in which they are tried.
@@ -98,7 +105,7 @@ pub(super) enum Effect {
 }
 
 impl<'a> Intercept<'a> {
-    fn each(directive: &'a Directive, zones: &[Zone], effect: &Effect) -> Vec<Self> {
+    fn each(directive: &'a Directive, zones: &Zones, effect: &Effect) -> Vec<Self> {
         let intercept = |zone: &Zone| Self {
             directive,
             names: Names::Beneath(zone.clone()),
@@ -118,22 +125,22 @@ impl<'a> Intercept<'a> {
 /// The zones that a plugin answers, and those in which it passes on a name that it lacks.
 #[derive(Default)]
 pub(super) struct Scope {
-    pub zones: Vec<Zone>,
-    fallthrough: Vec<Zone>,
+    pub zones: Zones,
+    fallthrough: Zones,
 }
 
 impl Scope {
     fn read(
         plugin: &Directive,
         named: &[&str],
-        default: &[Zone],
+        default: &Zones,
         draft: &mut Draft<'_>,
     ) -> Read<Self> {
         let zones = draft.zones(named, default)?;
         let mut options = plugin.block.iter();
         let fallthrough = match options.rfind(|option| option.name() == "fallthrough") {
-            Some(option) => draft.zones(&option.arguments(), &[Zone::ROOT])?,
-            None => Vec::new(),
+            Some(option) => draft.zones(&option.arguments(), &[Zone::ROOT].into())?,
+            None => Zones::new(),
         };
         Ok(Self { zones, fallthrough })
     }
@@ -147,11 +154,10 @@ impl Scope {
 impl<'a> Plugins<'a> {
     pub(super) fn read(
         block: &'a Directive,
-        zones: &[Zone],
+        zones: &Zones,
         files: &Files,
-
         draft: &mut Draft<'a>,
-    ) -> Self {
+    ) -> Result<Self, Fault> {
         let mut plugins = Self::default();
         let mut directives: Vec<_> = block.block.iter().collect();
         // `rewrite` and `acl` add intercepts too, and run before `template`.
@@ -161,17 +167,30 @@ impl<'a> Plugins<'a> {
                 plugins.has_unknown = true;
                 draft.remarks.lost(directive, why);
             }
+            let rules = plugins.forwards.len()
+                + plugins.intercepts.len()
+                + plugins.allow_lists.len()
+                + plugins.logs.len()
+                + plugins.continuing_rewrites;
+            if rules > MAX_RULES {
+                let cause = format!("this server block is over the limit of {MAX_RULES} rules");
+                return Err(Fault::new(block.line, cause));
+            }
         }
-        plugins
+        Ok(plugins)
     }
 
     fn add(
         &mut self,
         directive: &'a Directive,
-        zones: &[Zone],
+        zones: &Zones,
         files: &Files,
         draft: &mut Draft<'a>,
     ) -> Read<()> {
+        let mut words = directive.block.iter().flat_map(|option| &option.words);
+        if words.any(|word| word.len() > MAX_WORD_BYTES) {
+            return Err("one of its options has a word of more than 1024 bytes");
+        }
         let lower_case = directive.lower_case();
         match lower_case.words()[..] {
             ["acl", ..] => acl::read(directive, zones, self, draft)?,

@@ -17,7 +17,7 @@ use super::zone::Zone;
 const TRANSPORT: [&str; 2] = ["protocol", "tls-server-name"];
 
 /// What nodens would do in a zone, given the routes so far.
-#[derive(Clone, Default)]
+#[derive(Clone, Default, PartialEq)]
 struct InForce {
     /// Those that are set here or above.
     settings: Settings,
@@ -55,11 +55,11 @@ struct Route<'r, 'a> {
 }
 
 pub(super) fn translate<'a>(servers: &Servers<'a>, cluster: &Cluster<'a>, draft: &mut Draft<'a>) {
-    let mut settled: HashMap<Zone, InForce> = HashMap::new();
+    let mut in_force: HashMap<Zone, InForce> = HashMap::new();
     let mut fallthrough = Vec::new();
     let boundaries = draft.boundaries();
     for zone in &boundaries {
-        let above = zone.ancestors().find_map(|above| settled.get(&above));
+        let above = zone.ancestors().find_map(|above| in_force.get(&above));
         let mut route = Route {
             zone,
             in_force: above.cloned().unwrap_or_default(),
@@ -70,7 +70,13 @@ pub(super) fn translate<'a>(servers: &Servers<'a>, cluster: &Cluster<'a>, draft:
         if let Some(fate) = route.after_own_zone(servers, server, &mut fallthrough) {
             route.follow(fate, server);
         }
-        settled.insert(zone.clone(), route.in_force);
+        if above != Some(&route.in_force) {
+            in_force.insert(zone.clone(), route.in_force);
+        }
+        // The draft will refuse the Corefile as it finishes.
+        if draft.check_size(servers.first.line).is_err() {
+            return;
+        }
     }
     if let Some(&(ref first, origin)) = fallthrough.first() {
         draft.need_cluster_dns(origin);

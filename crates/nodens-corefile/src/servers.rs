@@ -7,14 +7,14 @@ use super::caddyfile::Directive;
 use super::draft::Draft;
 use super::files::Files;
 use super::plugins::{Effect, Forward, Plugins};
-use super::zone::{Names, Zone};
+use super::zone::{Names, Zone, Zones};
 
 /// Of one rule, in a block with several zones beneath its suffix.
 const MAX_PARTS: usize = 32;
 
 pub(super) struct Server<'a> {
     pub directive: &'a Directive,
-    pub zones: Vec<Zone>,
+    pub zones: Zones,
     pub plugins: Plugins<'a>,
 }
 
@@ -106,7 +106,7 @@ impl<'a> Servers<'a> {
             keys.retain(|key| key.is_plain_dns && Some(&key.port) == port.as_ref());
             match servers.claim(directive, &keys, draft) {
                 Ok(zones) => {
-                    let plugins = Plugins::read(directive, &zones, files, draft);
+                    let plugins = Plugins::read(directive, &zones, files, draft)?;
                     servers.all.push(Server {
                         directive,
                         zones,
@@ -136,7 +136,7 @@ impl<'a> Servers<'a> {
         block: &Directive,
         keys: &[Key],
         draft: &mut Draft<'_>,
-    ) -> Result<Vec<Zone>, &'static str> {
+    ) -> Result<Zones, &'static str> {
         const TWICE: &str = "an earlier block has the same zone, and only that one is translated";
         if !block.has_block {
             return Err("this stands outside any server block");
@@ -146,7 +146,7 @@ impl<'a> Servers<'a> {
             return Err("nodens has no views: every client gets the same answers");
         }
         let words: Vec<_> = keys.iter().map(|key| key.zone.as_str()).collect();
-        let (taken, zones): (Vec<_>, Vec<_>) = (draft.zones(&words, &[])?.into_iter())
+        let (taken, zones): (Zones, Zones) = (draft.zones(&words, &Zones::new())?.into_iter())
             .partition(|zone| self.by_zone.contains_key(zone));
         if zones.is_empty() {
             return Err(TWICE);

@@ -1,13 +1,24 @@
 //! Names as a Corefile writes them, and the sets of names that nodens's tables can hold.
 
+use std::borrow::Borrow;
 use std::fmt;
 
+use indexmap::IndexSet;
 use ipnet::IpNet;
 use nodens_wire::Name;
 
 /// In lower case and without the final dot, so the root is empty.
 #[derive(Clone, Debug, Default, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(super) struct Zone(String);
+
+/// In the order in which they were written.
+pub(super) type Zones = IndexSet<Zone>;
+
+impl Borrow<str> for Zone {
+    fn borrow(&self) -> &str {
+        &self.0
+    }
+}
 
 impl Zone {
     pub(super) const ROOT: Self = Self(String::new());
@@ -50,8 +61,11 @@ impl Zone {
         self.holds(name) && self != name
     }
 
-    pub(super) fn is_in(&self, zones: &[Self]) -> bool {
-        zones.iter().any(|zone| zone.holds(self))
+    pub(super) fn is_in(&self, zones: &Zones) -> bool {
+        let parents = self.0.match_indices('.').map(|(dot, _)| &self.0[dot + 1..]);
+        parents
+            .chain([&*self.0, ""])
+            .any(|zone| zones.contains(zone))
     }
 
     /// Itself first, and the root last.

@@ -198,9 +198,36 @@ fn a_corefile_that_would_grow_without_end_is_refused() {
         ),
         (format!(". {{\n{}}}", "errors\n".repeat(400_000)), "2 MiB"),
         (". {\n a {\n".repeat(50), "nested too deep"),
+        (
+            format!(". {{\n{}}}", "forward . 192.0.2.1\n".repeat(1001)),
+            "1000 rules",
+        ),
+        (stub_domains(6000, 64), "4 MiB of settings"),
     ] {
         assert_has(&refusal(&corefile), &[cause]);
     }
+}
+
+/// One server block, which forwards all its zones.
+fn stub_domains(zones: usize, upstreams: usize) -> String {
+    let zones: Vec<_> = (0..zones).map(|n| format!("z{n}.example")).collect();
+    let upstreams: Vec<_> = (1..=upstreams).map(|n| format!("192.0.2.{n}")).collect();
+    format!(
+        "{} {{\n forward . {}\n}}\n",
+        zones.join(" "),
+        upstreams.join(" ")
+    )
+}
+
+#[test]
+fn a_corefile_at_the_limits_is_translated_whole() {
+    for (zones, upstreams) in [(19_999, 1), (1, 64)] {
+        let all = translation(STDIN, &stub_domains(zones, upstreams));
+        assert_eq!(all["bypassed"], json!([]));
+        assert_eq!(all["settings"]["routes"].as_object().unwrap().len(), zones);
+    }
+    let all = translation(STDIN, &stub_domains(1, 65));
+    assert_has(&all["bypassed"].to_string(), &["at most 64 upstreams"]);
 }
 
 /// Blocks of directives whose words are drawn from small sets, so that they often bear on each other.

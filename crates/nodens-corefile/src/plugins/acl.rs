@@ -1,10 +1,10 @@
 //! `acl`, where it treats all clients alike, or lets some networks in and refuses the rest.
 
-use super::{Directive, Draft, Effect, Intercept, Plugins, Read, Zone};
+use super::{Directive, Draft, Effect, Intercept, Plugins, Read, Zones};
 
 pub(crate) struct AllowList<'a> {
     pub directive: &'a Directive,
-    pub zones: Vec<Zone>,
+    pub zones: Zones,
     pub networks: Vec<String>,
 }
 
@@ -48,15 +48,16 @@ impl Policy {
 
 pub(super) fn read<'a>(
     directive: &'a Directive,
-    zones: &[Zone],
+    zones: &Zones,
     plugins: &mut Plugins<'a>,
     draft: &mut Draft<'a>,
 ) -> Read<()> {
     let zones = draft.zones(&directive.arguments(), zones)?;
     let policies: Option<Vec<_>> = directive.block.iter().map(Policy::read).collect();
     let policies = policies.ok_or(NO_EQUIVALENT)?;
-    let mut allowed = plugins.allow_lists.iter().flat_map(|list| &list.zones);
-    if allowed.any(|one| one.is_in(&zones) || zones.iter().any(|zone| one.holds(zone))) {
+    let meets = |inner: &Zones, outer| inner.iter().any(|zone| zone.is_in(outer));
+    let mut allowed = plugins.allow_lists.iter().map(|list| &list.zones);
+    if allowed.any(|earlier| meets(earlier, &zones) || meets(&zones, earlier)) {
         return Err("an earlier acl decides some of its names");
     }
     let effect = match &policies[..] {

@@ -1,10 +1,10 @@
 //! `cache`: how long answers are kept.
 
-use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone};
+use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone, Zones};
 
 pub(crate) struct Cache<'a> {
     pub directive: &'a Directive,
-    pub zones: Vec<Zone>,
+    pub zones: Zones,
     success: Bounds,
     denial: Bounds,
     pub failure_ttl: Option<String>,
@@ -17,7 +17,7 @@ struct Bounds {
     /// CoreDNS's own floor of 5 s is not carried over, since nobody asked for it.
     min: u32,
     max: u32,
-    disabled: Vec<Zone>,
+    disabled: Zones,
 }
 
 impl Bounds {
@@ -41,7 +41,7 @@ impl Bounds {
 impl<'a> Cache<'a> {
     pub(super) fn read(
         directive: &'a Directive,
-        zones: &[Zone],
+        zones: &Zones,
         draft: &mut Draft<'a>,
     ) -> Read<Self> {
         let arguments = directive.arguments();
@@ -71,10 +71,10 @@ impl<'a> Cache<'a> {
             ["success", _capacity, times @ ..] => self.success.read(times)?,
             ["denial", _capacity, times @ ..] => self.denial.read(times)?,
             ["disable", "success", zones @ ..] => {
-                self.success.disabled = draft.zones(zones, &[Zone::ROOT])?;
+                self.success.disabled = draft.zones(zones, &[Zone::ROOT].into())?;
             }
             ["disable", "denial", zones @ ..] => {
-                self.denial.disabled = draft.zones(zones, &[Zone::ROOT])?;
+                self.denial.disabled = draft.zones(zones, &[Zone::ROOT].into())?;
             }
             ["servfail", time] => self.failure_ttl = Some((*time).to_owned()),
             ["serve_stale", time, ..] => self.serve_stale = Some((*time).to_owned()),

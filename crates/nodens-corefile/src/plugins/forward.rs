@@ -3,8 +3,10 @@
 use nodens_config::ServerAddress;
 use serde_json::{Value, json};
 
-use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone};
+use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone, Zones};
 use crate::Settings;
+
+const MAX_UPSTREAMS: usize = 64;
 
 /// They tune what nodens decides for itself.
 const TUNING: [&str; 9] = [
@@ -22,7 +24,7 @@ const TUNING: [&str; 9] = [
 pub(crate) struct Forward<'a> {
     pub directive: &'a Directive,
     from: Zone,
-    except: Vec<Zone>,
+    except: Zones,
     /// Those of a route, without `upstream` for the node's resolvers. `None` if there is no equivalent.
     pub settings: Option<Settings>,
 }
@@ -36,8 +38,8 @@ impl<'a> Forward<'a> {
         let mut forward = Self {
             directive,
             // Of a network that takes several zones, CoreDNS uses the first.
-            from: draft.zones(&[from], &[])?.swap_remove(0),
-            except: Vec::new(),
+            from: draft.zones(&[from], &Zones::new())?[0].clone(),
+            except: Zones::new(),
             settings: None,
         };
         let mut settings = upstreams(to)
@@ -45,7 +47,7 @@ impl<'a> Forward<'a> {
             .ok();
         for option in &directive.block {
             let read = match (option.name().as_str(), &mut settings) {
-                ("except", _) => (draft.zones(&option.arguments(), &[]))
+                ("except", _) => (draft.zones(&option.arguments(), &Zones::new()))
                     .map(|zones| forward.except.extend(zones)),
                 (_, Some(settings)) => read_option(&option.lower_case().words(), settings),
                 (_, None) => Ok(()),
@@ -101,6 +103,7 @@ fn upstreams(to: &[&str]) -> Read<Settings> {
     let mut set = |key: &str, value: Value| settings.insert(key.to_owned(), value);
     match to {
         [] => return Err("it names no upstream"),
+        _ if to.len() > MAX_UPSTREAMS => return Err("a route has at most 64 upstreams"),
         // NodeLocal DNSCache's manifest has placeholders.
         ["/etc/resolv.conf" | "__pillar__upstream__servers__"] => {}
         ["__pillar__cluster__dns__"] => drop(set("upstream", json!(["cluster-dns"]))),

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Directive, Draft, Files, Read, Scope, Zone};
+use super::{Directive, Draft, Files, Read, Scope, Zone, Zones};
 use crate::Mount;
 
 /// Of a file that is copied. A block list belongs in `hosts-file`.
@@ -22,9 +22,8 @@ pub(crate) struct Hosts<'a> {
 impl<'a> Hosts<'a> {
     pub(super) fn read(
         directive: &'a Directive,
-        zones: &[Zone],
+        zones: &Zones,
         files: &Files,
-
         draft: &mut Draft<'a>,
     ) -> Read<Self> {
         let arguments = directive.arguments();
@@ -61,7 +60,6 @@ impl<'a> Hosts<'a> {
         &mut self,
         path: &str,
         files: &Files,
-
         draft: &mut Draft<'a>,
     ) -> Result<(), String> {
         let file = files.locate(path, "");

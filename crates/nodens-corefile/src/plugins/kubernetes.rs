@@ -4,7 +4,7 @@ use std::collections::BTreeMap;
 
 use serde_json::Value;
 
-use super::{Directive, Draft, NO_SUCH_OPTION, Read, Scope, Zone};
+use super::{Directive, Draft, NO_SUCH_OPTION, Read, Scope, Zone, Zones};
 
 /// `fallthrough` is part of the [`Scope`], and nodens has pod names anyway. The rest are about
 /// CoreDNS's own connection to the API, or are left over from old releases.
@@ -24,8 +24,8 @@ pub(crate) struct Kubernetes<'a> {
     pub directive: &'a Directive,
     pub scope: Scope,
     /// Its zones, less the reverse ones and those of `multicluster`. There is at least one.
-    pub domains: Vec<Zone>,
-    pub multicluster: Vec<Zone>,
+    pub domains: Zones,
+    pub multicluster: Zones,
     /// Each with the option that it comes from.
     pub settings: BTreeMap<&'static str, (Value, &'a Directive)>,
     /// The option that names an API server, in place of the pod's own.
@@ -35,14 +35,14 @@ pub(crate) struct Kubernetes<'a> {
 impl<'a> Kubernetes<'a> {
     pub(super) fn read(
         directive: &'a Directive,
-        zones: &[Zone],
+        zones: &Zones,
         draft: &mut Draft<'a>,
     ) -> Read<Self> {
         let mut plugin = Self {
             directive,
             scope: Scope::read(directive, &directive.arguments(), zones, draft)?,
-            domains: Vec::new(),
-            multicluster: Vec::new(),
+            domains: Zones::new(),
+            multicluster: Zones::new(),
             settings: BTreeMap::from([("pod-records", (false.into(), directive))]),
             api: None,
         };
@@ -51,7 +51,7 @@ impl<'a> Kubernetes<'a> {
                 draft.remarks.lost(option, why);
             }
         }
-        let is_domain = |zone: &&Zone| !zone.is_reverse() && !plugin.multicluster.contains(zone);
+        let is_domain = |zone: &&Zone| !zone.is_reverse() && !plugin.multicluster.contains(*zone);
         plugin.domains = plugin
             .scope
             .zones
@@ -90,7 +90,7 @@ impl<'a> Kubernetes<'a> {
             ["ignore", "empty_service"] => ("empty-services", "nxdomain".into()),
             ["zonal"] => ("zonal", true.into()),
             ["multicluster", ref zones @ ..] => {
-                self.multicluster = draft.zones(zones, &[])?;
+                self.multicluster = draft.zones(zones, &Zones::new())?;
                 return Ok(());
             }
             ["endpoint" | "kubeconfig", ..] => {
@@ -107,14 +107,12 @@ impl<'a> Kubernetes<'a> {
 
     /// Whether both have the same names, with the same answers.
     pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        let essence = |plugin: &Self| {
+        let [ours, theirs] = [self, other].map(|plugin| {
             let settings = plugin.settings.iter().filter(|(key, _)| **key != "ttl");
-            let settings: Vec<_> = settings
-                .map(|(&key, (value, _))| (key, value.clone()))
-                .collect();
-            (settings, plugin.api.map(|option| option.words.clone()))
-        };
-        essence(self) == essence(other)
+            let settings: Vec<_> = settings.map(|(&key, (value, _))| (key, value)).collect();
+            (settings, plugin.api.map(|option| &option.words))
+        });
+        ours == theirs
     }
 }
 
@@ -126,7 +124,7 @@ pub(crate) struct External<'a> {
 impl<'a> External<'a> {
     pub(super) fn read(
         directive: &'a Directive,
-        zones: &[Zone],
+        zones: &Zones,
         draft: &mut Draft<'a>,
     ) -> Read<Self> {
         let scope = Scope::read(directive, &directive.arguments(), zones, draft)?;

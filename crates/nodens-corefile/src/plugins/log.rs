@@ -2,7 +2,7 @@
 
 use std::collections::BTreeSet;
 
-use super::{Directive, Draft, Read, Zone};
+use super::{Directive, Draft, Read, Zone, Zones};
 
 /// CoreDNS's classes, as the codes that `query-log` filters by.
 const CLASSES: [(&str, &[&str]); 3] = [
@@ -13,7 +13,7 @@ const CLASSES: [(&str, &[&str]); 3] = [
 
 pub(crate) struct Log<'a> {
     pub directive: &'a Directive,
-    pub zones: Vec<Zone>,
+    pub zones: Zones,
     classes: BTreeSet<&'static str>,
 }
 
@@ -51,7 +51,7 @@ impl<'a> Log<'a> {
         }
         Ok(Self {
             directive,
-            zones: draft.zones(&names, &[Zone::ROOT])?,
+            zones: draft.zones(&names, &[Zone::ROOT].into())?,
             classes,
         })
     }

@@ -59,7 +59,7 @@ pub(super) fn read<'a>(
         ["type", "aaaa", "a"] => {
             let why = "AAAA questions get no records, where CoreDNS gives them A records";
             draft.remarks.minor(directive, why);
-            let intercepts = Intercept::each(directive, &[Zone::ROOT], &Effect::NoAaaa);
+            let intercepts = Intercept::each(directive, &[Zone::ROOT].into(), &Effect::NoAaaa);
             plugins.intercepts.extend(intercepts);
             return Ok(());
         }
@@ -74,11 +74,13 @@ pub(super) fn read<'a>(
         let why = "nodens answers under the name asked, and renames nothing else";
         draft.remarks.minor(directive, why);
     }
+    let continues = mode == Some(&"continue");
+    plugins.continuing_rewrites += usize::from(continues);
     plugins.rewrites.push(Rewrite {
         directive,
         names: rule.names,
         target: rule.target,
-        continues: mode == Some(&"continue"),
+        continues,
     });
     Ok(())
 }

@@ -2,7 +2,7 @@
 
 use std::net::IpAddr;
 
-use super::{Directive, Draft, Effect, Intercept, Names, Read, Scope, Zone};
+use super::{Directive, Draft, Effect, Intercept, Names, Read, Scope, Zone, Zones};
 use crate::pattern::{Extent, Pattern};
 
 /// AKS spares Azure's resolver the names that a search path makes up, which it would deny as well.
@@ -17,7 +17,7 @@ struct Options<'a> {
 
 pub(super) fn read<'a>(
     directive: &'a Directive,
-    zones: &[Zone],
+    zones: &Zones,
     draft: &mut Draft<'a>,
 ) -> Read<Vec<Intercept<'a>>> {
     let lower_case = directive.lower_case();
@@ -34,6 +34,8 @@ pub(super) fn read<'a>(
 
     draft.mention(options.regexes.len() * scope.zones.len())?;
     let (names, mut differences) = matched(&options.regexes, &scope)?;
+    // Each name gets every answer.
+    draft.mention(options.answers.len() * names.len())?;
     let (effect, difference) = options.effect(qtype, &names)?;
     differences.extend(difference);
     let intercepts = if matches!(effect, Effect::Deny(_) | Effect::NoAaaa) {
@@ -82,8 +84,8 @@ fn matched(regexes: &[&str], scope: &Scope) -> Read<(Vec<Names>, Vec<&'static st
 }
 
 /// A route takes a zone, with its apex and all beneath.
-fn whole_zones(names: &[Names], differences: &mut Vec<&'static str>) -> Read<Vec<Zone>> {
-    let mut zones = Vec::new();
+fn whole_zones(names: &[Names], differences: &mut Vec<&'static str>) -> Read<Zones> {
+    let mut zones = Zones::new();
     for some in names {
         let [apex, beneath] =
             Names::whole(some.zone()).map(|part| names.binary_search(&part).is_ok());
