@@ -1,6 +1,6 @@
 # Corefiles that are run on CoreDNS, and translated and run on nodens. Both are asked every question below.
 #
-# named     How each directive that the translation names begins. No other may be named.
+# reported  How each directive that the translation reports begins. No other may be reported.
 # differs   The questions to which the two reply differently. Only a case that names something has any.
 # files     What lies beside the Corefile.
 # ipv6      The client asks over IPv6.
@@ -405,7 +405,7 @@ cases:
       }
 
   no AAAA at all:
-    named: [template ANY AAAA]
+    reported: [template ANY AAAA]
     differs: [dual.shop.svc AAAA, ghost.shop.svc AAAA]
     corefile: |
       .:53 {
@@ -417,7 +417,7 @@ cases:
       }
 
   AAAA rewritten to A:
-    named: [rewrite stop type AAAA A]
+    reported: [rewrite stop type AAAA A]
     differs: [db.corp.test. AAAA, www.corp.test. AAAA, v4.corp.test. AAAA]
     corefile: |
       .:53 {
@@ -431,7 +431,7 @@ cases:
 
   DNS64:
     ipv6: true
-    named: [dns64]
+    reported: [dns64]
     corefile: |
       .:53 {
         CLUSTER
@@ -449,7 +449,7 @@ cases:
       }
 
   a regular expression without anchors:
-    named: [rewrite name regex]
+    reported: [rewrite name regex]
     differs: [web.apps.test.shop.svc A]
     corefile: |
       .:53 {
@@ -459,7 +459,7 @@ cases:
       }
 
   a suffix without its dot:
-    named: [rewrite name suffix]
+    reported: [rewrite name suffix]
     differs: [www.notcorp.test. A]
     corefile: |
       .:53 {
@@ -469,7 +469,7 @@ cases:
       }
 
   a rewritten name stays in its block:
-    named: [rewrite name]
+    reported: [rewrite name]
     differs: [WWW.Corp.Test. A, www.corp.test. AAAA]
     corefile: |
       .:53 {
@@ -482,7 +482,7 @@ cases:
       }
 
   a template for A alone, and one for a CNAME:
-    named: [template IN A ads.test, template IN ANY lab.corp.test]
+    reported: [template IN A ads.test, template IN ANY lab.corp.test]
     differs: [pixel.ads.test. AAAA, www.lab.corp.test. A]
     corefile: |
       .:53 {
@@ -497,7 +497,7 @@ cases:
       }
 
   hosts without fallthrough, and a block without forward:
-    named: [hosts, "apps.test:53"]
+    reported: [hosts, "apps.test:53"]
     differs: [www.lab.corp.test. A, apps.test. A, web.apps.test. A, web.apps.test. AAAA, dual.apps.test. AAAA, db-0.db.apps.test. A, ghost.apps.test. A]
     corefile: |
       .:53 {
@@ -515,7 +515,7 @@ cases:
       }
 
   an exception that nothing else takes:
-    named: [".:53"]
+    reported: [".:53"]
     differs: [www.lab.corp.test. A]
     corefile: |
       .:53 {
@@ -526,7 +526,7 @@ cases:
       }
 
   a second cluster domain, and no reverse zones:
-    named: [kubernetes]
+    reported: [kubernetes]
     differs: [10.96.1.10 PTR, 10.244.2.10 PTR]
     corefile: |
       .:53 {
@@ -536,7 +536,7 @@ cases:
       }
 
   a namespace that another server has:
-    named: ["blog.svc.cluster.local:53"]
+    reported: ["blog.svc.cluster.local:53"]
     differs: [posts.blog.svc A]
     corefile: |
       .:53 {

@@ -24,21 +24,21 @@ use nodens_kube::source;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// The cluster's present DNS
+    /// The address of the cluster's present DNS server
     #[arg(long, value_name = "IP[:PORT]", required_unless_present = "corefile")]
     with: Option<ServerAddress>,
-    /// Also translate this Corefile: a file, a ConfigMap's manifest, or a ConfigMap in the cluster, such as coredns or kube-system/node-local-dns
+    /// Translate this Corefile into settings. Give a file, a ConfigMap's manifest, or a ConfigMap in the cluster, such as coredns or kube-system/node-local-dns
     #[arg(long, value_name = "FILE|CONFIGMAP")]
     corefile: Option<String>,
-    /// Queries a second
+    /// How many queries to send each second
     #[arg(long, value_name = "N", default_value = "200")]
     rate: NonZeroU32,
-    /// Ask over TCP alone, as `kubectl port-forward` needs
+    /// Query only over TCP, which `kubectl port-forward` requires
     #[arg(long)]
     tcp: bool,
     #[command(flatten)]
     output: Output,
-    /// A context of the kubeconfig [default: the current one]
+    /// The kubeconfig context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     #[command(flatten)]

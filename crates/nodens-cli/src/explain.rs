@@ -22,10 +22,10 @@ use nodens_kube::source;
 pub struct Args {
     /// A name, a short name such as web or web.shop, or an IP address
     name: String,
-    /// [default: A; PTR for an address; SRV for _port._protocol]
+    /// The record type [default: A, but PTR for an address and SRV for _port._protocol]
     #[arg(value_name = "TYPE")]
     qtype: Option<String>,
-    /// Walk the name through the search path of a pod in this namespace
+    /// Look the name up with the search path of a pod in this namespace
     #[arg(short, long)]
     namespace: Option<String>,
     #[command(flatten)]
@@ -34,10 +34,10 @@ pub struct Args {
     socket: ControlSocket,
     #[command(flatten)]
     nodes: Nodes,
-    /// Ask the agent on this pod's node, and search as in its namespace
+    /// Ask the agent on this pod's node, and use the search path of the pod's namespace
     #[arg(long, value_name = "NAMESPACE/NAME", conflicts_with_all = ["node", "all_nodes", "namespace"])]
     pod: Option<PodName>,
-    /// A context of the kubeconfig [default: the current one]
+    /// The kubeconfig context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
     context: Option<String>,
     #[command(flatten)]
@@ -115,16 +115,27 @@ async fn through_the_api(args: &Args, request: &ExplainRequest) -> Result<u8> {
 }
 
 fn print_alike_together(explanations: &mut [Explanation]) -> Result<()> {
-    let outcome = |one: &Explanation| {
-        let why = one.cause.as_ref().map(|cause| cause.why.clone());
+    let outcome = |explanation: &Explanation| {
+        let why = explanation.cause.as_ref().map(|cause| cause.why.clone());
         // Not the records of a forwarded name, which differ with each node's cache.
-        let own = one.records.iter().filter(|_| one.route.is_none());
+        let own = explanation
+            .records
+            .iter()
+            .filter(|_| explanation.route.is_none());
         let records: Vec<_> = own.map(|record| record.text.clone()).collect();
-        (one.name.clone(), one.verdict.to_string(), why, records)
+        (
+            explanation.name.clone(),
+            explanation.verdict.to_string(),
+            why,
+            records,
+        )
     };
     explanations.sort_by_cached_key(outcome);
     for alike in explanations.chunk_by(|a, b| outcome(a) == outcome(b)) {
-        let nodes: Vec<_> = alike.iter().filter_map(|one| one.node.as_ref()).collect();
+        let nodes: Vec<_> = alike
+            .iter()
+            .filter_map(|explanation| explanation.node.as_ref())
+            .collect();
         print(&format!("On {}:\n{}", some_of(&nodes), alike[0]))?;
     }
     Ok(())
@@ -161,9 +172,9 @@ async fn here(args: &Args, request: &ExplainRequest) -> Result<Explanation> {
         },
     )
     .await?;
-    let is_denied = matches!(explanation.verdict, Verdict::Nxdomain | Verdict::Nodata);
-    if is_denied && startup.source.from.is_empty() {
-        let note = "no agent was asked, and so neither was the cluster's DNS; give --node or --pod for that";
+    let is_negative = matches!(explanation.verdict, Verdict::Nxdomain | Verdict::Nodata);
+    if is_negative && startup.source.from.is_empty() {
+        let note = "this comes from the API alone. Give --node or --pod to ask an agent, which also checks with the cluster's DNS";
         explanation.notes.push(note.to_owned());
     }
     Ok(explanation)

@@ -26,10 +26,10 @@ pub(crate) const REAL_NODES: &str = "eks.amazonaws.com/compute-type!=fargate,typ
 #[derive(Default, clap::Args)]
 #[command(next_help_heading = "Through the API")]
 pub(crate) struct Access {
-    /// [default: as kubectl]
+    /// The kubeconfig file to use [default: the one that kubectl uses]
     #[arg(long, value_name = "FILE")]
     pub kubeconfig: Option<PathBuf>,
-    /// A context of the kubeconfig [default: the current one]
+    /// The kubeconfig context to use [default: the current one]
     #[arg(long, value_name = "NAME")]
     pub context: Option<String>,
 }
@@ -37,7 +37,7 @@ pub(crate) struct Access {
 #[derive(clap::Args)]
 #[command(next_help_heading = "Through the API")]
 pub(crate) struct Nodes {
-    /// Ask this node's agent. Repeatable
+    /// Ask this node's agent. You can give several nodes
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = object_name)]
     node: Vec<String>,
     /// Ask every node's agent

@@ -14,7 +14,7 @@ use nodens_control::protocol::Request;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// This name and those beneath it [default: all]
+    /// Remove this name and the names beneath it [default: every name]
     name: Option<Name>,
     #[command(flatten)]
     output: Output,

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nodens_wire::Transport;
 
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 /// `id.server CH TXT`, with the id 1.
 const QUERY: &[u8] = b"\0\x01\0\0\0\x01\0\0\0\0\0\0\x02id\x06server\0\0\x10\0\x03";
 /// From the end of the question to the text: a pointer, the record's fields, and the text's length.
@@ -32,13 +32,13 @@ pub(crate) fn exchange(
             SocketAddr::V4(_) => UdpSocket::bind((Ipv4Addr::UNSPECIFIED, 0)),
             SocketAddr::V6(_) => UdpSocket::bind((Ipv6Addr::UNSPECIFIED, 0)),
         }?;
-        socket.set_read_timeout(Some(PATIENCE))?;
+        socket.set_read_timeout(Some(TIMEOUT))?;
         socket.connect(server)?;
         socket.send(query)?;
         socket.recv(&mut reply)?
     } else {
-        let mut stream = TcpStream::connect_timeout(&server, PATIENCE)?;
-        stream.set_read_timeout(Some(PATIENCE))?;
+        let mut stream = TcpStream::connect_timeout(&server, TIMEOUT)?;
+        stream.set_read_timeout(Some(TIMEOUT))?;
         let mut prefix = u16::try_from(query.len())
             .map_err(io::Error::other)?
             .to_be_bytes();

@@ -29,7 +29,7 @@ pub use self::output::print;
 
 #[derive(Subcommand)]
 pub enum Command {
-    /// Read a cluster, and print the chart's values that fit it. It changes nothing
+    /// Check a cluster before an install, and print the chart values that fit it. It changes nothing
     #[command(
         after_help = "The values go to standard output, and the findings to standard error.
 Exit status: 0 if it found no harm, 1 if installing would do harm, 2 for an error.
@@ -45,8 +45,8 @@ Example:
     Status(status::Args),
     /// Say why a name does or does not resolve
     #[command(
-        after_help = "It asks the agent that runs here, or those that --node, --all-nodes or --pod choose.
-With none, or with a flag under \"The cluster\", it reads the cluster itself.
+        after_help = "It asks the agents that you choose with --node, --all-nodes or --pod, or else the agent on this machine.
+If there is no agent here, or if you give a flag under \"The cluster\", it reads the cluster's objects itself.
 Exit status: 0 if the name resolves or is forwarded, 1 if it does not resolve, 2 if nodens cannot tell.
 
 Examples:
@@ -66,26 +66,33 @@ Examples:
     )]
     Compare(compare::Args),
     /// Show queries as they are answered
-    #[command(after_help = "Examples:
+    #[command(
+        after_help = "Exit status: 0, or 1 if --for ended it before --count was reached, or 2 for an error, such as losing an agent.
+
+Examples:
   nodens tail --pod shop/web-0
   nodens tail --all-nodes --namespace shop --rcode servfail,nxdomain
-  nodens tail --node worker-1 --slower-than 100ms --output json")]
+  nodens tail --node worker-1 --slower-than 100ms --output json"
+    )]
     Tail(tail::Args),
     /// Show the busiest pods and names
     #[command(
-        after_help = format!("On a terminal it updates until Ctrl-C. Otherwise it counts for {} s, or --for, and prints once.
+        after_help = format!("On a terminal, it updates the tables until you press Ctrl-C. Otherwise it counts for {} s, or for the time in --for, and prints once.
+Exit status: 0, or 1 for an error, such as losing an agent.
 
 Example:
   nodens top --node worker-1", top::SAMPLE.as_secs())
     )]
     Top(top::Args),
-    /// Drop answers from the cache
-    #[command(after_help = "Example:
+    /// Remove answers from the agents' caches
+    #[command(after_help = "Exit status: 0 if every chosen agent did so, 1 if not.
+
+Example:
   nodens flush corp.example --all-nodes")]
     Flush(flush::Args),
-    /// Check settings without starting. Takes the flags of `serve`, and exits with 1 for a fault
+    /// Check an agent's settings without starting it. It takes the flags of `serve`, and exits with 1 if they are invalid
     #[command(
-        after_help = "With no flags, beside a running agent, it shows the settings that the agent runs.
+        after_help = "If you run it with no flags in an agent's pod, it shows the settings that the agent is using.
 
 Examples:
   nodens check-config --config nodens.yaml

@@ -185,3 +185,33 @@ fn stop_signal() -> Result<impl Future<Output = ()>> {
         interrupt.recv().await;
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[tokio::test]
+    async fn losing_one_of_two_agents_is_an_error_only_at_the_end() {
+        let (sender, queue) = mpsc::channel(1);
+        let mut readers = JoinSet::new();
+        readers.spawn(async { anyhow!("the agent has stopped") });
+        readers.spawn(async move {
+            for _ in 0..2 {
+                sender.send(TailEvent::Missed(1)).await.unwrap();
+            }
+            std::future::pending().await
+        });
+        let mut events = Events {
+            queue,
+            readers,
+            chosen: 2,
+            ends: Instant::now() + Duration::from_mins(1),
+            stop: Box::pin(std::future::pending()),
+        };
+        for _ in 0..2 {
+            assert!(events.next().await.unwrap().is_some());
+        }
+        let error = events.finish().unwrap_err().to_string();
+        assert!(error.contains("1 of the 2 agents"), "{error}");
+    }
+}

@@ -18,6 +18,7 @@ use tracing_subscriber::util::SubscriberInitExt as _;
 
 #[derive(Clone, Copy, clap::Args)]
 pub(crate) struct Output {
+    /// How to print the result
     #[arg(
         short = 'o',
         long = "output",

@@ -1,14 +1,15 @@
 //! `nodens preflight`: `survey` reads the cluster, and `advise` turns that into values and findings.
 
 mod advise;
+mod listen;
 mod network;
 mod node_cache;
+mod pod_spec;
 mod policies;
 mod report;
 mod rules;
 mod sizing;
 mod survey;
-mod way_in;
 
 use std::process::ExitCode;
 

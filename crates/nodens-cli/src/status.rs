@@ -17,7 +17,7 @@ use nodens_control::status::AgentStatus;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Only this node. Repeatable
+    /// Show only this node. You can give several nodes
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = object_name)]
     node: Vec<String>,
     #[command(flatten)]
@@ -56,10 +56,10 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
 
 async fn nodes_without_agent(
     api: &UserClient,
-    named: &[String],
+    chosen: &[String],
     pods: &[AgentPod],
 ) -> Option<Vec<String>> {
-    let mut nodes = named.to_vec();
+    let mut nodes = chosen.to_vec();
     if nodes.is_empty() {
         let name = |node: &serde_json::Value| text(&node["metadata"]["name"]).to_owned();
         let linux = format!("kubernetes.io/os!=windows,{REAL_NODES}");

@@ -13,9 +13,10 @@ use crate::output::print;
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Where pods send their queries. One in a family that has no route is skipped
+    /// The addresses that pods query. An address to which this pod has no route is skipped
     #[arg(value_name = "IP[:PORT]", required = true)]
     servers: Vec<ServerAddress>,
+    /// The cluster's domain
     #[arg(long, value_name = "NAME", default_value = "cluster.local")]
     cluster_domain: Name,
 }

@@ -23,7 +23,7 @@ pub(crate) const SAMPLE: Duration = Duration::from_secs(10);
 
 #[derive(clap::Args)]
 pub struct Args {
-    /// Rows in each table
+    /// How many rows to show in each table
     #[arg(long, value_name = "N", default_value_t = 10)]
     rows: usize,
     #[command(flatten)]

@@ -39,11 +39,10 @@ pub struct Explanation {
     pub notes: Vec<String>,
     pub route: Option<RouteReport>,
     pub search: Vec<SearchStep>,
-    /// What the cluster's DNS answers, where nodens denies the name and that does not.
-    #[serde(default)]
+    /// What the cluster's DNS answers, where it knows a name that nodens does not.
     pub cluster_dns: Vec<String>,
     /// Set by a command that reaches agents through the API.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
 }
 

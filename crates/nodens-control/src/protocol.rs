@@ -13,8 +13,8 @@ pub const TIMEOUT: Duration = Duration::from_secs(40);
 #[derive(Serialize, Deserialize)]
 #[serde(rename_all = "kebab-case")]
 pub enum Request {
-    /// The reply is a list of reasons why the agent is not ready.
-    #[serde(rename = "obstacles")]
+    /// The reply is a list of reasons why the agent is not ready. Only `probe` asks this, and it is
+    /// the same binary as the agent. The other requests also cross releases, through `relay`.
     NotReadyReasons,
     Explain(ExplainRequest),
     /// The first reply is empty, and says that it has begun. Then come events.

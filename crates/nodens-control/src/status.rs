@@ -21,7 +21,7 @@ pub struct AgentStatus {
     /// Over about the last minute, as is the next.
     pub queries_per_second: f64,
     pub failure_share: f64,
-    /// Each thing that an operator should mend.
+    /// Each thing that an operator should fix.
     pub problems: Vec<String>,
     /// What may be a problem, but only an operator can tell.
     pub warnings: Vec<String>,

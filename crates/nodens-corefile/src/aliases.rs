@@ -9,7 +9,7 @@ use super::caddyfile::Directive;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::plugins::{Effect, Intercept, Rewrite};
-use super::servers::{Fate, Server, Servers};
+use super::servers::{Outcome, Server, Servers};
 use super::zone::Names;
 
 struct Aliases<'s, 'a> {
@@ -97,23 +97,26 @@ impl<'a> Aliases<'_, 'a> {
     /// A rewritten name stays in its server block, where an alias goes wherever the new name would.
     fn check_target(&self, server: &Server<'a>, to: &Names) -> Result<(), &'static str> {
         let intercepts = server.plugins.intercepts.iter();
-        let mut cnames = intercepts.filter(|one| matches!(one.effect, Effect::Cname(_)));
+        let mut cnames = intercepts.filter(|rule| matches!(rule.effect, Effect::Cname(_)));
         let mut copies = self.cluster.copies.iter();
-        if cnames.any(|one| one.names.overlaps(to)) || copies.any(|(copy, _)| copy.holds(to.zone()))
+        if cnames.any(|rule| rule.names.overlaps(to))
+            || copies.any(|(copy, _)| copy.holds(to.zone()))
         {
             return Err("the new name needs an alias itself, and aliases apply once");
         }
         let name = to.zone();
         let is_alike = match (
             self.servers.owner(name),
-            server.fate(name),
-            self.servers.fate(name),
+            server.outcome(name),
+            self.servers.outcome(name),
         ) {
             _ if self.servers.splits(to) => false,
             (Some(owner), ..) if std::ptr::eq(owner, server) => true,
             (Some(owner), ..) if has_static(owner, to) || has_static(server, to) => false,
-            (_, Fate::Cluster, Fate::Cluster) => true,
-            (_, Fate::Forwarded(here), Fate::Forwarded(there)) => here.settings == there.settings,
+            (_, Outcome::Cluster, Outcome::Cluster) => true,
+            (_, Outcome::Forwarded(here), Outcome::Forwarded(there)) => {
+                here.settings == there.settings
+            }
             _ => false,
         };
         let why = "the new name stays in this server block, where an alias would leave it";
@@ -138,19 +141,21 @@ impl<'a> Aliases<'_, 'a> {
             .flat_map(|owner| &owner.plugins.rewrites);
         if rule.covers(&to)
             || rewrites
-                .flat_map(|one| &one.names)
+                .flat_map(|rewrite| &rewrite.names)
                 .any(|names| names.covers(&to))
         {
             return Err("its target needs an alias itself, and aliases apply once");
         }
         let mut pairs = Vec::new();
         for from in self.servers.reaching(server, &rule.names)? {
-            let mut answering = earlier.iter().filter(|one| one.effect != Effect::NoAaaa);
-            if answering.clone().any(|one| one.covers(&from)) {
+            let mut answering = earlier
+                .iter()
+                .filter(|other| other.effect != Effect::NoAaaa);
+            if answering.clone().any(|other| other.covers(&from)) {
                 continue;
             }
             if answering
-                .any(|one| !matches!(one.effect, Effect::Cname(_)) && from.covers(&one.names))
+                .any(|other| !matches!(other.effect, Effect::Cname(_)) && from.covers(&other.names))
             {
                 return Err("an earlier rule has some of its names, which an alias would take too");
             }
@@ -164,7 +169,7 @@ impl<'a> Aliases<'_, 'a> {
 fn has_static(server: &Server<'_>, names: &Names) -> bool {
     let mut intercepts = server.plugins.intercepts.iter();
     let mut hosts =
-        (server.plugins.hosts.iter()).flat_map(|one| one.inline.iter().chain(&one.in_file));
-    intercepts.any(|one| one.covers(names) || names.covers(&one.names))
+        (server.plugins.hosts.iter()).flat_map(|hosts| hosts.inline.iter().chain(&hosts.in_file));
+    intercepts.any(|rule| rule.covers(names) || names.covers(&rule.names))
         || hosts.any(|(name, _)| names.covers(&Names::Exact(name.clone())))
 }

@@ -2,7 +2,7 @@
 
 use std::rc::Rc;
 
-use super::Fault;
+use super::translation::Fault;
 
 /// Server blocks, plugins and their options need three.
 const MAX_DEPTH: usize = 8;
@@ -105,15 +105,15 @@ fn words(line: &str) -> Option<Vec<String>> {
     while !rest.is_empty() && !rest.starts_with('#') {
         if let Some(quoted) = rest.strip_prefix('"') {
             let mut is_escaped = false;
-            let end = quoted.find(|one| {
-                let is_end = one == '"' && !is_escaped;
-                is_escaped = one == '\\' && !is_escaped;
+            let end = quoted.find(|character| {
+                let is_end = character == '"' && !is_escaped;
+                is_escaped = character == '\\' && !is_escaped;
                 is_end
             })?;
             words.push(quoted[..end].replace("\\\"", "\""));
             rest = &quoted[end + 1..];
         } else {
-            let end = rest.find(|one: char| one.is_whitespace() || one == '#');
+            let end = rest.find(|character: char| character.is_whitespace() || character == '#');
             let (word, after) = rest.split_at(end.unwrap_or(rest.len()));
             words.push(word.to_owned());
             rest = after;

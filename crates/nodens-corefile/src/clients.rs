@@ -3,10 +3,10 @@
 
 use std::collections::HashSet;
 
-use super::Settings;
 use super::draft::Draft;
 use super::plugins::Log;
-use super::servers::{Fate, Servers};
+use super::servers::{Outcome, Servers};
+use super::translation::Settings;
 use super::zone::Zone;
 
 pub(super) fn translate<'a>(servers: &Servers<'a>, draft: &mut Draft<'a>) {
@@ -56,7 +56,7 @@ fn allow<'a>(servers: &Servers<'a>, zones: &[Zone], draft: &mut Draft<'a>) {
             .into_iter()
             .flat_map(|server| &server.plugins.allow_lists);
         own.any(|list| zone.is_in(&list.zones))
-            || matches!(servers.fate(zone), Fate::Denied("refuse", _))
+            || matches!(servers.outcome(zone), Outcome::Blocked("refuse", _))
     };
     if lists().all(|list| list.networks == first.networks) && zones.iter().all(is_guarded) {
         return draft.set(first.directive, "allow", first.networks.clone());

@@ -3,7 +3,7 @@
 use super::caddyfile::Directive;
 use super::draft::Draft;
 use super::plugins::Kubernetes;
-use super::servers::{Fate, Server, Servers};
+use super::servers::{Outcome, Server, Servers};
 use super::zone::Zone;
 
 pub(super) struct Cluster<'a> {
@@ -18,7 +18,11 @@ pub(super) struct Cluster<'a> {
 
 /// Whether questions about `zone` get as far as the cluster's objects in this block.
 fn serves<'a>(servers: &Servers<'a>, server: &Server<'a>, zone: &Zone) -> bool {
-    servers.owns(server, zone) && matches!(server.fate(zone), Fate::Cluster | Fate::ClusterFirst(_))
+    servers.owns(server, zone)
+        && matches!(
+            server.outcome(zone),
+            Outcome::Cluster | Outcome::ClusterFirst(_)
+        )
 }
 
 fn set_options<'a>(main: &Kubernetes<'a>, draft: &mut Draft<'a>) {
@@ -100,9 +104,9 @@ impl<'a> Cluster<'a> {
         let mut taken = Vec::new();
         for server in &servers.all {
             let external = (server.plugins.external.iter())
-                .map(|one| ("external-domain", &one.scope.zones, one.directive));
+                .map(|plugin| ("external-domain", &plugin.scope.zones, plugin.directive));
             let multicluster = (server.plugins.kubernetes.iter())
-                .map(|one| ("multicluster", &one.multicluster, one.directive));
+                .map(|plugin| ("multicluster", &plugin.multicluster, plugin.directive));
             for (key, zones, directive) in external.chain(multicluster) {
                 for zone in zones {
                     if zone.is_reverse() {

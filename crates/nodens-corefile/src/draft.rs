@@ -1,13 +1,14 @@
 //! The translation while it is made. Each setting knows the directive that it came from, so one that
-//! nodens would refuse can be left out, and that directive named.
+//! nodens would refuse can be left out, and that directive reported.
 
 use std::collections::BTreeSet;
 
 use serde_json::{Value, json};
 
 use super::caddyfile::Directive;
+use super::files::Mount;
+use super::translation::{Bypassed, Fault, Remark, Settings, Translation};
 use super::zone::{Zone, Zones};
-use super::{Bypassed, Fault, Mount, Remark, Settings, Translation};
 
 /// Of zones and static names.
 const MAX_MENTIONS: usize = 20_000;
@@ -45,7 +46,13 @@ impl Remarks {
 fn remark(directive: &Directive, why: &str) -> Remark {
     // It goes to a terminal, and into a comment of the settings.
     fn shown(text: impl Iterator<Item = char>) -> String {
-        let safe = text.map(|one| if matches!(one, ' '..='~') { one } else { '?' });
+        let safe = text.map(|character| {
+            if matches!(character, ' '..='~') {
+                character
+            } else {
+                '?'
+            }
+        });
         safe.take(MAX_REMARK_CHARS).collect()
     }
     let words = directive.words.iter();
@@ -192,20 +199,20 @@ impl<'a> Draft<'a> {
             }
             self.remarks.lost(origin, why);
         }
-        let place = |one: &Bypassed| {
+        let place = |entry: &Bypassed| {
             (
-                one.remark.file.clone(),
-                one.remark.line,
-                one.remark.directive.clone(),
+                entry.remark.file.clone(),
+                entry.remark.line,
+                entry.remark.directive.clone(),
             )
         };
         let mut bypassed = Vec::from_iter(self.remarks.bypassed);
         let lost: BTreeSet<_> = bypassed
             .iter()
-            .filter(|one| !one.minor)
+            .filter(|entry| !entry.minor)
             .map(place)
             .collect();
-        bypassed.retain(|one| !one.minor || !lost.contains(&place(one)));
+        bypassed.retain(|entry| !entry.minor || !lost.contains(&place(entry)));
         Ok(Translation {
             settings: merged(&self.entries),
             bypassed,

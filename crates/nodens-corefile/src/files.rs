@@ -84,14 +84,14 @@ impl Files {
                 let data = maps.data(folder)?.as_object();
                 data.into_iter()
                     .flatten()
-                    .map(|one| one.0.clone())
+                    .map(|entry| entry.0.clone())
                     .collect()
             }
             Self::Folder(own) if own.join(folder).is_dir() => {
                 let entries = fs::read_dir(own.join(folder)).map_err(|error| error.to_string())?;
                 let files = entries.flatten().filter(|entry| entry.path().is_file());
                 files
-                    .flat_map(|one| one.file_name().into_string())
+                    .flat_map(|entry| entry.file_name().into_string())
                     .collect()
             }
             // Most clusters whose Corefile imports it have no such ConfigMap.

@@ -3,10 +3,10 @@
 use std::collections::HashMap;
 use std::rc::Rc;
 
-use super::Fault;
 use super::caddyfile::{self, Directive};
 use super::draft::Remarks;
 use super::files::{Beside, Files};
+use super::translation::Fault;
 
 /// Of blocks and imports together. Imports that form a cycle end here.
 const MAX_DEPTH: usize = 16;
@@ -101,7 +101,9 @@ impl Importer<'_> {
             self.spent.check(directive.line)?;
 
             let name = directive.name();
-            let snippet = name.strip_prefix('(').and_then(|one| one.strip_suffix(')'));
+            let snippet = name
+                .strip_prefix('(')
+                .and_then(|rest| rest.strip_suffix(')'));
             if let Some(snippet) = snippet.filter(|_| at.is_top) {
                 let body = directive.block.as_slice().into();
                 self.snippets.insert(snippet.to_owned(), body);

@@ -70,7 +70,7 @@ impl Pattern {
     /// Reads what stands before the suffix, and returns the rest.
     fn read_start<'a>(&mut self, text: &'a str, is_anchored: bool) -> &'a str {
         let stand_ins =
-            (ANY.iter().map(|any| (any, false))).chain(LABEL.iter().map(|one| (one, true)));
+            (ANY.iter().map(|any| (any, false))).chain(LABEL.iter().map(|label| (label, true)));
         for (labels, is_one_label) in stand_ins {
             for (form, group, extent) in [
                 (

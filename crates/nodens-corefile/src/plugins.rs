@@ -22,10 +22,10 @@ pub(super) use self::hosts::Hosts;
 pub(super) use self::kubernetes::{External, Kubernetes};
 pub(super) use self::log::Log;
 pub(super) use self::rewrite::Rewrite;
-use super::Fault;
 use super::caddyfile::Directive;
 use super::draft::Draft;
 use super::files::Files;
+use super::translation::Fault;
 use super::zone::{Names, Zone, Zones};
 
 type Read<T> = Result<T, &'static str>;
@@ -89,7 +89,7 @@ pub(super) struct Plugins<'a> {
 /// A rule of `acl` or `template`. These answer before `hosts` and `kubernetes` are asked.
 pub(super) struct Intercept<'a> {
     pub directive: &'a Directive,
-    /// [`Effect::Deny`] and [`Effect::NoAaaa`] become routes, so they take the whole of its zone.
+    /// [`Effect::Block`] and [`Effect::NoAaaa`] become routes, so they take the whole of its zone.
     pub names: Names,
     pub effect: Effect,
 }
@@ -97,7 +97,7 @@ pub(super) struct Intercept<'a> {
 #[derive(Clone, PartialEq)]
 pub(super) enum Effect {
     /// `nxdomain` or `refuse`.
-    Deny(&'static str),
+    Block(&'static str),
     NoAaaa,
     /// Of one family.
     Addresses(Vec<IpAddr>),
@@ -116,7 +116,7 @@ impl<'a> Intercept<'a> {
 
     pub(super) fn covers(&self, names: &Names) -> bool {
         match self.effect {
-            Effect::Deny(_) | Effect::NoAaaa => self.names.zone().holds(names.zone()),
+            Effect::Block(_) | Effect::NoAaaa => self.names.zone().holds(names.zone()),
             Effect::Addresses(_) | Effect::Cname(_) => self.names.covers(names),
         }
     }
@@ -161,7 +161,7 @@ impl<'a> Plugins<'a> {
         let mut plugins = Self::default();
         let mut directives: Vec<_> = block.block.iter().collect();
         // `rewrite` and `acl` add intercepts too, and run before `template`.
-        directives.sort_by_key(|one| one.name() == "template");
+        directives.sort_by_key(|directive| directive.name() == "template");
         for directive in directives {
             if let Err(why) = plugins.add(directive, zones, files, draft) {
                 plugins.has_unknown = true;

@@ -1,16 +1,16 @@
-//! The routes. Each zone at which anything can change is asked for its fate, from the root down, and
+//! The routes. Each zone at which anything can change is asked for its outcome, from the root down, and
 //! gets the settings that differ from those that it would inherit.
 
 use std::collections::HashMap;
 
 use serde_json::{Value, json};
 
-use super::Settings;
 use super::caddyfile::Directive;
 use super::cluster::Cluster;
 use super::draft::Draft;
 use super::plugins::{Effect, Forward};
-use super::servers::{Fate, Server, Servers};
+use super::servers::{Outcome, Server, Servers};
+use super::translation::Settings;
 use super::zone::Zone;
 
 /// What a route takes from the one above only together with the upstreams.
@@ -23,7 +23,7 @@ struct InForce {
     settings: Settings,
     /// One of nodens's own zones has the last word, until a route beneath it names upstreams.
     is_own: bool,
-    /// What that zone denies is asked of the cluster's DNS.
+    /// A name that the zone lacks is asked of the cluster's DNS.
     falls_through: bool,
 }
 
@@ -67,8 +67,8 @@ pub(super) fn translate<'a>(servers: &Servers<'a>, cluster: &Cluster<'a>, draft:
             draft,
         };
         let server = servers.owner(zone);
-        if let Some(fate) = route.after_own_zone(servers, server, &mut fallthrough) {
-            route.follow(fate, server);
+        if let Some(outcome) = route.after_own_zone(servers, server, &mut fallthrough) {
+            route.follow(outcome, server);
         }
         if above != Some(&route.in_force) {
             in_force.insert(zone.clone(), route.in_force);
@@ -105,8 +105,8 @@ fn check_reverse<'a>(
         let plugins = servers.owner(zone).map(|server| &server.plugins);
         let kubernetes = plugins.and_then(|plugins| plugins.kubernetes.as_ref());
         let is_hidden =
-            matches!(servers.fate(zone), Fate::Denied(_, by) if by.name() != "kubernetes");
-        kubernetes.is_some_and(|one| zone.is_in(&one.scope.zones)) && !is_hidden
+            matches!(servers.outcome(zone), Outcome::Blocked(_, by) if by.name() != "kubernetes");
+        kubernetes.is_some_and(|plugin| zone.is_in(&plugin.scope.zones)) && !is_hidden
     });
     if served.is_empty() {
         let why = "it gets no reverse zone, but nodens answers the PTRs of cluster addresses";
@@ -120,34 +120,34 @@ fn check_reverse<'a>(
 }
 
 impl<'a> Route<'_, 'a> {
-    /// nodens asks its own zones before any route. This returns the fate that is left for a route to bring about.
+    /// nodens asks its own zones before any route. This returns the outcome that is left for a route to bring about.
     fn after_own_zone<'s>(
         &mut self,
         servers: &'s Servers<'a>,
         server: Option<&'s Server<'a>>,
         fallthrough: &mut Vec<(Zone, &'a Directive)>,
-    ) -> Option<Fate<'s, 'a>> {
+    ) -> Option<Outcome<'s, 'a>> {
         let (zone, cluster) = (self.zone, self.cluster);
-        let fate = servers.fate(zone);
+        let outcome = servers.outcome(zone);
         let Some(own) = cluster.zone_of(zone) else {
-            return Some(fate);
+            return Some(outcome);
         };
         self.in_force.is_own |= own == zone;
-        let origin = match (fate, server) {
-            (Fate::Cluster, Some(server)) => {
+        let origin = match (outcome, server) {
+            (Outcome::Cluster, Some(server)) => {
                 self.check_own_addresses(server);
-                // Beneath a route, its denials would go to that route's upstreams.
+                // Beneath a route, the names that it lacks would go to that route's upstreams.
                 return (!self.in_force.is_own)
-                    .then_some(Fate::Denied("nxdomain", server.directive));
+                    .then_some(Outcome::Blocked("nxdomain", server.directive));
             }
-            (Fate::ClusterFirst(directive), Some(server)) => {
+            (Outcome::ClusterFirst(directive), Some(server)) => {
                 self.check_own_addresses(server);
                 let next = server.last_resort(zone);
                 if *own != cluster.domain || !self.in_force.is_own {
                     return Some(next);
                 }
-                if matches!(next, Fate::Failed(_)) {
-                    let why = "no plugin follows it, so CoreDNS fails the names that nodens denies";
+                if matches!(next, Outcome::Failed(_)) {
+                    let why = "no plugin follows it, so CoreDNS answers SERVFAIL where nodens answers NXDOMAIN";
                     self.draft.remarks.minor(directive, why);
                 }
                 if !std::mem::replace(&mut self.in_force.falls_through, true) {
@@ -156,26 +156,28 @@ impl<'a> Route<'_, 'a> {
                 return None;
             }
             // A node cache sends cluster names on to the cluster's DNS.
-            (Fate::Forwarded(here), _)
+            (Outcome::Forwarded(here), _)
                 if cluster.plugin.is_none()
-                    && matches!(servers.fate(own), Fate::Forwarded(there) if std::ptr::eq(here, there)) =>
+                    && matches!(servers.outcome(own), Outcome::Forwarded(there) if std::ptr::eq(here, there)) =>
             {
                 return None;
             }
-            (Fate::Failed(_) | Fate::Denied(..), _) if cluster.plugin.is_none() && own == zone => {
+            (Outcome::Failed(_) | Outcome::Blocked(..), _)
+                if cluster.plugin.is_none() && own == zone =>
+            {
                 return None;
             }
-            (Fate::Forwarded(forward), _) => {
+            (Outcome::Forwarded(forward), _) => {
                 server.map_or(forward.directive, |server| server.directive)
             }
-            (Fate::Denied(_, directive) | Fate::Failed(directive), _) => directive,
+            (Outcome::Blocked(_, directive) | Outcome::Failed(directive), _) => directive,
             _ => return None,
         };
         if cluster.can_have_names_in(zone) {
             let why = format!("nodens first answers the cluster's names in {zone} itself");
             self.draft.remarks.lost(origin, why);
         }
-        (own != zone).then_some(fate)
+        (own != zone).then_some(outcome)
     }
 
     /// `aaaa` and `dns64` are for outside names.
@@ -190,39 +192,39 @@ impl<'a> Route<'_, 'a> {
         }
     }
 
-    fn follow(&mut self, fate: Fate<'_, 'a>, server: Option<&Server<'a>>) {
-        match fate {
-            Fate::Forwarded(forward) => {
+    fn follow(&mut self, outcome: Outcome<'_, 'a>, server: Option<&Server<'a>>) {
+        match outcome {
+            Outcome::Forwarded(forward) => {
                 self.forward(forward);
                 if let Some(server) = server {
                     self.cache(server);
                     self.addresses(server);
                 }
             }
-            Fate::Denied(code, directive) => {
+            Outcome::Blocked(code, directive) => {
                 self.send_to(directive, &json!({"upstream": code}));
-                self.check_denied_aaaa(directive, server);
+                self.check_blocked_aaaa(directive, server);
             }
-            Fate::Failed(directive) => {
+            Outcome::Failed(directive) => {
                 let why = "nothing answers its other names, so CoreDNS says SERVFAIL; nodens says REFUSED";
                 self.draft.remarks.minor(directive, why);
                 self.send_to(directive, &json!({"upstream": "refuse"}));
             }
-            // A further domain of the cluster's is an alias, or has been named.
-            Fate::Cluster | Fate::ClusterFirst(_) | Fate::Unknown => {}
+            // A further domain of the cluster's is an alias, or has been reported.
+            Outcome::Cluster | Outcome::ClusterFirst(_) | Outcome::Unknown => {}
         }
     }
 
     /// A route that answers by itself gives the same code for every type.
-    fn check_denied_aaaa(&mut self, denial: &Directive, server: Option<&Server<'a>>) {
+    fn check_blocked_aaaa(&mut self, blocking: &Directive, server: Option<&Server<'a>>) {
         let intercepts = server
             .into_iter()
             .flat_map(|server| &server.plugins.intercepts);
-        let mut earlier = intercepts.take_while(|rule| !std::ptr::eq(rule.directive, denial));
+        let mut earlier = intercepts.take_while(|rule| !std::ptr::eq(rule.directive, blocking));
         let found = earlier
             .find(|rule| rule.effect == Effect::NoAaaa && rule.names.zone().holds(self.zone));
         if let Some(rule) = found.filter(|_| !self.zone.is_reverse()) {
-            let why = "in a zone that is denied, AAAA is denied too";
+            let why = "in a blocked zone, AAAA queries are blocked too";
             self.draft.remarks.minor(rule.directive, why);
         }
     }

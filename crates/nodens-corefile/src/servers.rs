@@ -2,11 +2,11 @@
 
 use std::collections::{HashMap, HashSet};
 
-use super::Fault;
 use super::caddyfile::Directive;
 use super::draft::Draft;
 use super::files::Files;
 use super::plugins::{Effect, Forward, Plugins};
+use super::translation::Fault;
 use super::zone::{Names, Zone, Zones};
 
 /// Of one rule, in a block with several zones beneath its suffix.
@@ -29,17 +29,17 @@ pub(super) struct Servers<'a> {
 
 /// Where a name ends up, unless a rewrite, a template or a host takes that very name.
 #[derive(Clone, Copy)]
-pub(super) enum Fate<'s, 'a> {
+pub(super) enum Outcome<'s, 'a> {
     Forwarded(&'s Forward<'a>),
     /// With nodens's word for the code: `nxdomain` or `refuse`.
-    Denied(&'static str, &'a Directive),
+    Blocked(&'static str, &'a Directive),
     /// SERVFAIL, since this directive has no answer and passes nothing on.
     Failed(&'a Directive),
-    /// Answered or denied from the cluster's objects.
+    /// Answered, positively or negatively, from the cluster's objects.
     Cluster,
     /// Answered from them, or else passed on to the next plugin.
     ClusterFirst(&'a Directive),
-    /// Up to a directive that has been named already.
+    /// Up to a directive that has been reported already.
     Unknown,
 }
 
@@ -70,18 +70,24 @@ fn keys(block: &Directive, domain: &Zone) -> Vec<Key> {
 }
 
 fn has(block: &Directive, plugin: &str) -> bool {
-    block.block.iter().any(|one| one.name() == plugin)
+    block
+        .block
+        .iter()
+        .any(|directive| directive.name() == plugin)
 }
 
 /// Pods reach one port: 53, unless the cluster's names are only on another.
 fn main_port(blocks: &[Directive], domain: &Zone) -> Option<String> {
-    let ranked = blocks.iter().filter(|one| one.has_block).flat_map(|block| {
-        let lacks_cluster = !has(block, "kubernetes");
-        let plain = keys(block, domain)
-            .into_iter()
-            .filter(|key| key.is_plain_dns);
-        plain.map(move |key| ((lacks_cluster, key.port != "53"), key.port))
-    });
+    let ranked = blocks
+        .iter()
+        .filter(|block| block.has_block)
+        .flat_map(|block| {
+            let lacks_cluster = !has(block, "kubernetes");
+            let plain = keys(block, domain)
+                .into_iter()
+                .filter(|key| key.is_plain_dns);
+            plain.map(move |key| ((lacks_cluster, key.port != "53"), key.port))
+        });
     ranked.min_by_key(|&(rank, _)| rank).map(|(_, port)| port)
 }
 
@@ -199,24 +205,24 @@ impl<'a> Servers<'a> {
         Ok(parts)
     }
 
-    pub(super) fn fate(&self, name: &Zone) -> Fate<'_, 'a> {
-        let without_block = Fate::Denied("refuse", self.first);
-        (self.owner(name)).map_or(without_block, |server| server.fate(name))
+    pub(super) fn outcome(&self, name: &Zone) -> Outcome<'_, 'a> {
+        let without_block = Outcome::Blocked("refuse", self.first);
+        (self.owner(name)).map_or(without_block, |server| server.outcome(name))
     }
 }
 
 impl<'a> Server<'a> {
     /// The plugins run in this order, wherever they stand in the file.
-    pub(super) fn fate(&self, name: &Zone) -> Fate<'_, 'a> {
+    pub(super) fn outcome(&self, name: &Zone) -> Outcome<'_, 'a> {
         let plugins = &self.plugins;
         if self.directive.block.is_empty() {
-            return Fate::Denied("refuse", self.directive);
+            return Outcome::Blocked("refuse", self.directive);
         }
         for intercept in &plugins.intercepts {
-            if let Effect::Deny(code) = intercept.effect
+            if let Effect::Block(code) = intercept.effect
                 && intercept.names.zone().holds(name)
             {
-                return Fate::Denied(code, intercept.directive);
+                return Outcome::Blocked(code, intercept.directive);
             }
         }
         // It passes on every PTR question that it cannot answer.
@@ -224,35 +230,35 @@ impl<'a> Server<'a> {
             && !name.is_reverse()
             && hosts.scope.ends(name)
         {
-            return Fate::Failed(hosts.directive);
+            return Outcome::Failed(hosts.directive);
         }
         let external = plugins
             .external
             .iter()
-            .map(|one| (&one.scope, one.directive));
+            .map(|plugin| (&plugin.scope, plugin.directive));
         let kubernetes = plugins
             .kubernetes
             .iter()
-            .map(|one| (&one.scope, one.directive));
+            .map(|plugin| (&plugin.scope, plugin.directive));
         let mut passed_on = None;
         for (scope, directive) in external.chain(kubernetes) {
             match (scope.ends(name), name.is_reverse()) {
-                (true, true) => return Fate::Denied("nxdomain", directive),
-                (true, false) => return Fate::Cluster,
+                (true, true) => return Outcome::Blocked("nxdomain", directive),
+                (true, false) => return Outcome::Cluster,
                 (false, false) if name.is_in(&scope.zones) => passed_on = Some(directive),
                 (false, _) => {}
             }
         }
-        passed_on.map_or_else(|| self.last_resort(name), Fate::ClusterFirst)
+        passed_on.map_or_else(|| self.last_resort(name), Outcome::ClusterFirst)
     }
 
     /// For a name that every plugin before `forward` has passed on.
-    pub(super) fn last_resort(&self, name: &Zone) -> Fate<'_, 'a> {
+    pub(super) fn last_resort(&self, name: &Zone) -> Outcome<'_, 'a> {
         let mut forwards = self.plugins.forwards.iter();
         match forwards.find(|forward| forward.takes(name)) {
-            Some(forward) if forward.settings.is_some() => Fate::Forwarded(forward),
-            None if !self.plugins.has_unknown => Fate::Failed(self.directive),
-            _ => Fate::Unknown,
+            Some(forward) if forward.settings.is_some() => Outcome::Forwarded(forward),
+            None if !self.plugins.has_unknown => Outcome::Failed(self.directive),
+            _ => Outcome::Unknown,
         }
     }
 
@@ -260,7 +266,7 @@ impl<'a> Server<'a> {
     pub(super) fn without_aaaa(&self, zone: &Zone) -> Option<&'a Directive> {
         let mut intercepts = self.plugins.intercepts.iter();
         let found =
-            intercepts.find(|one| one.effect == Effect::NoAaaa && one.names.zone().holds(zone));
-        found.map(|one| one.directive)
+            intercepts.find(|rule| rule.effect == Effect::NoAaaa && rule.names.zone().holds(zone));
+        found.map(|rule| rule.directive)
     }
 }

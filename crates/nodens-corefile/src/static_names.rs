@@ -3,9 +3,9 @@
 use std::collections::BTreeMap;
 use std::net::IpAddr;
 
-use super::Mount;
 use super::caddyfile::Directive;
 use super::draft::Draft;
+use super::files::Mount;
 use super::plugins::{Effect, Hosts, Intercept};
 use super::servers::{Server, Servers};
 use super::zone::{Names, Zone};
@@ -43,7 +43,7 @@ pub(super) fn translate<'a>(servers: &Servers<'a>, draft: &mut Draft<'a>) -> Vec
             for (name, address) in copied
                 .iter()
                 .chain(&hosts.inline)
-                .filter(|one| is_asked(&one.0))
+                .filter(|host| is_asked(&host.0))
             {
                 let candidate = candidates
                     .entry(Names::Exact(name.clone()))
@@ -84,12 +84,12 @@ fn of_templates<'a>(
         }
         let directive = rule.directive;
         let is_hole = |earlier: &Intercept<'_>| {
-            matches!(earlier.effect, Effect::Deny(_))
+            matches!(earlier.effect, Effect::Block(_))
                 && rule.names.covers(&earlier.names)
                 && !earlier.covers(&rule.names)
         };
         let reaching = if intercepts[..index].iter().any(is_hole) {
-            Err("an earlier rule denies some of its names, which a wildcard would take too")
+            Err("an earlier rule blocks some of its names, which a wildcard would take too")
         } else {
             servers.reaching(server, &rule.names)
         };
@@ -113,9 +113,11 @@ fn first_intercept<'s, 'a>(
 ) -> Option<&'s Intercept<'a>> {
     server.plugins.intercepts.iter().find(|rule| {
         let has_type = match &rule.effect {
-            Effect::Deny(_) | Effect::Cname(_) => true,
+            Effect::Block(_) | Effect::Cname(_) => true,
             Effect::NoAaaa => is_ipv6,
-            Effect::Addresses(addresses) => addresses.iter().any(|one| one.is_ipv6() == is_ipv6),
+            Effect::Addresses(addresses) => {
+                addresses.iter().any(|address| address.is_ipv6() == is_ipv6)
+            }
         };
         has_type && rule.covers(names)
     })
@@ -127,11 +129,11 @@ fn add<'a>(server: &Server<'a>, names: &Names, candidate: &Candidate<'a>, draft:
         match first_intercept(server, names, is_ipv6).map(|rule| &rule.effect) {
             Some(Effect::Addresses(addresses)) => Some(addresses.clone()),
             Some(Effect::NoAaaa) => Some(Vec::new()),
-            Some(Effect::Deny(_) | Effect::Cname(_)) => None,
+            Some(Effect::Block(_) | Effect::Cname(_)) => None,
             None => (candidate.addresses.as_ref()).map(|all| {
                 all.iter()
                     .copied()
-                    .filter(|one| one.is_ipv6() == is_ipv6)
+                    .filter(|address| address.is_ipv6() == is_ipv6)
                     .collect()
             }),
         }

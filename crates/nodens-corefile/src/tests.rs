@@ -7,29 +7,29 @@ use super::*;
 const CLUSTER: &str = "kubernetes cluster.local in-addr.arpa ip6.arpa { pods insecure; fallthrough in-addr.arpa ip6.arpa }";
 const DNS: &str = "kube-system/kube-dns";
 
-/// A semicolon ends a line. A directive that is `named` starts with `~` if it is minor.
+/// A semicolon ends a line. A directive that is `reported` starts with `~` if it is minor.
 #[track_caller]
-fn check(corefile: &str, settings: &Value, named: &[&str]) {
+fn check(corefile: &str, settings: &Value, reported: &[&str]) {
     let text = corefile.replace("CLUSTER", CLUSTER).replace("; ", "\n");
     let domain = "cluster.local".parse().unwrap();
     let translation = translate(&text, &Files::None, &domain).unwrap();
-    let got = translation.bypassed.iter().map(|one| {
-        let mark = if one.minor { "~" } else { "" };
-        format!("{mark}{}", one.remark.directive)
+    let got = translation.bypassed.iter().map(|entry| {
+        let mark = if entry.minor { "~" } else { "" };
+        format!("{mark}{}", entry.remark.directive)
     });
     let mut got: Vec<_> = got.collect();
     got.dedup();
-    assert_eq!(got, named, "{translation}");
+    assert_eq!(got, reported, "{translation}");
     assert_eq!(Value::from(translation.settings), *settings);
 }
 
 /// The same for directives in a root block that forwards to the node's resolvers.
 #[track_caller]
-fn check_root(directives: &str, settings: &Value, named: &[&str]) {
+fn check_root(directives: &str, settings: &Value, reported: &[&str]) {
     check(
         &format!(". {{ {directives}; forward . /etc/resolv.conf }}"),
         settings,
-        named,
+        reported,
     );
 }
 
@@ -59,7 +59,7 @@ fn a_block_inherits_nothing_though_a_route_would() {
 }
 
 #[test]
-fn a_cache_can_be_off_for_a_zone_and_keep_denials_for_a_time() {
+fn a_cache_can_be_off_for_a_zone_and_keep_negative_answers_for_a_time() {
     check_root(
         "cache 60 { denial 9 60 20; disable denial a.test; keepttl }",
         &json!({
@@ -92,7 +92,7 @@ fn tls_is_never_dropped_for_want_of_a_file() {
 }
 
 #[test]
-fn a_zone_twice_a_view_and_another_port_are_named() {
+fn a_zone_twice_a_view_and_another_port_are_reported() {
     check(
         ". { view inner { expr true }; forward . 192.0.2.1 }; .:53 { forward . 192.0.2.2 }; \
          dns://. { forward . 192.0.2.3 }; .:5353 { forward . 192.0.2.4 }; tls://. { forward . 192.0.2.5 }",
@@ -243,7 +243,7 @@ fn a_template_that_computes_or_has_a_hole_is_left_out() {
 }
 
 #[test]
-fn a_denial_of_cluster_names_is_named() {
+fn a_block_on_cluster_names_is_reported() {
     check_root(
         "CLUSTER; template ANY ANY cluster.local { rcode NXDOMAIN }",
         &json!({}),

@@ -41,7 +41,7 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|one| one["name"].as_str().unwrap())
+            .map(|difference| difference["name"].as_str().unwrap())
             .collect();
         assert_eq!(
             (&unexpected[..], status),

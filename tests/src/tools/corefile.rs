@@ -49,14 +49,14 @@ fn config_map(name: &str, data: &Value) -> Value {
 fn stock_corefiles_raise_no_alarm() {
     let plain = json!({"max-ttl": "30s"});
     let with_ttl = json!({"max-ttl": "30s", "ttl": "30s"});
-    let denied = json!({"reddog.microsoft.com": {"upstream": "nxdomain"}});
+    let blocked = json!({"reddog.microsoft.com": {"upstream": "nxdomain"}});
     let reverse = json!({"upstream": ["cluster-dns"], "protocol": "tcp"});
     for (name, settings) in [
         ("kubeadm", &with_ttl),
         ("eks", &plain),
         (
             "aks",
-            &json!({"max-ttl": "30s", "ttl": "30s", "routes": denied}),
+            &json!({"max-ttl": "30s", "ttl": "30s", "routes": blocked}),
         ),
         (
             "k3s",
@@ -136,9 +136,9 @@ fn manifests_are_read_with_their_other_keys_and_with_coredns_custom() {
             all["settings"]["routes"]["corp.example"]["upstream"],
             json!(["192.0.2.53"])
         );
-        let named = &all["bypassed"][0];
+        let reported = &all["bypassed"][0];
         assert_eq!(
-            (&named["file"], &named["line"]),
+            (&reported["file"], &reported["line"]),
             (&json!("custom/odd.override"), &json!(2))
         );
     }
@@ -166,9 +166,9 @@ fn only_files_beside_the_corefile_are_read() {
     fs::write(path("conf/Corefile"), corefile).unwrap();
     let all = translation(&format!("compare --corefile {}", path("conf/Corefile")), "");
     assert_eq!(all["settings"], json!({"upstream": ["192.0.2.1"]}));
-    let named = all["bypassed"].as_array().unwrap().iter();
+    let reported = all["bypassed"].as_array().unwrap().iter();
     assert_eq!(
-        named.map(|one| &one["line"]).collect::<Vec<_>>(),
+        reported.map(|entry| &entry["line"]).collect::<Vec<_>>(),
         [3, 4, 5, 6]
     );
     assert!(!all.to_string().contains("secret"));
@@ -322,12 +322,12 @@ fn whatever_the_corefile_the_result_loads() {
 fn sound_directives_never_add_up_to_routes_that_must_be_left_out() {
     let result = property_runner(200, 54).run(&corefiles(SOUND.into()), |corefile| {
         let all = translation(STDIN, &corefile);
-        for named in all["bypassed"].as_array().unwrap() {
+        for reported in all["bypassed"].as_array().unwrap() {
             // nodens's own zones may not lie within each other.
-            let is_zone = named["directive"].as_str().unwrap().starts_with('k');
+            let is_zone = reported["directive"].as_str().unwrap().starts_with('k');
             prop_assert!(
-                is_zone || !named.to_string().contains("would refuse"),
-                "{named}"
+                is_zone || !reported.to_string().contains("would refuse"),
+                "{reported}"
             );
         }
         Ok(())

@@ -137,15 +137,20 @@ impl Bench {
     fn faults(&self, case: &Value, questions: &[&str]) -> Vec<String> {
         let translation = translate(self.folder(case, str::to_owned).path());
         let mut faults = Vec::new();
-        let named = translation["bypassed"].as_array().unwrap().iter();
-        let named: Vec<_> = named
-            .map(|one| one["directive"].as_str().unwrap())
+        let reported = translation["bypassed"].as_array().unwrap().iter();
+        let reported: Vec<_> = reported
+            .map(|entry| entry["directive"].as_str().unwrap())
             .collect();
-        let expected: Vec<_> = texts(&case["named"]).collect();
-        if !(named.iter()).all(|one| expected.iter().any(|start| one.starts_with(start)))
-            || !(expected.iter()).all(|start| named.iter().any(|one| one.starts_with(start)))
+        let expected: Vec<_> = texts(&case["reported"]).collect();
+        if !(reported.iter())
+            .all(|directive| expected.iter().any(|start| directive.starts_with(start)))
+            || !(expected.iter()).all(|start| {
+                reported
+                    .iter()
+                    .any(|directive| directive.starts_with(start))
+            })
         {
-            faults.push(format!("named: {}", translation["bypassed"]));
+            faults.push(format!("reported: {}", translation["bypassed"]));
         }
 
         let over_ipv6 = case["ipv6"] == true;
@@ -160,7 +165,7 @@ impl Bench {
         let clients = [address, more.unwrap_or(agent.address)].map(Client::new);
         let differs: Vec<_> = texts(&case["differs"]).collect();
         assert!(differs.is_empty() || !expected.is_empty());
-        assert!(differs.iter().all(|one| questions.contains(one)));
+        assert!(differs.iter().all(|question| questions.contains(question)));
         for question in questions {
             let [theirs, ours] = clients.map(|client| outcome(client, question));
             if (theirs != ours) != differs.contains(question) {
@@ -206,7 +211,7 @@ fn over_one_api_server_a_translation_answers_as_coredns_does_or_names_the_direct
     let all: Value = serde_saphyr::from_str(&read("cases.yaml")).unwrap();
     let questions: Vec<_> = texts(&all["questions"]).collect();
     let cases = all["cases"].as_object().unwrap();
-    let exact = cases.values().filter(|case| case["named"].is_null());
+    let exact = cases.values().filter(|case| case["reported"].is_null());
     assert!(exact.count() >= 20);
 
     let waiting = Mutex::new(cases.iter());

@@ -15,7 +15,7 @@ fn closed_pipe() -> PipeWriter {
     std::io::pipe().unwrap().1
 }
 
-fn status_with_closed_output(command: &mut Command) -> Option<i32> {
+pub(super) fn status_with_closed_output(command: &mut Command) -> Option<i32> {
     let command = command.stdout(closed_pipe()).stderr(closed_pipe());
     command.status().unwrap().code()
 }

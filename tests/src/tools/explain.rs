@@ -225,7 +225,7 @@ fn explain_from_files_gives_the_records_that_a_running_agent_sends() {
             .as_array()
             .unwrap()
             .iter()
-            .map(|one| one["record"].as_str().unwrap().replace('"', ""))
+            .map(|record| record["record"].as_str().unwrap().replace('"', ""))
             .collect();
         let mut theirs: Vec<_> = reply
             .answers

@@ -6,6 +6,7 @@ use std::process::Stdio;
 use hickory_proto::op::ResponseCode;
 use serde_json::Value;
 
+use super::exit_status::status_with_closed_output;
 use crate::support::{
     Agent, ControlPlane, Launch, Mock, Process, assert_has, cluster_ip, deny, eventually, nodens,
     output, text,
@@ -126,5 +127,8 @@ fn nodes_with_no_agent_are_named_and_a_tenants_pod_is_no_agent() {
         assert_eq!(code, status, "{arguments}");
         assert_has(&printed, &[part]);
     }
+    let mut unread = nodens();
+    unread.arg("status").env("KUBECONFIG", plane.kubeconfig());
+    assert_eq!(status_with_closed_output(&mut unread), Some(1));
     plane.kubectl("delete --force -f -", &objects);
 }

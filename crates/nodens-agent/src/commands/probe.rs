@@ -18,9 +18,9 @@ pub struct Args {
 
 #[derive(Clone, Copy, PartialEq, clap::ValueEnum)]
 enum Check {
-    /// It is synced, listening and set up
+    /// The agent has read the cluster, is listening, and has set up the node
     Ready,
-    /// It is not frozen
+    /// The agent replies at all
     Live,
 }
 

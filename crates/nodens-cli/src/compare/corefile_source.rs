@@ -88,23 +88,24 @@ fn is_manifest(text: &str) -> bool {
 fn from_manifests(manifests: &str) -> Result<ConfigMaps> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(manifests)
         .map_err(|error| anyhow!("it looks like a manifest, but is not valid YAML: {error}"))?;
-    let objects = || (documents.iter()).flat_map(|one| items(&one["items"]).chain([one]));
+    let objects =
+        || (documents.iter()).flat_map(|document| items(&document["items"]).chain([document]));
     let name = |object: &Value| printable(text(&object["metadata"]["name"]));
     let all: Vec<_> = objects()
-        .filter(|one| one["data"]["Corefile"].is_string())
+        .filter(|object| object["data"]["Corefile"].is_string())
         .collect();
-    let main = match (&all[..], all.iter().find(|one| name(one) == "coredns")) {
+    let main = match (&all[..], all.iter().find(|map| name(map) == "coredns")) {
         ([main], _) | (_, Some(main)) => main,
         ([], _) => bail!(
             "no ConfigMap in it has the key Corefile; for {CUSTOM}, give both, as from \
              `kubectl -n kube-system get configmap coredns {CUSTOM} -o yaml`"
         ),
         _ => {
-            let names: Vec<_> = all.iter().map(|one| name(one)).collect();
+            let names: Vec<_> = all.iter().map(|map| name(map)).collect();
             bail!("it has several Corefiles, in {}; give one", some_of(&names));
         }
     };
-    let custom = objects().find(|one| name(one) == CUSTOM);
+    let custom = objects().find(|object| name(object) == CUSTOM);
     Ok(ConfigMaps {
         main: main["data"].clone(),
         custom: Ok(custom.map_or(Value::Null, |custom| custom["data"].clone())),

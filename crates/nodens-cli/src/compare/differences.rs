@@ -130,13 +130,13 @@ impl Classifier {
         theirs: &NormalizedAnswer,
     ) -> Option<&'static str> {
         let ours = NormalizedAnswer::ours(zone, rules, name, qtype);
-        let denied = theirs.data.is_empty() && !theirs.rcode.is_failure();
+        let is_negative = theirs.data.is_empty() && !theirs.rcode.is_failure();
         let is_pod_name =
             matches!(zone.lookup(rules, name), Lookup::Found(node) if node.is_pod_name());
         let [our_ends, their_ends] = [&ours, theirs].map(|answer| answer.destinations(zone, rules));
         let is_window = |theirs: usize, within: bool| theirs >= MAY_BE_CUT && within;
         match qtype {
-            Type::A | Type::AAAA if denied && is_pod_name => {
+            Type::A | Type::AAAA if is_negative && is_pod_name => {
                 if NormalizedAnswer::ours(
                     zone,
                     &ZoneConfig {
@@ -166,7 +166,9 @@ impl Classifier {
                     .or(was_invalid.then_some("a dashed IPv6 address never ends in a dash"))
             }
             Type::A | Type::AAAA => is_window(theirs.data.len(), theirs.data.is_subset(&ours.data))
-                .then_some("a set too large for one reply comes in parts"),
+                .then_some(
+                    "the records do not all fit in one reply, and each server picks its own subset",
+                ),
             Type::SRV if ours.rcode == Rcode::NOERROR && ours.data.is_empty() => {
                 let portless = theirs
                     .data
@@ -188,7 +190,7 @@ impl Classifier {
                         zone.addresses_behind(rules, &target).contains(&address)
                     })
                 };
-                (!theirs.data.is_empty() && theirs.data.iter().all(leads_back)).then_some("an address has one steady PTR for each namespace, by the pod's name where there is no hostname")
+                (!theirs.data.is_empty() && theirs.data.iter().all(leads_back)).then_some("an address has one PTR record for each namespace, which uses the pod's name if the pod has no hostname")
             }
             _ => None,
         }

@@ -15,7 +15,8 @@ use nodens_control::client::Agent;
 pub(crate) fn object_name(typed: &str) -> Result<String, String> {
     let name = typed.to_ascii_lowercase();
     let is_valid = name.starts_with(|first: char| first.is_ascii_alphanumeric())
-        && (name.chars()).all(|one| one.is_ascii_alphanumeric() || matches!(one, '-' | '.'));
+        && (name.chars())
+            .all(|character| character.is_ascii_alphanumeric() || matches!(character, '-' | '.'));
     is_valid
         .then_some(name)
         .ok_or_else(|| format!("{typed:?} is not the name of a Kubernetes object"))
@@ -61,7 +62,7 @@ impl ClientPod {
         let pod = pod.with_context(|| format!("cannot read the pod {name}"))?;
         let spec = &pod["spec"];
         let node = spec["nodeName"].as_str();
-        let addresses = items(&pod["status"]["podIPs"]).map(|one| text(&one["ip"]).parse());
+        let addresses = items(&pod["status"]["podIPs"]).map(|address| text(&address["ip"]).parse());
         let is_on_host_network = spec["hostNetwork"] == true;
         let asks_the_cluster = match text(&spec["dnsPolicy"]) {
             "ClusterFirst" => !is_on_host_network,

@@ -7,7 +7,7 @@ use serde_json::{Value, json};
 use super::node_cache::NodeCache;
 use super::report::{Level, Report};
 use super::survey::{Node, Survey};
-use super::{rules, sizing, way_in};
+use super::{listen, rules, sizing};
 use crate::objects::{full_name, items, some_of, text};
 use nodens_corefile::Translation;
 
@@ -29,12 +29,11 @@ pub(super) fn advise(survey: &Survey) -> Report {
         node_cache(cache, &mut report);
     }
     if survey.daemon_set(&["nodens"]).is_some() {
-        let text =
-            "it is installed already. Its addresses are kept, but its other values are not read";
+        let text = "it is already installed. These values keep its addresses, but none of its other values";
         report.say(Level::Warning, "nodens", text);
     }
     let asked = text(&kubelet["clusterDNS"][0]).parse().ok();
-    way_in::choose(survey, asked, &mut report);
+    listen::choose(survey, asked, &mut report);
     let settings = rules::settings(survey, &coredns, &mut report);
     if !settings.is_empty() {
         report.values["settings"] = settings.into();
@@ -45,7 +44,7 @@ pub(super) fn advise(survey: &Survey) -> Report {
 }
 
 fn kernel_version(release: &str) -> Option<(u32, u32)> {
-    let mut numbers = release.split(|one: char| !one.is_ascii_digit());
+    let mut numbers = release.split(|character: char| !character.is_ascii_digit());
     Some((numbers.next()?.parse().ok()?, numbers.next()?.parse().ok()?))
 }
 
@@ -77,23 +76,23 @@ fn check_nodes(nodes: &[Node], report: &mut Report) {
     note(
         Level::Harm,
         with_kernel(|version| version.is_some_and(|version| version < (5, 10))),
-        "nodens needs Linux 5.10; upgrade them, or leave them out with nodeSelector",
+        "nodens needs Linux 5.10 or later. Upgrade these nodes, or leave them out with nodeSelector",
     );
     note(
         Level::Warning,
         with_kernel(|version| matches!(version, Some((5, 10 | 11)))),
-        "before Linux 5.12, a node fails open only if its kernel has CONFIG_NFT_SOCKET; `nodens status` will tell",
+        "before Linux 5.12, a node fails open only if its kernel has CONFIG_NFT_SOCKET. Check that with `nodens status` after the install",
     );
     note(
         Level::Unchecked,
         with_kernel(|version| version.is_none()),
-        "could not check the kernel, which is not reported",
+        "could not check the kernel, because the node does not report its version",
     );
     let has_no_image = |node: &&&Node| !matches!(&*node.architecture, "amd64" | "arm64" | "");
     note(
         Level::Harm,
         linux.iter().filter(has_no_image).collect(),
-        "the image is for amd64 and arm64; leave them out with nodeSelector",
+        "the image is only for amd64 and arm64. Leave these nodes out with nodeSelector",
     );
     note(
         Level::Found,
@@ -105,7 +104,7 @@ fn check_nodes(nodes: &[Node], report: &mut Report) {
 fn dns_service(service: &Value, report: &mut Report) {
     const TOPIC: &str = "DNS Service";
     if service.is_null() {
-        let text = "none was found, and nodens needs one to fail open to; set namespace and clusterDns by hand";
+        let text = "none was found, and nodens needs one for the times when an agent is down. Set namespace and clusterDns by hand";
         return report.say(Level::Harm, TOPIC, text);
     }
     let spec = &service["spec"];
@@ -183,7 +182,7 @@ fn node_cache(cache: &NodeCache, report: &mut Report) {
     let text = format!("{namespace}/{name} on {}", addresses.join(" and "));
     report.say(Level::Found, TOPIC, text);
     if addresses.is_empty() && !cache.is_on_pod_network() {
-        let text = "its -localip cannot be read; set listen to the addresses that it serves";
+        let text = "its -localip cannot be read. Set listen to the addresses that it serves";
         report.say(Level::Harm, TOPIC, text);
     }
     report.values["metrics"]["prefix"] = "coredns".into();
@@ -194,11 +193,11 @@ fn node_cache(cache: &NodeCache, report: &mut Report) {
     if cache.selector["app.kubernetes.io/name"].is_null() {
         report.values["podLabels"] = cache.selector.clone();
     } else {
-        let text = "its Service will not find the agents' metrics; set metrics.podMonitor.enabled";
+        let text = "its Service will not find the agents' metrics. Set metrics.podMonitor.enabled";
         report.say(Level::Warning, TOPIC, text);
     }
     let text = format!(
-        "nodens runs beside it, under its metric names. Then follow docs/replacing-nodelocaldns.md, which ends with: kubectl -n {namespace} delete daemonset {name}"
+        "nodens will run beside it, and use its metric names. After the install, follow docs/replacing-nodelocaldns.md, which ends with: kubectl -n {namespace} delete daemonset {name}"
     );
     report.say(Level::Change, TOPIC, text);
 }
@@ -216,7 +215,7 @@ fn size(survey: &Survey, report: &mut Report) {
     if let Ok(nodes) = &survey.nodes {
         let seconds = sizing::list_spread_seconds(nodes.len() as u64, services, pods);
         report.values["listSpread"] = format!("{seconds}s").into();
-        text = format!("{text}, and the first lists are spread over {seconds} s");
+        text = format!("{text}, and the agents spread their first API requests over {seconds} s");
     }
     report.say(Level::Found, "size", text);
     let nodes = survey.nodes.as_ref().map_or(0, Vec::len) as u64;
@@ -225,9 +224,9 @@ fn size(survey: &Survey, report: &mut Report) {
     }
     let text = if report.values.pointer("/settings/empty-services").is_none() {
         report.values["watch"] = "headless".into();
-        "the agents watch only the slices of headless Services, which spares the API server; other endpoints' names go to the cluster's DNS"
+        "the agents will watch only the EndpointSlices of headless Services, to lighten the load on the API server. They pass queries for other endpoints' names to the cluster's DNS"
     } else {
-        "watch: headless would spare the API server, but empty-services needs every slice"
+        "watch: headless would lighten the load on the API server, but empty-services needs every EndpointSlice"
     };
     report.say(Level::Found, "size", text);
 }

@@ -2,8 +2,9 @@
 
 use serde_json::Value;
 
+use super::pod_spec::{env_value, flag_values, pod_of};
 use super::report::{Level, Report};
-use super::survey::{Survey, env_value, flag_values, pod_of};
+use super::survey::Survey;
 use crate::objects::text;
 
 /// `None` if there is no kube-proxy, or no telling.
@@ -11,7 +12,8 @@ pub(super) fn proxy_mode(survey: &Survey, report: &mut Report) -> Option<String>
     let mode = find_proxy_mode(survey);
     let mode = report.checked("kube-proxy", &mode)?.clone();
     let text = match mode.as_deref() {
-        None => "none was found, so the cluster IP is left alone".to_owned(),
+        None => "none was found, so the agents will not take the cluster IP of the DNS Service"
+            .to_owned(),
         Some("ipvs") => {
             "IPVS mode, in which no program on the node can take a cluster IP".to_owned()
         }
@@ -39,7 +41,7 @@ fn find_proxy_mode(survey: &Survey) -> Result<Option<String>, String> {
     if !k3s.is_empty() {
         let has = |mode: &&str| {
             k3s.iter()
-                .any(|one| one.contains(&format!("proxy-mode={mode}")))
+                .any(|arguments| arguments.contains(&format!("proxy-mode={mode}")))
         };
         return or_default(["ipvs", "nftables"].into_iter().find(has).unwrap_or(""));
     }
@@ -82,14 +84,14 @@ pub(super) fn cilium(survey: &Survey, proxy_mode: Option<&str>, report: &mut Rep
     let config = config.unwrap_or(&Value::Null);
     let replaces = matches!(text(&config["kube-proxy-replacement"]), "true" | "strict");
     if !replaces && proxy_mode.is_some() {
-        let text = "beside kube-proxy. It translates cluster IPs itself, so that of the DNS cannot be taken";
+        let text = "it runs beside kube-proxy. It translates cluster IPs itself, so the agents cannot take the cluster IP of the DNS Service";
         report.say(Level::Found, "Cilium", text);
         return Cilium::BesideKubeProxy;
     }
-    let text = "in place of kube-proxy. nodens has not been run with it, so try one node first";
+    let text = "it runs in place of kube-proxy. nodens has not been tested with that, so try one node first";
     report.say(Level::Warning, "Cilium", text);
     if config["enable-local-redirect-policy"] != "true" {
-        let text = "Local Redirect Policies are not seen to be on; set localRedirectPolicies.enabled in its chart";
+        let text = "Local Redirect Policies do not seem to be enabled. Set localRedirectPolicies.enabled in Cilium's chart";
         report.say(Level::Warning, "Cilium", text);
     }
     Cilium::InPlaceOfKubeProxy
@@ -108,8 +110,7 @@ pub(super) fn is_calico_in_bpf(survey: &Survey, report: &mut Report) -> bool {
         },
     };
     if is_on {
-        let text =
-            "in eBPF mode, where the cluster IP cannot be taken, and failing open has not been run";
+        let text = "it runs in eBPF mode, in which the agents cannot take the cluster IP of the DNS Service. Failing open has not been tested in that mode";
         report.say(Level::Warning, "Calico", text);
     } else {
         report.say(Level::Found, "Calico", "not in eBPF mode");
@@ -134,8 +135,8 @@ pub(super) fn has_strict_security_groups(
         } else {
             Level::Harm
         };
-        let text = "security groups for pods are strict, so such pods cannot reach DNS on their node; \
-                    set POD_SECURITY_GROUP_ENFORCING_MODE=standard on aws-node";
+        let text = "security groups for pods are strict, so such pods cannot reach DNS on their node. \
+                    Set POD_SECURITY_GROUP_ENFORCING_MODE=standard on aws-node";
         report.say(level, "EKS", text);
     } else {
         report.say(Level::Found, "EKS", "no strict security groups for pods");

@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use serde_json::Value;
 
-use super::survey::{Read, flag_values, pod_of};
+use super::pod_spec::{flag_values, pod_of};
 use crate::objects::text;
 
 pub(super) struct NodeCache {
@@ -17,8 +17,8 @@ pub(super) struct NodeCache {
     pub addresses: Vec<IpAddr>,
     /// How many nodes it is meant for, once its controller has said.
     pub nodes: Option<u64>,
-    /// The data of its ConfigMap.
-    pub config: Read<Value>,
+    /// The data of its ConfigMap, or why that could not be read.
+    pub config: Result<Value, String>,
 }
 
 impl NodeCache {

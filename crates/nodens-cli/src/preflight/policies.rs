@@ -29,7 +29,7 @@ pub(super) fn blocking(policies: &[Value], targets: &[Target]) -> Vec<String> {
     for neighbours in by_namespace.values() {
         for policy in neighbours
             .iter()
-            .filter(|one| dns_rules(one).any(is_for_pods))
+            .filter(|policy| dns_rules(policy).any(is_for_pods))
         {
             let is_allowed = |target: &Target| {
                 let covering = neighbours.iter().filter(|other| covers(other, policy));
@@ -45,8 +45,8 @@ pub(super) fn blocking(policies: &[Value], targets: &[Target]) -> Vec<String> {
     blocking
 }
 
-fn covers(one: &Value, other: &Value) -> bool {
-    let selector = &one["spec"]["podSelector"];
+fn covers(policy: &Value, other: &Value) -> bool {
+    let selector = &policy["spec"]["podSelector"];
     is_empty(selector) || *selector == other["spec"]["podSelector"]
 }
 

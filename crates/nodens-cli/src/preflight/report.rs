@@ -67,7 +67,7 @@ impl Report {
     pub(super) fn values_file(&self) -> Result<String> {
         let warning = match self.count(Level::Harm) {
             0 => "",
-            _ => "# DO NOT INSTALL YET: preflight has found harm. Mend that, and run it again.\n",
+            _ => "# DO NOT INSTALL YET: preflight has found harm. Fix that, and run it again.\n",
         };
         let values = serde_saphyr::to_string(&self.values)?;
         Ok(format!("# From `nodens preflight`.\n{warning}{values}"))
@@ -89,7 +89,7 @@ impl fmt::Display for Report {
         let verdict = match (self.count(Level::Harm), self.count(Level::Unchecked)) {
             (0, 0) => "No harm found.",
             (0, _) => "No harm found, but not everything could be checked.",
-            _ => "Installing would do harm. Mend what is marked HARM, and run this again.",
+            _ => "Installing would do harm. Fix what is marked HARM, and run this again.",
         };
         writeln!(f, "\n{verdict}")
     }

@@ -10,9 +10,7 @@ use super::node_cache::NodeCache;
 use super::report::{Level, Report};
 use super::survey::{Survey, cluster_ips};
 use crate::objects::{some_of, text};
-use nodens_corefile::{
-    self, CLUSTER_OPTIONS, CUSTOM, ConfigMaps, Files, Mount, Settings, Translation,
-};
+use nodens_corefile::{CLUSTER_OPTIONS, CUSTOM, ConfigMaps, Files, Mount, Settings, Translation};
 
 const TOPIC: &str = "Corefile";
 /// The chart has values of its own for the first two. The last needs a right to list all Pods.
@@ -61,8 +59,8 @@ fn translate(corefile: &str, files: &Files, domain: &str) -> Result<Translation,
 /// What nodens cannot do as the Corefile does.
 fn untranslated(translation: &Translation) -> Vec<&str> {
     let mut directives: Vec<_> = translation
-        .named(false)
-        .map(|one| &*one.directive)
+        .reported(false)
+        .map(|remark| &*remark.directive)
         .collect();
     directives.dedup();
     directives
@@ -70,8 +68,11 @@ fn untranslated(translation: &Translation) -> Vec<&str> {
 
 /// These are no reason to give up answering on the node.
 fn say_differences(translation: &Translation, report: &mut Report) {
-    for one in translation.named(true) {
-        let text = format!("`{}` is kept only in part: {}", one.directive, one.why);
+    for remark in translation.reported(true) {
+        let text = format!(
+            "`{}` is kept only in part: {}",
+            remark.directive, remark.why
+        );
         report.say(Level::Warning, TOPIC, text);
     }
 }
@@ -87,19 +88,18 @@ pub(super) fn settings(
         (None, Some(Some(coredns))) => in_front_of(coredns, report),
         (None, Some(None)) => {
             let text =
-                "there is none; nodens reads the stub domains of the kube-dns ConfigMap itself";
+                "there is none. nodens reads the stub domains of the kube-dns ConfigMap itself";
             report.say(Level::Found, TOPIC, text);
             Settings::new()
         }
         (None, None) => {
-            let text =
-                "outside names and denials go to the cluster's DNS, in case it has rules for them";
+            let text = "the agents will pass every name that they do not know to the cluster's DNS, in case it has rules for some";
             report.say(Level::Change, TOPIC, text);
             through_coredns(Settings::new())
         }
     };
     if settings.contains_key("search-shortcut") {
-        let text = "autopath is left out; for the like, set watchPods and settings.search-shortcut";
+        let text = "autopath is left out. To get the same effect, set watchPods and settings.search-shortcut";
         report.say(Level::Change, TOPIC, text);
     }
     settings.retain(|key, _| !LEFT_OUT.contains(&&**key));
@@ -117,8 +117,8 @@ fn in_front_of(coredns: &Translation, report: &mut Report) -> Settings {
     let untranslated = untranslated(coredns);
     if !untranslated.is_empty() {
         let text = format!(
-            "nodens has no equivalent of {}. So outside names and denials still go to CoreDNS; \
-             a rule for a cluster name that exists is bypassed, which `nodens compare` would show",
+            "nodens has no equivalent of {}. So the agents will pass every name that they do not know to CoreDNS. \
+             They still bypass a rule for a cluster name that exists. Run `nodens compare` to find any",
             some_of(&untranslated)
         );
         report.say(Level::Warning, TOPIC, text);
@@ -128,7 +128,7 @@ fn in_front_of(coredns: &Translation, report: &mut Report) -> Settings {
         [] => report.say(Level::Found, TOPIC, "CoreDNS has no rules of its own"),
         rules => {
             let text = format!(
-                "CoreDNS's {} are copied into the values. Keep both in step: CoreDNS answers while an agent is away",
+                "CoreDNS's {} are copied into the values. Make later changes in both places, because CoreDNS answers while an agent is down",
                 rules.join(", ")
             );
             report.say(Level::Change, TOPIC, text);
@@ -145,7 +145,7 @@ fn in_front_of(coredns: &Translation, report: &mut Report) -> Settings {
 /// Gives the agents each ConfigMap that holds a hosts file, and returns the files' paths. A copy
 /// would go stale: k3s rewrites `NodeHosts` whenever a node joins.
 fn mount(mounts: &[Mount], report: &mut Report) -> Value {
-    let maps: BTreeSet<_> = mounts.iter().map(|one| &one.config_map).collect();
+    let maps: BTreeSet<_> = mounts.iter().map(|mount| &mount.config_map).collect();
     let volume = |map| json!({"name": map, "configMap": {"name": map}});
     let place = |map| json!({"name": map, "mountPath": format!("/etc/{map}"), "readOnly": true});
     report.values["extraVolumes"] = maps.iter().map(volume).collect();
@@ -185,7 +185,7 @@ fn in_place_of(
             if !untranslated.is_empty() {
                 let list = some_of(&untranslated);
                 let text = format!(
-                    "nodens has no equivalent of {list}, which {name} has; move that to CoreDNS, and forward its zone there"
+                    "nodens has no equivalent of {list}, which {name} has. Move that to CoreDNS, and forward its zone there"
                 );
                 report.say(Level::Harm, TOPIC, text);
             }
@@ -197,7 +197,7 @@ fn in_place_of(
     // It may be about to take such an address, and Services come and go.
     let selector = survey.dns.as_ref().map(|dns| &dns["spec"]["selector"]);
     let to_dns_pods =
-        (survey.services.iter()).filter(|one| Ok(&one["spec"]["selector"]) == selector);
+        (survey.services.iter()).filter(|service| Ok(&service["spec"]["selector"]) == selector);
     let addresses: Vec<_> = to_dns_pods.flat_map(cluster_ips).collect();
     let rename = |route: &mut Settings| {
         let first = route.get("upstream").map(|upstreams| text(&upstreams[0]));
@@ -228,10 +228,10 @@ fn in_place_of(
             && !has("hosts")
             && !zones.any(|zone| zone.ends_with(&beneath_cluster))
     };
-    if coredns.is_none_or(|coredns| coredns.as_ref().is_some_and(|one| !is_plain(one))) {
+    if coredns.is_none_or(|coredns| coredns.as_ref().is_some_and(|coredns| !is_plain(coredns))) {
         settings.insert("fallthrough".to_owned(), true.into());
-        let text = "CoreDNS may have rules for cluster names, so denials still go to it; \
-                    a rule for a cluster name that exists is bypassed, which `nodens compare` would show";
+        let text = "CoreDNS may have rules for cluster names, so the agents will pass it those that they do not know. \
+                    They still bypass a rule for a cluster name that exists. Run `nodens compare` to find any";
         report.say(Level::Warning, TOPIC, text);
     }
     let text = format!("the routes and the cap on TTLs of {name} are copied into the values");

@@ -68,7 +68,8 @@ impl Node {
         let k3s_arguments = node["metadata"]["annotations"]["k3s.io/node-args"].as_str();
         Self {
             name: text(&node["metadata"]["name"]).to_owned(),
-            is_ready: conditions.any(|one| one["type"] == "Ready" && one["status"] == "True"),
+            is_ready: conditions
+                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
             is_linux: info["operatingSystem"] != "windows",
             kernel: text(&info["kernelVersion"]).to_owned(),
             architecture: text(&info["architecture"]).to_owned(),
@@ -209,7 +210,9 @@ fn dns_service(services: &[Value]) -> Value {
         rank.or((is_labelled && !name.contains("upstream")).then_some(usual.len()))
             .filter(|_| has_address && has_port)
     };
-    let ranked = services.iter().filter_map(|one| Some((rank(one)?, one)));
+    let ranked = services
+        .iter()
+        .filter_map(|service| Some((rank(service)?, service)));
     let best = ranked.min_by_key(|&(rank, _)| rank);
     best.map_or(Value::Null, |(_, service)| service.clone())
 }
@@ -247,7 +250,7 @@ async fn mounted_corefile(api: &UserClient, namespace: &str, pod: &Value) -> Rea
 impl Survey {
     pub(super) fn daemon_set(&self, names: &[&str]) -> Option<&Value> {
         let mut all = self.daemon_sets.iter().flatten();
-        all.find(|one| names.contains(&text(&one["metadata"]["name"])))
+        all.find(|daemon_set| names.contains(&text(&daemon_set["metadata"]["name"])))
     }
 
     /// The cluster IPs of its DNS.
@@ -258,26 +261,4 @@ impl Survey {
 
 pub(super) fn cluster_ips(service: &Value) -> impl Iterator<Item = IpAddr> {
     items(&service["spec"]["clusterIPs"]).filter_map(|address| text(address).parse().ok())
-}
-
-/// The values of a flag in a pod's containers, however it is written, even in a shell's command.
-pub(super) fn flag_values<'a>(pod: &'a Value, flag: &str) -> Vec<&'a str> {
-    let containers = items(&pod["containers"]);
-    let arguments = containers.flat_map(|one| items(&one["command"]).chain(items(&one["args"])));
-    let words: Vec<_> = arguments
-        .flat_map(|argument| text(argument).split([' ', '=', '\n']))
-        .filter(|word| !word.is_empty())
-        .collect();
-    let is_flag = |word: &str| word.starts_with('-') && word.trim_start_matches('-') == flag;
-    let pairs = words.windows(2).filter(|pair| is_flag(pair[0]));
-    pairs.flat_map(|pair| pair[1].split(',')).collect()
-}
-
-pub(super) fn env_value<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
-    let mut variables = items(&pod["containers"]).flat_map(|container| items(&container["env"]));
-    variables.find(|variable| variable["name"] == name)?["value"].as_str()
-}
-
-pub(super) fn pod_of(daemon_set: &Value) -> &Value {
-    &daemon_set["spec"]["template"]["spec"]
 }

@@ -88,7 +88,7 @@ mod tests {
     #[test]
     fn a_busy_key_stands_out_from_a_flood_of_unique_ones() {
         let mut busiest = Busiest::default();
-        let one = Counts {
+        let single = Counts {
             queries: 1,
             ..Counts::default()
         };
@@ -99,7 +99,7 @@ mod tests {
                 } else {
                     n.to_string()
                 },
-                one,
+                single,
             );
             assert!(busiest.counts.len() <= CAPACITY);
         }

@@ -31,7 +31,7 @@ impl Display for Explanation {
             Verdict::Resolves => writeln!(f, "{name} {qtype} resolves"),
             Verdict::Forwarded => writeln!(
                 f,
-                "{name} {qtype} is forwarded; run this in the agent's pod, or give --upstream, to ask"
+                "{name} {qtype} is forwarded. To see the upstream's answer, give --node, --pod or --upstream"
             ),
             Verdict::Fails => {
                 writeln!(

@@ -61,7 +61,7 @@ pub(super) fn read<'a>(
         return Err("an earlier acl decides some of its names");
     }
     let effect = match &policies[..] {
-        [first, ..] if first.is_for_all("block", &[]) => Effect::Deny("refuse"),
+        [first, ..] if first.is_for_all("block", &[]) => Effect::Block("refuse"),
         [only] if only.is_for_all("filter", &["aaaa"]) => Effect::NoAaaa,
         [allowed @ .., last] if last.is_for_all("block", &[]) => {
             let mut networks = Vec::new();

@@ -84,7 +84,7 @@ impl<'a> Cache<'a> {
         Ok(())
     }
 
-    /// The least and the most, for answers and then for denials.
+    /// The least and the most, for positive answers and then for negative ones.
     pub(crate) fn bounds(&self, zone: &Zone) -> [(u32, u32); 2] {
         [self.success.at(zone), self.denial.at(zone)]
     }

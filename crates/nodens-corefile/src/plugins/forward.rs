@@ -4,7 +4,7 @@ use nodens_config::ServerAddress;
 use serde_json::{Value, json};
 
 use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone, Zones};
-use crate::Settings;
+use crate::translation::Settings;
 
 const MAX_UPSTREAMS: usize = 64;
 

@@ -3,7 +3,7 @@
 use std::net::IpAddr;
 
 use super::{Directive, Draft, Files, Read, Scope, Zone, Zones};
-use crate::Mount;
+use crate::files::Mount;
 
 /// Of a file that is copied. A block list belongs in `hosts-file`.
 const MAX_BYTES: usize = 256 << 10;

@@ -46,7 +46,7 @@ impl<'a> Log<'a> {
         }
         if classes.contains("success") != classes.contains("denial") {
             let why =
-                "query-log filters by code, so NODATA goes with the successes, not the denials";
+                "query-log filters by code, so NODATA counts as the class success, not denial";
             draft.remarks.minor(directive, why);
         }
         Ok(Self {

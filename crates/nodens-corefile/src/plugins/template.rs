@@ -1,11 +1,11 @@
-//! `template`, where it gives a fixed reply: a denial, no AAAA, addresses, or a CNAME.
+//! `template`, where it gives a fixed reply: an error code, no AAAA, addresses, or a CNAME.
 
 use std::net::IpAddr;
 
 use super::{Directive, Draft, Effect, Intercept, Names, Read, Scope, Zone, Zones};
 use crate::pattern::{Extent, Pattern};
 
-/// AKS spares Azure's resolver the names that a search path makes up, which it would deny as well.
+/// AKS spares Azure's resolver the names that a search path makes up, which do not exist there either.
 const AKS_SHORT_CUT: &str = r"^(?:[^.]+\.){4,}internal\.cloudapp\.net\.$";
 
 #[derive(Default)]
@@ -27,7 +27,7 @@ pub(super) fn read<'a>(
     let scope = Scope::read(directive, own_zones, zones, draft)?;
     let options = Options::read(directive)?;
     if options.regexes == [AKS_SHORT_CUT] && options.rcode.as_deref() == Some("nxdomain") {
-        let why = "these names are forwarded, for Azure's resolver to deny";
+        let why = "these names are forwarded, and Azure's resolver answers NXDOMAIN";
         draft.remarks.note(directive, why);
         return Ok(Vec::new());
     }
@@ -38,7 +38,7 @@ pub(super) fn read<'a>(
     draft.mention(options.answers.len() * names.len())?;
     let (effect, difference) = options.effect(qtype, &names)?;
     differences.extend(difference);
-    let intercepts = if matches!(effect, Effect::Deny(_) | Effect::NoAaaa) {
+    let intercepts = if matches!(effect, Effect::Block(_) | Effect::NoAaaa) {
         let zones = whole_zones(&names, &mut differences)?;
         for zone in &zones {
             draft.add_boundary(zone);
@@ -120,10 +120,10 @@ impl<'a> Options<'a> {
     fn effect(&self, qtype: &str, names: &[Names]) -> Read<(Effect, Option<&'static str>)> {
         let rcode = self.rcode.as_deref().unwrap_or("noerror");
         Ok(match (qtype, rcode, &self.answers[..]) {
-            ("any", "nxdomain", []) => (Effect::Deny("nxdomain"), None),
-            ("any", "refused", []) => (Effect::Deny("refuse"), None),
+            ("any", "nxdomain", []) => (Effect::Block("nxdomain"), None),
+            ("any", "refused", []) => (Effect::Block("refuse"), None),
             ("any", "servfail", _) => (
-                Effect::Deny("refuse"),
+                Effect::Block("refuse"),
                 Some("nodens says REFUSED for SERVFAIL"),
             ),
             ("aaaa", "noerror", []) => (Effect::NoAaaa, None),
@@ -133,7 +133,11 @@ impl<'a> Options<'a> {
                 (Effect::NoAaaa, Some(why))
             }
             (_, "noerror", [_, ..]) => self.answer(qtype, names)?,
-            _ => return Err("a route can deny or refuse all types, or empty AAAA"),
+            _ => {
+                return Err(
+                    "a route can answer NXDOMAIN or REFUSED for all types, or give no AAAA records",
+                );
+            }
         })
     }
 

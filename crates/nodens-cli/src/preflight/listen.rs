@@ -7,12 +7,13 @@ use nodens_config::{LOCAL_V4, LOCAL_V6};
 use serde_json::json;
 
 use super::network::{self, Cilium};
+use super::pod_spec::{flag_values, pod_of};
 use super::policies::{self, Target};
 use super::report::{Level, Report};
-use super::survey::{Survey, flag_values, pod_of};
+use super::survey::Survey;
 use crate::objects::{items, some_of, text};
 
-const TOPIC: &str = "way in";
+const TOPIC: &str = "listen";
 const POLICIES: &str = "NetworkPolicies";
 
 /// What holds addresses on the nodes today: a node cache, or nodens itself.
@@ -48,7 +49,7 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
         return by_redirect(survey, report);
     }
     if cilium == Cilium::InPlaceOfKubeProxy {
-        let text = "nodens takes over the addresses on the host, but without kube-proxy it may not fail open; `nodens status` will tell";
+        let text = "nodens takes over the addresses on the host, but without kube-proxy it may not fail open. Check that with `nodens status` after the install";
         report.say(Level::Warning, TOPIC, text);
     }
     if !own.iter().all(|address| *address == usual_address(address)) {
@@ -78,13 +79,13 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
     let own = list(&own);
     let text = if takes {
         format!(
-            "the cluster IP of the DNS Service, and {own}. Running pods use the agent as soon as it is ready"
+            "the agents will listen on the cluster IP of the DNS Service, and on {own}. Running pods use the agent as soon as it is ready"
         )
     } else if is_asked {
-        format!("{own}, which pods ask already")
+        format!("the agents will listen on {own}, which pods already query")
     } else {
         format!(
-            "{own}. Pods use the agent once each kubelet's clusterDNS is set to that; do so only when `nodens status` is clean"
+            "the agents will listen on {own}. Pods use them once you set each kubelet's clusterDNS to that address. Do so only when `nodens status` reports no problem"
         )
     };
     report.say(Level::Change, TOPIC, text);
@@ -112,10 +113,12 @@ fn holder(survey: &Survey, cluster_ips: &[IpAddr]) -> Option<Holder> {
         let own = cache
             .addresses
             .iter()
-            .filter(|one| !cluster_ips.contains(one));
+            .filter(|address| !cluster_ips.contains(address));
         return Some(Holder {
             addresses: own.copied().collect(),
-            has_cluster_ip: cluster_ips.iter().any(|one| cache.addresses.contains(one)),
+            has_cluster_ip: cluster_ips
+                .iter()
+                .any(|address| cache.addresses.contains(address)),
             is_everywhere: cache
                 .nodes
                 .is_none_or(|nodes| nodes >= linux.count() as u64),
@@ -138,14 +141,14 @@ fn by_redirect(survey: &Survey, report: &mut Report) {
     let ports = items(&dns["spec"]["ports"]).filter(|port| port["port"] == 53);
     let ports: Vec<_> = ports.map(|port| text(&port["name"])).collect();
     let text = format!(
-        "a Local Redirect Policy. After the install, apply examples/cilium-redirect.yaml, with the serviceName {} and the port names {}; until then pods ask CoreDNS",
+        "pods will reach the agents through a Local Redirect Policy. After the install, apply examples/cilium-redirect.yaml, with the serviceName {} and the port names {}. Until then, pods query CoreDNS",
         text(&dns["metadata"]["name"]),
         ports.join(" and ")
     );
     report.say(Level::Change, TOPIC, text);
     if let Some(policies) = report.checked(POLICIES, &survey.policies) {
         let blocking = policies::blocking(policies, &[Target::AgentsPods]);
-        tell_of(&blocking, "the agents' pods", report);
+        report_blocking(&blocking, "the agents' pods", report);
     }
 }
 
@@ -163,13 +166,13 @@ fn policies_let_through(
         let targets: Vec<_> = addresses.iter().copied().map(Target::Address).collect();
         policies::blocking(policies, &targets)
     };
-    if !tell_of(&blocking(own), &list(own), report) {
+    if !report_blocking(&blocking(own), &list(own), report) {
         return false;
     }
     let blocking = blocking(taken);
     if !blocking.is_empty() {
         let text = format!(
-            "{} would keep pods from {} on their node, so the cluster IP is left alone",
+            "{} would keep pods from {} on their node, so the agents will not take the cluster IP",
             some_of(&blocking),
             list(taken)
         );
@@ -179,14 +182,14 @@ fn policies_let_through(
 }
 
 /// Returns whether there are none.
-fn tell_of(blocking: &[String], target: &str, report: &mut Report) -> bool {
+fn report_blocking(blocking: &[String], target: &str, report: &mut Report) -> bool {
     if blocking.is_empty() {
         let text =
             format!("none blocks {target}. A network plugin's own kinds of policy were not read");
         report.say(Level::Found, POLICIES, text);
     } else {
         let text = format!(
-            "{} would keep pods from port 53 of {target}; allow that, as examples/network-policy.yaml does",
+            "{} would keep pods from port 53 of {target}. Allow that traffic, as examples/network-policy.yaml does",
             some_of(blocking)
         );
         report.say(Level::Harm, POLICIES, text);

@@ -1,0 +1,28 @@
+//! The flags and the environment of a pod's containers.
+
+use serde_json::Value;
+
+use crate::objects::{items, text};
+
+/// The values of a flag in a pod's containers, however it is written, even in a shell's command.
+pub(super) fn flag_values<'a>(pod: &'a Value, flag: &str) -> Vec<&'a str> {
+    let containers = items(&pod["containers"]);
+    let arguments = containers
+        .flat_map(|container| items(&container["command"]).chain(items(&container["args"])));
+    let words: Vec<_> = arguments
+        .flat_map(|argument| text(argument).split([' ', '=', '\n']))
+        .filter(|word| !word.is_empty())
+        .collect();
+    let is_flag = |word: &str| word.starts_with('-') && word.trim_start_matches('-') == flag;
+    let pairs = words.windows(2).filter(|pair| is_flag(pair[0]));
+    pairs.flat_map(|pair| pair[1].split(',')).collect()
+}
+
+pub(super) fn env_value<'a>(pod: &'a Value, name: &str) -> Option<&'a str> {
+    let mut variables = items(&pod["containers"]).flat_map(|container| items(&container["env"]));
+    variables.find(|variable| variable["name"] == name)?["value"].as_str()
+}
+
+pub(super) fn pod_of(daemon_set: &Value) -> &Value {
+    &daemon_set["spec"]["template"]["spec"]
+}
