@@ -12,6 +12,7 @@ mod api;
 mod chart;
 mod cluster;
 mod conformance;
+mod docs;
 mod node;
 mod promises;
 mod support;

@@ -77,22 +77,6 @@ fn a_file_as_people_type_it_means_the_same() {
 }
 
 #[test]
-fn the_example_in_the_docs_is_valid() {
-    let page = fs::read_to_string(crate::support::repo("docs/settings.md")).unwrap();
-    let example = page.split("```").nth(1).unwrap().trim_start_matches("yaml");
-    let (status, said) = check(&[("a.yaml", example)]);
-    assert_eq!(status, 0, "{said}");
-    assert_has(
-        &said,
-        &[
-            "3 aliases and 2 hosts",
-            "bank.example. to tls://198.51.100.53:853",
-            "lab.corp.example. to 192.0.2.53:53",
-        ],
-    );
-}
-
-#[test]
 fn a_fault_gets_its_line_and_the_nearest_choice() {
     let deep = format!("allow: {}", "[".repeat(100_000));
     let bomb = (1..12).fold("a0: &a0 [x]\n".to_owned(), |text, n| {
