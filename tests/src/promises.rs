@@ -1,7 +1,7 @@
 //! What was written against a release keeps working, and what was stored with it still opens.
 //!
 //! The `.txt` files in `tests/promises` record what the releases offer, one thing to a line. A
-//! line is never taken out, and the files of settings and values there are never changed.
+//! line is never taken out, and the samples of stored data there are never changed.
 
 mod commands;
 mod json;

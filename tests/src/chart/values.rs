@@ -12,7 +12,7 @@ use crate::support::{ControlPlane, assert_has, repo, run};
 fn each_reaches_its_place_and_a_real_api_server_takes_the_result() {
     let plane = ControlPlane::shared();
     plane.kubectl("-n kube-system create serviceaccount default", "");
-    let values = "-f ../tests/promises/values-0.3.0.yaml";
+    let values = "-f ../tests/promises/values-format-2.yaml";
     let kubeconfig = plane.kubeconfig();
     let manifests = render(&format!(
         "{values} --dry-run=server --kubeconfig {}",

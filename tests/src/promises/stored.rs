@@ -1,12 +1,15 @@
-//! Settings files and chart values, as users have stored them.
+//! What users have stored: settings files, chart values, and the addresses and rules on a node.
+//!
+//! `tests/promises` has a sample of each format, and every format must go on loading. Format 2 of
+//! the settings and of the values only adds keys, so its samples hold what format 1 lacks.
 
 use std::fs;
-use std::process::Command;
 
 use serde_json::Value;
 
 use super::{Lines, hold, promised};
-use crate::support::{assert_has, nodens, repo, run};
+use crate::chart::render;
+use crate::support::{Client, Launch, Namespace, assert_has, cluster_ip, nodens, repo, run, sh};
 
 /// The kept files whose names start with `prefix`.
 fn kept(prefix: &str) -> Vec<Value> {
@@ -41,9 +44,9 @@ fn the_kept_settings_files_use_every_setting() {
 }
 
 #[test]
-fn the_settings_files_of_0_2_0_load_and_mean_the_same() {
+fn settings_in_format_1_load_and_mean_the_same() {
     assert_has(
-        &check_config("settings-0.2.0-node.yaml"),
+        &check_config("settings-format-1-node.yaml"),
         &[
             "serve k8s.example. on 169.254.25.10:53, [fd00:169:254:20::10]:53",
             "answer 2 aliases and 3 hosts",
@@ -56,7 +59,7 @@ fn the_settings_files_of_0_2_0_load_and_mean_the_same() {
         ],
     );
     assert_has(
-        &check_config("settings-0.2.0-files.yaml"),
+        &check_config("settings-format-1-files.yaml"),
         &[
             "serve cluster.local. on 127.0.0.1:1053",
             "forward . to tcp://127.0.0.8:53, and cache for up to 60s",
@@ -65,9 +68,9 @@ fn the_settings_files_of_0_2_0_load_and_mean_the_same() {
 }
 
 #[test]
-fn the_settings_file_of_0_3_0_loads_and_means_the_same() {
+fn settings_in_format_2_load_and_mean_the_same() {
     assert_has(
-        &check_config("settings-0.3.0.yaml"),
+        &check_config("settings-format-2.yaml"),
         &[
             "serve only Services labelled tier=front,!legacy",
             "answer 1 aliases and 1 hosts",
@@ -110,20 +113,11 @@ fn every_chart_value_is_still_there_and_the_kept_values_files_use_it() {
 
 #[test]
 #[ignore = "needs helm; scripts/test runs it"]
-fn the_values_file_of_0_2_0_renders_an_agent_that_starts() {
-    let mut helm = Command::new("helm");
-    helm.current_dir(repo(""));
-    helm.args([
-        "template",
-        "nodens",
-        "manifests/chart",
-        "-f",
-        "tests/promises/values-0.2.0.yaml",
-    ]);
-    let manifests = run(&mut helm, "");
+fn a_values_file_in_format_1_renders_an_agent_that_starts() {
+    let manifests = render("-f ../tests/promises/values-format-1.yaml");
 
     // The free texts of that file are numbered, so that each can be followed into the manifests.
-    let values = fs::read_to_string(repo("tests/promises/values-0.2.0.yaml")).unwrap();
+    let values = fs::read_to_string(repo("tests/promises/values-format-1.yaml")).unwrap();
     let words = values.split(|c: char| !c.is_ascii_alphanumeric());
     let marks: Vec<_> = words.filter(|word| word.starts_with("mark")).collect();
     assert_eq!(marks.len(), 20);
@@ -162,4 +156,76 @@ fn the_values_file_of_0_2_0_renders_an_agent_that_starts() {
             "forward corp.example. to 127.0.0.4:53",
         ],
     );
+}
+
+/// `chart::values` follows the other values of this file into the manifests.
+#[test]
+#[ignore = "needs helm; scripts/test runs it"]
+fn a_values_file_in_format_2_renders_an_agent_that_starts() {
+    let manifests = render("-f ../tests/promises/values-format-2.yaml");
+    assert_has(&manifests, &["node-a"]);
+    let (arguments, _) = crate::chart::check_config(&manifests, "--upstream 127.0.0.2");
+    assert_has(&arguments, &["--remove-nodelocaldns"]);
+}
+
+/// Moves this thread to a new node whose firewall drops DNS.
+fn enter_a_closed_node() {
+    Namespace::new().enter();
+    sh(
+        "for tables in iptables-nft ip6tables-nft; do $tables -A INPUT -p udp --dport 53 -j DROP; done",
+    );
+}
+
+/// The addresses and rules, in sorted lines. The elements of a set come and go with the traffic.
+fn node_state() -> String {
+    sh("{ ip -oneline address show lo; nft --stateless --terse list ruleset 2>/dev/null; } | sort")
+}
+
+/// Puts on this node what an agent leaves there when it stops.
+fn load_node(table: &str) {
+    sh(&format!(
+        "cd '{}'; ip -batch node-addresses.ip; nft --file {table}
+         iptables-nft-restore --noflush node-firewall-ipv4.rules
+         ip6tables-nft-restore --noflush node-firewall-ipv6.rules",
+        repo("tests/promises").display()
+    ));
+}
+
+/// What an agent leaves on this node, after it has answered there.
+fn state_after_an_agent() -> String {
+    let agent = Launch::on_node()
+        .objects(&cluster_ip("cart", "10.96.0.5"))
+        .flags("--node-setup --cluster-dns 10.96.0.11 --cluster-dns fd00:96::b")
+        .flags("--listen 169.254.20.10:53 --listen [fd00:169:254:20::10]:53 --listen 10.96.0.10:53")
+        .start();
+    Client::routed("169.254.20.10:53").expect(&[("cart.shop.svc A", "A 10.96.0.5")]);
+    drop(agent);
+    node_state()
+}
+
+const TABLES: [&str; 2] = ["node-format-1.nft", "node-format-2.nft"];
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn teardown_removes_every_format_of_the_node() {
+    for table in TABLES {
+        enter_a_closed_node();
+        let clean = node_state();
+        load_node(table);
+        assert_ne!(node_state(), clean);
+        run(nodens().arg("teardown"), "");
+        assert_eq!(node_state(), clean, "{table}");
+    }
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn an_agent_takes_over_every_format_of_the_node() {
+    enter_a_closed_node();
+    let fresh = state_after_an_agent();
+    for table in TABLES {
+        enter_a_closed_node();
+        load_node(table);
+        assert_eq!(state_after_an_agent(), fresh, "{table}");
+    }
 }

@@ -1,3 +1,4 @@
+# The settings that format 2 adds.
 node-setup: on
 remove-nodelocaldns: on
 max-udp-size: 4096

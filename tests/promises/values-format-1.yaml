@@ -1,4 +1,4 @@
-# Every chart value of 0.2.0.
+# Every chart value of format 1.
 global: {}
 namespace: mark01
 image: {repository: mark02, tag: mark03, pullPolicy: Never}

@@ -1,4 +1,4 @@
-# `from`, and the other spellings that 0.2.0 takes.
+# `from`, and the other spellings that format 1 takes.
 from: [../conformance/cluster.yaml]
 resolvConf: files/resolv.conf
 POD_NAMES: Off

@@ -1,4 +1,4 @@
-# The chart values that 0.2.0 did not have.
+# The chart values that format 2 adds.
 checkSettings: false
 teardownNodes: [node-a]
 removeNodeLocalDNS: true

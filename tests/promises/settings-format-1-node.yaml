@@ -1,4 +1,4 @@
-# Every setting of 0.2.0 but `from`, which rules out the API.
+# Every setting of format 1 but `from`, which rules out the API.
 ttl: 10
 pod-names: alias
 pod-records: off
