@@ -1,5 +1,5 @@
 //! The real image and manifests, on a one-node cluster with a real kubelet, containerd and
-//! kube-proxy. These need root, and the machine to themselves.
+//! kube-proxy. These need root.
 //!
 //! A cluster takes a while to start, so a test that passes leaves it to the next. Each test first
 //! installs what it needs, which costs a rollout only if the last test needed something else.

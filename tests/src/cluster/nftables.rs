@@ -191,12 +191,9 @@ fn a_typo_is_refused_and_one_made_by_hand_leaves_dns_working_after_a_reboot() {
         let log = cluster.sh("kubectl -n kube-system logs job/nodens-check-settings");
         assert_has(&log, &["ttl", "soon"]);
 
-        let edit = |data: &str| {
-            cluster.sh(&format!(
-                "kubectl -n kube-system patch configmap nodens --field-manager helm -p '{{\"data\": {data}}}'"
-            ));
-        };
-        edit(r#"{"nodens.yaml": "tll: 5"}"#);
+        cluster.sh(
+            r#"kubectl -n kube-system patch configmap nodens -p '{"data": {"nodens.yaml": "tll: 5"}}'"#,
+        );
         eventually("the typo has reached the node", || {
             cluster.touch_the_pod();
             cluster
@@ -213,7 +210,9 @@ fn a_typo_is_refused_and_one_made_by_hand_leaves_dns_working_after_a_reboot() {
             [true; 2]
         );
 
-        edit(&good);
+        // Helm would refuse to change a field that someone else has set, in this test or the next.
+        cluster.sh("kubectl -n kube-system delete configmap nodens");
+        helm(cluster, REPLACE);
         cluster.roll_out();
         assert!(cluster.agent_answers_everywhere());
     });
