@@ -12,10 +12,12 @@ mod objects;
 mod proxy;
 mod servers;
 
+use std::fs::File;
 use std::io::Write as _;
 use std::net::{Ipv4Addr, SocketAddr};
 use std::path::{Path, PathBuf};
 use std::process::{Child, Command, Output, Stdio};
+use std::sync::LazyLock;
 use std::sync::atomic::{AtomicU16, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
@@ -42,18 +44,23 @@ pub(crate) fn repo(path: &str) -> PathBuf {
 
 /// A loopback address that no other test has, so that ports need no finding.
 pub(crate) fn loopback(port: u16) -> SocketAddr {
+    static BLOCK: LazyLock<(u8, File)> = LazyLock::new(claim_a_block);
     static NEXT: AtomicU16 = AtomicU16::new(1);
     let [high, low] = NEXT.fetch_add(1, Relaxed).to_be_bytes();
-    (
-        Ipv4Addr::new(
-            127,
-            u8::try_from(std::process::id() % 250 + 1).unwrap(),
-            high,
-            low,
-        ),
-        port,
-    )
-        .into()
+    (Ipv4Addr::new(127, BLOCK.0, high, low), port).into()
+}
+
+/// The N of a block 127.N.0.0/16 that no other run of the tests uses while the file stays open.
+/// Agents share their ports, so two runs in one block would get each other's queries.
+fn claim_a_block() -> (u8, File) {
+    let claim = |block| {
+        let path = std::env::temp_dir().join(format!("nodens-tests-{block}.lock"));
+        let file = File::create(path).ok()?;
+        file.try_lock().ok().map(|()| (block, file))
+    };
+    // Agents that outlive a killed run are left in a block that the next is unlikely to try first.
+    let first = u8::try_from(std::process::id() % 200 + 1).unwrap();
+    (first..=254).find_map(claim).expect("no block is free")
 }
 
 /// For an API server that speaks plain HTTP.
@@ -77,15 +84,18 @@ pub(crate) fn property_runner(cases: u32, seed: u64) -> TestRunner {
 /// Polls until `done`, and returns whether that happened in time.
 pub(crate) fn within(limit: Duration, mut done: impl FnMut() -> bool) -> bool {
     let start = Instant::now();
-    while !done() {
+    loop {
+        let check = Instant::now();
+        if done() {
+            return true;
+        }
         if start.elapsed() > limit {
             return false;
         }
-        std::thread::sleep(
-            (start.elapsed() / 10).clamp(Duration::from_millis(5), Duration::from_millis(300)),
-        );
+        // A check that runs kubectl would otherwise take most of a core from what it waits for.
+        let pause = (start.elapsed() / 10).max(check.elapsed() * 2);
+        std::thread::sleep(pause.clamp(Duration::from_millis(5), Duration::from_millis(300)));
     }
-    true
 }
 
 #[track_caller]

@@ -16,7 +16,7 @@ use self::network::{Outage, Says, Script, ScriptedClient};
 use crate::Forwarder;
 use crate::upstream::client::Client;
 use nodens_cache::{Freshness, Served, Via};
-use nodens_config::{ForwardConfig, Protocol, RouteSpec, Target};
+use nodens_config::{ForwardConfig, Order, Protocol, RouteSpec, Target};
 
 const NAMES: usize = 4;
 /// All times are in milliseconds from the start.
@@ -29,6 +29,7 @@ const MEMORY: u64 = AFTERMATH + 5000;
 
 #[derive(Clone, Debug)]
 struct Schedule {
+    order: Order,
     upstreams: Vec<Script>,
     /// When, and which name.
     lookups: Vec<(u64, usize)>,
@@ -88,13 +89,14 @@ fn schedule() -> impl Strategy<Value = Schedule> {
         times(5),
     )
         .prop_map(|(upstreams, times, names, hung_lookups)| Schedule {
+            order: Order::Sequential,
             upstreams,
             lookups: times.into_iter().zip(names).collect(),
             hung_lookups,
         })
 }
 
-fn forwarder(scripts: &[Script], start: Instant) -> Arc<Forwarder> {
+fn forwarder(order: Order, scripts: &[Script], start: Instant) -> Arc<Forwarder> {
     let target = |number| Target {
         address: ([192, 0, 2, 1], number).into(),
         protocol: Protocol::Udp,
@@ -115,7 +117,7 @@ fn forwarder(scripts: &[Script], start: Instant) -> Arc<Forwarder> {
     let forwarder = Forwarder::with_clients(1 << 20, 4096, Box::new(make_client), registry);
     forwarder.configure(&ForwardConfig {
         rules: Arc::default(),
-        routes: vec![route],
+        routes: vec![RouteSpec { order, ..route }],
         cluster_dns: RouteSpec::new(Name::ROOT, Vec::new()),
         own: Vec::new(),
     });
@@ -154,7 +156,7 @@ fn run(schedule: &Schedule) -> Vec<Outcome> {
     let runtime = runtime.enable_time().start_paused(true).build().unwrap();
     runtime.block_on(async {
         let start = Instant::now();
-        let forwarder = forwarder(&schedule.upstreams, start);
+        let forwarder = forwarder(schedule.order, &schedule.upstreams, start);
         let lookups = schedule
             .lookups
             .iter()
@@ -217,6 +219,7 @@ fn with_a_silent_first(lookups: &[(u64, usize)]) -> Vec<(Option<u8>, u128)> {
         refuses: false,
     };
     let outcomes = run(&Schedule {
+        order: Order::Sequential,
         upstreams: vec![
             script(Says::Address, vec![outage]),
             script(Says::Negative, vec![]),
@@ -248,4 +251,37 @@ fn no_negative_answer_is_given_without_trying_the_first_whoever_took_its_trial()
     let mut lookups: Vec<_> = (2000..20_000).step_by(10).map(|at| (at, 0)).collect();
     lookups.push((20_001, 1));
     assert_eq!(with_a_silent_first(&lookups).last().unwrap().0, Some(0));
+}
+
+#[test]
+fn between_its_trials_an_upstream_that_is_down_delays_nobody() {
+    let lookups: Vec<_> = (2000..6000).step_by(100).map(|at| (at, 0)).collect();
+    let outcomes = with_a_silent_first(&lookups);
+    let delayed = outcomes[20..].iter().filter(|&&(_, took)| took > 1);
+    assert_eq!(delayed.count(), 4, "one trial in each half second");
+}
+
+/// How many of 100 lookups the first upstream answers, when it is 9 ms further off than the second.
+fn share_of_the_slower(order: Order) -> usize {
+    let script = |distance| Script {
+        distance,
+        names: vec![(Says::Address, 0, 0)],
+        outages: Vec::new(),
+    };
+    let outcomes = run(&Schedule {
+        order,
+        upstreams: vec![script(10), script(1)],
+        lookups: (1..=100).map(|n| (n * 100, 0)).collect(),
+        hung_lookups: Vec::new(),
+    });
+    outcomes.iter().filter(|one| one.from == Some(0)).count()
+}
+
+#[test]
+fn each_order_asks_its_own_choice_first() {
+    assert_eq!(share_of_the_slower(Order::Sequential), 100);
+    // The one lookup that measures it.
+    assert_eq!(share_of_the_slower(Order::Fastest), 1);
+    // A fair coin falls outside this less than once in 10^15 runs.
+    assert!((10..=90).contains(&share_of_the_slower(Order::Random)));
 }

@@ -94,7 +94,9 @@ fn start_up_says_what_is_served_where_and_forwarded_to_whom() {
 #[test]
 fn sigterm_lets_a_waiting_query_finish() {
     let upstream = Mock::new(|request| {
-        std::thread::sleep(std::time::Duration::from_millis(500));
+        if !request.is_probe() {
+            std::thread::sleep(std::time::Duration::from_millis(500));
+        }
         Some(answer(
             request,
             [address_record(request, 60, [192, 0, 2, 1])],

@@ -27,7 +27,7 @@ fn a_reason_reaches_the_metrics_tail_and_explain() {
         }
     });
     let settings = format!(
-        "timeout: 500ms\nallow: [127.0.0.1]\nroutes: {{closed.example: [\"{}\"]}}",
+        "allow: [127.0.0.1]\nroutes: {{closed.example: [\"{}\"], silent.example: {{timeout: 500ms}}}}",
         loopback(9)
     );
     let agent = Launch::new()

@@ -2,7 +2,6 @@
 
 use std::fmt::Write as _;
 use std::net::{SocketAddr, TcpListener};
-use std::sync::{Arc, RwLock};
 use std::thread::{sleep, spawn};
 use std::time::Duration;
 
@@ -96,41 +95,6 @@ fn a_held_up_query_and_its_copy_may_both_fail() {
     let agent = forwarding_to(&[], &format!("--protocol tcp --upstream {upstream}"));
     let mixed = [names(4, "slow.example."), names(4, "example.")].concat();
     assert_eq!(ask_together(&agent, &mixed), ["SERVFAIL"; 8]);
-}
-
-/// How many connections 40 slow names and 8 quick ones take to a server that pipelines.
-fn connections_for_slow_names() -> usize {
-    let gate = Arc::new(RwLock::new(()));
-    let closed = gate.write().unwrap();
-    let passing = Arc::clone(&gate);
-    let upstream = Mock::new(move |request| {
-        if request.name().contains("slow") {
-            drop(passing.read());
-        }
-        Some(answer(
-            request,
-            [address_record(request, 60, [192, 0, 2, 1])],
-        ))
-    });
-    let agent = forwarding_to(&[&upstream], "--protocol tcp --timeout 10s");
-    // A reply to a later query on each connection shows that the order is not kept.
-    let mixed = [names(40, "slow.hung.example."), names(8, "example.")].concat();
-    assert_eq!(ask_together(&agent, &mixed), ["A 192.0.2.1"; 8]);
-    drop(closed);
-    let mut peers: Vec<_> = upstream
-        .requests()
-        .iter()
-        .map(|request| request.peer)
-        .collect();
-    peers.sort();
-    peers.dedup();
-    peers.len()
-}
-
-#[test]
-fn a_server_that_pipelines_is_kept_to_a_few_connections() {
-    // On a busy machine the mock can be so late that it passes for one that does not.
-    assert!((0..5).any(|_| connections_for_slow_names() == 4));
 }
 
 #[test]

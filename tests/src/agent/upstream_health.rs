@@ -37,13 +37,16 @@ fn is_up(agent: &Agent, upstream: &Mock) -> bool {
 
 #[test]
 fn a_slow_name_waits_for_the_first_upstream_while_that_lives() {
-    let private = Mock::new(|request| {
-        if !request.is_probe() {
-            sleep(Duration::from_millis(300));
+    let public = Arc::new(public());
+    let watched = Arc::clone(&public);
+    let private = Mock::new(move |request| {
+        if request.name() == "far.corp.example." {
+            eventually("the public one is asked", || watched.count() > 0);
+            // For its denial to arrive first.
+            sleep(Duration::from_millis(200));
         }
         Some(address(request, 1))
     });
-    let public = public();
     let agent = forwarding_to(&[&private, &public], "");
     assert_eq!(agent.ask("far.corp.example. A"), "A 192.0.2.1");
     assert_eq!(public.count(), 1);

@@ -3,7 +3,7 @@
 use std::collections::HashSet;
 use std::net::UdpSocket;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
+use std::sync::atomic::{AtomicBool, AtomicUsize, Ordering::Relaxed};
 
 use hickory_proto::op::{Message, ResponseCode};
 
@@ -15,7 +15,12 @@ use crate::support::{
 
 /// Asks a name that has not been asked before.
 fn ask_new(agent: &Agent) -> String {
-    agent.ask(&format!("{}.secure.test. A", query(". A").metadata.id))
+    ask_new_in(agent, "secure.test.")
+}
+
+fn ask_new_in(agent: &Agent, zone: &str) -> String {
+    static NEXT: AtomicUsize = AtomicUsize::new(0);
+    agent.ask(&format!("{}.{zone} A", NEXT.fetch_add(1, Relaxed)))
 }
 
 fn is_up(agent: &Agent, upstream: &Mock) -> bool {
@@ -118,6 +123,8 @@ fn a_server_from_before_edns_is_asked_again_without_it() {
     }
 }
 
+/// The second upstream denies private names, and a denial waits for the first. An address would be
+/// taken whenever a busy machine made the first 70 ms late. The forwarder's simulation has the times.
 #[test]
 fn an_ordered_route_leaves_a_silent_upstream_and_comes_back_to_it() {
     let silent = Arc::new(AtomicBool::new(false));
@@ -126,39 +133,42 @@ fn an_ordered_route_leaves_a_silent_upstream_and_comes_back_to_it() {
         (!quiet.load(Relaxed))
             .then(|| answer(request, [address_record(request, 60, [192, 0, 2, 1])]))
     });
-    let second = Mock::constant(2);
+    let second = Mock::new(|request| {
+        Some(if request.name().ends_with("private.test.") {
+            deny(request, ResponseCode::NXDomain)
+        } else {
+            answer(request, [address_record(request, 60, [192, 0, 2, 2])])
+        })
+    });
     let agent = forwarding_to(&[&first, &second], "");
-    let mostly = |want: &str| (0..20).filter(|_| ask_new(&agent) == want).count() >= 17;
-    assert!(mostly("A 192.0.2.1"));
+    let twenty = |zone| [(); 20].map(|()| ask_new_in(&agent, zone));
+    assert_eq!(twenty("private.test."), ["A 192.0.2.1"; 20]);
 
     silent.store(true, Relaxed);
-    assert_eq!(ask_new(&agent), "A 192.0.2.2");
+    assert_eq!(twenty("public.test."), ["A 192.0.2.2"; 20]);
     assert!(agent.metric("nodens_forward_hedged_total") > 0);
-    eventually("it is known to be down", || {
-        ask_new(&agent) == "A 192.0.2.2" && !is_up(&agent, &first)
-    });
-    let hedged = agent.metric("nodens_forward_hedged_total");
-    assert!(mostly("A 192.0.2.2") && agent.metric("nodens_forward_hedged_total") <= hedged + 3);
+    eventually("it is known to be down", || !is_up(&agent, &first));
 
     silent.store(false, Relaxed);
-    eventually("it is first again", || ask_new(&agent) == "A 192.0.2.1");
-    assert!(mostly("A 192.0.2.1"));
+    eventually("it is known to be up", || {
+        ask_new(&agent);
+        is_up(&agent, &first)
+    });
+    assert_eq!(twenty("private.test."), ["A 192.0.2.1"; 20]);
 }
 
+/// Only the sequential order would wait for the first upstream, which lives but never gets to an
+/// answer. The forwarder's simulation shows whom each order asks first.
 #[test]
-fn the_other_orders_prefer_the_fastest_or_share_the_work() {
-    let slow = Mock::new(|request| {
-        std::thread::sleep(std::time::Duration::from_millis(40));
-        Some(answer(
-            request,
-            [address_record(request, 60, [192, 0, 2, 1])],
-        ))
-    });
-    let fast = Mock::constant(2);
-    for (order, share) in [("fastest", 35..=40), ("random", 5..=35)] {
-        let agent = forwarding_to(&[&slow, &fast], &format!("--order {order}"));
-        let by_fast = (0..40).filter(|_| ask_new(&agent) == "A 192.0.2.2").count();
-        assert!(share.contains(&by_fast), "{order}: {by_fast}");
+fn in_the_other_orders_any_upstreams_denial_counts() {
+    let hanging = Mock::new(|request| request.is_probe().then(|| answer(request, [])));
+    let denying = Mock::new(|request| Some(deny(request, ResponseCode::NXDomain)));
+    for order in ["fastest", "random"] {
+        let agent = forwarding_to(&[&hanging, &denying], &format!("--order {order}"));
+        let reply = agent.udp(&query("www.example. A"));
+        assert_eq!(summary(&reply), "NXDOMAIN");
+        // One that is taken only because time is up is kept for 5 s.
+        assert!(reply.authorities[0].ttl > 5, "{order}");
     }
 }
 

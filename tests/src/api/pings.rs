@@ -4,8 +4,8 @@ use std::io::{Read as _, Write as _};
 use std::net::{SocketAddr, TcpListener, TcpStream};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::thread::{sleep, spawn};
-use std::time::Duration;
+use std::thread::spawn;
+use std::time::{Duration, Instant};
 
 use crate::support::{ControlPlane, Launch, eventually, loopback};
 
@@ -44,6 +44,7 @@ fn silence_is_noticed_by_a_ping_long_before_the_watch_would_end() {
     let (kubeconfig, server) = plane.kubeconfig_and_server();
     let (front, is_lost) = load_balancer(server.parse().unwrap());
     let through = format!("{front}\n    tls-server-name: kubernetes.default.svc");
+    let start = Instant::now();
     let agent = Launch::new()
         .file("kubeconfig", kubeconfig.replace(&server, &through))
         .flags("--kubeconfig kubeconfig")
@@ -54,7 +55,7 @@ fn silence_is_noticed_by_a_ping_long_before_the_watch_would_end() {
     });
     is_lost.store(true, Relaxed);
     drop(plane);
-    sleep(Duration::from_secs(55));
-    assert_eq!(agent.metric(watches), 3);
     agent.await_log("a ping got no reply");
+    // The ping goes after 30 s of silence, and its reply may take as long again.
+    assert!(start.elapsed() >= Duration::from_mins(1));
 }

@@ -178,7 +178,8 @@ fn the_runbook_replaces_a_node_cache_and_brings_it_back() {
             eventually("its Service leads to the agent", || cluster.sh(scraped).starts_with("nodens-"));
             step("The way back");
         });
-        // What is in the node cache's queue as it exits.
+        // The node cache closes its socket with queries in it, which nodens cannot prevent. It is
+        // usually under 10. An address left without a server for 50 ms would exceed this.
         assert!(lost[0] <= 50, "{lost:?}");
         assert!(cluster.resolves(LINK_LOCAL[0]) && !cluster.agent_answers(LINK_LOCAL[0]));
         cluster.sh("kubectl delete -f tests/lab/node-cache.yaml --cascade=foreground");

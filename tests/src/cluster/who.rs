@@ -5,12 +5,15 @@ use super::lab::Cluster;
 use crate::support::{assert_has, eventually};
 
 /// Runs `lookup` in the client pod while `tool` is attached to the agent, and gives what both print.
+/// The pod's shell is started first, since that can take longer than the tool stays.
 fn observed(cluster: &Cluster, tool: &str, lookup: &str) -> (String, String) {
     let dir = cluster.dir().display();
     let printed = cluster.sh(&format!(
-        ": >{dir}/attached; kubectl -n kube-system exec ds/nodens -- nodens {tool} --for 3s >{dir}/seen 2>{dir}/attached &
-         until [[ -s {dir}/attached ]]; do sleep 0.05; done
-         kubectl exec client -- {lookup} | sort; wait $!"
+        "cd {dir}; : >attached; : >printed
+         await() {{ until [[ -s $1 ]]; do ((SECONDS < 90)); sleep 0.05; done; }}
+         {{ await printed; kubectl -n kube-system exec ds/nodens -- nodens {tool} --for 3s >seen 2>attached; }} &
+         {{ await attached; echo; }} | kubectl exec -i client -- sh -c 'echo started; read -r; {lookup}' >>printed
+         wait $!; tail -n +2 printed | sort"
     ));
     (printed, cluster.sh(&format!("cat {dir}/seen")))
 }

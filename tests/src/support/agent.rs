@@ -179,7 +179,10 @@ impl Launch {
                 agent.process.0.try_wait().unwrap().is_none(),
                 "the agent has ended"
             );
-            agent.log().contains("synced") && agent.http("/readyz").0 == 200
+            // At a shared address an older agent may answer `/readyz`, so only the log is sure.
+            let log = agent.log();
+            let steps = ["synced", "serving DNS", "serving /metrics"];
+            steps.iter().all(|step| log.contains(step)) && agent.http("/readyz").0 == 200
         });
         agent
     }

@@ -27,10 +27,11 @@ impl ControlPlane {
     /// One that holds what a new one does, and is this test's alone until it is dropped. A server
     /// is started only if no earlier test has handed one on.
     pub(crate) fn shared() -> Shared {
-        let turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
-        let idle = IDLE.lock().unwrap().pop();
-        let plane = idle.unwrap_or_else(Self::up);
-        drop(turn);
+        let idle = || IDLE.lock().unwrap().pop();
+        let plane = idle().unwrap_or_else(|| {
+            let _turn = STARTING.lock().unwrap_or_else(PoisonError::into_inner);
+            idle().unwrap_or_else(Self::up)
+        });
         run(&mut plane.script("reset"), "");
         Shared(Some(plane.with_shop()))
     }

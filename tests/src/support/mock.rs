@@ -1,5 +1,6 @@
 //! An upstream that does as its test says, on UDP and TCP.
 
+use std::io::ErrorKind;
 use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream, UdpSocket};
 use std::sync::{Arc, Mutex};
 use std::thread::spawn;
@@ -8,7 +9,7 @@ use hickory_proto::op::{Message, OpCode, ResponseCode};
 use hickory_proto::rr::rdata::SOA;
 use hickory_proto::rr::{Name, RData, Record};
 
-use super::{Tcp, loopback};
+use super::{Tcp, eventually, loopback};
 
 #[derive(Clone)]
 pub(crate) struct Request {
@@ -97,7 +98,16 @@ impl Mock {
         address: SocketAddr,
         respond: impl Fn(&Request) -> Vec<Vec<u8>> + Send + Sync + 'static,
     ) -> Self {
-        Self::start(address, Some(TcpListener::bind(address).unwrap()), respond)
+        // A new IPv6 address cannot be bound until a kernel thread has run, even with DAD off.
+        let mut listener = None;
+        eventually(&format!("{address} is a local address"), || {
+            listener = match TcpListener::bind(address) {
+                Err(error) if error.kind() == ErrorKind::AddrNotAvailable => None,
+                bound => Some(bound.unwrap()),
+            };
+            listener.is_some()
+        });
+        Self::start(address, listener, respond)
     }
 
     /// Its TCP port is closed.

@@ -5,6 +5,8 @@
 //! up so is sent again on a connection of its own, and for a while every query gets one.
 
 mod connection;
+#[cfg(test)]
+mod tests;
 
 use std::sync::Arc;
 use std::time::{Duration, Instant};
@@ -138,26 +140,5 @@ impl ConnectionPool {
 
     fn stop_pipelining(&self) {
         *self.one_at_a_time_until.lock() = Some(now() + ONE_AT_A_TIME_FOR);
-    }
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_idle_connection_comes_first_and_pipelining_last() {
-        let cases: [(&[usize], Reuse, Option<usize>); 7] = [
-            (&[], Reuse::Any, None),
-            (&[1, 0, 0], Reuse::Any, Some(1)),
-            (&[1, 1, 1], Reuse::Any, None),
-            (&[3, 2, 1, 2], Reuse::Any, Some(2)),
-            (&[3, 2, 1, 2], Reuse::Idle, None),
-            (&[3, 2, 1, 0], Reuse::Idle, Some(3)),
-            (&[0], Reuse::None, None),
-        ];
-        for (loads, reuse, expected) in cases {
-            assert_eq!(choose(loads.iter().copied(), reuse), expected, "{loads:?}");
-        }
     }
 }
