@@ -112,7 +112,7 @@ impl Entry {
         }
     }
 
-    pub fn is_cacheable(&self) -> bool {
+    pub(crate) fn is_cacheable(&self) -> bool {
         self.ttl > 0
     }
 

@@ -43,7 +43,9 @@ impl Load {
                 sockets[at].set_nonblocking(true).unwrap();
                 while let Ok(len) = sockets[at].recv(&mut buffer) {
                     let reply = Message::from_vec(&buffer[..len]).unwrap();
-                    if right.contains(&summary(&reply)) {
+                    // An agent that has fallen behind, as a debug build on a busy machine can, sends
+                    // its client to TCP with an empty reply. That query is not lost.
+                    if reply.truncation || right.contains(&summary(&reply)) {
                         waiting.remove(&(at, reply.metadata.id));
                     }
                 }
@@ -76,7 +78,7 @@ impl Load {
         eventually("the load has run", || self.sent.load(Relaxed) >= goal);
     }
 
-    /// How many got anything but the right answer.
+    /// How many got a wrong answer, or no reply.
     pub(crate) fn lost(self) -> usize {
         self.run_for(100);
         self.stop.store(true, Relaxed);
