@@ -15,7 +15,13 @@ pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
     if flags.has_no_settings() && is_listening(&socket) {
         return show_running(&Agent::Here(socket)).await;
     }
-    let settings = ActiveSettings::load(flags, Machine::Node, read_text)?;
+    // Windows has no resolv.conf, and that of a Mac says nothing about a node's.
+    let machine = if cfg!(target_os = "linux") {
+        Machine::Node
+    } else {
+        Machine::Elsewhere
+    };
+    let settings = ActiveSettings::load(flags, machine, read_text)?;
     let from = &settings.config.startup.source.from;
     if !from.is_empty() {
         crate::output::show_warnings();

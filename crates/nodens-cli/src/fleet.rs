@@ -7,12 +7,12 @@ mod pods;
 
 use std::path::PathBuf;
 
-use anstream::eprintln;
 use anyhow::{Result, bail, ensure};
 use nodens_kube::{Api, BadApi, UserClient};
 use tokio::task::JoinSet;
 
 pub(crate) use self::pods::{AgentPod, ClientPod, PodName, agent_pods, object_name};
+use crate::output;
 use crate::progress::Progress;
 use nodens_control::client::{Agent, ControlSocket};
 
@@ -114,7 +114,10 @@ impl Nodes {
         }
         ensure!(!running.is_empty(), "no agent is running in this cluster");
         for pod in idle.iter().filter(|pod| !is_served(&pod.node)) {
-            eprintln!("{}: left out, since its agent is not running", pod.node);
+            output::note(&format!(
+                "{}: left out, since its agent is not running",
+                pod.node
+            ));
         }
         let agents = running.iter().map(|pod| pod.agent(&api)).collect();
         Ok(Chosen { agents, client })
@@ -159,7 +162,7 @@ pub(crate) fn replies<T>(agents: &[Agent], outcomes: Vec<Result<T>>) -> Result<V
     }
     let last = replies.is_empty().then(|| failures.pop()).flatten();
     for failure in failures {
-        eprintln!("{failure:#}");
+        output::note(&format!("{failure:#}"));
     }
     last.map_or(Ok(replies), Err)
 }

@@ -21,7 +21,6 @@ mod top;
 
 use std::process::ExitCode;
 
-use anstream::eprintln;
 use clap::Subcommand;
 use nodens_config::Flags;
 
@@ -34,8 +33,9 @@ pub enum Command {
         after_help = "The values go to standard output, and the findings to standard error.
 Exit status: 0 if it found no harm, 1 if installing would do harm, 2 for an error.
 
-Example:
-  nodens preflight > values.yaml"
+Examples:
+  nodens preflight > values.yaml
+  nodens preflight | Set-Content values.yaml    (in Windows PowerShell, whose > writes UTF-16 that Helm rejects)"
     )]
     Preflight(preflight::Args),
     /// Show every node's agent, and the nodes that have none
@@ -118,7 +118,7 @@ impl Command {
             Self::Test(args) => test_dns::run(&args),
         };
         outcome.unwrap_or_else(|error| {
-            eprintln!("nodens: {error:#}");
+            output::note(&format!("nodens: {error:#}"));
             ExitCode::from(error_status)
         })
     }

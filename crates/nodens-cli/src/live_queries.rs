@@ -3,13 +3,13 @@
 use std::pin::Pin;
 use std::time::Duration;
 
-use anstream::eprintln;
 use anyhow::{Error, Result, anyhow, ensure};
 use tokio::sync::mpsc;
 use tokio::task::JoinSet;
 use tokio::time::Instant;
 
 use crate::fleet::{self, Access, Chosen, Nodes, PodName};
+use crate::output;
 use nodens_control::client::{ControlSocket, Replies};
 use nodens_control::protocol::Request;
 use nodens_control::query_line::{NODE, QueryFilter, TailEvent};
@@ -57,10 +57,10 @@ impl Session {
         let mut known_as = None;
         match client {
             Some(client) if client.is_on_host_network => {
-                eprintln!(
+                output::note(&format!(
                     "{} is on the host's network, so all of that is shown",
                     client.name
-                );
+                ));
                 filter.pod = Some(NODE.to_owned());
             }
             Some(client) => {
@@ -82,8 +82,11 @@ impl Session {
         let opened = fleet::replies(&agents, opened.await?)?;
         let stop = Box::pin(stop_signal()?);
         match &opened[..] {
-            [(agent, _)] => eprintln!("watching {}'s queries", agent.node().unwrap_or("this node")),
-            all => eprintln!("watching the queries of {} agents", all.len()),
+            [(agent, _)] => output::note(&format!(
+                "watching {}'s queries",
+                agent.node().unwrap_or("this node")
+            )),
+            all => output::note(&format!("watching the queries of {} agents", all.len())),
         }
 
         let (sender, queue) = mpsc::channel(1);
@@ -159,7 +162,7 @@ impl Events {
                 Some(event) = self.queue.recv() => return Ok(Some(event)),
                 Some(gone) = self.readers.join_next() => match gone? {
                     cause if self.readers.is_empty() => return Err(cause),
-                    cause => eprintln!("{cause:#}"),
+                    cause => output::note(&format!("{cause:#}")),
                 },
             }
         }

@@ -2,7 +2,7 @@
 //!
 //! A reader may leave early, as `head` does. That only discards the rest of the output, and never
 //! changes an exit status. So standard output goes through [`print`], and standard error through
-//! anstream's macros, where the standard library's would panic.
+//! [`note`], where the standard library's macros would panic.
 
 use std::fmt::Display;
 use std::io::{self, Write as _};
@@ -59,11 +59,28 @@ pub fn print(text: &str) -> Result<bool> {
         .write_all(text.as_bytes())
         .and_then(|()| stdout.flush())
     {
-        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) if reader_has_left(&error) => Ok(false),
         written => written
             .map(|()| true)
             .context("cannot write to standard output"),
     }
+}
+
+fn reader_has_left(error: &io::Error) -> bool {
+    /// One of Windows's codes for that, which the standard library does not count as `BrokenPipe`.
+    const ERROR_PIPE_NOT_CONNECTED: i32 = 233;
+    error.kind() == io::ErrorKind::BrokenPipe
+        || (cfg!(windows) && error.raw_os_error() == Some(ERROR_PIPE_NOT_CONNECTED))
+}
+
+/// Writes a line to standard error.
+pub(crate) fn note(line: &str) {
+    write_stderr(&format!("{line}\n"));
+}
+
+pub(crate) fn write_stderr(text: &str) {
+    // There is nowhere to report a failure.
+    let _ = anstream::stderr().write_all(text.as_bytes());
 }
 
 /// Shows the warnings about the user's files on standard error.

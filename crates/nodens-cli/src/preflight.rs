@@ -13,12 +13,11 @@ mod survey;
 
 use std::process::ExitCode;
 
-use anstream::eprint;
 use anyhow::Result;
 
 use self::report::Level;
 use crate::fleet::Access;
-use crate::output::{Output, print};
+use crate::output::{self, Output, print};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -35,7 +34,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         args.output.print(&report)?;
     } else {
         print(&report.values_file()?)?;
-        eprint!("{report}");
+        output::write_stderr(&report.to_string());
     }
     Ok(ExitCode::from(u8::from(report.count(Level::Harm) > 0)))
 }

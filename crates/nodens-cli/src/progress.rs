@@ -3,7 +3,7 @@
 use std::io::{IsTerminal as _, stderr};
 use std::time::{Duration, Instant};
 
-use anstream::{eprint, eprintln};
+use crate::output;
 
 pub(crate) struct Progress {
     what: &'static str,
@@ -34,13 +34,13 @@ impl Progress {
         let count = format!("asked {} of {} {}", self.done, self.total, self.what);
         if self.done == self.total {
             if self.shown.is_some() {
-                eprintln!("{count}{}", end.trim_end());
+                output::note(&format!("{count}{}", end.trim_end()));
             }
         } else if self.shown.unwrap_or(self.started).elapsed() >= every {
             self.shown = Some(Instant::now());
             let each = self.started.elapsed().as_micros() / self.done as u128;
             let left = each * (self.total - self.done) as u128 / 1_000_000;
-            eprint!("{count}, about {left} s to go{end}");
+            output::write_stderr(&format!("{count}, about {left} s to go{end}"));
         }
     }
 }

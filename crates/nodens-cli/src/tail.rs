@@ -2,11 +2,10 @@
 
 use std::process::ExitCode;
 
-use anstream::eprintln;
 use anyhow::Result;
 
 use super::live_queries::Session;
-use crate::output::Output;
+use crate::output::{self, Output};
 use nodens_control::query_line::TailEvent;
 
 #[derive(clap::Args)]
@@ -31,7 +30,9 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
                 break;
             }
             Some(TailEvent::Missed(count)) => {
-                eprintln!("({count} queries came too fast to be shown; a filter helps)");
+                output::note(&format!(
+                    "({count} queries came too fast to be shown; a filter helps)"
+                ));
             }
             Some(TailEvent::Query(line) | TailEvent::Queries(line, _)) => {
                 if !args.output.print(&line)? {

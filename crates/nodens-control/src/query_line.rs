@@ -29,7 +29,7 @@ pub enum TailEvent {
 pub struct QueryLine {
     pub time: String,
     /// Set by a command that reaches agents through the API.
-    #[serde(default, skip_serializing_if = "Option::is_none")]
+    #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
     pub client: IpAddr,
     pub pod: Option<String>,

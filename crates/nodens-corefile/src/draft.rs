@@ -13,8 +13,8 @@ use super::zone::{Zone, Zones};
 /// Of zones and static names.
 const MAX_MENTIONS: usize = 20_000;
 /// Of the settings, as JSON. They can far outgrow the Corefile, since each zone of a block gets a
-/// route with all of the block's upstreams.
-const MAX_SETTINGS_BYTES: usize = 4 << 20;
+/// route with all of the block's upstreams. This is twice what a ConfigMap can hold.
+const MAX_SETTINGS_BYTES: usize = 2 << 20;
 /// Each costs a search, with a load at every step.
 const MAX_REFUSALS: usize = 16;
 const MAX_REMARK_CHARS: usize = 300;

@@ -202,7 +202,7 @@ fn a_corefile_that_would_grow_without_end_is_refused() {
             format!(". {{\n{}}}", "forward . 192.0.2.1\n".repeat(1001)),
             "1000 rules",
         ),
-        (stub_domains(6000, 64), "4 MiB of settings"),
+        (stub_domains(3000, 64), "2 MiB of settings"),
     ] {
         assert_has(&refusal(&corefile), &[cause]);
     }
