@@ -24,6 +24,8 @@ const CLUSTER_IP: [&str; 2] = ["10.96.0.10:53", "[fd00:10:96::a]:53"];
 const EVERYWHERE: [&str; 4] = [LINK_LOCAL[0], LINK_LOCAL[1], CLUSTER_IP[0], CLUSTER_IP[1]];
 /// Chart values that take out the waits meant for a fleet.
 const NO_WAITS: &str = "--set listSpread=0,rollout.minReadySeconds=0";
+/// The most queries of one load that may wait in a live agent's socket: those of half a second.
+const MAX_QUEUED: usize = 500;
 
 impl Cluster {
     /// What is lost at each address, of 1,000 queries a second from a pod, while `story` runs.
@@ -106,38 +108,51 @@ impl Cluster {
     }
 
     fn survives_kills(&self, kills: usize) {
-        let lost = self.losses(&format!("{kills} kills"), EVERYWHERE, || {
-            let mut asked_while_down = 0;
-            for _ in 0..kills {
-                let pid = self.agent_pid();
-                self.sh(&format!(
-                    "kill -KILL {pid}; while [[ -e /proc/{pid} ]]; do sleep 0.01; done"
-                ));
-                for address in EVERYWHERE {
-                    let (right, who) = self
-                        .pod
-                        .run(|| {
-                            [API.0, "dns-version A"].map(|question| {
-                                summary(&Client::routed(address).tcp(&query(question)))
-                            })
-                        })
-                        .into();
-                    assert_eq!(right, API.1);
-                    asked_while_down += usize::from(who == "NXDOMAIN");
-                }
-                eventually("the agent is back", || {
-                    let back = within(Duration::from_secs(2), || self.agent_answers_everywhere());
-                    // After a back-off, however short, the kubelet rests for 10 s or more.
-                    if !back {
-                        self.touch_the_pod();
-                    }
-                    back
-                });
+        let load = |address| Load::start(Client::routed(address), API.0, API.1);
+        let loads = self.pod.run(|| EVERYWHERE.map(load));
+        let positions = || loads.each_ref().map(Load::position);
+        let mut deaths = Vec::new();
+        let mut asked_while_down = 0;
+        for _ in 0..kills {
+            let pid = self.agent_pid();
+            let before = positions();
+            self.sh(&format!(
+                "kill -KILL {pid}; while [[ -e /proc/{pid} ]]; do sleep 0.01; done"
+            ));
+            deaths.push((before, positions()));
+            for address in EVERYWHERE {
+                let (right, who) = self
+                    .pod
+                    .run(|| {
+                        [API.0, "dns-version A"]
+                            .map(|question| summary(&Client::routed(address).tcp(&query(question))))
+                    })
+                    .into();
+                assert_eq!(right, API.1);
+                asked_while_down += usize::from(who == "NXDOMAIN");
             }
-            assert!(asked_while_down >= EVERYWHERE.len());
-        });
-        // A debug build loses about 6 for each kill, and 20 on a loaded machine. Without failing open
-        // it would be the whole restart, a second or more.
-        assert!(lost.iter().all(|&lost| lost <= 40 * kills), "{lost:?}");
+            eventually("the agent is back", || {
+                let back = within(Duration::from_secs(2), || self.agent_answers_everywhere());
+                // After a back-off, however short, the kubelet rests for 10 s or more.
+                if !back {
+                    self.touch_the_pod();
+                }
+                back
+            });
+        }
+        assert!(asked_while_down >= EVERYWHERE.len());
+        let lost = loads.map(Load::lost_queries);
+        let counts = lost.each_ref().map(Vec::len);
+        println!("{kills} kills: {EVERYWHERE:?} lost {counts:?}");
+        // The queries in the agent's sockets die with it, and their number depends on the machine.
+        // From the end of the process until well after its restart, none may be lost.
+        for (n, lost) in lost.iter().enumerate() {
+            let died_with_it = |query: &usize| {
+                (deaths.iter()).any(|(before, gone)| {
+                    (before[n].saturating_sub(MAX_QUEUED)..gone[n]).contains(query)
+                })
+            };
+            assert!(lost.iter().all(died_with_it), "{deaths:?}: {lost:?}");
+        }
     }
 }

@@ -7,13 +7,15 @@
 mod fail_open;
 mod host_tools;
 mod kernels;
+mod ownership;
 mod proof;
 mod setup;
 mod slow_link;
 mod starting;
 
 use crate::support::{
-    Client, Launch, Mock, Namespace, address_record, answer, cluster_ip, query, sh, summary,
+    Client, Launch, Mock, Namespace, address_record, answer, cluster_ip, eventually, query, sh,
+    summary,
 };
 
 const CART: &str = "cart.shop.svc A";
@@ -41,8 +43,10 @@ impl Node {
                 "sysctl -qw net.ipv6.conf.eth0.accept_dad=0; ip link set eth0 up
                 ip address add 10.244.0.2/24 dev eth0; ip address add fd00:244::2/64 dev eth0
                 ip route add default via 10.244.0.1; ip route add default via fd00:244::1",
-            )
+            );
+            await_ipv6();
         });
+        await_ipv6();
         for address in [
             "10.96.0.11:53",
             "10.96.0.11:5300",
@@ -73,6 +77,21 @@ impl Node {
         });
         assert_eq!(heard, [[want; 2]; 2]);
     }
+}
+
+/// Even without duplicate address detection, a new IPv6 address is tentative until a worker of the
+/// kernel has run. Until then it cannot be bound, and has no local route.
+fn await_ipv6() {
+    eventually("each IPv6 address is usable", || {
+        let count = |command| sh(command).lines().count();
+        !sh("ip -oneline link show up").contains("NO-CARRIER")
+            && count("ip -6 -oneline address") == count("ip -6 route show table local type local")
+    });
+}
+
+/// As the kubelet starts it.
+fn in_a_pod(launch: Launch) -> Launch {
+    launch.env("KUBERNETES_SERVICE_HOST", "127.0.0.1")
 }
 
 /// With the default listen addresses.

@@ -1,5 +1,5 @@
-//! The node's set-up before anything that can stop the start. After a reboot there are no addresses
-//! and no rules, and an agent that ended on a typo would leave the node without DNS.
+//! In a pod, the node's set-up before anything that can stop the start. After a reboot there are no
+//! addresses and no rules, and an agent that ended on a typo would leave the node without DNS.
 //!
 //! Faults are left to the supervisor, which repeats the set-up and has a log.
 
@@ -14,28 +14,28 @@ use nodens_node::{Node, Role};
 use nodens_server::is_shared;
 use tokio::time::timeout;
 
-use super::node_worker::{self, PATIENCE};
+use super::node_worker::{self, SET_UP_WAIT};
 use nodens_kube::source;
 
-const API_PATIENCE: Duration = Duration::from_secs(3);
+const API_TIMEOUT: Duration = Duration::from_secs(3);
 
 /// A program that hangs holds up the start only briefly, since the kubelet's probes are waiting.
 pub(crate) async fn fail_open(flags: &Flags) {
-    if let Some(config) = EarlySettings::read(flags).and_then(|early| early.node_config()) {
-        let _ = timeout(PATIENCE, set_up(config, |_| Role::Standby)).await;
+    if let Some(config) = settings_in_a_pod(flags).and_then(|early| early.node_config()) {
+        let _ = timeout(SET_UP_WAIT, set_up(config, |_| Role::Standby)).await;
     }
 }
 
 /// For an agent that will not start, and so never syncs. Its environment has only one address of
 /// each Service, so the API is asked for the other family's.
 pub async fn fail_open_before_exiting(flags: &Flags) {
-    let Some(mut early) = EarlySettings::read(flags) else {
+    let Some(mut early) = settings_in_a_pod(flags) else {
         return;
     };
     if let Some(config) = early.node_config() {
         set_up(config, |_| Role::Standby).await;
     }
-    if let Ok(Ok(())) = timeout(API_PATIENCE, ask_the_api(&mut early)).await
+    if let Ok(Ok(())) = timeout(API_TIMEOUT, ask_the_api(&mut early)).await
         && let Some(config) = early.node_config()
     {
         // These settings may be wrong, so they may add to what the node has, but take nothing away.
@@ -48,6 +48,13 @@ pub async fn fail_open_before_exiting(flags: &Flags) {
         };
         set_up(config, role).await;
     }
+}
+
+/// Outside a pod somebody has typed the command, and one that is refused must change nothing.
+fn settings_in_a_pod(flags: &Flags) -> Option<EarlySettings> {
+    // The kubelet sets this in every container.
+    std::env::var_os("KUBERNETES_SERVICE_HOST")?;
+    EarlySettings::read(flags)
 }
 
 async fn ask_the_api(early: &mut EarlySettings) -> Result<()> {
@@ -84,9 +91,8 @@ async fn set_up(mut config: NodeConfig, role: fn(&NodeConfig) -> Role) {
         let taken: Vec<_> = config.shared().collect();
         config.listen.retain(|address| !taken.contains(address));
     }
-    let work = move || {
-        Node::new(&mut Registry::default(), config.clone()).reconcile(&config, &[], role(&config))
-    };
+    let work =
+        move || Node::new(&mut Registry::default(), &config).reconcile(&config, &[], role(&config));
     if let Ok(done) = node_worker::in_turn(work) {
         let _ = done.await;
     }

@@ -19,13 +19,18 @@ use super::domain_check::DomainCheck;
 const NODE_INTERVAL: Duration = Duration::from_secs(3);
 /// How long an agent that knows no cluster names leaves the cluster IPs to kube-proxy. After that,
 /// the DNS pods are likely to be down, and it can at least answer other names.
-const CLUSTER_IP_PATIENCE: Duration = Duration::from_secs(10);
+const CLUSTER_IP_WAIT: Duration = Duration::from_secs(10);
+/// How long a new agent that lacks nothing else puts off its readiness until the cluster's DNS has
+/// answered. After an install, kube-proxy needs some seconds for the new Service; GKE's takes up to 10.
+const CLUSTER_DNS_WAIT: Duration = Duration::from_secs(15);
 
 /// What holds at the start of a round.
 #[derive(Clone, Default)]
 pub(crate) struct Facts {
     pub synced: bool,
     pub check_domain: bool,
+    /// Whether an address of the cluster's DNS counts as down.
+    pub cluster_dns_is_down: bool,
     /// `None` without `--node-setup`.
     pub node: Option<NodeConfig>,
 }
@@ -72,8 +77,21 @@ pub(crate) struct Lifecycle {
     listening: bool,
     domain: DomainCheck,
     last_set_up: Option<SetUp>,
+    first_readiness: FirstReadiness,
     logged: Vec<String>,
     round: Round,
+}
+
+/// `helm install --wait` returns once the agents are ready, and `nodens status` must then be clean.
+/// Later faults of the cluster's DNS leave the agent ready, since it still answers.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum FirstReadiness {
+    #[default]
+    NotYet,
+    AwaitsClusterDns {
+        until: Instant,
+    },
+    Reached,
 }
 
 /// What the node was brought to, when, and how that went.
@@ -90,7 +108,7 @@ struct Round {
     phase: Phase,
     newly_synced: bool,
     older_agent: bool,
-    node_errors: Vec<String>,
+    node: Status,
 }
 
 #[derive(Clone, Copy, Default)]
@@ -106,13 +124,17 @@ impl Lifecycle {
         self.facts.synced
     }
 
+    pub(crate) fn is_starting(&self) -> bool {
+        self.first_readiness != FirstReadiness::Reached
+    }
+
     /// A cluster IP leads to the DNS pods by kube-proxy's own rules. At an install those work before
-    /// the agent's way there does, and until it syncs it would fail every cluster name.
+    /// those for the agent's own Service do, and until it syncs it would fail every cluster name.
     pub(crate) fn may_take_cluster_ips(&self, now: Instant) -> bool {
         self.facts.synced
             || !self.facts.check_domain
             || matches!(self.domain, DomainCheck::Agreed)
-            || (self.first_tick).is_some_and(|first| now >= first + CLUSTER_IP_PATIENCE)
+            || (self.first_tick).is_some_and(|first| now >= first + CLUSTER_IP_WAIT)
     }
 
     pub(crate) fn next(&mut self, event: LifecycleEvent, now: Instant) -> Task {
@@ -141,7 +163,7 @@ impl Lifecycle {
                     at: now,
                     status: status.clone(),
                 });
-                self.listen_or_wait(status)
+                self.listen_or_wait(status, now)
             }
             LifecycleEvent::Listened {
                 listening,
@@ -150,7 +172,7 @@ impl Lifecycle {
                 self.listening = listening;
                 match self.round.phase {
                     Phase::BeforeChecks => Task::OpenAdminIfFree,
-                    Phase::AfterChecks => self.report(problems),
+                    Phase::AfterChecks => self.report(problems, now),
                 }
             }
             LifecycleEvent::AdminTried if self.domain_check_is_due() => Task::CheckDomain,
@@ -190,32 +212,36 @@ impl Lifecycle {
 
     fn set_up_node(&mut self, role: Role, now: Instant) -> Task {
         let Some(config) = &self.facts.node else {
-            return self.listen_or_wait(Status::default());
+            return self.listen_or_wait(Status::default(), now);
+        };
+        let interval = match self.first_readiness {
+            FirstReadiness::AwaitsClusterDns { .. } => Duration::ZERO,
+            _ => NODE_INTERVAL,
         };
         match &self.last_set_up {
             Some(last)
-                if last.config == *config && last.role == role && now < last.at + NODE_INTERVAL =>
+                if last.config == *config && last.role == role && now < last.at + interval =>
             {
-                self.listen_or_wait(last.status.clone())
+                self.listen_or_wait(last.status.clone(), now)
             }
             _ => Task::SetUpNode(config.clone(), role),
         }
     }
 
-    fn listen_or_wait(&mut self, node: Status) -> Task {
+    fn listen_or_wait(&mut self, node: Status, now: Instant) -> Task {
         let another_answers = self.round.older_agent || node.fails_open;
         let serves_well = !self.waits_for_sync() && !self.is_denied() && node.errors.is_empty();
-        self.round.node_errors = node.errors;
+        self.round.node = node;
         match self.round.phase {
             _ if !another_answers => Task::Listen,
             Phase::BeforeChecks => Task::OpenAdminIfFree,
             Phase::AfterChecks if serves_well => Task::Listen,
             Phase::AfterChecks if self.listening && self.is_denied() => Task::StopListening,
-            Phase::AfterChecks => self.report(Vec::new()),
+            Phase::AfterChecks => self.report(Vec::new(), now),
         }
     }
 
-    fn report(&mut self, mut problems: Vec<String>) -> Task {
+    fn report(&mut self, mut problems: Vec<String>, now: Instant) -> Task {
         if let DomainCheck::Denied(objection) = &self.domain {
             problems.push(objection.clone());
         }
@@ -224,18 +250,36 @@ impl Lifecycle {
         self.logged.clone_from(&problems);
 
         // The node logs its own errors.
-        problems.append(&mut self.round.node_errors);
+        problems.append(&mut self.round.node.errors);
         if !self.listening {
             problems.push("not listening".to_owned());
         } else if !self.facts.synced {
             // The zone can sync before the next round has checked the rest.
             problems.push("not checked against the cluster yet".to_owned());
         }
+        if problems.is_empty() && self.awaits_cluster_dns(now) {
+            problems.push("the cluster's DNS has not answered yet".to_owned());
+        }
         Task::Report(RoundReport {
             not_ready_reasons: problems,
             new_problems,
             newly_synced: self.round.newly_synced,
         })
+    }
+
+    fn awaits_cluster_dns(&mut self, now: Instant) -> bool {
+        let until = match self.first_readiness {
+            FirstReadiness::NotYet => now + CLUSTER_DNS_WAIT,
+            FirstReadiness::AwaitsClusterDns { until } => until,
+            FirstReadiness::Reached => return false,
+        };
+        let is_silent = self.round.node.awaits_cluster_dns || self.facts.cluster_dns_is_down;
+        self.first_readiness = if is_silent && now < until {
+            FirstReadiness::AwaitsClusterDns { until }
+        } else {
+            FirstReadiness::Reached
+        };
+        self.is_starting()
     }
 }
 
@@ -265,6 +309,7 @@ mod tests {
             Facts {
                 synced: self.has("synced"),
                 check_domain: self.0.contains("domain-"),
+                cluster_dns_is_down: self.has("dns-down"),
                 node: self.has("node").then(|| NodeConfig {
                     listen: vec![([169, 254, 20, 10], 53).into()],
                     cluster_dns: Vec::new(),
@@ -277,12 +322,12 @@ mod tests {
         }
 
         fn status(&self) -> Status {
-            let mut status = Status::default();
-            status.fails_open = self.has("fails-open");
-            if self.has("broken") {
-                status.errors.push("no nft".to_owned());
+            Status {
+                fails_open: self.has("fails-open"),
+                awaits_cluster_dns: self.has("unproven"),
+                errors: Vec::from_iter(self.has("broken").then(|| "no nft".to_owned())),
+                ..Status::default()
             }
-            status
         }
 
         fn listened(&self) -> LifecycleEvent {
@@ -425,6 +470,24 @@ mod tests {
             (1, "older synced domain-silent", "look admin check", "wrong domain; not listening"),
             (2, "older synced domain-right", "look admin check listen", ""),
             (3, "older synced domain-wrong", "admin listen", ""),
+        ]);
+    }
+
+    #[test]
+    #[rustfmt::skip]
+    fn the_first_readiness_waits_for_the_clusters_dns_but_not_for_ever() {
+        const WAITING: &str = "the cluster's DNS has not answered yet";
+        expect(&[
+            (0, "node synced unproven", "look standby listen admin own listen", WAITING),
+            (1, "node synced fails-open dns-down", "admin own listen", WAITING),
+            (2, "node synced fails-open", "admin own listen", ""),
+            (5, "node synced unproven dns-down", "admin own listen", ""),
+        ]);
+        expect(&[
+            (0, "node unproven", "look standby listen admin listen", UNCHECKED),
+            (20, "node synced unproven", "admin own listen", WAITING),
+            (34, "node synced unproven", "admin own listen", WAITING),
+            (35, "node synced unproven", "admin own listen", ""),
         ]);
     }
 

@@ -12,9 +12,9 @@ use parking_lot::Mutex;
 use tokio::sync::oneshot::{self, error::TryRecvError};
 
 /// A set-up that takes longer goes on while the supervisor does its other work.
-pub(super) const PATIENCE: Duration = Duration::from_secs(2);
+pub(super) const SET_UP_WAIT: Duration = Duration::from_secs(2);
 /// For how long the outcome of a set-up says something of the node.
-const LATELY: Duration = Duration::from_secs(10);
+const OUTCOME_LIFETIME: Duration = Duration::from_secs(10);
 
 /// Runs `work` once no other is under way. Not on the runtime's own threads, which it waits for
 /// when the agent stops.
@@ -70,18 +70,17 @@ impl NodeWorker {
             let wanted = config.clone();
             let node = Arc::clone(&self.node);
             let mut outcome = in_turn(move || node.lock().reconcile(&wanted, &unserved, role))?;
-            match tokio::time::timeout(PATIENCE, &mut outcome).await {
+            match tokio::time::timeout(SET_UP_WAIT, &mut outcome).await {
                 Ok(status) => self.last = Some((config.clone(), role, status?)),
                 Err(_) => self.overdue = Some((config.clone(), role, outcome)),
             }
         }
         Ok(match &self.last {
             Some((done, done_as, status)) if *done == config && *done_as == role => status.clone(),
-            _ => {
-                let mut status = Status::default();
-                status.errors = vec!["the node's set-up is still running".to_owned()];
-                status
-            }
+            _ => Status {
+                errors: vec!["the node's set-up is still running".to_owned()],
+                ..Status::default()
+            },
         })
     }
 
@@ -93,7 +92,10 @@ impl NodeWorker {
 
     /// It has no fault of failing open only if real queries have lately shown that to work.
     pub(crate) fn findings(&self) -> NodeFindings {
-        let last = self.last.as_ref().filter(|_| self.begun.elapsed() < LATELY);
+        let last = self
+            .last
+            .as_ref()
+            .filter(|_| self.begun.elapsed() < OUTCOME_LIFETIME);
         let mut findings = last.map_or_else(NodeFindings::default, |(_, _, status)| {
             status.findings.clone()
         });

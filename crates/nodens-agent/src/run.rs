@@ -89,7 +89,7 @@ pub(crate) async fn run(flags: Flags) -> Result<()> {
         .config
         .node
         .as_ref()
-        .map(|config| NodeWorker::new(Node::new(ours, config.clone())));
+        .map(|config| NodeWorker::new(Node::new(ours, config)));
     let observer = QueryObserver::new(Arc::clone(&server), Arc::clone(&zone), pods);
     let query_log = QueryLog::new(observer.clone(), log);
     if startup.namespace_metrics {

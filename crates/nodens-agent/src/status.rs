@@ -14,7 +14,7 @@ use nodens_control::status::{AgentStatus, RunningSettings};
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(10);
 const SAMPLES: usize = 7;
 /// A dead resolver of each of thousands of routes would bury the other problems.
-const MAX_NAMED_UPSTREAMS: usize = 5;
+const MAX_REPORTED_UPSTREAMS: usize = 5;
 
 /// What only the supervisor knows.
 #[derive(Default)]
@@ -81,7 +81,7 @@ impl StatusBoard {
             .filter_map(|(target, fault)| Some(format!("{target} is down: {}", fault.as_ref()?)))
             .collect();
         let upstreams_up = upstreams.len() - down.len();
-        problems.extend(down.into_iter().take(MAX_NAMED_UPSTREAMS));
+        problems.extend(down.into_iter().take(MAX_REPORTED_UPSTREAMS));
 
         let (queries_per_second, failure_share) = self.traffic.lock().rates(Instant::now(), totals);
         AgentStatus {

@@ -88,6 +88,7 @@ impl Supervisor {
         let facts = Facts {
             synced,
             check_domain: self.settings.active.config.startup.check_domain,
+            cluster_dns_is_down: self.cluster_dns_is_down(),
             node: self.settings.active.config.node.clone(),
         };
         self.update_staleness(&facts);
@@ -168,6 +169,16 @@ impl Supervisor {
         }
     }
 
+    /// It matters only at the start, and only to an agent that tests the cluster's DNS at all.
+    fn cluster_dns_is_down(&self) -> bool {
+        let config = &self.settings.active.config;
+        let targets = &config.forward.cluster_dns.upstreams;
+        config.startup.check_domain
+            && self.lifecycle.is_starting()
+            && (self.forwarder.upstreams().iter())
+                .any(|upstream| upstream.fault.is_some() && targets.contains(&upstream.target))
+    }
+
     fn has_older_agent(&self) -> Result<bool> {
         let mut shared = false;
         for &address in &self.settings.active.config.listen {
@@ -224,7 +235,7 @@ impl Supervisor {
         let wanted = self.settings.active.config.listen.clone();
         self.close_all_but(&wanted).await;
         let config = &self.settings.active.config;
-        let before = self.bound.len();
+        let mut opened = Vec::new();
         let mut problems = Vec::new();
         let mut too_early = Vec::new();
         if !self.lifecycle.may_take_cluster_ips(Instant::now()) {
@@ -244,19 +255,23 @@ impl Supervisor {
                 .with_context(|| format!("cannot listen on {address}"))
             {
                 Ok(actual) => {
-                    tracing::info!(address = %actual, "serving DNS on UDP and TCP");
+                    opened.push(actual);
                     self.bound.insert(address, actual);
                 }
                 Err(error) if self.node.is_some() => problems.push(format!("{error:#}")),
                 Err(error) => return Err(error),
             }
         }
-        if self.bound.len() > before {
+        if !opened.is_empty() {
             self.admin.open()?;
             self.announce(self.bound.keys()).await;
             if let Some((node, config)) = self.node.as_ref().zip(config.node.clone()) {
                 node.recall_host_clients(config)?;
             }
+        }
+        // Only now does the node send queries here.
+        for address in opened {
+            tracing::info!(%address, "serving DNS on UDP and TCP");
         }
         Ok(problems)
     }

@@ -1,184 +1,139 @@
-//! Letting DNS through the host's firewall.
+//! The rules that let DNS through the host's firewall.
 //!
 //! An accept in our table cannot override a drop in another, and untracked packets are never
 //! ESTABLISHED. So, as NodeLocal DNSCache does, accept rules go at the top of the host's own chains.
 
+use std::collections::BTreeSet;
 use std::net::SocketAddr;
 
-use crate::Error;
-use crate::sys::command;
-use crate::sys::nftables::{self, Chain, Family, Hook, MARKER, Rule};
+use crate::observed::{Chain, ChainId, End, Family, Hook, Protocol, Rule, Term};
+use crate::ruleset::COMMENT_PREFIX;
 
-/// For each address and chain: UDP and TCP, queries and replies.
-const RULES: usize = 4;
-
-impl Chain {
+impl ChainId {
     /// Older iptables refuse a table with rules that nft has written, so these get theirs from iptables.
-    fn is_iptables(&self) -> bool {
+    pub(crate) fn is_iptables(&self) -> bool {
         self.family != Family::Inet && matches!(self.name.as_str(), "INPUT" | "OUTPUT")
     }
 
-    fn sees(&self, address: SocketAddr) -> bool {
-        self.family == Family::Inet || (self.family == Family::Ip) == address.is_ipv4()
+    fn filters(&self, listen: SocketAddr) -> bool {
+        let is_filter_table = self.family == Family::of(listen.ip()) && self.table == "filter";
+        self.hook != Hook::Prerouting && (self.family == Family::Inet || is_filter_table)
     }
+}
 
-    fn rules(&self) -> Result<Vec<Rule>, Error> {
-        nftables::rules(self.family, &self.table, Some(&self.name))
+impl Chain {
+    /// An iptables firewall often drops by a last rule rather than by policy.
+    pub(crate) fn may_drop(&self) -> bool {
+        self.drops_by_policy || self.id.is_iptables()
     }
+}
 
-    /// The commands that open it for `listen`. The node's own clients reach the agent through `lo`.
-    fn openings(&self, listen: SocketAddr) -> Vec<String> {
-        let address = listen.ip();
-        let port = listen.port();
-        let ip = if listen.is_ipv4() { "ip" } else { "ip6" };
-        let (agent, client, way) = if self.hook == Hook::Input {
-            ('d', 's', 'i')
-        } else {
-            ('s', 'd', 'o')
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct AcceptRule {
+    pub listen: SocketAddr,
+    protocol: Protocol,
+    /// The end of the packet at which `listen` is.
+    end: End,
+    on_loopback: bool,
+}
+
+impl AcceptRule {
+    /// For the packets of the agent, and for those of the node's own clients, which go through `lo`.
+    pub(crate) fn all(chain: &ChainId, listen: SocketAddr) -> Vec<Self> {
+        if !chain.filters(listen) {
+            return Vec::new();
+        }
+        let ends = match chain.hook {
+            Hook::Input => [(End::Destination, false), (End::Source, true)],
+            _ => [(End::Source, false), (End::Destination, true)],
         };
-        let cases = ["udp", "tcp"]
-            .into_iter()
-            .flat_map(|protocol| [(protocol, agent, false), (protocol, client, true)]);
-        let opening = |(protocol, end, on_lo): (&str, char, bool)| {
-            if self.is_iptables() {
-                let lo = if on_lo {
-                    format!(" -{way} lo")
-                } else {
-                    String::new()
-                };
-                format!(
-                    "-I {}{lo} -{end} {address} -p {protocol} --{end}port {port} -m comment --comment {MARKER}{listen} -j ACCEPT",
-                    self.name
-                )
-            } else {
-                let lo = if on_lo {
-                    format!(" {way}if lo")
-                } else {
-                    String::new()
-                };
-                format!(
-                    "insert rule {self}{lo} {ip} {end}addr {address} {protocol} {end}port {port} accept comment \"{MARKER}{listen}\""
-                )
-            }
-        };
-        cases.map(opening).collect()
+        let rules = [Protocol::Udp, Protocol::Tcp].map(|protocol| {
+            ends.map(|(end, on_loopback)| Self {
+                listen,
+                protocol,
+                end,
+                on_loopback,
+            })
+        });
+        rules.concat()
     }
 
-    fn open(&self, listen: SocketAddr) -> Result<(), Error> {
-        let commands = self.openings(listen).join("\n");
-        if self.is_iptables() {
-            let program = if listen.is_ipv4() {
-                "iptables-nft-restore"
-            } else {
-                "ip6tables-nft-restore"
-            };
-            command::run(
-                program,
-                &["--noflush"],
-                &format!("*filter\n{commands}\nCOMMIT\n"),
+    /// A rule is ours only if all of it is what nodens writes in that chain.
+    pub(crate) fn recognise(rule: &Rule) -> Option<Self> {
+        let listen = rule.comment()?.strip_prefix(COMMENT_PREFIX)?.parse().ok()?;
+        let mut candidates = Self::all(&rule.chain, listen).into_iter();
+        candidates.find(|candidate| candidate.terms(&rule.chain) == rule.terms)
+    }
+
+    /// What the kernel holds once [`Self::command`] has run.
+    pub(crate) fn terms(self, chain: &ChainId) -> BTreeSet<Term> {
+        let ip = self.listen.ip();
+        let mut terms = BTreeSet::from([
+            Term::Address(self.end, ip),
+            Term::Protocol(self.protocol),
+            Term::Port(self.end, self.listen.port()),
+            Term::Comment(format!("{COMMENT_PREFIX}{}", self.listen)),
+            Term::Accept,
+        ]);
+        terms.extend(self.on_loopback.then_some(Term::Loopback(self.end)));
+        terms.extend(chain.is_iptables().then_some(Term::Counter));
+        terms.extend((chain.family == Family::Inet).then_some(Term::Family(Family::of(ip))));
+        terms
+    }
+
+    /// The arguments for the chain's [`program`].
+    pub(crate) fn command(self, chain: &ChainId) -> String {
+        let ChainId {
+            family,
+            table,
+            name,
+            ..
+        } = chain;
+        let (address, port) = (self.listen.ip(), self.listen.port());
+        let comment = format!("{COMMENT_PREFIX}{}", self.listen);
+        let protocol = match self.protocol {
+            Protocol::Udp => "udp",
+            Protocol::Tcp => "tcp",
+        };
+        let (end, iptables_lo, nft_lo) = match self.end {
+            End::Source => ('s', " -i lo", " iif lo"),
+            End::Destination => ('d', " -o lo", " oif lo"),
+        };
+        if chain.is_iptables() {
+            let lo = if self.on_loopback { iptables_lo } else { "" };
+            format!(
+                "-I {name}{lo} -{end} {address} -p {protocol} --{end}port {port} -m comment --comment {comment} -j ACCEPT"
             )
         } else {
-            nftables::nft(&(commands + "\n"))
+            let lo = if self.on_loopback { nft_lo } else { "" };
+            let ip = Family::of(address);
+            format!(
+                "insert rule {family} {table} {name}{lo} {ip} {end}addr {address} {protocol} {end}port {port} accept comment \"{comment}\""
+            )
         }
-    }
-
-    fn delete<'a>(&self, rules: impl Iterator<Item = &'a Rule>) -> Result<usize, Error> {
-        let commands: Vec<_> = rules
-            .filter_map(Rule::handle)
-            .map(|handle| format!("delete rule {self} handle {handle}\n"))
-            .collect();
-        if !commands.is_empty() {
-            nftables::nft(&commands.concat())?;
-        }
-        Ok(commands.len())
     }
 }
 
-/// Leaves exactly one copy of each rule. Where that fails, it returns what to add by hand.
-pub(crate) fn open(listen: &[SocketAddr]) -> Result<Vec<String>, Error> {
-    let mut by_hand = Vec::new();
-    // An iptables firewall often drops by a last rule rather than by policy.
-    for chain in nftables::host_chains()?
-        .iter()
-        .filter(|chain| chain.drops || chain.is_iptables())
-    {
-        let rules = chain.rules()?;
-        for &address in listen.iter().filter(|&&address| chain.sees(address)) {
-            let mark = address.to_string();
-            let held = rules.iter().filter(|rule| rule.mark() == Some(&mark));
-            if held.clone().count() != RULES
-                && let Err(error) = chain.open(address).and_then(|()| chain.delete(held))
-            {
-                let program = if !chain.is_iptables() {
-                    "nft"
-                } else if address.is_ipv4() {
-                    "iptables"
-                } else {
-                    "ip6tables"
-                };
-                let commands: Vec<_> = chain
-                    .openings(address)
-                    .iter()
-                    .map(|command| format!("{program} {command}"))
-                    .collect();
-                by_hand.push(format!(
-                    "cannot open the host's firewall ({error}); if it drops DNS, add: {}",
-                    commands.join("; ")
-                ));
-            }
-        }
+/// With which an operator adds rules to `chain`.
+pub(crate) fn program(chain: &ChainId) -> &'static str {
+    match chain.family {
+        Family::Ip if chain.is_iptables() => "iptables",
+        Family::Ip6 if chain.is_iptables() => "ip6tables",
+        _ => "nft",
     }
-    Ok(by_hand)
-}
-
-/// Removes the rules for all other addresses, and returns how many.
-pub(crate) fn close_except(listen: &[SocketAddr]) -> Result<usize, Error> {
-    let kept: Vec<_> = listen.iter().map(ToString::to_string).collect();
-    let stale = |rule: &&Rule| {
-        rule.mark()
-            .is_some_and(|mark| !kept.iter().any(|kept| kept == mark))
-    };
-    nftables::host_chains()?
-        .iter()
-        .map(|chain| chain.delete(chain.rules()?.iter().filter(stale)))
-        .sum()
 }
 
 /// iptables-legacy cannot be read through netlink, nor changed without the host's lock file.
-pub(crate) fn legacy_advice(listen: SocketAddr) -> Option<String> {
-    let (file, program) = if listen.is_ipv4() {
-        ("ip_tables_names", "iptables")
+pub(crate) fn legacy_advice(listen: SocketAddr) -> String {
+    let program = if listen.is_ipv4() {
+        "iptables"
     } else {
-        ("ip6_tables_names", "ip6tables")
+        "ip6tables"
     };
-    std::fs::read_to_string(format!("/proc/net/{file}"))
-        .ok()
-        .filter(|tables| tables.contains("filter"))?;
-    let address = listen.ip();
-    let port = listen.port();
-    Some(format!(
+    let (address, port) = (listen.ip(), listen.port());
+    format!(
         "this host has an iptables-legacy firewall, which nodens leaves alone; if it drops by default, add for udp and for tcp: \
          {program}-legacy -I INPUT -d {address} -p udp --dport {port} -j ACCEPT; \
          {program}-legacy -I OUTPUT -s {address} -p udp --sport {port} -j ACCEPT"
-    ))
-}
-
-/// Whether iptables' raw table takes `listen` out of conntrack, as NodeLocal DNSCache makes it.
-pub(crate) fn has_notrack(listen: SocketAddr) -> Result<bool, Error> {
-    let rules = nftables::rules(
-        if listen.is_ipv4() {
-            Family::Ip
-        } else {
-            Family::Ip6
-        },
-        "raw",
-        Some("PREROUTING"),
-    )?;
-    Ok(rules.iter().any(|rule| untracks(rule, listen)))
-}
-
-pub(crate) fn untracks(rule: &Rule, listen: SocketAddr) -> bool {
-    let targets = [&b"NOTRACK\0"[..], b"notrack\0", b"CT\0"];
-    rule.mentions(&crate::addresses::octets(listen.ip()))
-        && targets.iter().any(|target| rule.mentions(target))
+    )
 }

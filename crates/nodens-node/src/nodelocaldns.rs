@@ -1,56 +1,99 @@
-//! Removing what NodeLocal DNSCache leaves behind when it is killed.
+//! Recognising what NodeLocal DNSCache leaves behind when it is killed.
+//!
+//! Its rules are those of `initIptables` in `cmd/node-cache/app/cache_app.go` of kubernetes/dns.
 
-use std::net::SocketAddr;
+use std::collections::BTreeSet;
+use std::net::{IpAddr, SocketAddr};
 
-use nix::net::if_::if_nametoindex;
+use crate::observed::End::{Destination, Source};
+use crate::observed::{Family, Observed, Protocol, Rule, Term};
 
-use crate::sys::nftables::{self, Family, Rule};
-use crate::sys::sockets;
-use crate::{Error, addresses, firewall};
+pub(crate) const LINK: &str = "nodelocaldns";
+const DNS_PORT: u16 = 53;
+const DEFAULT_HEALTH_PORT: u16 = 8080;
+const NOTRACK_COMMENT: &str = "NodeLocal DNS Cache: skip conntrack";
+const ACCEPT_COMMENT: &str = "NodeLocal DNS Cache: allow DNS traffic";
 
-const LINK: &str = "nodelocaldns";
-/// Starts the comment of its rules. Its early releases wrote none.
-const COMMENT: &[u8] = b"NodeLocal DNS Cache";
-const CHAINS: [(&str, &str); 4] = [
-    ("raw", "PREROUTING"),
-    ("raw", "OUTPUT"),
-    ("filter", "INPUT"),
-    ("filter", "OUTPUT"),
-];
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Leftovers {
+    pub rules: Vec<Rule>,
+    /// Its index.
+    pub link: Option<u32>,
+}
 
-/// Does nothing while another program listens on its addresses or on ours.
-pub(crate) fn remove_leftovers(listen: &[SocketAddr]) -> Result<(), Error> {
-    let link = if_nametoindex(LINK).ok();
-    let mut served = listen.to_vec();
-    if let Some(link) = link {
-        let on_link = addresses::list_on(link)?;
-        served.extend(on_link.iter().map(|&(ip, _)| SocketAddr::new(ip, 53)));
-    }
-    let is_leftover = |rule: &&Rule| {
-        rule.mentions(COMMENT) || served.iter().any(|&at| firewall::untracks(rule, at))
-    };
-    let mut deletions = Vec::new();
-    for (family, word) in [(Family::Ip, "ip"), (Family::Ip6, "ip6")] {
-        for (table, chain) in CHAINS {
-            let rules = nftables::rules(family, table, Some(chain))?;
-            let handles = rules.iter().filter(is_leftover).filter_map(Rule::handle);
-            deletions.extend(
-                handles
-                    .map(|handle| format!("delete rule {word} {table} {chain} handle {handle}\n")),
-            );
+/// `None` if there are none, or another program listens on one of their addresses or of ours.
+pub(crate) fn leftovers(observed: &Observed, listen: &[SocketAddr]) -> Option<Leftovers> {
+    let link = observed
+        .nodelocaldns_link
+        .as_ref()
+        .filter(|link| link.kind == "dummy");
+    let link = link.map(|link| link.index);
+    let on_link = observed
+        .addresses
+        .iter()
+        .filter(|address| Some(address.link) == link);
+    let mut served: Vec<_> = on_link.map(|address| address.ip).collect();
+    served.extend(listen.iter().map(SocketAddr::ip));
+
+    let recognised = |rule: &Rule| Some((recognise(rule, &served)?, rule.clone()));
+    let (of_rules, rules): (Vec<_>, Vec<_>) = observed.rules().filter_map(recognised).unzip();
+    served.extend(of_rules);
+    let is_running = (observed.other_sockets.iter())
+        .any(|socket| socket.port() == DNS_PORT && served.contains(&socket.ip()));
+    (!is_running && (link.is_some() || !rules.is_empty())).then_some(Leftovers { rules, link })
+}
+
+/// The address of a rule of which all is what NodeLocal DNSCache writes.
+///
+/// Until 2023 it wrote no comments. Of such rules only the NOTRACK ones for `served` count, since
+/// they do harm; an accept rule could well be the operator's.
+fn recognise(rule: &Rule, served: &[IpAddr]) -> Option<IpAddr> {
+    let (end, ip) = rule.terms.iter().find_map(|term| match *term {
+        Term::Address(end, ip) => Some((end, ip)),
+        _ => None,
+    })?;
+    let port = rule.terms.iter().find_map(|term| match *term {
+        Term::Port(_, port) => Some(port),
+        _ => None,
+    })?;
+    let is_tcp = rule.terms.contains(&Term::Protocol(Protocol::Tcp));
+    let has_comment = rule.comment().is_some();
+    let is_health_check = is_tcp && (has_comment || port == DEFAULT_HEALTH_PORT);
+    let chain = &rule.chain;
+    let (verdict, comment) = match (chain.table.as_str(), chain.name.as_str(), end, port) {
+        ("raw", "PREROUTING", Destination, DNS_PORT) | ("raw", "OUTPUT", _, DNS_PORT) => {
+            (Term::Notrack, NOTRACK_COMMENT)
         }
+        ("raw", "OUTPUT", ..) if is_health_check => (Term::Notrack, NOTRACK_COMMENT),
+        ("filter", "INPUT", Destination, DNS_PORT) | ("filter", "OUTPUT", Source, DNS_PORT) => {
+            (Term::Accept, ACCEPT_COMMENT)
+        }
+        _ => return None,
+    };
+    let may_lack_comment = verdict == Term::Notrack && served.contains(&ip);
+    let mut expected = BTreeSet::from([
+        Term::Address(end, ip),
+        Term::Protocol(if is_tcp { Protocol::Tcp } else { Protocol::Udp }),
+        Term::Port(end, port),
+        Term::Counter,
+        verdict,
+    ]);
+    if has_comment || !may_lack_comment {
+        expected.insert(Term::Comment(comment.to_owned()));
     }
-    if (link.is_none() && deletions.is_empty()) || sockets::held_by_another(&served)? {
-        return Ok(());
-    }
-    if !deletions.is_empty() {
-        nftables::nft(&deletions.concat())?;
-    }
-    link.map(addresses::remove_link).transpose()?;
-    tracing::info!(
-        rules = deletions.len(),
-        link = link.is_some(),
-        "removed what NodeLocal DNSCache left behind"
-    );
-    Ok(())
+    (chain.family == Family::of(ip) && rule.terms == expected).then_some(ip)
+}
+
+/// Whether iptables' raw table takes queries for `listen` out of conntrack, whoever wrote the rule.
+pub(crate) fn is_untracked(observed: &Observed, listen: SocketAddr) -> bool {
+    let is_other_port =
+        |term: &Term| matches!(*term, Term::Port(Destination, port) if port != listen.port());
+    observed.rules().any(|rule| {
+        rule.chain.name == "PREROUTING"
+            && rule.terms.contains(&Term::Notrack)
+            && rule
+                .terms
+                .contains(&Term::Address(Destination, listen.ip()))
+            && !rule.terms.iter().any(is_other_port)
+    })
 }

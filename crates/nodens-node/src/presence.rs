@@ -11,12 +11,9 @@ use std::sync::Arc;
 
 use parking_lot::Mutex;
 
-use crate::Error;
+use crate::error::Error;
+use crate::ruleset::TAG;
 use crate::sys::owned_table::{OwnedTable, Packets};
-
-/// The tag is the packet's priority, which means nothing for local delivery and which a veth
-/// clears. Every bit of the packet mark is claimed by some network plugin.
-pub(crate) const TAG: u32 = 0x6e64_0001;
 
 /// Clones are handles to the same table. They run no program, and wait for none.
 #[derive(Clone, Default)]

@@ -9,17 +9,17 @@ use std::time::{Duration, Instant};
 use nodens_metrics::{self as metrics, Registry};
 use parking_lot::Mutex;
 
-use crate::Presence;
+use crate::presence::Presence;
 use crate::ruleset::DIVERT_PORT;
 
 /// Three probes in a row may be lost.
-const LATELY: Duration = Duration::from_secs(10);
+const PROOF_LIFETIME: Duration = Duration::from_secs(10);
 /// A later reply is found at the next check.
-const PATIENCE: Duration = Duration::from_millis(250);
+const REPLY_TIMEOUT: Duration = Duration::from_millis(250);
 /// How long a cluster IP may go without a query before it is sent one.
-const QUIET: Duration = Duration::from_mins(1);
+const IDLE_PROBE_INTERVAL: Duration = Duration::from_mins(1);
 /// For how long a pod's query shows that pods reach the agent.
-const PODS_QUIET: Duration = Duration::from_mins(10);
+const POD_QUERY_LIFETIME: Duration = Duration::from_mins(10);
 const ID: [u8; 2] = *b"nd";
 
 /// Asks for the API server's address, which the cluster's DNS knows without an upstream.
@@ -39,7 +39,7 @@ pub(crate) fn query(cluster_domain: &str) -> Vec<u8> {
 /// From a new port each time, since a conntrack entry would outlive kube-proxy's rules.
 fn send(query: &[u8], from: IpAddr, to: SocketAddr) -> io::Result<UdpSocket> {
     let socket = UdpSocket::bind((from, 0))?;
-    socket.set_read_timeout(Some(PATIENCE))?;
+    socket.set_read_timeout(Some(REPLY_TIMEOUT))?;
     socket.send_to(query, to)?;
     Ok(socket)
 }
@@ -66,11 +66,12 @@ impl DivertProof {
             Ok(socket) => self.waiting = Some((socket, Instant::now())),
             Err(error) => tracing::debug!(%error, %backup, "cannot send a diverted query"),
         }
-        self.answered.is_some_and(|at| at.elapsed() < LATELY)
+        self.answered
+            .is_some_and(|at| at.elapsed() < PROOF_LIFETIME)
     }
 }
 
-/// A failure is no answer. A denial is, since the name may be in the wrong cluster domain.
+/// A failure is no answer. A negative answer is, since the name may be in the wrong cluster domain.
 fn is_answered(socket: &UdpSocket, local: SocketAddr) -> bool {
     const NOERROR_OR_NXDOMAIN: [u8; 2] = [0, 3];
     let mut reply = [0; 512];
@@ -135,18 +136,18 @@ impl ArrivalProof {
         let Some(packets) = presence.packets(taken) else {
             return Arrivals::Unknown;
         };
-        if !self.all.is_within(QUIET, packets.all) {
+        if !self.all.is_within(IDLE_PROBE_INTERVAL, packets.all) {
             if let Ok(socket) = send(query, taken.ip(), taken) {
                 is_answered(&socket, taken);
             }
             let packets = presence.packets(taken).unwrap_or(packets);
-            if !self.all.is_within(QUIET, packets.all) {
+            if !self.all.is_within(IDLE_PROBE_INTERVAL, packets.all) {
                 return Arrivals::None;
             }
         }
-        if self.of_pods.is_within(PODS_QUIET, packets.of_pods) {
+        if self.of_pods.is_within(POD_QUERY_LIFETIME, packets.of_pods) {
             Arrivals::Pods
-        } else if self.since.elapsed() < QUIET {
+        } else if self.since.elapsed() < IDLE_PROBE_INTERVAL {
             Arrivals::Unknown
         } else {
             Arrivals::OnlyTheNode
@@ -169,7 +170,7 @@ impl FailOpenGauge {
         metrics::on_scrape(registry, move |out| {
             let families = scraped.0.lock();
             let series = families.iter().map(|(&family, proven)| {
-                let works = proven.is_some_and(|at| at.elapsed() < LATELY);
+                let works = proven.is_some_and(|at| at.elapsed() < PROOF_LIFETIME);
                 ([family], i64::from(works))
             });
             out.gauge(&metrics::NODE_FAIL_OPEN, series)

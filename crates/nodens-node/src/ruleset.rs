@@ -8,23 +8,39 @@ use std::net::{IpAddr, SocketAddr};
 use nodens_config::{NodeConfig, is_node_local};
 use siphasher::sip::SipHasher13;
 
-use crate::presence::TAG;
-use crate::sys::nftables::MARKER;
-
 pub(crate) const TABLE: &str = "nodens";
+/// By either of these, a table that has lost its rules is still known to be ours.
+pub(crate) const DISTINCTIVE_CHAINS: [&str; 2] = ["stamp", "replies_to_pods"];
+/// Starts the comment of every rule that must be found again.
+pub(crate) const COMMENT_PREFIX: &str = "nodens:";
+/// The tag is the packet's priority, which means nothing for local delivery and which a veth
+/// clears. Every bit of the packet mark is claimed by some network plugin.
+pub(crate) const TAG: u32 = 0x6e64_0001;
 /// Only diverted queries use this port of the cluster's DNS, which is how their replies are known
 /// without a packet mark.
 pub(crate) const DIVERT_PORT: u16 = 5300;
 
 /// How the table knows that an agent listens.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(crate) enum Sensor {
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+pub(crate) enum Detection {
     /// The agent's own table has tagged the packet.
     Tag,
     /// The `socket` match. It also sees programs that tag nothing, but not from the output hook.
-    Socket,
+    SocketMatch,
     /// It does not, so nothing fails open.
-    Blind,
+    #[default]
+    None,
+}
+
+impl Detection {
+    /// nft quotes the rule that the kernel has refused.
+    pub(crate) fn is_quoted_in(self, complaint: &str) -> bool {
+        match self {
+            Self::Tag => complaint.contains("meta priority"),
+            Self::SocketMatch => complaint.contains("socket wildcard"),
+            Self::None => false,
+        }
+    }
 }
 
 /// The base chains. Both raw ones run before iptables' raw table, so that a NOTRACK rule left there
@@ -45,13 +61,13 @@ pub(crate) struct Fingerprint {
     pub digest: u64,
     pub rules: usize,
     pub fails_open: bool,
-    /// In a last field, which 0.2.0 neither writes nor reads.
+    /// In a last field, which format 1 does not have.
     pub needs_tag: bool,
 }
 
 impl Fingerprint {
-    pub(crate) fn parse(text: &str) -> Option<Self> {
-        let mut fields = text.split(':');
+    pub(crate) fn parse(comment: &str) -> Option<Self> {
+        let mut fields = comment.strip_prefix(COMMENT_PREFIX)?.split(':');
         let digest = u64::from_str_radix(fields.next()?, 16).ok()?;
         let rules = fields.next()?.parse().ok()?;
         Some(Self {
@@ -63,14 +79,14 @@ impl Fingerprint {
     }
 }
 
-#[derive(Default)]
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Ruleset {
     /// Sets and regular chains.
     declarations: Vec<String>,
     rules: Vec<(String, String)>,
     /// The suffixes of the families that divert.
     diverting: Vec<u8>,
-    needs_tag: bool,
+    pub detection: Detection,
 }
 
 /// The words that differ between IPv4 and IPv6.
@@ -86,9 +102,9 @@ const END_OF_TEXT: u8 = 0xff;
 const SYN: &str = "tcp flags & (syn | ack) == syn";
 
 impl Ruleset {
-    pub(crate) fn new(config: &NodeConfig, sensor: Sensor) -> Self {
+    pub(crate) fn new(config: &NodeConfig, detection: Detection) -> Self {
         let mut ruleset = Self {
-            needs_tag: sensor == Sensor::Tag,
+            detection,
             ..Self::default()
         };
         for (ipv4, words) in [
@@ -98,7 +114,7 @@ impl Ruleset {
             let Some(local) = config.local(ipv4) else {
                 continue;
             };
-            if sensor == Sensor::Blind {
+            if detection == Detection::None {
                 // Taking a cluster IP would leave it dead with the agent, so kube-proxy keeps those.
                 if !config.track_udp {
                     let Words { ip, .. } = words;
@@ -138,7 +154,7 @@ impl Ruleset {
 
     /// With `typeof`: nft 1.0.6 crashes as it lists a set that 1.1.3 has declared with `type`.
     fn declare_sets(&mut self, Words { ip, n }: Words) {
-        if !self.needs_tag {
+        if self.detection != Detection::Tag {
             // Addresses where a host-network query has just found no socket.
             self.declarations.push(format!(
                 "set absent{n} {{ typeof {ip} daddr; flags dynamic, timeout; timeout 5s; }}"
@@ -166,7 +182,7 @@ impl Ruleset {
         let forget = format!("delete @diverted{n} {{ {ip} saddr . tcp sport }}");
 
         // What says that the agent is here, in prerouting and in output.
-        let (here, here_for_host) = if self.needs_tag {
+        let (here, here_for_host) = if self.detection == Detection::Tag {
             let tagged = format!("meta priority {:x}:{:x}", TAG >> 16, TAG & 0xffff);
             (tagged.clone(), tagged)
         } else {
@@ -180,7 +196,7 @@ impl Ruleset {
         // For TCP only a SYN decides, so that a connection stays with whoever accepted it.
         self.add("prerouting", format!("{udp} {here} {notrack} accept"));
         self.add("prerouting", format!("{tcp} {SYN} {here} {forget} accept"));
-        if !self.needs_tag {
+        if self.detection != Detection::Tag {
             // In output, `socket` sees the sender's socket. So the agent is taken to be there; a miss
             // is refused, and marks the address as absent.
             let missed = format!("update @absent{n} {{ {ip} daddr }}");
@@ -259,7 +275,7 @@ impl Ruleset {
             digest: self.digest(),
             rules: self.rules.len() + 1,
             fails_open: !self.diverting.is_empty(),
-            needs_tag: self.needs_tag,
+            needs_tag: self.detection == Detection::Tag,
         }
     }
 
@@ -291,14 +307,14 @@ impl Ruleset {
             fails_open,
             needs_tag,
         } = self.fingerprint();
-        let sensor = if needs_tag { ":tag" } else { "" };
+        let tag = if needs_tag { ":tag" } else { "" };
         let mode = if fails_open {
             "fails-open"
         } else {
             "fails-closed"
         };
         let stamp = format!(
-            "chain stamp {{\n    return comment \"{MARKER}{digest:x}:{rules}:{mode}{sensor}\"\n  }}"
+            "chain stamp {{\n    return comment \"{COMMENT_PREFIX}{digest:x}:{rules}:{mode}{tag}\"\n  }}"
         );
         let hooks = HOOKS
             .iter()
@@ -322,7 +338,7 @@ impl Ruleset {
     }
 
     /// Lets host-network clients come back to an agent that has just bound.
-    pub(crate) fn welcome(&self) -> String {
+    pub(crate) fn flush_absent_sets(&self) -> String {
         let sets = [4, 6].into_iter().filter(|n| {
             self.declarations
                 .iter()
@@ -343,9 +359,9 @@ mod tests {
 
     use super::*;
 
-    /// The comment is from a table that 0.2.0 loaded.
+    /// The comment is from a table of format 1.
     #[test]
-    fn a_table_that_0_2_0_loaded_is_understood() {
+    fn a_table_of_format_1_is_understood() {
         let config = NodeConfig {
             listen: vec![(LOCAL_V4, 53).into()],
             cluster_dns: vec![Ipv4Addr::new(10, 96, 0, 53).into()],
@@ -354,9 +370,9 @@ mod tests {
             take_service: None,
             remove_nodelocaldns: false,
         };
-        let ours = Ruleset::new(&config, Sensor::Socket).fingerprint();
+        let ours = Ruleset::new(&config, Detection::SocketMatch).fingerprint();
         let digest = 0x320f_8bbd_50b1_9c11;
-        let loaded = Fingerprint::parse("320f8bbd50b19c11:20:fails-open");
+        let loaded = Fingerprint::parse("nodens:320f8bbd50b19c11:20:fails-open");
         assert_eq!(loaded, Some(Fingerprint { digest, ..ours }));
     }
 }

@@ -2,7 +2,7 @@
 
 use super::lab::Cluster;
 use super::{CLUSTER_IP, EVERYWHERE, LINK_LOCAL, NO_WAITS};
-use crate::support::{assert_has, eventually, output, text};
+use crate::support::{assert_has, eventually, nodens, output, text};
 
 const REPLACE: &str = "-f values/replace-nodelocaldns.yaml";
 const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens";
@@ -63,7 +63,11 @@ fn a_pause_of_coredns_loses_nothing() {
 #[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn an_install_loses_nothing() {
     with_no_release(|cluster| {
-        let lost = cluster.losses("the install", CLUSTER_IP, || install(cluster, REPLACE));
+        let lost = cluster.losses("the install", CLUSTER_IP, || {
+            helm(cluster, &format!("{REPLACE} --wait"));
+            // It fails if the agent reports any problem.
+            cluster.sh(&format!("{} status", nodens().get_program().display()));
+        });
         assert_eq!(lost, [0; 2]);
         assert!(cluster.agent_answers_everywhere());
         assert_ne!(cluster.traces(), cluster.first_traces);
@@ -295,14 +299,10 @@ fn with_the_names_of_rke2_a_node_fails_open() {
 #[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn one_value_removes_what_a_killed_nodelocaldns_left() {
     with_the_release(|cluster| {
-        cluster.sh(
-            "ip link add nodelocaldns type bridge; ip address add 169.254.20.10/32 dev nodelocaldns
-             iptables -t raw -A PREROUTING -d 10.96.0.10 -p udp --dport 53 -j NOTRACK",
-        );
+        cluster.sh("iptables -t raw -A PREROUTING -d 10.96.0.10 -p udp --dport 53 -j NOTRACK");
         install(cluster, "--reuse-values --set removeNodeLocalDNS=true");
-        eventually("the link and the rule are gone", || {
-            let left = cluster.sh("ip link; iptables -t raw -S");
-            !left.contains("nodelocaldns") && !left.contains("NOTRACK")
+        eventually("the rule is gone", || {
+            !cluster.sh("iptables -t raw -S").contains("NOTRACK")
         });
         cluster.fails_open();
         cluster.sh("nft delete table ip raw");

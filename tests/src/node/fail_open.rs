@@ -27,8 +27,11 @@ fn a_killed_agent_fails_open_on_udp_and_tcp_in_both_families() {
         .run(|| Load::accepting(Client::routed(LOCAL[0]), CART, &[FROM_AGENT, FROM_BACKUP]));
     agent.signal(Signal::SIGKILL);
     agent.wait();
+    // The queries in its sockets die with it. How many those are is for `scripts/node-losses` to measure.
+    let gone = load.position();
     node.expect(FROM_BACKUP);
-    assert!(load.lost() <= 30);
+    let lost = load.lost_queries();
+    assert!(lost.iter().all(|&query| query < gone), "{gone}: {lost:?}");
 
     // The node's own clients fail open too.
     for address in LOCAL {

@@ -1,10 +1,8 @@
-//! Living with the host's programs, and with what they leave behind.
-
-use std::net::UdpSocket;
+//! Living with the host's programs.
 
 use nix::sys::signal::Signal;
 
-use super::{FROM_AGENT, Node, launch};
+use super::{Node, in_a_pod, launch};
 use crate::support::{assert_has, eventually, sh};
 
 #[test]
@@ -46,7 +44,7 @@ fn a_program_that_hangs_holds_up_neither_a_reload_nor_a_stop() {
 fn a_program_that_hangs_at_the_start_does_not_hold_up_the_liveness_probe() {
     let _node = Node::enter();
     let hanging = "echo >>calls; exec tail --pid $PPID -f /dev/null";
-    let agent = launch().wrapping("nft", hanging).spawn();
+    let agent = in_a_pod(launch()).wrapping("nft", hanging).spawn();
     eventually("it lives", || agent.command("probe live").0 == 0);
     // A second call comes only once the first has been killed.
     std::thread::sleep(std::time::Duration::from_secs(1));
@@ -54,28 +52,4 @@ fn a_program_that_hangs_at_the_start_does_not_hold_up_the_liveness_probe() {
         std::fs::read(agent.dir.path().join("calls")).unwrap(),
         b"\n"
     );
-}
-
-#[test]
-#[ignore = "needs root; scripts/test runs it"]
-fn what_nodelocal_dnscache_left_is_removed_once_it_is_gone() {
-    let node = Node::enter();
-    sh("ip link add nodelocaldns type bridge; ip address add 169.254.25.10/32 dev nodelocaldns
-        iptables-nft -t raw -A PREROUTING -d 169.254.25.10 -p udp --dport 53 -j NOTRACK
-        iptables-nft -t raw -A OUTPUT -s 169.254.25.10 -p tcp --sport 8080 -j NOTRACK
-        iptables-nft -A INPUT -d 169.254.25.10 -m comment --comment 'NodeLocal DNS Cache: allow DNS traffic' -j ACCEPT
-        iptables-nft -t raw -A PREROUTING -d 192.0.2.7 -j NOTRACK");
-    let state = || sh("iptables-nft-save; ip -oneline address");
-    let leftovers = || state().matches("169.254.25.10").count();
-    drop(launch().start());
-    assert_eq!(leftovers(), 4);
-
-    let cache = UdpSocket::bind("169.254.25.10:53").unwrap();
-    let agent = launch().flags("--remove-nodelocaldns").start();
-    assert_eq!(leftovers(), 4);
-    drop(cache);
-    agent.await_log("removed what NodeLocal DNSCache left behind");
-    assert_eq!(leftovers(), 0);
-    assert_has(&state(), &["192.0.2.7"]);
-    node.expect(FROM_AGENT);
 }

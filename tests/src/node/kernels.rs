@@ -7,7 +7,7 @@
 use nix::sys::signal::Signal;
 use socket2::{Domain, Socket, Type};
 
-use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, bare};
+use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, await_ipv6, bare};
 use crate::support::{
     Agent, Client, Launch, Load, Namespace, assert_has, cluster_ip, eventually, nodens, query, run,
     sh, summary,
@@ -39,6 +39,7 @@ impl Cluster {
                 ip address add 10.244.1.2/24 dev eth0; ip address add fd00:244:1::2/64 dev eth0
                 ip route add default via 10.244.1.1; ip route add default via fd00:244:1::1",
             );
+            await_ipv6();
             // Any real server will do. A mock could not keep up with the loads.
             let api_server = cluster_ip("kubernetes", "10.96.0.1").replace("shop", "default");
             Launch::on_node()
@@ -47,6 +48,7 @@ impl Cluster {
                 .flags("--from api.yaml --listen 10.244.1.2,fd00:244:1::2")
                 .start()
         });
+        await_ipv6();
         sh("ip route add default via 10.244.1.2; ip route add default via fd00:244:1::2
             nft 'table inet proxy {
               chain services {
@@ -205,12 +207,12 @@ fn a_rollback_steers_handshakes_for_a_cluster_ip_to_the_agent_that_stays() {
     let mut new = launch().start();
     new.signal(Signal::SIGTERM);
     new.wait();
-    let stand_in = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
-    stand_in.set_reuse_address(true).unwrap();
-    stand_in.set_reuse_port(true).unwrap();
+    let third = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+    third.set_reuse_address(true).unwrap();
+    third.set_reuse_port(true).unwrap();
     let address: std::net::SocketAddr = TAKEN[0].parse().unwrap();
-    stand_in.bind(&address.into()).unwrap();
-    stand_in.listen(1).unwrap();
+    third.bind(&address.into()).unwrap();
+    third.listen(1).unwrap();
     for _ in 0..10 {
         assert_eq!(cluster.node.pod.run(|| heard(TAKEN[0])), [FROM_AGENT; 2]);
     }

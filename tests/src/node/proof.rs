@@ -15,7 +15,7 @@ fn fail_open_is_claimed_only_while_diverted_queries_are_answered() {
     let claims = || {
         ["ipv4", "ipv6"].map(|to| agent.metric(&format!("nodens_node_fail_open family=\"{to}\"")))
     };
-    eventually("both are proven", || claims() == [1, 1]);
+    assert_eq!(claims(), [1, 1]);
     let served = sh("nft list table inet proxy");
     sh(unserved);
     within(std::time::Duration::from_secs(30), || claims() == [0, 1]);
@@ -68,5 +68,28 @@ fn a_backup_that_only_fails_is_no_proof() {
         vec![deny(request, ResponseCode::Refused).to_vec().unwrap()]
     });
     let agent = bare().objects("").flags("--cluster-dns 10.96.0.12").start();
+    // It has turned ready all the same, after its wait.
     assert_eq!(agent.metric("nodens_node_fail_open"), 0);
+}
+
+/// As at an install, where kube-proxy gets its rules for the chart's Service after the agent starts.
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_new_agent_turns_ready_only_once_fail_open_is_proven() {
+    let _cluster = Cluster::enter();
+    sh(
+        "nft 'table inet late { chain output { type filter hook output priority -200
+          ip6 daddr fd00:96::c udp dport 5300 drop; }; }'",
+    );
+    let agent = kernels::launch().spawn();
+    agent.await_log("synced");
+    let (code, why) = agent.http("/readyz");
+    assert_eq!(
+        (code, why.trim()),
+        (503, "the cluster's DNS has not answered yet")
+    );
+    assert_eq!(agent.ask(CART), FROM_AGENT);
+    sh("nft delete table inet late");
+    eventually("it is ready", || agent.http("/readyz").0 == 200);
+    assert_eq!(agent.metric("nodens_node_fail_open"), 2);
 }

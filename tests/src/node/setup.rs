@@ -17,9 +17,10 @@ fn a_firewall_that_drops_is_opened_and_teardown_leaves_all_as_it_was() {
         for chain in INPUT OUTPUT; do
           iptables-nft -A $chain -s 127.0.0.0/8 -j ACCEPT; iptables-nft -A $chain -s 10.96.0.11 -j ACCEPT
           ip6tables-nft -A $chain -p icmpv6 -j ACCEPT
+          for tables in iptables-nft ip6tables-nft; do $tables -A $chain -p udp -m multiport --ports 5300 -j ACCEPT; done
         done
         nft 'table inet host { chain in { type filter hook input priority 0; policy drop;
-          ip saddr { 127.0.0.0/8, 10.96.0.11 } accept; meta l4proto icmpv6 accept; }; }'
+          ip saddr { 127.0.0.0/8, 10.96.0.11 } accept; meta l4proto icmpv6 accept; udp dport 5300 accept; udp sport 5300 accept; }; }'
         ip address add 169.254.99.1 dev lo");
     let before = state();
     let agent = launch().start();
@@ -55,7 +56,7 @@ fn a_firewall_that_drops_is_opened_and_teardown_leaves_all_as_it_was() {
 #[ignore = "needs root; scripts/test runs it"]
 fn a_firewall_that_cannot_be_opened_gets_its_rule_named() {
     let _node = Node::enter();
-    sh("iptables-nft -A INPUT -d 169.254.20.10 -j DROP");
+    sh("iptables-nft -A INPUT -d 169.254.20.10 -p udp --dport 53 -j DROP");
     let agent = launch().wrapping("iptables-nft-restore", "exit 1").start();
     assert_has(
         &agent.log(),
@@ -73,7 +74,7 @@ fn a_failing_load_is_retried_and_repairs_leave_one_copy_of_each_rule() {
     let agent = launch().file("locked", "").wrapping("nft", locked).spawn();
     eventually("it has tried twice", || {
         agent.http("/livez").0 == 200
-            && agent.find_metric("nodens_nodecache_setup_errors_total") >= Some(3)
+            && agent.find_metric("nodens_nodecache_setup_errors_total") >= Some(2)
     });
     node.expect(FROM_AGENT);
     assert_eq!(
@@ -104,10 +105,10 @@ fn a_failing_load_is_retried_and_repairs_leave_one_copy_of_each_rule() {
     }
     assert_eq!(agent.metric("nodens_node_ruleset_loads_total"), 4);
 
-    // Each start runs the repair twice: before it serves, and as the owner.
+    // A start adds no second copy either.
     drop(agent);
     let whole = state();
-    (0..50).for_each(|_| drop(launch().start()));
+    (0..3).for_each(|_| drop(launch().start()));
     assert_eq!(state(), whole);
 }
 

@@ -5,7 +5,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 use hickory_proto::op::ResponseCode;
 
-use super::{FROM_AGENT, FROM_BACKUP, Node, bare, launch};
+use super::{FROM_AGENT, FROM_BACKUP, Node, await_ipv6, bare, in_a_pod, launch};
 use crate::support::{
     Client, ControlPlane, Launch, Mock, address_record, answer, assert_has, cluster_ip, deny,
     eventually, nodens, run, sh,
@@ -30,7 +30,7 @@ fn a_start_that_bad_files_stop_leaves_a_fresh_node_failing_open() {
         (launch().flags("--cache-size lots"), "--cache-size"),
         (launch().flags("--no-such-flag"), "--no-such-flag"),
     ] {
-        assert_has(&launch.refusal(), &[cause]);
+        assert_has(&in_a_pod(launch).refusal(), &[cause]);
         node.expect(FROM_BACKUP);
         run(nodens().arg("teardown"), "");
     }
@@ -44,7 +44,7 @@ fn a_new_agent_with_bad_settings_leaves_the_old_ones_node_alone() {
     let state = || sh("ip -oneline address show lo; nft --stateless --handle list ruleset");
     let before = state();
     let new = launch().config("listen: [169.254.20.10, 10.96.0.10]\nrotes: {}");
-    assert_has(&new.refusal(), &["the nearest is"]);
+    assert_has(&in_a_pod(new).refusal(), &["the nearest is"]);
     assert_eq!(state(), before);
     node.expect(FROM_AGENT);
 }
@@ -96,7 +96,7 @@ fn listeners_follow_a_cluster_ip_that_changes() {
     move_to("10.96.0.20");
     let agent = bare()
         .flag("--kubeconfig", plane.kubeconfig())
-        .flags("--take-service shop/dns")
+        .flags("--take-service shop/dns --check-cluster-domain off")
         .config("cluster-dns: [10.96.0.11, 10.96.0.22]")
         .start();
     listens_only_on("10.96.0.20");
@@ -128,6 +128,7 @@ fn an_agent_that_cannot_start_still_learns_both_addresses_of_the_clusters_dns() 
     let node = Node::enter();
     let plane = ControlPlane::start();
     sh("ip address add fd00:10:96::b dev veth");
+    await_ipv6();
     let _backup = Mock::raw_at("[fd00:10:96::b]:5300".parse().unwrap(), |request| {
         let reply = answer(request, [address_record(request, 5, [10, 96, 0, 53])]);
         vec![reply.to_vec().unwrap()]
@@ -137,7 +138,7 @@ fn an_agent_that_cannot_start_still_learns_both_addresses_of_the_clusters_dns() 
          ipFamilyPolicy: RequireDualStack, clusterIP: 10.96.0.11, clusterIPs: [10.96.0.11, 'fd00:10:96::b']}}",
     );
     // The kubelet's flag of that name would take this value.
-    let launch = bare().config("cluster-dns: 169.254.20.10");
+    let launch = in_a_pod(bare()).config("cluster-dns: 169.254.20.10");
     let launch = launch.env("DNS_SERVICE_HOST", "10.96.0.11");
     let launch = launch.flag("--kubeconfig", plane.kubeconfig());
     let refusal = launch.flags("--cluster-dns-service shop/dns").refusal();

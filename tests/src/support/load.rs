@@ -16,7 +16,7 @@ const SOCKETS: usize = 20;
 pub(crate) struct Load {
     stop: Arc<AtomicBool>,
     sent: Arc<AtomicUsize>,
-    thread: JoinHandle<usize>,
+    thread: JoinHandle<Vec<usize>>,
 }
 
 impl Load {
@@ -65,7 +65,8 @@ impl Load {
                 (0..SOCKETS).for_each(|at| collect(at, &mut waiting));
                 waiting.is_empty()
             });
-            waiting.len()
+            let number = |(at, id)| usize::from(id) * SOCKETS + at;
+            waiting.into_iter().map(number).collect()
         });
         let load = Self { stop, sent, thread };
         load.run_for(100);
@@ -78,12 +79,22 @@ impl Load {
         eventually("the load has run", || self.sent.load(Relaxed) >= goal);
     }
 
+    /// The number of the next query.
+    pub(crate) fn position(&self) -> usize {
+        self.sent.load(Relaxed)
+    }
+
     /// How many got a wrong answer, or no reply.
     pub(crate) fn lost(self) -> usize {
+        self.lost_queries().len()
+    }
+
+    /// The number of each.
+    pub(crate) fn lost_queries(self) -> Vec<usize> {
         self.run_for(100);
         self.stop.store(true, Relaxed);
         let lost = self.thread.join().unwrap();
-        println!("lost {lost} of {}", self.sent.load(Relaxed));
+        println!("lost {} of {}", lost.len(), self.sent.load(Relaxed));
         lost
     }
 }

@@ -9,7 +9,7 @@ use std::time::{Duration, Instant};
 
 use nix::sys::signal::Signal;
 
-use crate::Error;
+use crate::error::Error;
 
 /// The most that is quoted of a program's complaint.
 const MAX_QUOTED_WORDS: usize = 60;

@@ -2,6 +2,7 @@
 
 use std::fs::File;
 use std::io::{self, Read as _, Write as _};
+use std::net::IpAddr;
 
 use nix::sys::socket::{AddressFamily, SockFlag, SockProtocol, SockType, socket};
 
@@ -18,6 +19,7 @@ const NLMSG_HDRLEN: usize = 16;
 const NLMSG_ALIGNTO: usize = 4;
 const NLA_HDRLEN: usize = 4;
 const NLA_ALIGNTO: usize = 4;
+const NLA_F_NESTED: u16 = 0x8000;
 const NLA_TYPE_MASK: u16 = 0x3fff;
 
 /// The kernel puts no more than this in one read of a dump.
@@ -121,4 +123,42 @@ pub(crate) fn attributes(mut bytes: &[u8]) -> impl Iterator<Item = (u16, &[u8])>
 /// The value of the first attribute of this kind.
 pub(crate) fn find(bytes: &[u8], kind: u16) -> Option<&[u8]> {
     attributes(bytes).find_map(|(found, value)| (found == kind).then_some(value))
+}
+
+/// A big-endian number, as nftables has them.
+pub(crate) fn find_number(bytes: &[u8], kind: u16) -> Option<u32> {
+    Some(u32::from_be_bytes(find(bytes, kind)?.try_into().ok()?))
+}
+
+pub(crate) fn find_text(bytes: &[u8], kind: u16) -> Option<&str> {
+    Some(
+        str::from_utf8(find(bytes, kind)?)
+            .ok()?
+            .trim_end_matches('\0'),
+    )
+}
+
+pub(crate) fn nested(kind: u16, attributes: &[Vec<u8>]) -> Vec<u8> {
+    attribute(kind | NLA_F_NESTED, &attributes.concat())
+}
+
+pub(crate) fn number(kind: u16, value: u32) -> Vec<u8> {
+    attribute(kind, &value.to_be_bytes())
+}
+
+pub(crate) fn text(kind: u16, value: &str) -> Vec<u8> {
+    attribute(kind, format!("{value}\0").as_bytes())
+}
+
+pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
+    match address {
+        IpAddr::V4(address) => address.octets().into(),
+        IpAddr::V6(address) => address.octets().into(),
+    }
+}
+
+pub(crate) fn ip_address(octets: &[u8]) -> Option<IpAddr> {
+    let ipv4 = <[u8; 4]>::try_from(octets).map(IpAddr::from);
+    ipv4.or_else(|_| <[u8; 16]>::try_from(octets).map(IpAddr::from))
+        .ok()
 }

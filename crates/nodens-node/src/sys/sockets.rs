@@ -5,11 +5,11 @@ use std::fs;
 use std::net::SocketAddr;
 use std::path::PathBuf;
 
-use crate::Error;
-use crate::addresses::octets;
+use crate::error::Error;
+use crate::sys::netlink::ip_address;
 
-/// Whether another process has a UDP socket at one of these very addresses.
-pub(crate) fn held_by_another(addresses: &[SocketAddr]) -> Result<bool, Error> {
+/// The addresses of their UDP sockets.
+pub(super) fn of_other_processes() -> Result<Vec<SocketAddr>, Error> {
     let failed = || Error::system("list the node's sockets");
     let mut listing = fs::read_to_string("/proc/thread-self/net/udp").map_err(failed())?;
     // A kernel without IPv6 has no such file.
@@ -18,22 +18,24 @@ pub(crate) fn held_by_another(addresses: &[SocketAddr]) -> Result<bool, Error> {
         .map_err(failed())?
         .filter_map(|entry| fs::read_link(entry.ok()?.path()).ok())
         .collect();
-    let wanted: Vec<_> = addresses.iter().copied().map(as_listed).collect();
-    Ok(listing.lines().any(|line| {
+    let sockets = listing.lines().filter_map(|line| {
         let fields: Vec<_> = line.split_whitespace().collect();
-        matches!(fields[..], [_, local, _, _, _, _, _, _, _, inode, ..]
-            if wanted.iter().any(|address| address == local)
-                && !ours.contains(&PathBuf::from(format!("socket:[{inode}]"))))
-    }))
+        let (local, inode) = (fields.get(1)?, fields.get(9)?);
+        parse(local).filter(|_| !ours.contains(&PathBuf::from(format!("socket:[{inode}]"))))
+    });
+    Ok(sockets.collect())
 }
 
 /// The kernel prints an address as 32-bit numbers in the machine's byte order.
-fn as_listed(address: SocketAddr) -> String {
-    let octets = octets(address.ip());
-    let (words, _) = octets.as_chunks();
-    let words: Vec<_> = words
-        .iter()
-        .map(|&word| format!("{:08X}", u32::from_ne_bytes(word)))
-        .collect();
-    format!("{}:{:04X}", words.concat(), address.port())
+fn parse(text: &str) -> Option<SocketAddr> {
+    let (address, port) = text.split_once(':')?;
+    let mut octets = Vec::new();
+    for word in address.as_bytes().chunks(8) {
+        octets.extend(
+            u32::from_str_radix(str::from_utf8(word).ok()?, 16)
+                .ok()?
+                .to_ne_bytes(),
+        );
+    }
+    Some((ip_address(&octets)?, u16::from_str_radix(port, 16).ok()?).into())
 }

@@ -4,32 +4,22 @@ use std::io;
 use std::net::IpAddr;
 
 use nix::libc::{
-    self, IFA_CACHEINFO, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL, RTM_DELADDR,
-    RTM_GETADDR, RTM_NEWADDR,
+    self, IFA_ADDRESS, IFA_CACHEINFO, IFA_F_NODAD, IFA_F_NOPREFIXROUTE, IFA_FLAGS, IFA_LOCAL,
+    RTM_DELADDR, RTM_GETADDR, RTM_NEWADDR,
 };
 use nix::sys::socket::SockProtocol::NetlinkRoute;
 
-use crate::Error;
+use crate::error::Error;
+use crate::observed::{ADDRESS_METRIC, Address, LOOPBACK, Link};
 use crate::sys::netlink::{
-    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, attribute, find, request,
+    NLM_F_ACK, NLM_F_CREATE, NLM_F_DUMP, NLM_F_EXCL, attribute, find, find_text, ip_address,
+    octets, request, text,
 };
 
-/// The index of `lo`, in every network namespace.
-pub(crate) const LOOPBACK: u32 = 1;
-// From linux/if_addr.h.
+// From linux/if_addr.h and linux/rtnetlink.h.
 const IFA_RT_PRIORITY: u16 = 9;
 const IFADDRMSG_LEN: usize = 8;
-/// Where an `ifaddrmsg` has the index of the link, its last field.
-const IFA_INDEX_OFFSET: usize = 4;
-/// The metric that marks an address as ours, for teardown. IPv6 addresses have no labels.
-const MARK: u32 = 0x6e64;
-
-pub(crate) fn octets(address: IpAddr) -> Vec<u8> {
-    match address {
-        IpAddr::V4(address) => address.octets().into(),
-        IpAddr::V6(address) => address.octets().into(),
-    }
-}
+const IFINFOMSG_LEN: usize = 16;
 
 /// An `ifaddrmsg` and the address. With host scope, or for IPv6 no preferred lifetime, the node
 /// never picks it as a source address.
@@ -47,37 +37,33 @@ fn message(address: IpAddr) -> Vec<u8> {
         &head[..],
         &LOOPBACK.to_ne_bytes(),
         &attribute(IFA_LOCAL, &octets(address)),
+        // Without it, a deletion would also match the same address with another prefix.
+        &attribute(IFA_ADDRESS, &octets(address)),
     ]
     .concat()
 }
 
-/// The addresses on `lo`, and whether each is ours.
-pub(crate) fn list() -> Result<Vec<(IpAddr, bool)>, Error> {
-    list_on(LOOPBACK)
-}
-
-pub(crate) fn list_on(link: u32) -> Result<Vec<(IpAddr, bool)>, Error> {
+pub(crate) fn list() -> Result<Vec<Address>, Error> {
     let replies = request(NetlinkRoute, RTM_GETADDR, NLM_F_DUMP, &[0; IFADDRMSG_LEN])
         .map_err(Error::system("list the addresses"))?;
     let parse = |reply: &Vec<u8>| {
-        let attributes = reply
-            .get(IFA_INDEX_OFFSET..)?
-            .strip_prefix(&link.to_ne_bytes())?;
-        let bytes = find(attributes, libc::IFA_ADDRESS)?;
-        let address = <[u8; 4]>::try_from(bytes)
-            .map(IpAddr::from)
-            .or_else(|_| <[u8; 16]>::try_from(bytes).map(IpAddr::from));
-        Some((
-            address.ok()?,
-            find(attributes, IFA_RT_PRIORITY) == Some(&MARK.to_ne_bytes()),
-        ))
+        let (&[_, prefix_len, _, _, link @ ..], attributes) =
+            reply.split_first_chunk::<IFADDRMSG_LEN>()?;
+        let octets = find(attributes, IFA_LOCAL).or_else(|| find(attributes, IFA_ADDRESS))?;
+        let metric = find(attributes, IFA_RT_PRIORITY).and_then(<[u8]>::first_chunk);
+        Some(Address {
+            link: u32::from_ne_bytes(link),
+            ip: ip_address(octets)?,
+            is_single: usize::from(prefix_len) == 8 * octets.len(),
+            metric: metric.copied().map(u32::from_ne_bytes),
+        })
     };
     Ok(replies.iter().filter_map(parse).collect())
 }
 
 pub(crate) fn add(address: IpAddr) -> Result<(), Error> {
     let mut body = message(address);
-    body.extend(attribute(IFA_RT_PRIORITY, &MARK.to_ne_bytes()));
+    body.extend(attribute(IFA_RT_PRIORITY, &ADDRESS_METRIC.to_ne_bytes()));
     if address.is_ipv6() {
         body.extend(attribute(
             IFA_FLAGS,
@@ -111,6 +97,21 @@ pub(crate) fn remove(address: IpAddr) -> Result<(), Error> {
     }
 }
 
+pub(crate) fn link(name: &str) -> Result<Option<Link>, Error> {
+    let body = [vec![0; IFINFOMSG_LEN], text(libc::IFLA_IFNAME, name)].concat();
+    let replies = match request(NetlinkRoute, libc::RTM_GETLINK, NLM_F_ACK, &body) {
+        Err(error) if error.raw_os_error() == Some(libc::ENODEV) => return Ok(None),
+        replies => replies.map_err(Error::system(format!("look for the link {name}")))?,
+    };
+    Ok(replies.first().and_then(|reply| {
+        let info = find(reply.get(IFINFOMSG_LEN..)?, libc::IFLA_LINKINFO)?;
+        Some(Link {
+            index: u32::from_ne_bytes(*reply.get(4..)?.first_chunk()?),
+            kind: find_text(info, libc::IFLA_INFO_KIND)?.to_owned(),
+        })
+    }))
+}
+
 pub(crate) fn remove_link(index: u32) -> Result<(), Error> {
     // An `ifinfomsg`: the family and the type, the index, flags, and which of them to change.
     let body = [0, index, 0, 0].map(u32::to_ne_bytes);
@@ -122,4 +123,24 @@ pub(crate) fn remove_link(index: u32) -> Result<(), Error> {
     )
     .map(drop)
     .map_err(Error::system("remove a link"))
+}
+
+#[cfg(test)]
+mod tests {
+    use nix::sched::{CloneFlags, unshare};
+
+    use super::*;
+    use crate::sys::command;
+
+    /// With a bridge, since not every kernel has dummy links.
+    #[test]
+    #[ignore = "needs root; scripts/test runs it"]
+    fn a_link_of_the_node_is_found_with_its_kind_and_removed() {
+        unshare(CloneFlags::CLONE_NEWNET).unwrap();
+        command::run("ip", &["link", "add", "nodelocaldns", "type", "bridge"], "").unwrap();
+        let found = link("nodelocaldns").unwrap().unwrap();
+        assert_eq!(found.kind, "bridge");
+        remove_link(found.index).unwrap();
+        assert_eq!(link("nodelocaldns").unwrap(), None);
+    }
 }
