@@ -197,7 +197,9 @@ fn state_after_an_agent() -> String {
         .objects(&cluster_ip("cart", "10.96.0.5"))
         .flags("--node-setup --cluster-dns 10.96.0.11 --cluster-dns fd00:96::b")
         .flags("--listen 169.254.20.10:53 --listen [fd00:169:254:20::10]:53 --listen 10.96.0.10:53")
-        .start();
+        .spawn();
+    // No cluster's DNS answers here, so the agent would put off its readiness.
+    agent.await_log("synced");
     Client::routed("169.254.20.10:53").expect(&[("cart.shop.svc A", "A 10.96.0.5")]);
     drop(agent);
     node_state()
