@@ -64,7 +64,7 @@ settings! {
     struct AnswerSettings {
         /// The TTL of cluster names and hosts, and of negative answers about them
         ttl: Seconds, "TIME", default "5";
-        /// With alias, a pod's name resolves under its Services. With canonical, SRV and PTR records also
+        /// With alias, a pod's name resolves under its headless Services. With canonical, SRV and PTR records also
         /// point to that name
         pod_names: PodNames, "MODE", default "canonical";
         /// Whether <dashed-address>.<namespace>.pod resolves. With verified, it does only if a pod has that address
@@ -83,7 +83,8 @@ settings! {
         multicluster: Option<Multicluster>, "NAME";
         /// Give headless Services the extra names <zone>.pin._zone and <zone>.prefer._zone
         zonal: Switch, "on|off", default "off";
-        /// With prefer, a headless Service that has a traffic distribution answers with the endpoints near this node
+        /// With prefer, a headless Service that sets its traffic distribution resolves to the endpoints in this
+        /// node's zone or on this node
         same_zone: SameZone, "MODE", default "off";
         /// The topology zone of this node [default: `$NODE_ZONE`, or else what the EndpointSlices say]
         node_zone: Option<NodeZone>, "ZONE";
@@ -97,7 +98,8 @@ settings! {
         private_reverse: PrivateReverse, "MODE", default "forward";
         /// After this long without contact with the API server, ask the cluster's DNS first
         max_stale: Span, "TIME", default "5m";
-        /// Try a pod's whole search list at its first query, to save it the others. It needs --watch-pods
+        /// When the first name on a pod's search path does not exist, try the others for the pod, so that it sends
+        /// fewer queries. It needs --watch-pods
         search_shortcut: Switch, "on|off", default "off";
         /// A file of names with fixed addresses, in the format of /etc/hosts. Repeatable
         hosts_file: Vec<PathBuf>, "FILE";
@@ -107,7 +109,8 @@ settings! {
         resolv_conf: PathBuf, "FILE", default "/etc/resolv.conf";
         /// Refuse clients outside these networks. Repeatable [default: refuse nobody]
         allow: Vec<Network>, "CIDR";
-        /// The largest UDP reply to a client that accepts so much. Upstreams are always offered 1232 bytes
+        /// The largest UDP reply that the agent sends, even if a client offers more. The agent always offers
+        /// upstreams 1232 bytes
         max_udp_size: UdpSize, "BYTES", default "8192";
         /// Log every query, or those that pass the filters rcodes=LIST, names=LIST, slower-than=TIME and
         /// sample=SHARE. Repeatable
@@ -170,11 +173,11 @@ settings! {
         /// Watch the EndpointSlices of all Services, of headless ones, or of none. The cluster's DNS is asked about
         /// names that need the others
         watch: Watch, "WHAT", default "all";
-        /// Wait a random part of this time before the first list, so that nodes do not all list at once. There is no
-        /// wait if the --socket exists, as after a container restarts
+        /// Wait a random time, up to this long, before first listing the cluster's objects, so that nodes do not all
+        /// list at once. An agent whose container has restarted finds its old --socket, and does not wait
         list_spread: Span, "TIME", default "0";
-        /// The longest that one watch request lasts. Pings and bookmarks show a silent API server within 75 s;
-        /// without them, it shows 10 s after this time at the latest
+        /// The longest that one watch request lasts. The agent notices a silent API server within 75 s through HTTP/2
+        /// pings and watch bookmarks. Without those, it can take this long plus 10 s
         watch_timeout: Span, "TIME", default "10m";
         /// Also watch the Pods on this node, to know which pod sends each query
         watch_pods: Option<NodeName>, "NODE";

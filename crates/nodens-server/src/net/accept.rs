@@ -96,6 +96,8 @@ impl Acceptor {
         socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
         socket.set_send_buffer_size(SEND_BUFFER)?;
         socket.set_nonblocking(true)?;
+        // No `TCP_DEFER_ACCEPT`: it would save 6% of the CPU for a new connection, but a handover
+        // would reset the connections that have not sent their query yet.
         socket.listen(4096)?;
         let acceptor = Self {
             listener: TcpListener::from_std(socket.into())?,
