@@ -29,6 +29,12 @@ pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
     }
     let summary = RunningSettings::of(&settings).summary;
     print(&format!("The settings are valid.\n{summary}\n"))?;
+    if machine == Machine::Elsewhere {
+        print(
+            "No resolv.conf was read. If the settings name no upstream for the zone \".\", an agent \
+             uses those in its node's resolv.conf, and not the cluster's DNS as shown here.\n",
+        )?;
+    }
     Ok(ExitCode::SUCCESS)
 }
 
