@@ -36,7 +36,7 @@ impl Load {
         let stopped = Arc::clone(&stop);
         let count = Arc::clone(&sent);
         let thread = spawn(move || {
-            let start = Instant::now();
+            let mut due = Instant::now();
             let mut waiting = HashSet::new();
             let mut buffer = [0; 1232];
             let mut collect = |at: usize, waiting: &mut HashSet<(usize, u16)>| {
@@ -54,7 +54,9 @@ impl Load {
                 let n = count.fetch_add(1, Relaxed);
                 let at = n % SOCKETS;
                 let id = u16::try_from(n / SOCKETS).unwrap();
-                sleep(Duration::from_millis(n as u64).saturating_sub(start.elapsed()));
+                sleep(due.saturating_duration_since(Instant::now()));
+                // After a wait for the CPU, catching up would overflow the server's socket.
+                due = (due + Duration::from_millis(1)).max(Instant::now());
                 collect(at, &mut waiting);
                 packet[..2].copy_from_slice(&id.to_be_bytes());
                 waiting.insert((at, id));
