@@ -5,4 +5,5 @@ mod headless_only;
 mod https_proxy;
 mod pings;
 mod services_only;
+mod syncing;
 mod watching;

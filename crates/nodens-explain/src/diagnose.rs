@@ -3,7 +3,7 @@
 use crate::Trace;
 use nodens_cache::{Freshness, Via};
 use nodens_forward::Report;
-use nodens_resolve::{RouteAction, RouteRule, ServerConfig, Source};
+use nodens_resolve::{MAX_SYNC_WAIT, RouteAction, RouteRule, ServerConfig, Source};
 use nodens_wire::{Answer, Name, Question, Rcode, Reason, Section, Type};
 use nodens_zone::{Cause, Lookup, Sourced};
 
@@ -30,7 +30,13 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         source,
         Some(Source::Zone | Source::Hosts | Source::Local | Source::Route)
     );
-    if config.cut_off {
+    let is_held = *reason == Some(Reason::SyncTimeout);
+    if is_held {
+        notes.push(format!(
+            "the cluster's DNS denies this name, but may not know it: a client's query waits up to {} s for the list, and then gets SERVFAIL",
+            MAX_SYNC_WAIT.as_secs()
+        ));
+    } else if config.cut_off {
         notes.push(
             "this node has lost the API for longer than max-stale, so the cluster's DNS is asked first"
                 .to_owned(),
@@ -57,7 +63,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
             );
             None
         }
-        Verdict::Fails if source == Some(Source::Route) => cause,
+        Verdict::Fails if is_held || source == Some(Source::Route) => cause,
         Verdict::Fails if !relayed => Some(looping(trace)),
         Verdict::Fails if zone.is_synced() => Some(upstream_said(verdict, question.qtype, trace)),
         Verdict::Forwarded => cause,

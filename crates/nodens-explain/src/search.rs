@@ -4,7 +4,7 @@ use std::net::IpAddr;
 
 use crate::{Resolver, TraceMode};
 use anyhow::{Context as _, Result, anyhow};
-use nodens_wire::{Name, Question, Type};
+use nodens_wire::{Name, Question, Reason, Type};
 
 use super::cross_check::cross_check;
 use super::diagnose::diagnose;
@@ -92,6 +92,7 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
     let weight = |step: &&Explanation| match &step.cause {
         None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 5,
         _ if !step.cluster_dns.is_empty() => 4,
+        _ if step.reason.as_deref() == Some(Reason::SyncTimeout.label()) => 4,
         Some(cause)
             if cause.near
                 && !matches!(

@@ -10,7 +10,7 @@ use nodens_forward::{Caller, Forwarder, Report};
 use nodens_wire::{Answer, Edns, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
-use nodens_resolve::{Action, Inputs, UpstreamQuery, respond};
+use nodens_resolve::{Action, Inputs, Missing, UpstreamQuery, reject, respond};
 use nodens_resolve::{Hop, ServerConfig, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -46,13 +46,13 @@ impl Resolver {
         let zone = Arc::clone(&self.zone);
         let config = Arc::clone(&self.config);
         let packet = question.encode(0, Edns::On);
+        let query = Query::parse(&packet).expect("it is a query");
         let mut fetched = Vec::new();
         let mut out = Vec::new();
-        let mut cached_before = None;
+        let mut cached_before = Vec::new();
         let (recorder, verdict) = loop {
             let recorder = RefCell::default();
             let action = {
-                let query = Query::parse(&packet).expect("it is a query");
                 let inputs = Inputs {
                     zone: &zone,
                     config: &config,
@@ -66,14 +66,20 @@ impl Resolver {
                 respond(inputs, &query, Transport::Tcp, &mut out)
             };
             let missing = match action {
+                // A trace has one snapshot, so it shows what a client gets if the list does not come.
+                Action::Fetch(Missing::List(_)) => {
+                    let reason = Reason::SyncTimeout;
+                    let verdict = reject(&config, &query, reason, Transport::Tcp, &mut out);
+                    break (recorder.into_inner(), Some(verdict));
+                }
                 Action::Reply { verdict, .. } => break (recorder.into_inner(), Some(verdict)),
                 Action::Fetch(_) if mode == TraceMode::Spare => {
                     break (recorder.into_inner(), None);
                 }
-                Action::Fetch(missing) => missing,
+                Action::Fetch(Missing::Answer(missing)) => missing,
             };
             let report = self.forwarder.report(&missing.question, missing.via);
-            cached_before = report.map(|report| report.cached);
+            cached_before.extend(report.map(|report| (missing.question.clone(), report.cached)));
             let answer = self
                 .forwarder
                 .resolve(&missing.question, missing.via, Caller::default())
@@ -84,7 +90,8 @@ impl Resolver {
             .forwarded
             .and_then(|UpstreamQuery { question, via, .. }| {
                 let mut report = self.forwarder.report(&question, via)?;
-                report.cached = cached_before.unwrap_or(report.cached);
+                let before = cached_before.iter().rfind(|(asked, _)| *asked == question);
+                report.cached = before.map_or(report.cached, |(_, cached)| *cached);
                 Some((via, report))
             });
         let answer = Answer::parse(&out, 0, question).ok();

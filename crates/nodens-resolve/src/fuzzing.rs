@@ -8,7 +8,7 @@ use nodens_wire::{Name, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
 use crate::fixture;
-use crate::respond::{Action, Inputs, UpstreamQuery, respond};
+use crate::respond::{Action, Inputs, Missing, UpstreamQuery, reject, respond};
 use crate::{RouteRule, RouteRules};
 
 static ZONE: LazyLock<Zone> = LazyLock::new(fixture::zone);
@@ -53,7 +53,7 @@ pub fn exchange(
 
     let mut fetched: Vec<(UpstreamQuery, Served)> = Vec::new();
     let mut reply = Vec::new();
-    loop {
+    let verdict = loop {
         let inputs = Inputs {
             zone,
             config: &config,
@@ -65,18 +65,11 @@ pub fn exchange(
             recorder: None,
         };
         let missing = match respond(inputs, &query, transport, &mut reply) {
-            Action::Fetch(missing) => *missing,
-            Action::Reply { verdict, .. } => {
-                assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
-                let asked = fetched
-                    .into_iter()
-                    .map(|(done, _)| (done.question, done.via));
-                return Some(Exchange {
-                    reply,
-                    reason: verdict.reason,
-                    fetched: asked.collect(),
-                });
+            Action::Fetch(Missing::Answer(missing)) => *missing,
+            Action::Fetch(Missing::List(_)) => {
+                break reject(&config, &query, Reason::SyncTimeout, transport, &mut reply);
             }
+            Action::Reply { verdict, .. } => break verdict,
         };
         assert!(
             fetched.iter().all(|(done, _)| *done != missing),
@@ -87,5 +80,14 @@ pub fn exchange(
             _ => Served::failure(Reason::UpstreamFailed),
         };
         fetched.push((missing, served));
-    }
+    };
+    assert!(verdict.reason.is_some() || !verdict.rcode.is_failure());
+    let asked = fetched
+        .into_iter()
+        .map(|(done, _)| (done.question, done.via));
+    Some(Exchange {
+        reply,
+        reason: verdict.reason,
+        fetched: asked.collect(),
+    })
 }

@@ -1,7 +1,7 @@
 //! Deciding on a reply: a query in, a reply out, and no I/O.
 //!
 //! [`respond`] tries rewrites (the setting `aliases`), hosts, the cluster's zone, the route's own rule and the cache. It either
-//! writes the reply, or names the one question that an upstream must answer first.
+//! writes the reply, or names the one thing that it lacks: an upstream's answer, or a list from the API server.
 
 mod config;
 mod dns64;
@@ -19,7 +19,10 @@ mod special;
 pub use config::ServerConfig;
 pub use dns64::Dns64Prefix;
 pub use hosts::Hosts;
-pub use respond::{Action, Hop, Inputs, Recorder, Source, UpstreamQuery, Verdict, reject, respond};
+pub use respond::syncing::{List, MAX_SYNC_WAIT};
+pub use respond::{
+    Action, Hop, Inputs, Missing, Recorder, Source, UpstreamQuery, Verdict, reject, respond,
+};
 pub use rewrites::Rewrites;
 pub use route_rules::{RouteAction, RouteRule, RouteRules};
 pub use special::SpecialNames;

@@ -1,11 +1,12 @@
-//! From a query to a reply, or to the one upstream answer that is missing for it.
+//! From a query to a reply, or to the one thing that is missing for it.
 //!
-//! Once that answer is there, the whole decision is made again with it at hand. So there is one way
+//! Once that is there, the whole decision is made again with it at hand. So there is one way
 //! to a reply, and it always sees the latest zone.
 
 mod dns64;
 mod outside;
 mod search_path;
+pub(crate) mod syncing;
 #[cfg(test)]
 mod tests;
 mod write;
@@ -24,6 +25,7 @@ use nodens_wire::{
 };
 use nodens_zone::{Lookup, OverBudget, Pod, Zone};
 
+use self::syncing::List;
 use crate::ServerConfig;
 
 /// The most CNAMEs followed for one query.
@@ -62,7 +64,15 @@ pub enum Action {
         /// Refreshes the cache, with nobody waiting.
         prefetch: Option<Box<UpstreamQuery>>,
     },
-    Fetch(Box<UpstreamQuery>),
+    Fetch(Missing),
+}
+
+/// What a query must wait for.
+#[derive(Clone, Debug)]
+pub enum Missing {
+    Answer(Box<UpstreamQuery>),
+    /// If it does not come within [`crate::MAX_SYNC_WAIT`], the query fails with [`Reason::SyncTimeout`].
+    List(List),
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -210,8 +220,8 @@ fn identify(
     Verdict::new(Rcode::NOERROR, Source::Local)
 }
 
-/// A value, or the question that an upstream must answer before the work can go on.
-type OrFetch<T> = ControlFlow<Box<UpstreamQuery>, T>;
+/// A value, or what must come before the work can go on.
+type OrFetch<T> = ControlFlow<Missing, T>;
 
 struct Resolver<'a, 'q> {
     inputs: Inputs<'a>,
@@ -401,6 +411,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
     /// For a name that may be the cluster's, where this snapshot cannot tell.
     fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
+        if forwarded.rcode() == Rcode::NXDOMAIN {
+            self.hold_for_sync(link.name)?;
+        }
         // What is not the cluster's may be known to a route.
         let has_route = self.inputs.config.routes_missing_name(link.name);
         if forwarded.rcode() == Rcode::NXDOMAIN
@@ -439,7 +452,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
             return Continue(None);
         }
         let forwarded = self.fetch(link, Via::ClusterDns).map_break(|mut missing| {
-            missing.local_answer = LocalAnswer::Snapshot;
+            if let Missing::Answer(query) = &mut missing {
+                query.local_answer = LocalAnswer::Snapshot;
+            }
             missing
         })?;
         let overrides_zone = match forwarded.rcode() {
@@ -508,7 +523,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             };
             Forwarded { served, source }
         } else {
-            return Break(Box::new(upstream_query()));
+            return Break(Missing::Answer(Box::new(upstream_query())));
         };
         if forwarded.served.freshness() == Freshness::Stale {
             forwarded.source = Source::Stale;

@@ -10,6 +10,7 @@ mod mmsg;
 mod net;
 mod request;
 mod server;
+mod sync_wait;
 mod telemetry;
 
 pub use net::accept::{Acceptor, is_shared};

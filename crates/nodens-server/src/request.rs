@@ -1,4 +1,4 @@
-//! The life of one query: from its packet to a reply, a wait for an upstream, or a drop.
+//! The life of one query: from its packet to a reply, a wait, or a drop.
 
 use std::net::IpAddr;
 use std::sync::Arc;
@@ -15,7 +15,8 @@ use crate::limits::limiter::{Exceeded, descriptor_share};
 use crate::server::Server;
 use crate::telemetry::stats::{Outcome, WorkerStats};
 use nodens_resolve::{
-    Action, Inputs, ServerConfig, Source, UpstreamQuery, Verdict, reject, respond,
+    Action, Inputs, MAX_SYNC_WAIT, Missing, ServerConfig, Source, UpstreamQuery, Verdict, reject,
+    respond,
 };
 
 /// Far more than one query needs, unless the zone changes under it again and again.
@@ -45,12 +46,12 @@ pub(crate) enum Handled {
     Dropped(Reason),
 }
 
-/// A query that waits for an upstream.
+/// A query that waits for an upstream, or for a list from the API server.
 pub(crate) struct Deferred {
     pub packet: Box<[u8]>,
     pub client: Client,
     pub received: Instant,
-    missing: Box<UpstreamQuery>,
+    missing: Missing,
     admission: Admission,
 }
 
@@ -126,8 +127,12 @@ impl<'a> RequestContext<'a> {
             Decided::Replied(outcome) => return Handled::Replied(outcome),
             Decided::Missing(missing) => missing,
         };
+        let question = match &missing {
+            Missing::Answer(upstream_query) => &upstream_query.question,
+            Missing::List(_) => &query.question,
+        };
         let in_flight = &self.server.in_flight;
-        match in_flight.admit(client.address, &missing, descriptor_share()) {
+        match in_flight.admit(client.address, question, descriptor_share()) {
             Ok(admission) => Handled::Deferred(Deferred {
                 packet: packet.into(),
                 client,
@@ -135,7 +140,7 @@ impl<'a> RequestContext<'a> {
                 missing,
                 admission,
             }),
-            Err(exceeded) => Handled::Replied(self.over_limit(request, *missing, exceeded, out)),
+            Err(exceeded) => Handled::Replied(self.over_limit(request, missing, exceeded, out)),
         }
     }
 
@@ -156,7 +161,7 @@ impl<'a> RequestContext<'a> {
     fn over_limit(
         &self,
         request: Request<'_>,
-        missing: UpstreamQuery,
+        missing: Missing,
         exceeded: Exceeded,
         out: &mut Vec<u8>,
     ) -> Outcome {
@@ -164,9 +169,12 @@ impl<'a> RequestContext<'a> {
             Exceeded::Total => Reason::TooManyInFlight,
             Exceeded::PerClient => Reason::ClientLimit,
         };
+        let Missing::Answer(missing) = missing else {
+            return self.fail(request, reason, out);
+        };
         let forwarder = &self.server.forwarder;
         let at_hand = forwarder.stale_or_failure(&missing.question, missing.via, reason, self.now);
-        match self.decide(request, &[(missing, at_hand)], out) {
+        match self.decide(request, &[(*missing, at_hand)], out) {
             Decided::Replied(outcome) => outcome,
             Decided::Missing(_) => self.fail(request, reason, out),
         }
@@ -226,27 +234,35 @@ impl<'a> RequestContext<'a> {
 
 enum Decided {
     Replied(Outcome),
-    Missing(Box<UpstreamQuery>),
+    Missing(Missing),
 }
 
 impl Deferred {
-    /// Asks upstreams until there is a reply. The query counts as in flight until `self` is dropped.
+    /// Waits for what is missing until there is a reply. The query counts as in flight until `self`
+    /// is dropped.
     pub(crate) async fn reply(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
         let mut fetched = Vec::with_capacity(1);
         let mut out = Vec::new();
+        let mut is_first_wait = true;
         loop {
-            let UpstreamQuery {
-                question,
-                via,
-                local_answer,
-            } = &*self.missing;
-            let caller = Caller {
-                local_answer: *local_answer,
-                waited: (!fetched.is_empty()).then(|| self.received.elapsed()),
-                permit: Some(self.admission.question.clone()),
-            };
-            let answer = server.forwarder.resolve(question, *via, caller).await;
-            fetched.push((*self.missing.clone(), answer));
+            let mut is_overdue = false;
+            match &self.missing {
+                Missing::Answer(query) => {
+                    let caller = Caller {
+                        local_answer: query.local_answer,
+                        waited: (!is_first_wait).then(|| self.received.elapsed()),
+                        permit: Some(self.admission.question.clone()),
+                    };
+                    let forwarder = &server.forwarder;
+                    let answer = forwarder.resolve(&query.question, query.via, caller).await;
+                    fetched.push((*query.clone(), answer));
+                }
+                Missing::List(list) => {
+                    let deadline = self.received + MAX_SYNC_WAIT;
+                    is_overdue = !server.sync_wait.until(&server.zone, *list, deadline).await;
+                }
+            }
+            is_first_wait = false;
             let context = RequestContext {
                 received: self.received,
                 ..RequestContext::new(server)
@@ -259,6 +275,9 @@ impl Deferred {
             out.reserve(512);
             let outcome = match context.decide(request, &fetched, &mut out) {
                 Decided::Replied(outcome) => outcome,
+                Decided::Missing(_) if is_overdue => {
+                    context.fail(request, Reason::SyncTimeout, &mut out)
+                }
                 Decided::Missing(_) if fetched.len() == MAX_UPSTREAM_QUERIES => {
                     context.fail(request, Reason::TooManyLookups, &mut out)
                 }

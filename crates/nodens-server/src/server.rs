@@ -15,6 +15,7 @@ use crate::limits::in_flight::InFlight;
 use crate::limits::limiter::ConcurrencyLimiter;
 use crate::limits::turns::Turns;
 use crate::limits::unsent::Unsent;
+use crate::sync_wait::SyncWait;
 use crate::telemetry::metrics::{StatsCollector, Totals};
 use crate::telemetry::tap::{Subscriber, Subscription, Tap};
 use nodens_config::EventFilter;
@@ -28,6 +29,7 @@ pub struct Server {
     pub(crate) pods: Arc<ArcSwapOption<Pods>>,
     pub(crate) tap: Arc<Tap>,
     pub(crate) in_flight: Arc<InFlight>,
+    pub(crate) sync_wait: SyncWait,
     pub(crate) connections: Arc<ConcurrencyLimiter>,
     pub(crate) turns: Turns,
     pub(crate) unsent: Arc<Unsent>,
@@ -58,6 +60,7 @@ impl Server {
             config_changes: AtomicU64::new(0),
             forwarder,
             in_flight: InFlight::new(limits.in_flight, registry),
+            sync_wait: SyncWait::default(),
             connections: ConcurrencyLimiter::connections(limits.tcp_connections, registry),
             turns: Turns::default(),
             unsent: Unsent::new(registry),

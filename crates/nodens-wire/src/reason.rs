@@ -87,6 +87,7 @@ reasons! {
     LoopProbe => "loop_probe", REFUSED, OTHER, "nodens's own check for a loop came back";
     NoSocket => "no_socket", SERVFAIL, NETWORK, "nodens could not open a socket";
     NotSynced => "not_synced", SERVFAIL, NOT_READY, "not synced yet, and the cluster's DNS failed";
+    SyncTimeout => "sync_timeout", SERVFAIL, NOT_READY, "not synced in time, and the cluster's DNS may not know this name";
     CnameLoop => "cname_loop", SERVFAIL, OTHER, "the CNAMEs loop, or their chain is too long";
     TooManyLookups => "too_many_lookups", SERVFAIL, OTHER, "the query needs too many upstream answers";
     TooManyInFlight => "too_many_in_flight", REFUSED, OTHER, "too many queries wait for upstreams";

@@ -16,6 +16,7 @@ mod model;
 mod variants;
 
 pub use answer::config::{PodNames, PodRecords, Selection, ZoneConfig};
+pub use answer::dashed::parse as parse_dashed;
 pub use answer::node::{Lookup, ZoneNode};
 pub use explain::cause::Cause;
 pub use explain::{Findings, Sourced};

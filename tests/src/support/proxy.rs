@@ -5,7 +5,8 @@ use std::net::{Shutdown, SocketAddr, TcpListener, TcpStream};
 use std::path::PathBuf;
 use std::process::Stdio;
 use std::sync::{Arc, Mutex};
-use std::thread::spawn;
+use std::thread::{sleep, spawn};
+use std::time::Duration;
 
 use super::{ControlPlane, Process, eventually, kubeconfig_for, loopback, text};
 
@@ -17,6 +18,8 @@ pub(crate) enum Fault {
     Cut,
     /// Connections stay open, and pass nothing ever again.
     Silent,
+    /// Connections stay open, and what they carry waits until the fault ends.
+    Stalled,
     /// Watches get this status line and these headers, until their resource has been listed anew.
     Watches(&'static str),
 }
@@ -83,7 +86,7 @@ impl Proxy {
         state.fault = fault;
         state.relisted.clear();
         match fault {
-            Fault::None => {}
+            Fault::None | Fault::Stalled => {}
             Fault::Silent => state.epoch += 1,
             Fault::Cut | Fault::Watches(_) => {
                 for connection in state.connections.drain(..) {
@@ -119,6 +122,9 @@ fn relay(shared: &Arc<Mutex<State>>, client: TcpStream, back: SocketAddr) {
         spawn(move || {
             let mut buffer = [0; 16 << 10];
             while let Ok(len @ 1..) = from.read(&mut buffer) {
+                while shared.lock().unwrap().fault == Fault::Stalled {
+                    sleep(Duration::from_millis(5));
+                }
                 let mut state = shared.lock().unwrap();
                 if state.epoch != epoch {
                     return;

@@ -2,6 +2,7 @@ use std::fmt::Write as _;
 
 use hickory_proto::op::Message;
 use nodens_wire::Edns;
+use nodens_zone::{Change, Feed, Index, Kind, PodNames};
 
 use super::*;
 use crate::fixture::{self, name};
@@ -12,6 +13,7 @@ enum Says {
     /// 192.0.2.1 for a minute, validated.
     Address,
     Nxdomain,
+    Nodata,
     /// The address, two minutes after it was fetched.
     Expired,
     Fails(Reason),
@@ -28,6 +30,7 @@ impl Says {
             Self::Address => aged(address, 0),
             Self::Expired => aged(address, 120),
             Self::Nxdomain => aged(b"\x81\x83\0\0\0\0\0\0", 0),
+            Self::Nodata => aged(b"\x81\x80\0\0\0\0\0\0", 0),
             Self::Fails(reason) => Served::failure(reason),
         }
     }
@@ -39,6 +42,7 @@ struct Setup {
     pod: Option<Pod>,
     routes: Says,
     cluster_dns: Says,
+    cluster_dns_srv: Says,
 }
 
 impl Setup {
@@ -49,6 +53,7 @@ impl Setup {
             pod: None,
             routes: Says::Address,
             cluster_dns: Says::Address,
+            cluster_dns_srv: Says::Nxdomain,
         }
     }
 
@@ -75,10 +80,16 @@ impl Setup {
         let verdict = loop {
             match respond(self.inputs(&fetched), &query, Transport::Udp, &mut out) {
                 Action::Reply { verdict, .. } => break verdict,
-                Action::Fetch(missing) => {
+                Action::Fetch(Missing::List(list)) => {
+                    return format!("{story}waits for {list:?}").replace(".cluster.local.", "");
+                }
+                Action::Fetch(Missing::Answer(missing)) => {
                     write!(story, "{:?}({}) ", missing.via, missing.question.name).unwrap();
                     let served = match missing.via {
                         Via::Routes => self.routes.to(&missing.question),
+                        Via::ClusterDns if missing.question.qtype == Type::SRV => {
+                            self.cluster_dns_srv.to(&missing.question)
+                        }
                         Via::ClusterDns => self.cluster_dns.to(&missing.question),
                     };
                     fetched.push((*missing, served));
@@ -285,6 +296,51 @@ fn before_the_first_sync_cluster_names_go_to_the_clusters_dns_alone() {
         (
             "1.0.0.10.in-addr.arpa PTR",
             "ClusterDns(1.0.0.10.in-addr.arpa.) Routes(1.0.0.10.in-addr.arpa.) NXDOMAIN Upstream",
+        ),
+    ]);
+}
+
+#[test]
+fn before_the_first_sync_a_pod_name_waits_unless_its_service_is_denied() {
+    let mut setup = Setup::new();
+    setup.zone = Zone::default();
+    setup.cluster_dns = Says::Nxdomain;
+    let asked = "ClusterDns(x.db.shop.svc) ClusterDns(db.shop.svc)";
+    for (says, expected) in [
+        (Says::Nxdomain, "NXDOMAIN Upstream"),
+        (Says::Nodata, "waits for First"),
+        (Says::Fails(Reason::UpstreamTimeout), "waits for First"),
+    ] {
+        setup.cluster_dns_srv = says;
+        setup.expect(&[("x.db.shop.svc A", &format!("{asked} {expected}"))]);
+    }
+    setup.config.zone.pod_names = PodNames::Off;
+    setup.expect(&[(
+        "x.db.shop.svc A",
+        "ClusterDns(x.db.shop.svc) NXDOMAIN Upstream",
+    )]);
+}
+
+#[test]
+fn once_synced_only_imported_names_wait_and_only_for_their_own_list() {
+    let mut index = Index::services_only();
+    for kind in [Kind::Namespace, Kind::Service, Kind::EndpointSlice] {
+        index.apply(Feed::Main, Change::ListEnd(kind));
+    }
+    let mut setup = Setup::new();
+    setup.zone = index.snapshot(0).unwrap();
+    setup.config.zone.clusterset_domain = Some(name("set"));
+    setup.cluster_dns = Says::Nxdomain;
+    setup.cluster_dns_srv = Says::Nodata;
+    setup.expect(&[
+        (
+            "db.shop.svc.set A",
+            "ClusterDns(db.shop.svc.set.) ClusterDns(shop.svc) waits for Imports",
+        ),
+        ("db.shop.set A", "ClusterDns(db.shop.set.) NXDOMAIN Upstream"),
+        (
+            "1.0.0.10.in-addr.arpa A",
+            "ClusterDns(1.0.0.10.in-addr.arpa.) Routes(1.0.0.10.in-addr.arpa.) NOERROR Upstream ad, 1.0.0.10.in-addr.arpa. 192.0.2.1",
         ),
     ]);
 }

@@ -1,4 +1,4 @@
-//! Which misses may wait for an upstream.
+//! Which misses may wait for an upstream, or for the first list from the API server.
 //!
 //! A client's share counts its distinct questions, since each of those holds sockets. A repeat of
 //! one holds only memory, and has a limit apart, so that one hung name cannot use up the share.
@@ -10,11 +10,11 @@ use std::net::IpAddr;
 use std::sync::{Arc, Weak};
 
 use nodens_metrics::{self as metrics, Gauge, Registry};
+use nodens_wire::Question;
 use parking_lot::Mutex;
 
 use crate::limits::limiter::{ConcurrencyLimiter, Exceeded, Permit, Rejects};
 use nodens_config::Limit;
-use nodens_resolve::UpstreamQuery;
 
 const MAX_REPEATS: Limit = Limit {
     total: 4096,
@@ -43,7 +43,7 @@ pub(crate) struct QuestionPermit {
     _permit: Permit,
 }
 
-/// One query's permission to wait for an upstream.
+/// One query's permission to wait.
 pub(crate) struct Admission {
     pub question: Arc<QuestionPermit>,
     _repeat: Option<Permit>,
@@ -65,10 +65,10 @@ impl InFlight {
     pub(crate) fn admit(
         self: &Arc<Self>,
         client: IpAddr,
-        query: &UpstreamQuery,
+        question: &Question,
         descriptors: usize,
     ) -> Result<Admission, Exceeded> {
-        let key = (client, self.hasher.hash_one(&query.question));
+        let key = (client, self.hasher.hash_one(question));
         let known = self.permits.lock().get(&key).and_then(Weak::upgrade);
         let mut repeat = None;
         let question = if let Some(question) = known {
@@ -118,8 +118,7 @@ impl Drop for QuestionPermit {
 
 #[cfg(test)]
 mod tests {
-    use nodens_cache::{LocalAnswer, Via};
-    use nodens_wire::{Question, Type};
+    use nodens_wire::Type;
 
     use super::*;
 
@@ -132,12 +131,8 @@ mod tests {
     }
 
     fn admit(in_flight: &Arc<InFlight>, name: &str) -> Result<Admission, Exceeded> {
-        let query = UpstreamQuery {
-            question: Question::new(name.parse().unwrap(), Type::A),
-            via: Via::Routes,
-            local_answer: LocalAnswer::None,
-        };
-        in_flight.admit([127, 0, 0, 1].into(), &query, usize::MAX)
+        let question = Question::new(name.parse().unwrap(), Type::A);
+        in_flight.admit([127, 0, 0, 1].into(), &question, usize::MAX)
     }
 
     #[test]

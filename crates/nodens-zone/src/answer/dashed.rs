@@ -37,7 +37,7 @@ impl Dashed {
 }
 
 /// The address that `label` spells, in any of the ways to write it.
-pub(crate) fn parse(label: &[u8]) -> Option<IpAddr> {
+pub fn parse(label: &[u8]) -> Option<IpAddr> {
     if !label
         .iter()
         .all(|&byte| byte.is_ascii_hexdigit() || byte == b'-')
