@@ -139,6 +139,9 @@ spec:
             add:
             - NET_ADMIN
             - NET_BIND_SERVICE
+            - SETUID
+            - SETGID
+            - KILL
             drop:
             - ALL
           readOnlyRootFilesystem: true
@@ -172,7 +175,7 @@ spec:
           exec: {command: [nodens, probe, ready]}
           periodSeconds: 5
           timeoutSeconds: 3
-        # For a process that is frozen as a whole. It would not hear SIGTERM either.
+        # For a pod that is frozen as a whole. It would not hear SIGTERM either.
         livenessProbe:
           exec: {command: [nodens, probe, live]}
           periodSeconds: 5

@@ -75,6 +75,9 @@ extraVolumes: []
 extraVolumeMounts: []
 
 metrics:
+  # Where the agent serves /metrics. The default is the pod's IP, which with network: host is the node's.
+  # With 127.0.0.1, only programs on the node can scrape it.
+  address: ""
   port: 9253
   prefix: nodens
   # Add the prometheus.io/* annotations to the agents' pods.

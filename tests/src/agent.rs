@@ -17,6 +17,7 @@ mod records;
 mod route_options;
 mod routes;
 mod settings;
+mod supervisor;
 mod upstream_connections;
 mod upstream_health;
 mod upstreams;

@@ -165,6 +165,14 @@ impl Process {
     }
 }
 
+/// Whether all of its threads have, so that it holds no socket any more.
+pub(crate) fn has_ended(process: nix::unistd::Pid) -> bool {
+    let status = std::fs::read_to_string(format!("/proc/{process}/status"));
+    status.map_or(true, |status| {
+        status.contains("State:\tZ") && status.contains("Threads:\t1\n")
+    })
+}
+
 impl Drop for Process {
     fn drop(&mut self) {
         let _ = self.0.kill();

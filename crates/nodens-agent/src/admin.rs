@@ -16,7 +16,7 @@ use hyper_util::rt::{TokioIo, TokioTimer};
 use nix::libc::linger;
 use nix::sys::socket::{setsockopt, sockopt};
 use nodens_metrics::Registry;
-use nodens_server::{Acceptor, is_shared};
+use nodens_server::Acceptor;
 use tokio::io::AsyncReadExt as _;
 use tokio::net::TcpStream;
 use tokio::task::JoinHandle;
@@ -25,6 +25,9 @@ use tokio_util::sync::CancellationToken;
 use super::connections::Connections;
 use super::readiness::Readiness;
 use super::scrapes::Scrapes;
+use crate::privileges::Privileges;
+use crate::sockets::Endpoint;
+use crate::status::StatusBoard;
 
 /// For a whole exchange. There is one to a connection, so none lingers on an agent that is stopping.
 const TIMEOUT: Duration = Duration::from_secs(5);
@@ -33,17 +36,25 @@ const TIMEOUT: Duration = Duration::from_secs(5);
 pub(crate) struct AdminPort {
     address: SocketAddr,
     admin: Arc<Admin>,
+    privileges: Privileges,
     stop: CancellationToken,
     serving: Option<JoinHandle<()>>,
 }
 
 impl AdminPort {
-    pub(crate) fn new(address: SocketAddr, registry: Registry, readiness: Arc<Readiness>) -> Self {
+    pub(crate) fn new(
+        address: SocketAddr,
+        registry: Registry,
+        readiness: &Arc<Readiness>,
+        board: &Arc<StatusBoard>,
+        privileges: &Privileges,
+    ) -> Self {
         Self {
             address,
+            privileges: privileges.clone(),
             admin: Arc::new(Admin {
-                scrapes: Scrapes::start(registry),
-                readiness,
+                scrapes: Scrapes::start(registry, Arc::clone(board)),
+                readiness: Arc::clone(readiness),
             }),
             stop: CancellationToken::new(),
             serving: None,
@@ -51,18 +62,25 @@ impl AdminPort {
     }
 
     /// An agent that does not serve DNS yet must not answer for one that does.
-    pub(crate) fn open_if_free(&mut self) -> Result<()> {
-        if self.serving.is_some() || is_shared(self.address).with_context(|| self.failure())? {
+    pub(crate) async fn open_if_free(&mut self) -> Result<()> {
+        if self.serving.is_some()
+            || self
+                .privileges
+                .is_shared(self.address)
+                .await
+                .with_context(|| self.failure())?
+        {
             Ok(())
         } else {
-            self.open()
+            self.open().await
         }
     }
 
-    pub(crate) fn open(&mut self) -> Result<()> {
+    pub(crate) async fn open(&mut self) -> Result<()> {
         if self.serving.is_none() {
-            let acceptor =
-                Acceptor::bind(self.address, self.stop.clone()).with_context(|| self.failure())?;
+            let sockets = self.privileges.listen(Endpoint::Admin).await;
+            let socket = sockets.with_context(|| self.failure())?.remove(0);
+            let acceptor = Acceptor::new(socket, self.stop.clone())?;
             tracing::info!(address = %acceptor.address()?, "serving /metrics, /livez and /readyz");
             self.serving = Some(tokio::spawn(Arc::clone(&self.admin).serve(acceptor)));
         }

@@ -31,9 +31,7 @@ pub enum Command {
 impl Command {
     pub async fn run(self) -> ExitCode {
         let outcome = match self {
-            Self::Serve(flags) => Box::pin(crate::run::run(flags))
-                .await
-                .map(|()| ExitCode::SUCCESS),
+            Self::Serve(flags) => Box::pin(crate::run::serve(flags)).await,
             Self::Probe(args) => probe::run(args).await,
             Self::Relay(socket) => relay::run(&socket),
             Self::Teardown(args) => teardown::run(args).await,

@@ -1,9 +1,6 @@
 //! The agent's end of the private socket.
 
-use std::fs::{self, DirBuilder, Permissions};
 use std::io;
-use std::os::unix::fs::{DirBuilderExt as _, FileTypeExt as _, PermissionsExt as _};
-use std::path::Path;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -33,22 +30,6 @@ pub(crate) struct ControlServer {
     forwarder: Arc<Forwarder>,
     observer: QueryObserver,
     tails: Semaphore,
-}
-
-/// Takes the path over from an agent that is dead, or about to be replaced.
-pub(crate) fn listen(path: &Path) -> io::Result<UnixListener> {
-    if let Some(folder) = path.parent() {
-        DirBuilder::new()
-            .recursive(true)
-            .mode(0o700)
-            .create(folder)?;
-    }
-    if fs::symlink_metadata(path).is_ok_and(|old| old.file_type().is_socket()) {
-        fs::remove_file(path)?;
-    }
-    let listener = UnixListener::bind(path)?;
-    fs::set_permissions(path, Permissions::from_mode(0o600))?;
-    Ok(listener)
 }
 
 impl ControlServer {

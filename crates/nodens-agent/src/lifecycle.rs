@@ -5,7 +5,7 @@
 //! One whose domain or set-up is wrong takes from neither. Where there is neither, any answers are
 //! better than none.
 //!
-//! A round starts with [`LifecycleEvent::Tick`] and ends with [`Task::Report`]. In between, the supervisor
+//! A round starts with [`LifecycleEvent::Tick`] and ends with [`Task::Report`]. In between, the main loop
 //! carries out each task, and brings back its outcome as the next event.
 
 use std::time::{Duration, Instant};
@@ -120,6 +120,14 @@ enum Phase {
 }
 
 impl Lifecycle {
+    /// A server that replaces a dead one is listening from the start.
+    pub(crate) fn new(listening: bool) -> Self {
+        Self {
+            listening,
+            ..Self::default()
+        }
+    }
+
     pub(crate) fn is_synced(&self) -> bool {
         self.facts.synced
     }

@@ -3,7 +3,7 @@
 mod queue;
 
 use std::backtrace::{Backtrace, BacktraceStatus};
-use std::io::{self, IsTerminal as _, stderr};
+use std::io::{IsTerminal as _, stderr};
 use std::sync::{Arc, OnceLock};
 
 use nodens_config::{LogFormat, LogLevel};
@@ -18,14 +18,15 @@ pub(crate) use self::queue::Queue;
 /// Set where standard error is a log, rather than a person's terminal.
 static QUEUE: OnceLock<Arc<Queue>> = OnceLock::new();
 
-pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) -> io::Result<Arc<Queue>> {
+/// Lines wait in the queue until [`Queue::start`].
+pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) -> Arc<Queue> {
     let level = match verbosity {
         LogLevel::Error => Level::ERROR,
         LogLevel::Warn => Level::WARN,
         LogLevel::Info => Level::INFO,
         LogLevel::Debug => Level::DEBUG,
     };
-    let queue = Arc::new(Queue::start(stderr())?);
+    let queue = Arc::new(Queue::new(stderr()));
     QUEUE.get_or_init(|| Arc::clone(&queue));
     let lines = fmt::layer()
         .with_writer(Arc::clone(&queue))
@@ -49,12 +50,14 @@ pub(crate) fn init((format, verbosity): (LogFormat, LogLevel)) -> io::Result<Arc
         // A release build would abort here anyway. A debug build would unwind, and carry on.
         std::process::abort();
     }));
-    Ok(queue)
+    queue
 }
 
 /// Gives the last lines before an exit a moment to get out.
 pub(crate) fn flush() {
-    if let Some(queue) = QUEUE.get() {
+    if let Some(queue) = QUEUE.get()
+        && queue.start().is_ok()
+    {
         queue.await_written();
     }
 }
@@ -82,7 +85,7 @@ mod tests {
     fn a_panic_reaches_the_log_and_does_not_wait_for_a_blocked_one() {
         const LINES: &str = "NODENS_TEST_LINES";
         if let Ok(lines) = std::env::var(LINES) {
-            init((LogFormat::Text, LogLevel::Info)).unwrap();
+            init((LogFormat::Text, LogLevel::Info)).start().unwrap();
             for line in 0..lines.parse::<u32>().unwrap() {
                 tracing::info!(line);
             }
@@ -93,7 +96,7 @@ mod tests {
         let read = child.env(LINES, "1000").output().unwrap();
         assert!(String::from_utf8_lossy(&read.stderr).contains("last words"));
 
-        let (_unread, log) = io::pipe().unwrap();
+        let (_unread, log) = std::io::pipe().unwrap();
         child.env(LINES, "10000").stdout(Stdio::null()).stderr(log);
         assert_eq!(
             child.status().unwrap().signal(),

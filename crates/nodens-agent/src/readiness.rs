@@ -10,7 +10,7 @@ use nodens_zone::Zone;
 pub(crate) struct Readiness {
     zone: Arc<ArcSwap<Zone>>,
     reflector: Option<Reflector>,
-    /// What the supervisor has found.
+    /// What the main loop has found.
     problems: ArcSwap<Vec<String>>,
 }
 

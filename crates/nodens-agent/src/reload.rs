@@ -1,17 +1,15 @@
 //! Following changes to the settings, and putting them in force.
 //!
-//! The settings may have a million routes. So all work that grows with them is done on a thread of
-//! its own, and the thread that answers misses and TCP only swaps the results in.
+//! The settings may have a million routes. So all work that grows with them is done on another
+//! thread, and the thread that answers misses and TCP only swaps the results in.
 
 mod files;
-mod thread;
 
 use std::collections::{HashMap, HashSet};
 use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use anyhow::Result;
 use nodens_config::{ActiveSettings, Config, upstream_list};
 use nodens_control::status::RunningSettings;
 use nodens_forward::Forwarder;
@@ -21,10 +19,11 @@ use nodens_server::Server;
 use nodens_wire::Name;
 use nodens_zone::Zone;
 
-pub(crate) use self::files::WatchedFiles;
-use self::thread::SettingsThread;
+pub(crate) use self::files::{Version, WatchedFiles};
 use crate::memory;
+use crate::privileges::Privileges;
 use crate::status::StatusBoard;
+use crate::threads::off_main_thread;
 
 const MAX_RETRY_PAUSE: Duration = Duration::from_mins(1);
 
@@ -39,7 +38,7 @@ pub(crate) struct Reloader {
     servers: HashMap<Name, Vec<IpAddr>>,
     /// Whether the API has been away for `max-stale`, as the server was last told.
     cut_off: bool,
-    thread: SettingsThread,
+    privileges: Privileges,
     forwarder: Arc<Forwarder>,
     server: Arc<Server>,
     board: Arc<StatusBoard>,
@@ -73,11 +72,12 @@ impl Reloader {
     pub(crate) async fn start(
         settings: ActiveSettings,
         files: WatchedFiles,
+        privileges: &Privileges,
         forwarder: &Arc<Forwarder>,
         server: &Arc<Server>,
         board: &Arc<StatusBoard>,
         registry: &mut Registry,
-    ) -> Result<Self> {
+    ) -> Self {
         let reloader = Self {
             active: Arc::new(settings),
             files,
@@ -85,7 +85,7 @@ impl Reloader {
             discovery_fault: None,
             servers: HashMap::new(),
             cut_off: false,
-            thread: SettingsThread::start()?,
+            privileges: privileges.clone(),
             forwarder: Arc::clone(forwarder),
             server: Arc::clone(server),
             board: Arc::clone(board),
@@ -99,18 +99,22 @@ impl Reloader {
         };
         reloader.metrics.ok.set(1);
         reloader.put_in_force(None).await;
-        Ok(reloader)
+        reloader
     }
 
     pub(crate) async fn files_have_changed(&self) -> bool {
-        self.files.have_changed() && self.files.are_complete().await
+        self.files
+            .have_settled_after_a_change(&self.privileges)
+            .await
     }
 
     /// Repeats a reload that failed, since its cause may have passed, as a shortage of file descriptors does.
     pub(crate) async fn retry(&mut self) {
         let is_due = |refusal: &Refusal| refusal.is_due(Instant::now());
         // A file that has changed may be half written.
-        if self.refusal.as_ref().is_some_and(is_due) && !self.files.have_changed() {
+        if self.refusal.as_ref().is_some_and(is_due)
+            && self.files.changes(&self.privileges).await.is_none()
+        {
             self.try_reload().await;
         }
     }
@@ -122,12 +126,16 @@ impl Reloader {
 
     async fn try_reload(&mut self) {
         let active = Arc::clone(&self.active);
+        let privileges = self.privileges.clone();
         let read = move || {
             let mut files = WatchedFiles::default();
-            (active.reloaded(|path| files.read(path)), files)
+            (
+                active.reloaded(|path| files.read(path, privileges.open(path))),
+                files,
+            )
         };
         let outcome;
-        (outcome, self.files) = self.thread.run(read).await;
+        (outcome, self.files) = off_main_thread(read).await;
         match outcome {
             Ok(new) => {
                 self.replace(new).await;
@@ -190,11 +198,7 @@ impl Reloader {
             return;
         }
         let active = Arc::clone(&self.active);
-        match self
-            .thread
-            .run(move || active.with_addresses(discovered))
-            .await
-        {
+        match off_main_thread(move || active.with_addresses(discovered)).await {
             Ok(new) => self.replace(new).await,
             Err(error) => {
                 let fault = format!("{error:#}");
@@ -236,7 +240,7 @@ impl Reloader {
                 RunningSettings::of(&active),
             )
         };
-        let (routes, running) = self.thread.run(prepare).await;
+        let (routes, running) = off_main_thread(prepare).await;
 
         // With no await between these, no miss sees the new routes beside the old rules.
         let old_routes = self.forwarder.install(routes);
@@ -248,7 +252,7 @@ impl Reloader {
             forwarder.probe_upstreams();
             memory::trim();
         };
-        self.thread.run(clean_up).await;
+        off_main_thread(clean_up).await;
         self.metrics.settings.clear();
         self.metrics.settings.with([&running.digest]).set(1);
         *self.board.settings.lock() = running;

@@ -8,6 +8,9 @@ use nodens_metrics::{Registry, encode};
 use tokio::sync::{Notify, broadcast};
 use tokio::time::{Instant, sleep};
 
+use crate::status::StatusBoard;
+use crate::threads::off_main_thread;
+
 /// The pause after a round, in multiples of what the round took.
 const REST: u32 = 9;
 const MAX_REST: Duration = Duration::from_millis(500);
@@ -20,7 +23,7 @@ pub(super) struct Scrapes {
 }
 
 impl Scrapes {
-    pub(super) fn start(registry: Registry) -> Self {
+    pub(super) fn start(registry: Registry, board: Arc<StatusBoard>) -> Self {
         let scrapes = Self {
             wanted: Arc::default(),
             texts: broadcast::Sender::new(1),
@@ -33,11 +36,11 @@ impl Scrapes {
                 wanted.notified().await;
                 let began = Instant::now();
                 let registry = Arc::clone(&registry);
-                let text = tokio::task::spawn_blocking(move || {
-                    let mut text = String::new();
+                let mut text = board.supervisor_metrics.lock().clone();
+                let text = off_main_thread(move || {
                     encode(&mut text, &registry).ok().map(|()| text.into())
                 });
-                let _ = texts.send((began, text.await.ok().flatten()));
+                let _ = texts.send((began, text.await));
                 sleep((began.elapsed() * REST).min(MAX_REST)).await;
             }
         });

@@ -1,6 +1,7 @@
 //! Gathering what `nodens status` and `check-config` show of a running agent.
 
 use std::collections::{BTreeMap, VecDeque};
+use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
 use nodens_forward::Forwarder;
@@ -8,7 +9,9 @@ use nodens_node::NodeFindings;
 use nodens_server::Totals;
 use parking_lot::Mutex;
 
-use super::readiness::Readiness;
+use crate::protocol::Restarts;
+use crate::readiness::Readiness;
+use crate::sandbox::Sandbox;
 use nodens_control::status::{AgentStatus, RunningSettings};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(10);
@@ -16,13 +19,16 @@ const SAMPLES: usize = 7;
 /// A dead resolver of each of thousands of routes would bury the other problems.
 const MAX_REPORTED_UPSTREAMS: usize = 5;
 
-/// What only the supervisor knows.
+/// What only the main loop and the supervisor know.
 #[derive(Default)]
 pub(crate) struct StatusBoard {
     pub settings: Mutex<RunningSettings>,
     /// `None` without `--node-setup`.
     pub node: Mutex<Option<NodeFindings>>,
     pub traffic: Mutex<Traffic>,
+    pub restarts: Mutex<Option<Restarts>>,
+    pub supervisor_metrics: Mutex<String>,
+    sandbox_warning: OnceLock<&'static str>,
 }
 
 /// The server's counts over the last minute.
@@ -52,6 +58,35 @@ impl Traffic {
 }
 
 impl StatusBoard {
+    pub(crate) fn show_sandbox(&self, sandbox: &Sandbox) {
+        tracing::info!(
+            root = sandbox.is_root,
+            landlock = sandbox.has_landlock,
+            "the server is in its sandbox"
+        );
+        if sandbox.is_root {
+            let warning = "the server still runs as root, though with no capabilities; to let it change its user, add SETUID, SETGID and KILL to the container's capabilities";
+            tracing::warn!("{warning}");
+            self.sandbox_warning.get_or_init(|| warning);
+        }
+    }
+
+    fn own_warnings(&self) -> impl Iterator<Item = String> {
+        let restarts = self.restarts.lock().clone().map(
+            |Restarts {
+                 count,
+                 last_at,
+                 last_cause,
+             }| {
+                let at = humantime::format_rfc3339_seconds(last_at);
+                format!("restarts of the server: {count}; the last time, at {at}, it {last_cause}")
+            },
+        );
+        restarts
+            .into_iter()
+            .chain(self.sandbox_warning.get().map(ToString::to_string))
+    }
+
     pub(crate) fn status(
         &self,
         readiness: &Readiness,
@@ -96,7 +131,7 @@ impl StatusBoard {
             queries_per_second,
             failure_share,
             problems,
-            warnings: node.warnings,
+            warnings: self.own_warnings().chain(node.warnings).collect(),
         }
     }
 }

@@ -1,6 +1,6 @@
 //! From what was set to what each crate needs, with the checks across settings.
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
@@ -38,15 +38,22 @@ pub struct StartupConfig {
     pub source: ZoneSource,
     pub watch: WatchOptions,
     pub check_domain: bool,
-    pub metrics_prefix: String,
-    pub socket: Option<PathBuf>,
-    pub workers: NonZeroUsize,
-    pub admin: SocketAddr,
+    pub process: ProcessConfig,
     pub cache_size: u64,
     pub limits: Limits,
     /// The node that this agent serves.
     pub node_name: Option<String>,
     pub namespace_metrics: bool,
+}
+
+/// The part of that which the supervisor needs too.
+#[derive(Clone)]
+pub struct ProcessConfig {
+    pub is_supervised: bool,
+    pub metrics_prefix: String,
+    pub socket: Option<PathBuf>,
+    pub workers: NonZeroUsize,
+    pub admin: SocketAddr,
     pub log: (LogFormat, LogLevel),
 }
 
@@ -66,7 +73,7 @@ impl Loaded {
         } = &self.settings;
         let cluster_dns = self.settings.cluster_dns(discovered);
         let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
-        let listen = startup.listen(&cluster_dns, discovered)?;
+        let listen = startup.listen(&cluster_dns, &discovered.taken)?;
         let rules = self.settings.zone(&listen, has_cluster_dns)?;
         let fallthrough = answers.fallthrough(&rules)?;
         let needs_cluster_dns = !fallthrough.is_empty()
@@ -197,6 +204,17 @@ impl StartupSettings {
         }
     }
 
+    pub(crate) fn process(&self) -> ProcessConfig {
+        ProcessConfig {
+            is_supervised: self.supervise.0 || self.node_setup.0,
+            metrics_prefix: self.metrics_prefix.0.clone(),
+            socket: self.socket.clone(),
+            workers: self.workers,
+            admin: self.admin.0,
+            log: (self.log_format, self.log_level),
+        }
+    }
+
     pub(crate) fn node(
         &self,
         listen: &[SocketAddr],
@@ -215,7 +233,7 @@ impl StartupSettings {
     pub(crate) fn listen(
         &self,
         cluster_dns: &[SocketAddr],
-        discovered: &Discovered,
+        taken: &[IpAddr],
     ) -> Result<Vec<SocketAddr>> {
         let node_setup = self.node_setup.0;
         ensure!(
@@ -245,10 +263,11 @@ impl StartupSettings {
         let mut listen = Vec::new();
         for address in wanted
             .into_iter()
-            .chain(discovered.taken.iter().map(|&address| (address, 53).into()))
+            .chain(taken.iter().map(|&address| (address, 53).into()))
         {
             let is_own = !(address.ip().is_unspecified()
                 || address.ip().is_loopback()
+                || address.ip().is_multicast()
                 || address.port() == 0);
             ensure!(
                 is_own || !node_setup,
@@ -325,13 +344,9 @@ impl StartupSettings {
                 self.node_setup.0 || self.cluster_dns_service.is_some(),
                 |check| check.0,
             ),
-            metrics_prefix: self.metrics_prefix.0.clone(),
-            socket: self.socket.clone(),
+            process: self.process(),
             node_name: self.node_name(),
             namespace_metrics: self.namespace_metrics.0,
-            log: (self.log_format, self.log_level),
-            workers: self.workers,
-            admin: self.admin.0,
             cache_size: self.cache_size.0,
             limits: Limits {
                 in_flight: Limit {

@@ -35,7 +35,21 @@ impl Flags {
         self.path("socket")
     }
 
-    pub(crate) fn path(&self, key: &str) -> Option<PathBuf> {
+    pub fn config(&self) -> Option<PathBuf> {
+        self.path("config")
+    }
+
+    /// Removes from a file's settings those that the flags override.
+    pub(crate) fn drop_overridden(&self, file: &mut Layer) {
+        file.retain(|key, _| !self.0.contains_key(key));
+        // These two name the cluster in different ways, so either as a flag overrides both in the file.
+        if self.0.contains_key("from") || self.0.contains_key("kubeconfig") {
+            file.remove("from");
+            file.remove("kubeconfig");
+        }
+    }
+
+    fn path(&self, key: &str) -> Option<PathBuf> {
         self.0.get(key)?.first().map(PathBuf::from)
     }
 }

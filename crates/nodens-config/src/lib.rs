@@ -34,9 +34,9 @@ mod yaml;
 mod zone;
 
 pub use active::{ActiveSettings, try_settings};
-pub use build::{Config, StartupConfig, ZoneSource};
+pub use build::{Config, ProcessConfig, StartupConfig, ZoneSource};
 pub use discovery::{Discovered, service_address_from_env};
-pub use early::EarlySettings;
+pub use early::{EarlySettings, named_files};
 pub use flags::{ClusterFlags, Flags};
 pub use load::Machine;
 pub use plain::filter::EventFilter;
@@ -46,5 +46,5 @@ pub use plain::node::{LOCAL_V4, LOCAL_V6, NodeConfig, is_node_local};
 pub use plain::tls::Tls;
 pub use plain::watch::{Slices, WatchOptions};
 pub use routes::upstream_list;
-pub use text::read_text;
+pub use text::{read_text, text_of};
 pub use values::{LogFormat, LogLevel, ServerAddress, reverse_zones};

@@ -59,18 +59,13 @@ impl Loaded {
             anyhow::Ok(text)
         };
         let given = &flags.0;
-        let path = flags.path("config").unwrap_or_default();
+        let path = flags.config().unwrap_or_default();
         let mut file = SettingsFile::default();
         if given.contains_key("config") {
             file = SettingsFile::parse(&read(&path)?, path.parent().unwrap_or(&path))
                 .map_err(|fault| fault.in_file(&path))?;
         }
-        file.settings.retain(|key, _| !given.contains_key(key));
-        // These two name the cluster in different ways, so either as a flag overrides both in the file.
-        if given.contains_key("from") || given.contains_key("kubeconfig") {
-            file.settings.remove("from");
-            file.settings.remove("kubeconfig");
-        }
+        flags.drop_overridden(&mut file.settings);
         let settings = Settings::from_layers(&[&file.settings, given])?;
 
         let hosts_files: Vec<_> = (settings.answers.hosts_file.iter())

@@ -206,6 +206,9 @@ settings! {
         /// Add the listen addresses to the node, with nftables rules that send queries to port 5300 of --cluster-dns
         /// while no agent listens
         node_setup: Switch, "on|off", default "off";
+        /// Run as two processes: a supervisor that keeps the sockets, and a sandboxed server that it restarts after
+        /// a crash. --node-setup always does this
+        supervise: Switch, "on|off", default "off";
         /// Also listen on the cluster IPs of this Service, such as kube-system/kube-dns
         take_service: Option<ServiceName>, "NAMESPACE/NAME";
         /// Let conntrack track UDP queries to the agent, for network plugins that need it

@@ -30,10 +30,14 @@ impl Files<'_> {
 }
 
 pub fn read_text(path: &Path) -> io::Result<String> {
+    text_of(File::open(path)?)
+}
+
+pub fn text_of(file: File) -> io::Result<String> {
     let mut bytes = Vec::new();
     DecodeReaderBytesBuilder::new()
         .strip_bom(true)
-        .build(File::open(path)?)
+        .build(file)
         .take(MAX_BYTES + 1)
         .read_to_end(&mut bytes)?;
     if bytes.len() as u64 > MAX_BYTES {

@@ -28,15 +28,14 @@ pub async fn read(
         timeout: Duration::from_mins(1),
         list_spread: Duration::ZERO,
     };
-    let reflector = start(
+    let source = open(config, context).await?;
+    let reflector = source.start(
         config,
-        context,
         options,
         zone,
         &Arc::default(),
         &mut Registry::default(),
-    )
-    .await?;
+    )?;
     let is_filled = || {
         let zone = zone.load();
         zone.is_synced() && (zone.has_imports() || config.server.zone.clusterset_domain.is_none())
@@ -58,42 +57,60 @@ pub async fn read(
     Ok(reflector)
 }
 
-/// Fills `zone` from files, or starts the watches that keep it filled.
-pub async fn start(
-    config: &Config,
-    context: Option<&str>,
-    options: WatchOptions,
-    zone: &Arc<ArcSwap<Zone>>,
-    pods: &Arc<ArcSwapOption<Pods>>,
-    registry: &mut Registry,
-) -> Result<Option<Reflector>> {
+pub enum Source {
+    Files(Arc<Zone>),
+    Api(Box<Api>),
+}
+
+/// Reads the manifests or the kubeconfig. It starts no thread, and connects to nothing.
+pub async fn open(config: &Config, context: Option<&str>) -> Result<Source> {
     let source = &config.startup.source;
-    let node = config.startup.node_name.clone();
-    if !source.from.is_empty() {
-        tracing::info!(from = ?source.from, "reading the cluster from files");
-        zone.store(Arc::new(read_files(&source.from, node.as_deref())?));
-        return Ok(None);
+    if source.from.is_empty() {
+        return Ok(Source::Api(Box::new(api(source, context).await?)));
     }
-    let api = api(source, context).await?;
-    let kinds = match &options.slices {
-        Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
-        Slices::Headless => {
-            "Services, Namespaces and the EndpointSlices of headless Services".to_owned()
-        }
-        Slices::Of(service) => {
-            format!("Services, Namespaces and the EndpointSlices of {service}")
-        }
-        Slices::None => "Services and Namespaces".to_owned(),
-    };
-    tracing::info!(api = %api.url(), "watching {kinds}");
-    let reflector = Reflector::spawn(
-        node,
-        api,
-        options,
-        Arc::clone(zone),
-        Arc::clone(pods),
-        registry,
-    )?;
-    reflector.watch_imports(config.server.zone.clusterset_domain.is_some());
-    Ok(Some(reflector))
+    tracing::info!(from = ?source.from, "reading the cluster from files");
+    let zone = read_files(&source.from, config.startup.node_name.as_deref())?;
+    Ok(Source::Files(Arc::new(zone)))
+}
+
+impl Source {
+    /// Fills `zone` from the files, or starts the watches that keep it filled.
+    pub fn start(
+        self,
+        config: &Config,
+        options: WatchOptions,
+        zone: &Arc<ArcSwap<Zone>>,
+        pods: &Arc<ArcSwapOption<Pods>>,
+        registry: &mut Registry,
+    ) -> Result<Option<Reflector>> {
+        let api = match self {
+            Self::Api(api) => *api,
+            Self::Files(read) => {
+                zone.store(read);
+                return Ok(None);
+            }
+        };
+        let node = config.startup.node_name.clone();
+        let kinds = match &options.slices {
+            Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),
+            Slices::Headless => {
+                "Services, Namespaces and the EndpointSlices of headless Services".to_owned()
+            }
+            Slices::Of(service) => {
+                format!("Services, Namespaces and the EndpointSlices of {service}")
+            }
+            Slices::None => "Services and Namespaces".to_owned(),
+        };
+        tracing::info!(api = %api.url(), "watching {kinds}");
+        let reflector = Reflector::spawn(
+            node,
+            api,
+            options,
+            Arc::clone(zone),
+            Arc::clone(pods),
+            registry,
+        )?;
+        reflector.watch_imports(config.server.zone.clusterset_domain.is_some());
+        Ok(Some(reflector))
+    }
 }

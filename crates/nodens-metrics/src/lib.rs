@@ -20,7 +20,10 @@ pub use prometheus_client::metrics::histogram::{Histogram, exponential_buckets};
 use prometheus_client::metrics::{TypedMetric, family};
 pub use prometheus_client::metrics::{counter::Counter, gauge::Gauge};
 use prometheus_client::registry;
-pub use prometheus_client::{encoding::text::encode, registry::Registry};
+pub use prometheus_client::{
+    encoding::text::{encode, encode_registry},
+    registry::Registry,
+};
 pub use table::*;
 
 /// The declaration of a metric of type `M` with `N` labels.

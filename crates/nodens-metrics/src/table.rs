@@ -169,6 +169,8 @@ metrics! {
     "The process" {
         /// Always 1. The label is the agent's version.
         BUILD_INFO: Gauge "build_info" [version];
+        /// The number of times that the supervisor has replaced the server, because that had `crashed` or was `frozen`.
+        SERVER_RESTARTS: Counter "server_restarts" [cause];
         /// The time that the agent's threads spent ready to run but waiting for a CPU.
         CPU_WAIT: Counter "cpu_wait_seconds" [thread];
         /// Log lines that were dropped, because the agent could not write them fast enough or at all.

@@ -20,7 +20,7 @@ use crate::ruleset::{COMMENT_PREFIX, Detection, Fingerprint, Ruleset};
 /// a form that we do not recognise would otherwise fill it.
 const MAX_COMMENTED_RULES: usize = 200;
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, serde::Serialize, serde::Deserialize)]
 pub enum Role {
     /// It may never serve, or not know all addresses yet. It fills in what is missing, and changes
     /// nothing that works.

@@ -2,7 +2,9 @@
 
 use std::net::SocketAddr;
 
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+use serde::{Deserialize, Serialize};
+
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Status {
     /// Why the set-up is not in place.
     pub errors: Vec<String>,
@@ -19,7 +21,7 @@ pub struct Status {
 }
 
 /// What the operator should know of a node that is set up.
-#[derive(Clone, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct NodeFindings {
     /// Why it would not fail open, for each family in which it would not.
     pub fail_open: Vec<String>,

@@ -13,9 +13,11 @@ mod server;
 mod sync_wait;
 mod telemetry;
 
-pub use net::accept::{Acceptor, is_shared};
+pub use net::accept::{Acceptor, bind_tcp, is_shared};
 pub use net::listeners::Listeners;
 pub use net::scheduling::ask_for_short_slices;
+pub use net::udp::bind_udp;
+pub use net::watchdog::HUNG_EXIT_STATUS;
 pub use server::Server;
 pub use telemetry::metrics::Totals;
 pub use telemetry::tap::{QueryBatch, QueryEvent, QueryKind, Subscriber, Subscription};

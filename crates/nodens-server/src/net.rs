@@ -7,5 +7,5 @@ mod reply_queue;
 pub(crate) mod scheduling;
 mod send_buffer;
 mod tcp;
-mod udp;
-mod watchdog;
+pub(crate) mod udp;
+pub(crate) mod watchdog;

@@ -3,7 +3,6 @@
 
 use std::alloc::System;
 use std::net::{SocketAddr, UdpSocket};
-use std::num::NonZeroUsize;
 use std::sync::{Arc, mpsc};
 use std::time::Instant;
 
@@ -123,12 +122,10 @@ fn start() -> SocketAddr {
             &mut registry,
         ))
         .unwrap();
+        let tcp = nodens_server::bind_tcp("127.0.0.1:0".parse().unwrap()).unwrap();
+        let udp = nodens_server::bind_udp(tcp.local_addr().unwrap()).unwrap();
         announce
-            .send(
-                listeners
-                    .bind("127.0.0.1:0".parse().unwrap(), NonZeroUsize::MIN)
-                    .unwrap(),
-            )
+            .send(listeners.serve(tcp.into(), vec![udp.into()]).unwrap())
             .unwrap();
         std::future::pending::<()>().await;
     };

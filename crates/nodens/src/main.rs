@@ -58,6 +58,8 @@ fn main() -> std::io::Result<ExitCode> {
     // One thread, however many cores the node has.
     let runtime = tokio::runtime::Builder::new_current_thread()
         .enable_all()
+        // The agent reserves a thread for blocking work, which must not time out.
+        .thread_keep_alive(std::time::Duration::MAX)
         .build()?;
     let status = runtime.block_on(run());
     // A program that the node's set-up is still waiting for must not hold up the exit.
@@ -73,8 +75,9 @@ async fn run() -> ExitCode {
             #[cfg(target_os = "linux")]
             if error.use_stderr()
                 && let Some(flags) = readable_serve_flags()
+                && let Some(status) = nodens_agent::fail_open_before_exiting(flags).await
             {
-                nodens_agent::fail_open_before_exiting(&flags).await;
+                return status;
             }
             error.exit()
         }

@@ -58,6 +58,7 @@ max-in-flight-per-client: startup
 max-tcp-connections: startup
 max-tcp-connections-per-client: startup
 node-setup: startup
+supervise: startup
 take-service: startup
 conntrack: startup
 remove-nodelocaldns: startup

@@ -85,7 +85,7 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- $host := eq .Values.network "host" }}
 {{- $args := list "--config" "/etc/nodens/nodens.yaml" "--cluster-domain" .Values.clusterDomain }}
 {{- $args = concat $args (list "--cluster-dns-service" (printf "%s/nodens-cluster-dns" .Values.namespace)) }}
-{{- $args = concat $args (list "--admin" (printf "[$(POD_IP)]:%v" .Values.metrics.port) "--metrics-prefix" .Values.metrics.prefix) }}
+{{- $args = concat $args (list "--admin" (printf "[%s]:%v" (.Values.metrics.address | default "$(POD_IP)") .Values.metrics.port) "--metrics-prefix" .Values.metrics.prefix) }}
 {{- if $host }}
   {{- $args = append $args "--node-setup" }}
   {{- range .Values.listen }}{{ $args = concat $args (list "--listen" .) }}{{ end }}
@@ -98,7 +98,7 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- else if or .Values.takeClusterIP .Values.listen .Values.removeNodeLocalDNS .Values.teardown }}
   {{- fail "takeClusterIP, listen, removeNodeLocalDNS and teardown need network: host" }}
 {{- else }}
-  {{- $args = concat $args (list "--listen" "$(POD_IPS)") }}
+  {{- $args = concat $args (list "--listen" "$(POD_IPS)" "--supervise") }}
 {{- end }}
 {{- if has (toString .Values.watch) (list "headless" "services") }}{{ $args = concat $args (list "--watch" .Values.watch) }}{{ end }}
 {{- with .Values.listSpread }}{{ $args = concat $args (list "--list-spread" (toString .)) }}{{ end }}

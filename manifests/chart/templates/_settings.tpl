@@ -26,7 +26,7 @@
 {{- $name := include "nodens.setting" . }}
 {{- $charts := list
   "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "list-spread" "listen"
-  "metrics-prefix" "node-setup" "remove-nodelocaldns" "socket" "take-service" "watch" "watch-pods"
+  "metrics-prefix" "node-setup" "remove-nodelocaldns" "socket" "supervise" "take-service" "watch" "watch-pods"
 }}
 {{- if not $name }}
   {{- fail (printf "settings.%s: there is no such setting; docs/settings.md lists them" $key) }}

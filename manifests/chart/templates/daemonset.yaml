@@ -6,9 +6,9 @@
 {{- $podSecurity := dict "seccompProfile" (dict "type" "RuntimeDefault") }}
 {{- $security := include "nodens.unprivileged" . | fromYaml }}
 {{- if $host }}
-  {{- /* Added capabilities reach no other user than root. */}}
+  {{- /* Added capabilities reach no other user than root. The supervisor needs the last three to run the server as another. */}}
   {{- $security = set (omit $security "runAsNonRoot") "runAsUser" 0 }}
-  {{- $_ := set $security.capabilities "add" (list "NET_ADMIN" "NET_BIND_SERVICE") }}
+  {{- $_ := set $security.capabilities "add" (list "NET_ADMIN" "NET_BIND_SERVICE" "SETUID" "SETGID" "KILL") }}
 {{- else }}
   {{- $_ := set $podSecurity "sysctls" (list (dict "name" "net.ipv4.ip_unprivileged_port_start" "value" "53")) }}
 {{- end }}
@@ -95,7 +95,7 @@ spec:
           exec: {command: [nodens, probe, ready]}
           periodSeconds: 5
           timeoutSeconds: 3
-        # For a process that is frozen as a whole. It would not hear SIGTERM either.
+        # For a pod that is frozen as a whole. It would not hear SIGTERM either.
         livenessProbe:
           exec: {command: [nodens, probe, live]}
           periodSeconds: 5

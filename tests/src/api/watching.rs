@@ -1,5 +1,8 @@
 //! Changes, permissions and bad objects.
 
+use std::fs;
+use std::os::unix::fs::PermissionsExt as _;
+
 use crate::support::{ControlPlane, Launch, assert_has, cluster_ip, eventually, headless, slice};
 
 /// kubernetes/kubernetes#92559
@@ -128,4 +131,38 @@ fn a_list_that_is_large_enough_to_be_compressed_is_read_whole() {
         .start();
     assert_eq!(agent.metric("nodens_index_objects kind=\"endpoint\""), 4000);
     agent.expect(&[(&format!("{hostname}-3-999.db.shop.svc A"), "A 10.3.4.250")]);
+}
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn a_supervised_server_gets_a_renewed_token_that_it_cannot_read_itself() {
+    let plane = ControlPlane::shared();
+    plane.apply(&cluster_ip("cart", "10.96.0.5"));
+    plane.kubectl("-n shop create serviceaccount renewed", "");
+    plane.kubectl("create clusterrolebinding renewed --clusterrole cluster-admin --serviceaccount shop:renewed", "");
+    let (admin, _) = plane.kubeconfig_and_server();
+    let (cluster, _) = admin.split_once("  user:\n").unwrap();
+    let kubeconfig = format!("{cluster}  user:\n    tokenFile: token\n");
+    let launch = Launch::new()
+        .file("kubeconfig", kubeconfig)
+        .file("token", "expired");
+    let (token, new) = (
+        launch.dir.path().join("token"),
+        launch.dir.path().join("new"),
+    );
+    fs::set_permissions(launch.dir.path(), fs::Permissions::from_mode(0o700)).unwrap();
+    let path = launch.dir.path().join("kubeconfig");
+    let agent = launch
+        .flags("--supervise")
+        .flag("--kubeconfig", path)
+        .spawn();
+    agent.await_log("401");
+
+    fs::write(
+        &new,
+        plane.kubectl("-n shop create token renewed", "").trim(),
+    )
+    .unwrap();
+    fs::rename(new, token).unwrap();
+    agent.await_answer("cart.shop.svc A", "A 10.96.0.5");
 }

@@ -12,7 +12,7 @@ use crate::support::{ControlPlane, assert_has, repo, run};
 fn each_reaches_its_place_and_a_real_api_server_takes_the_result() {
     let plane = ControlPlane::shared();
     plane.kubectl("-n kube-system create serviceaccount default", "");
-    let values = "-f ../tests/promises/values-format-2.yaml";
+    let values = "-f ../tests/promises/values-format-1-more.yaml";
     let kubeconfig = plane.kubeconfig();
     let manifests = render(&format!(
         "{values} --dry-run=server --kubeconfig {}",
@@ -139,4 +139,14 @@ fn a_grant_or_a_service_comes_only_with_the_setting_that_needs_it() {
         &checked,
         &["serve ServiceImports", "log every query with SERVFAIL"],
     );
+}
+
+#[test]
+#[ignore = "needs helm; scripts/test runs it"]
+fn the_metrics_can_be_put_on_loopback_and_a_pod_on_its_own_network_is_supervised() {
+    assert_has(
+        &render("-f ../tests/promises/values-format-1-newest.yaml"),
+        &["'[127.0.0.1]:9253'"],
+    );
+    assert_has(&render("--set network=pod"), &["- --supervise"]);
 }

@@ -169,9 +169,9 @@ impl Cluster {
         self.sh("kubectl -n kube-system annotate --overwrite pods -l app.kubernetes.io/name=nodens touched=$RANDOM");
     }
 
-    /// On the node, which sees only this cluster's processes.
+    /// The supervisor's, on the node, which sees only this cluster's processes.
     pub(super) fn agent_pid(&self) -> u32 {
-        self.sh("pgrep -f '^/bin/nodens serve'")
+        self.sh("pgrep --oldest -f '^/bin/nodens serve'")
             .trim()
             .parse()
             .unwrap()

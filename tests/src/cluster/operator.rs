@@ -114,6 +114,34 @@ fn the_tools_reach_a_pods_agent_through_the_api() {
 
 #[test]
 #[ignore = "needs root and Kubernetes; scripts/test runs it"]
+fn a_pods_server_is_not_root_and_its_crash_shows_only_in_the_status() {
+    with_the_release(|cluster| {
+        let server = cluster.sh("pgrep -x nodens-server");
+        let status = cluster.sh(&format!("cat /proc/{}/status", server.trim()));
+        assert_has(
+            &status,
+            &["Uid:\t65532\t65532", "CapPrm:\t0000000000000000"],
+        );
+        let supervisor = cluster.agent_pid();
+        cluster.sh(&format!("kill -KILL {server}"));
+        eventually("the status is clean but for the restart", || {
+            typed(cluster, "nodens status && echo clean || true").ends_with("clean\n")
+        });
+        assert_has(
+            &typed(cluster, "nodens status"),
+            &["restarts of the server: 1"],
+        );
+        assert!(
+            EVERYWHERE
+                .iter()
+                .all(|address| cluster.agent_answers(address))
+        );
+        assert_eq!(cluster.agent_pid(), supervisor);
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn settings_that_go_out_as_a_rollout_stop_at_an_agent_that_fails() {
     with_the_release(|cluster| {
         let printer = || {

@@ -1,12 +1,7 @@
 //! An agent that is dead, hung or not yet fit to serve.
 
-use std::fs;
-
 use hickory_proto::op::{Message, ResponseCode};
-use nix::sys::ptrace;
-use nix::sys::signal::Signal;
-use nix::sys::wait::{WaitPidFlag, WaitStatus, waitpid};
-use nix::unistd::Pid;
+use nix::sys::signal::{Signal, kill};
 
 use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, bare, launch};
 use crate::support::{
@@ -79,54 +74,20 @@ fn a_handover_keeps_the_addresses_and_rules() {
     );
 }
 
-/// Stops one thread, and leaves the others running.
-fn hang(thread: Pid) {
-    ptrace::seize(thread, ptrace::Options::empty())
-        .and_then(|()| ptrace::interrupt(thread))
-        .unwrap();
-    waitpid(thread, Some(WaitPidFlag::__WALL)).unwrap();
-}
-
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
-fn the_watchdog_ends_an_agent_whose_worker_hangs() {
+fn a_new_server_takes_over_with_no_gap_and_the_third_death_fails_open() {
     let node = Node::enter();
     let mut agent = launch().start();
-    let threads = fs::read_dir(format!("/proc/{}/task", agent.pid()))
-        .unwrap()
-        .flatten();
-    let workers = threads.filter(|thread| {
-        fs::read_to_string(thread.path().join("comm")).is_ok_and(|name| name == "udp\n")
-    });
-    let workers: Vec<_> = workers
-        .map(|thread| Pid::from_raw(thread.file_name().to_str().unwrap().parse().unwrap()))
-        .collect();
-    workers.iter().copied().for_each(hang);
-    node.pod.run(|| {
-        Client::routed(LOCAL[0])
-            .socket()
-            .send(&query(CART).to_vec().unwrap())
-            .unwrap()
-    });
-    agent.await_log("a UDP worker hangs");
-    for worker in workers {
-        assert_eq!(
-            waitpid(worker, Some(WaitPidFlag::__WALL)),
-            Ok(WaitStatus::Exited(worker, 70))
-        );
+    for _ in 0..3 {
+        // The cluster's DNS would give another answer.
+        node.expect(FROM_AGENT);
+        let server = agent.server();
+        kill(server, Signal::SIGKILL).unwrap();
+        eventually("the server has ended", || kill(server, None).is_err());
     }
-    assert_eq!(agent.wait().code(), Some(70));
+    assert_eq!(agent.wait().code(), Some(1));
     node.expect(FROM_BACKUP);
-}
-
-#[test]
-#[ignore = "needs root; scripts/test runs it"]
-fn the_watchdog_ends_an_agent_whose_main_thread_hangs() {
-    let _node = Node::enter();
-    let mut agent = launch().start();
-    hang(agent.pid());
-    agent.await_log("the thread for TCP and upstreams hangs");
-    assert_eq!(agent.wait().code(), Some(70));
 }
 
 #[test]

@@ -40,7 +40,7 @@ fn every_metric_of_the_node_keeps_its_name_and_labels() {
     let agent = Launch::on_node().objects("");
     let agent = agent.flags("--node-setup --take-service shop/dns").start();
     let mut offered = offered(&agent);
-    offered.retain(|line| line.starts_with("nodens_node"));
+    offered.retain(|line| line.starts_with("nodens_node") || line.starts_with("nodens_server"));
     hold("node-metrics.txt", &offered);
 }
 

@@ -1,7 +1,7 @@
 //! What users have stored: settings files, chart values, and the addresses and rules on a node.
 //!
-//! `tests/promises` has a sample of each format, and every format must go on loading. Format 2 of
-//! the settings and of the values only adds keys, so its samples hold what format 1 lacks.
+//! `tests/promises` has a sample of each format, and every format must go on loading. The settings
+//! and the values are still in format 1, and each release's new keys have a sample of their own.
 
 use std::fs;
 
@@ -44,6 +44,18 @@ fn the_kept_settings_files_use_every_setting() {
 }
 
 #[test]
+fn the_newest_settings_load() {
+    let path = repo("tests/promises/settings-format-1-newest.yaml");
+    let shown = run(
+        nodens()
+            .args(["check-config", "--upstream", "127.0.0.1", "--config"])
+            .arg(path),
+        "",
+    );
+    assert_has(&shown, &["The settings are valid."]);
+}
+
+#[test]
 fn settings_in_format_1_load_and_mean_the_same() {
     assert_has(
         &check_config("settings-format-1-node.yaml"),
@@ -68,9 +80,9 @@ fn settings_in_format_1_load_and_mean_the_same() {
 }
 
 #[test]
-fn settings_in_format_2_load_and_mean_the_same() {
+fn the_settings_that_were_added_to_format_1_load_and_mean_the_same() {
     assert_has(
-        &check_config("settings-format-2.yaml"),
+        &check_config("settings-format-1-more.yaml"),
         &[
             "serve only Services labelled tier=front,!legacy",
             "answer 1 aliases and 1 hosts",
@@ -161,8 +173,8 @@ fn a_values_file_in_format_1_renders_an_agent_that_starts() {
 /// `chart::values` follows the other values of this file into the manifests.
 #[test]
 #[ignore = "needs helm; scripts/test runs it"]
-fn a_values_file_in_format_2_renders_an_agent_that_starts() {
-    let manifests = render("-f ../tests/promises/values-format-2.yaml");
+fn the_values_that_were_added_to_format_1_render_an_agent_that_starts() {
+    let manifests = render("-f ../tests/promises/values-format-1-more.yaml");
     assert_has(&manifests, &["node-a"]);
     let (arguments, _) = crate::chart::check_config(&manifests, "--upstream 127.0.0.2");
     assert_has(&arguments, &["--remove-nodelocaldns"]);

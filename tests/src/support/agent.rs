@@ -93,8 +93,18 @@ impl Launch {
     }
 
     /// With another binary. Of what came before, it keeps the flags and files.
-    pub(crate) fn running(mut self, binary: &str) -> Self {
-        let mut command = Command::new(binary);
+    pub(crate) fn running(self, binary: &str) -> Self {
+        self.replacing_program(Command::new(binary))
+    }
+
+    /// Likewise, started by a program such as `setpriv`.
+    pub(crate) fn under(self, words: &[&str]) -> Self {
+        let mut command = Command::new(words[0]);
+        command.args(&words[1..]).arg(self.command.get_program());
+        self.replacing_program(command)
+    }
+
+    fn replacing_program(mut self, mut command: Command) -> Self {
         command
             .args(self.command.get_args())
             .stderr(File::create(self.dir.path().join("log")).unwrap())
@@ -207,8 +217,9 @@ impl Agent {
     /// With all that has been logged so far: a thread of its own writes it, and then sleeps.
     pub(crate) fn log(&self) -> String {
         within(Duration::from_secs(1), || {
-            let threads = fs::read_dir(format!("/proc/{}/task", self.pid()));
-            !threads.into_iter().flatten().flatten().any(|thread| {
+            let processes = self.children().into_iter().chain([self.pid()]);
+            let threads = processes.flat_map(|pid| fs::read_dir(format!("/proc/{pid}/task")));
+            !threads.flatten().flatten().any(|thread| {
                 let stat = fs::read_to_string(thread.path().join("stat")).unwrap_or_default();
                 stat.contains("(log) R") || stat.contains("(log) D")
             })
@@ -279,6 +290,22 @@ impl Agent {
         Pid::from_raw(self.process.0.id().cast_signed())
     }
 
+    /// Those that its main thread has started.
+    fn children(&self) -> Vec<Pid> {
+        let pid = self.pid();
+        let list =
+            fs::read_to_string(format!("/proc/{pid}/task/{pid}/children")).unwrap_or_default();
+        list.split_whitespace()
+            .map(|child| Pid::from_raw(child.parse().unwrap()))
+            .collect()
+    }
+
+    /// The supervisor's child.
+    #[track_caller]
+    pub(crate) fn server(&self) -> Pid {
+        *self.children().first().expect("a server runs")
+    }
+
     /// Sets the soft limit on its open files.
     pub(crate) fn limit_descriptors(&self, most: u64) {
         use rustix::process::{Pid, Resource, Rlimit, getrlimit, prlimit};
@@ -290,7 +317,11 @@ impl Agent {
     }
 
     pub(crate) fn signal(&self, signal: Signal) {
+        let children = self.children();
         kill(self.pid(), signal).unwrap();
+        if signal == Signal::SIGKILL {
+            await_end_of_server(&children);
+        }
     }
 
     #[track_caller]
@@ -324,9 +355,25 @@ impl Deref for Agent {
     }
 }
 
+/// A killed supervisor's server ends a moment later, and has the sockets until then.
+fn await_end_of_server(children: &[Pid]) {
+    let is_server = |pid: &&Pid| {
+        fs::read_to_string(format!("/proc/{pid}/comm")).is_ok_and(|name| name == "nodens-server\n")
+    };
+    within(Duration::from_secs(10), || {
+        children
+            .iter()
+            .filter(is_server)
+            .all(|&pid| super::has_ended(pid))
+    });
+}
+
 impl Drop for Agent {
     fn drop(&mut self) {
         let log = self.log();
+        let children = self.children();
+        let _ = self.process.0.kill();
+        await_end_of_server(&children);
         if std::thread::panicking() {
             eprintln!("--- the agent's log ---\n{log}");
         } else {

@@ -7,6 +7,7 @@ use std::sync::mpsc::{Sender, channel};
 use std::time::{Duration, Instant};
 
 use nodens_metrics::Counter;
+use parking_lot::Mutex;
 
 /// Past it, a line is dropped.
 const MAX_BYTES: usize = 1 << 20;
@@ -18,15 +19,18 @@ pub(crate) struct Queue {
     /// Not yet written.
     bytes: Arc<AtomicUsize>,
     pub dropped: Counter,
+    /// The thread's work, until it starts.
+    writer: Mutex<Option<Box<dyn FnOnce() + Send>>>,
 }
 
 impl Queue {
-    pub(super) fn start(mut out: impl Write + Send + 'static) -> io::Result<Self> {
+    pub(super) fn new(mut out: impl Write + Send + 'static) -> Self {
         let (lines, waiting) = channel();
         let queue = Self {
             lines,
             bytes: Arc::default(),
             dropped: Counter::default(),
+            writer: Mutex::default(),
         };
         let bytes = Arc::clone(&queue.bytes);
         let dropped = queue.dropped.clone();
@@ -39,10 +43,18 @@ impl Queue {
                 bytes.fetch_sub(line.len(), Relaxed);
             }
         };
-        std::thread::Builder::new()
-            .name("log".to_owned())
-            .spawn(write)?;
-        Ok(queue)
+        *queue.writer.lock() = Some(Box::new(write));
+        queue
+    }
+
+    /// Starts the thread, unless it runs already. The sandbox must be entered before that.
+    pub(crate) fn start(&self) -> io::Result<()> {
+        if let Some(write) = self.writer.lock().take() {
+            std::thread::Builder::new()
+                .name("log".to_owned())
+                .spawn(write)?;
+        }
+        Ok(())
     }
 
     /// The other half is kept for lines that matter more than a query's.
@@ -83,7 +95,8 @@ mod tests {
     #[test]
     fn every_line_is_written_whole_or_counted() {
         let (mut reader, writer) = io::pipe().unwrap();
-        let queue = Queue::start(writer).unwrap();
+        let queue = Queue::new(writer);
+        queue.start().unwrap();
         for _ in 0..5000 {
             (&queue).write_all(&[b'x'; 1000]).unwrap();
         }

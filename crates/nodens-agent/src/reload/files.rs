@@ -1,41 +1,71 @@
 //! Noticing that a file behind the settings has changed.
 
+use std::fs::{File, Metadata};
+use std::io;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
-use std::{fs, io};
 
-use nodens_config::read_text;
+use nodens_config::text_of;
+
+use crate::privileges::Privileges;
+use crate::threads::off_main_thread;
 
 /// A file that changes within this time is still being written.
 const WRITE_PAUSE: Duration = Duration::from_millis(100);
 
 /// A file's identity and last change, through any symlinks: a ConfigMap is updated by swapping one.
-type Version = Option<(u64, u64, i64, i64)>;
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Version(Option<(u64, u64, i64, i64)>);
 
-fn version(path: &Path) -> Version {
-    let file = fs::metadata(path).ok()?;
-    Some((file.ino(), file.size(), file.ctime(), file.ctime_nsec()))
+impl Version {
+    pub(crate) fn of(file: Option<Metadata>) -> Self {
+        Self(file.map(|file| (file.ino(), file.size(), file.ctime(), file.ctime_nsec())))
+    }
 }
 
 /// The files that were read or looked for, as they were just before.
 #[derive(Default)]
-pub(crate) struct WatchedFiles(Vec<(PathBuf, Version)>);
+pub(crate) struct WatchedFiles {
+    paths: Vec<PathBuf>,
+    versions: Vec<Version>,
+}
 
 impl WatchedFiles {
-    pub(crate) fn read(&mut self, path: &Path) -> io::Result<String> {
-        self.0.push((path.to_owned(), version(path)));
-        read_text(path)
+    pub(crate) fn read(&mut self, path: &Path, file: io::Result<File>) -> io::Result<String> {
+        let metadata = file
+            .as_ref()
+            .map_or_else(|_| path.metadata(), File::metadata);
+        self.paths.push(path.to_owned());
+        self.versions.push(Version::of(metadata.ok()));
+        text_of(file?)
     }
 
-    pub(super) fn have_changed(&self) -> bool {
-        self.0.iter().any(|(path, before)| version(path) != *before)
+    /// How they are now, if that differs.
+    pub(super) async fn changes(&self, privileges: &Privileges) -> Option<Vec<Version>> {
+        let (paths, privileges) = (self.paths.clone(), privileges.clone());
+        // Only a file that the server cannot even see takes a request to the supervisor.
+        let metadata = move |path: &PathBuf| match path.metadata() {
+            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                privileges.open(path)?.metadata()
+            }
+            seen => seen,
+        };
+        let now: Vec<_> = off_main_thread(move || {
+            paths
+                .iter()
+                .map(|path| Version::of(metadata(path).ok()))
+                .collect()
+        })
+        .await;
+        (now != self.versions).then_some(now)
     }
 
-    pub(super) async fn are_complete(&self) -> bool {
-        let versions = || -> Vec<_> { self.0.iter().map(|(path, _)| version(path)).collect() };
-        let before = versions();
+    pub(super) async fn have_settled_after_a_change(&self, privileges: &Privileges) -> bool {
+        let Some(seen) = self.changes(privileges).await else {
+            return false;
+        };
         tokio::time::sleep(WRITE_PAUSE).await;
-        versions() == before
+        self.changes(privileges).await == Some(seen)
     }
 }

@@ -2,7 +2,7 @@
 
 use std::collections::BTreeMap;
 use std::num::NonZeroU16;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 
 use anyhow::{Context as _, Result};
 use nodens_wire::Name;
@@ -25,10 +25,15 @@ pub(crate) struct KubeDns {
     pub text: String,
 }
 
+/// The files of the two keys.
+pub(crate) fn files(folder: &Path) -> [PathBuf; 2] {
+    ["stubDomains", "upstreamNameservers"].map(|key| folder.join(key))
+}
+
 impl KubeDns {
     pub(crate) fn read(folder: &Path, files: &mut Files<'_>) -> Result<Self> {
-        let zones = key(&folder.join("stubDomains"), files);
-        let upstreams = key(&folder.join("upstreamNameservers"), files);
+        let [zones, upstreams] = self::files(folder);
+        let (zones, upstreams) = (key(&zones, files), key(&upstreams, files));
         Ok(Self::parse(&zones?, &upstreams?))
     }
 

@@ -1,7 +1,7 @@
 //! Requests to the API server, each with a deadline.
 
 use std::error::Error;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::time::Duration;
 
 use bytes::{Bytes, BytesMut};
@@ -90,6 +90,42 @@ impl Api {
         let api = Self { config, proxy };
         api.client().map_err(|error| bad(&error))?;
         Ok(api)
+    }
+
+    /// Whether its credentials come from a program, as with the plugins of cloud providers.
+    pub fn runs_a_program(&self) -> bool {
+        self.config.auth_info.exec.is_some() || self.config.auth_info.auth_provider.is_some()
+    }
+
+    /// The files that a client reads again later, since they are renewed.
+    pub fn credential_files(&self) -> Vec<PathBuf> {
+        let user = &self.config.auth_info;
+        let files = [
+            (user.token_file.as_ref()).filter(|_| user.token.is_none()),
+            (user.client_certificate.as_ref()).filter(|_| user.client_certificate_data.is_none()),
+            (user.client_key.as_ref()).filter(|_| user.client_key_data.is_none()),
+        ];
+        let files = files.into_iter().flatten().map(PathBuf::from);
+        files.chain(self.config.root_cert_file.clone()).collect()
+    }
+
+    pub fn replace_credential_file(&mut self, old: &Path, new: &str) {
+        let user = &mut self.config.auth_info;
+        let files = [
+            &mut user.token_file,
+            &mut user.client_certificate,
+            &mut user.client_key,
+        ];
+        for file in files
+            .into_iter()
+            .flatten()
+            .filter(|file| Path::new(file) == old)
+        {
+            new.clone_into(file);
+        }
+        if self.config.root_cert_file.as_deref() == Some(old) {
+            self.config.root_cert_file = Some(new.into());
+        }
     }
 
     pub(crate) fn url(&self) -> &Uri {

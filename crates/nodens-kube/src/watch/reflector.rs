@@ -117,7 +117,11 @@ impl Reflector {
         };
         let runtime = tokio::runtime::Builder::new_current_thread()
             .enable_all()
+            .thread_keep_alive(Duration::MAX)
             .build()?;
+        // The API server's name is looked up on such a thread. Tokio panics if it has none and cannot
+        // start one, as on a node that has run out of process ids.
+        drop(runtime.spawn_blocking(|| {}));
         std::thread::Builder::new()
             .name("watch".to_owned())
             .spawn(move || {

@@ -8,6 +8,7 @@
 
 use std::io;
 use std::net::SocketAddr;
+use std::os::fd::{AsFd, OwnedFd};
 use std::time::Duration;
 
 use nix::libc;
@@ -88,26 +89,30 @@ impl Closing {
 
 type Accepted = (TcpStream, SocketAddr);
 
+pub fn bind_tcp(address: SocketAddr) -> io::Result<std::net::TcpListener> {
+    let socket = shared_socket(address, Type::STREAM)?;
+    socket.bind(&address.into())?;
+    socket.set_tcp_nodelay(true)?;
+    socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
+    socket.set_send_buffer_size(SEND_BUFFER)?;
+    socket.set_nonblocking(true)?;
+    // No `TCP_DEFER_ACCEPT`: it would save 6% of the CPU for a new connection, but a handover
+    // would reset the connections that have not sent their query yet.
+    socket.listen(4096)?;
+    // An agent's steering outlives it, for as long as anyone listens here.
+    steer(&socket, ANY);
+    Ok(socket.into())
+}
+
 impl Acceptor {
-    pub fn bind(address: SocketAddr, stop: CancellationToken) -> io::Result<Self> {
-        let socket = shared_socket(address, Type::STREAM)?;
-        socket.bind(&address.into())?;
-        socket.set_tcp_nodelay(true)?;
-        socket.set_recv_buffer_size(RECEIVE_BUFFER)?;
-        socket.set_send_buffer_size(SEND_BUFFER)?;
-        socket.set_nonblocking(true)?;
-        // No `TCP_DEFER_ACCEPT`: it would save 6% of the CPU for a new connection, but a handover
-        // would reset the connections that have not sent their query yet.
-        socket.listen(4096)?;
-        let acceptor = Self {
-            listener: TcpListener::from_std(socket.into())?,
+    /// `listener` is from [`bind_tcp`].
+    pub fn new(listener: OwnedFd, stop: CancellationToken) -> io::Result<Self> {
+        Ok(Self {
+            listener: TcpListener::from_std(listener.into())?,
             stop,
             is_second: CancellationToken::new(),
             closing: None,
-        };
-        // An agent's steering outlives it, for as long as anyone listens here.
-        acceptor.steer_to(ANY);
-        Ok(acceptor)
+        })
     }
 
     /// An agent has the same position at all its addresses, so its acceptors share what their probes
@@ -142,7 +147,7 @@ impl Acceptor {
     }
 
     async fn start_closing(&self) -> Closing {
-        self.steer_to(SECOND);
+        steer(&self.listener, SECOND);
         let probe = timeout(PROBE_TIMEOUT, self.send_probe()).await;
         Closing::new(SECOND, probe.ok().and_then(Result::ok))
     }
@@ -154,7 +159,7 @@ impl Acceptor {
             let (stream, peer) = tokio::select! {
                 biased;
                 () = is_steered_here, if closing.steered_to == SECOND => {
-                    self.steer_to(FIRST);
+                    steer(&self.listener, FIRST);
                     self.closing = Some(Closing::new(FIRST, closing.probe));
                     continue;
                 }
@@ -188,22 +193,22 @@ impl Acceptor {
         let socket = TcpSocket::from_std_stream(socket.into());
         socket.connect(address).await?.local_addr()
     }
+}
 
-    /// Sends all new handshakes at this address to one of its listeners.
-    fn steer_to(&self, listener: u32) {
-        #[expect(clippy::cast_possible_truncation, reason = "an opcode has 16 bits")]
-        let mut choice = [libc::sock_filter {
-            code: (libc::BPF_RET | libc::BPF_K) as u16,
-            jt: 0,
-            jf: 0,
-            k: listener,
-        }];
-        let program = libc::sock_fprog {
-            len: 1,
-            filter: choice.as_mut_ptr(),
-        };
-        if let Err(error) = setsockopt(&self.listener, sockopt::AttachReusePortCbpf, &program) {
-            tracing::warn!(%error, "a TCP handshake under way may be reset");
-        }
+/// Sends all new handshakes at this address to one of its listeners.
+fn steer(socket: &impl AsFd, listener: u32) {
+    #[expect(clippy::cast_possible_truncation, reason = "an opcode has 16 bits")]
+    let mut choice = [libc::sock_filter {
+        code: (libc::BPF_RET | libc::BPF_K) as u16,
+        jt: 0,
+        jf: 0,
+        k: listener,
+    }];
+    let program = libc::sock_fprog {
+        len: 1,
+        filter: choice.as_mut_ptr(),
+    };
+    if let Err(error) = setsockopt(socket, sockopt::AttachReusePortCbpf, &program) {
+        tracing::warn!(%error, "a TCP handshake under way may be reset");
     }
 }

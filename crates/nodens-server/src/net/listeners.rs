@@ -2,7 +2,7 @@
 
 use std::io;
 use std::net::SocketAddr;
-use std::num::NonZeroUsize;
+use std::os::fd::OwnedFd;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -13,7 +13,7 @@ use tokio_util::sync::CancellationToken;
 
 use crate::net::accept::{Acceptor, DELIVERY_TIME};
 use crate::net::tcp;
-use crate::net::udp::{self, Worker};
+use crate::net::udp::Worker;
 use crate::net::watchdog::Watchdog;
 use crate::server::Server;
 
@@ -54,14 +54,15 @@ impl Listeners {
         })
     }
 
-    /// Serves UDP and TCP at `address`, and returns it with the port that 0 stood for.
-    pub fn bind(&mut self, address: SocketAddr, workers: NonZeroUsize) -> io::Result<SocketAddr> {
+    /// Serves on a socket from `bind_tcp`, and on those from `bind_udp` at the same address, which it returns.
+    pub fn serve(&mut self, tcp: OwnedFd, udp: Vec<OwnedFd>) -> io::Result<SocketAddr> {
         let stop = CancellationToken::new();
-        let acceptor = Acceptor::bind(address, stop.clone())?;
+        let acceptor = Acceptor::new(tcp, stop.clone())?;
         let acceptor = acceptor.sharing_position(self.is_second.clone());
         let address = acceptor.address()?;
-        let workers = (0..workers.get())
-            .map(|_| Worker::spawn(&self.server, udp::bind(address)?, &self.watchdog))
+        let workers = udp
+            .into_iter()
+            .map(|socket| Worker::spawn(&self.server, socket.into(), &self.watchdog))
             .collect::<io::Result<_>>()?;
         let stats = self.server.stats.add(address, Transport::Tcp);
         let server = Arc::clone(&self.server);
@@ -74,7 +75,7 @@ impl Listeners {
         Ok(address)
     }
 
-    /// Stops taking queries at an address that [`Self::bind`] returned. Those already taken are
+    /// Stops taking queries at an address that [`Self::serve`] returned. Those already taken are
     /// answered in the background.
     pub async fn close(&mut self, address: SocketAddr) {
         let closing: Vec<_> = self

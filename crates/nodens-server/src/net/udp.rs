@@ -34,7 +34,7 @@ pub(crate) struct Worker {
     thread: JoinHandle<()>,
 }
 
-pub(crate) fn bind(address: SocketAddr) -> io::Result<UdpSocket> {
+pub fn bind_udp(address: SocketAddr) -> io::Result<UdpSocket> {
     let socket = shared_socket(address, Type::DGRAM)?;
     // Going past the system's maximum needs CAP_NET_ADMIN.
     if setsockopt(&socket, sockopt::RcvBufForce, &BUFFER_BYTES)

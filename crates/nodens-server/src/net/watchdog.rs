@@ -16,6 +16,9 @@ use tokio::runtime::Handle;
 use crate::mmsg;
 use crate::telemetry::stats::Count;
 
+/// `EX_SOFTWARE`.
+pub const HUNG_EXIT_STATUS: i32 = 70;
+
 const INTERVAL: Duration = Duration::from_secs(1);
 /// Checks, not seconds: a process that was frozen as a whole has not hung.
 const WORKER_CHECKS: u32 = 3;
@@ -101,8 +104,8 @@ impl Watchdog {
 fn give_up(what: &'static str) -> ! {
     // Logging may be the very thing that hangs. The pause lets the line get out.
     std::thread::spawn(move || {
-        tracing::error!("{what} hangs; exiting, so that the node fails open");
+        tracing::error!("{what} hangs; exiting");
     });
     sleep(Duration::from_millis(100));
-    std::process::exit(70)
+    std::process::exit(HUNG_EXIT_STATUS)
 }

@@ -1,4 +1,4 @@
-# The settings that format 2 adds.
+# The settings that 0.3.0 added to format 1.
 node-setup: on
 remove-nodelocaldns: on
 max-udp-size: 4096

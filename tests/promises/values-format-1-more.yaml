@@ -1,4 +1,4 @@
-# The chart values that format 2 adds.
+# The chart values that 0.3.0 added to format 1.
 checkSettings: false
 teardownNodes: [node-a]
 removeNodeLocalDNS: true

@@ -1,0 +1,279 @@
+//! The server's slow loop: it follows the settings, and does what the lifecycle decides.
+
+use std::collections::HashMap;
+use std::net::SocketAddr;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use anyhow::{Context as _, Result, bail};
+use arc_swap::ArcSwap;
+use nodens_config::NodeConfig;
+use nodens_explain::Resolver;
+use nodens_forward::Forwarder;
+use nodens_node::{Role, Status};
+use nodens_server::{Listeners, Server};
+use nodens_zone::Zone;
+use tokio::signal::unix::Signal;
+
+use super::admin::AdminPort;
+use super::domain_check;
+use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
+use super::privileges::Privileges;
+use super::protocol::{NodeReport, Request, ServiceAddresses};
+use super::query_log::QueryLog;
+use super::readiness::Readiness;
+use super::reload::Reloader;
+use super::server_names::ServerNames;
+use super::sockets::Endpoint;
+use super::status::StatusBoard;
+
+const TICK: Duration = Duration::from_secs(1);
+
+pub(crate) struct MainLoop {
+    pub settings: Reloader,
+    pub zone: Arc<ArcSwap<Zone>>,
+    pub forwarder: Arc<Forwarder>,
+    pub server: Arc<Server>,
+    pub readiness: Arc<Readiness>,
+    pub board: Arc<StatusBoard>,
+    pub listeners: Listeners,
+    pub admin: AdminPort,
+    pub privileges: Privileges,
+    /// Cluster IPs that stay with kube-proxy.
+    pub left_out: Vec<SocketAddr>,
+    pub lifecycle: Lifecycle,
+    pub server_names: ServerNames,
+    pub query_log: QueryLog,
+    /// Each address as the settings give it, and with the port that 0 stood for.
+    pub bound: HashMap<SocketAddr, SocketAddr>,
+}
+
+impl MainLoop {
+    /// Queries are already waiting at the `inherited` addresses. Returns only for a fault that no retry can mend.
+    pub(crate) async fn run(&mut self, inherited: &[SocketAddr], mut hangup: Signal) -> Result<()> {
+        let mut opened = Vec::new();
+        for &address in inherited {
+            opened.push(self.serve(address).await?);
+        }
+        self.finish_opening(&opened).await?;
+        loop {
+            self.step().await?;
+            self.server_names.start(
+                &self.settings.active.server_names,
+                &Resolver {
+                    zone: self.zone.load_full(),
+                    config: self.server.config(),
+                    forwarder: Arc::clone(&self.forwarder),
+                },
+            );
+            let told = tokio::select! {
+                () = tokio::time::sleep(TICK) => false,
+                () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
+                _ = hangup.recv() => true,
+                (name, addresses) = self.server_names.found() => {
+                    self.settings.set_server_addresses(name, addresses);
+                    false
+                }
+            };
+            if told || self.settings.files_have_changed().await {
+                // A SIGHUP that has come by now is about this very change.
+                let _ = tokio::time::timeout(Duration::ZERO, hangup.recv()).await;
+                self.settings.reload().await;
+            } else {
+                self.settings.retry().await;
+            }
+        }
+    }
+
+    async fn step(&mut self) -> Result<()> {
+        let config = &self.settings.active.config;
+        self.query_log.set(config.query_log.clone());
+        self.readiness
+            .watch_imports(config.server.zone.clusterset_domain.is_some());
+        // First, so that an agent which counts as synced also knows the Services' addresses.
+        let synced = self.lifecycle.is_synced() || self.zone.load().is_synced();
+        self.settings.follow_addresses(self.zone.load_full()).await;
+        let facts = Facts {
+            synced,
+            check_domain: self.settings.active.config.startup.check_domain,
+            cluster_dns_is_down: self.cluster_dns_is_down(),
+            node: self.settings.active.config.node.clone(),
+        };
+        self.update_staleness(&facts);
+
+        let mut event = LifecycleEvent::Tick(facts);
+        loop {
+            event = match self.lifecycle.next(event, Instant::now()) {
+                Task::LookForOlderAgent => {
+                    LifecycleEvent::OlderAgent(self.has_older_agent().await?)
+                }
+                Task::SetUpNode(config, role) => {
+                    LifecycleEvent::NodeSetUp(role, self.set_up_node(config, role).await?)
+                }
+                Task::Listen => {
+                    let problems = self.listen().await?;
+                    LifecycleEvent::Listened {
+                        listening: !self.bound.is_empty(),
+                        problems,
+                    }
+                }
+                Task::StopListening => {
+                    self.close_all_but(&[]).await;
+                    LifecycleEvent::Listened {
+                        listening: false,
+                        problems: Vec::new(),
+                    }
+                }
+                Task::OpenAdminIfFree => {
+                    self.admin.open_if_free().await?;
+                    LifecycleEvent::AdminTried
+                }
+                Task::CheckDomain => {
+                    let domain = &self.settings.active.config.server.zone.domain;
+                    LifecycleEvent::DomainChecked(
+                        domain_check::check(&self.forwarder, domain).await,
+                    )
+                }
+                Task::Report(report) => {
+                    self.report(report);
+                    return Ok(());
+                }
+            };
+        }
+    }
+
+    fn report(&self, report: RoundReport) {
+        let board = &self.board;
+        let mut traffic = board.traffic.lock();
+        traffic.sample(Instant::now(), || self.server.totals());
+        for problem in report.new_problems {
+            tracing::error!("{problem}");
+        }
+        self.readiness.set(report.not_ready_reasons);
+        if report.newly_synced {
+            super::memory::trim();
+            let size = self.zone.load().size();
+            tracing::info!(
+                services = size.services,
+                slices = size.slices,
+                endpoints = size.endpoints,
+                "synced"
+            );
+        }
+    }
+
+    fn update_staleness(&mut self, facts: &Facts) {
+        let config = &self.settings.active.config;
+        let has_cluster_dns = !config.forward.cluster_dns.upstreams.is_empty();
+        let outage = self.readiness.outage();
+        let cut_off = lifecycle::is_cut_off(facts, has_cluster_dns, outage, config.max_stale);
+        if self.settings.set_cut_off(cut_off) {
+            if cut_off {
+                tracing::warn!(
+                    "no contact with the API for max-stale; the cluster's DNS is now asked first"
+                );
+            } else {
+                tracing::info!("cluster names come from the snapshot again");
+            }
+        }
+    }
+
+    /// It matters only at the start, and only to an agent that tests the cluster's DNS at all.
+    fn cluster_dns_is_down(&self) -> bool {
+        let config = &self.settings.active.config;
+        let targets = &config.forward.cluster_dns.upstreams;
+        config.startup.check_domain
+            && self.lifecycle.is_starting()
+            && (self.forwarder.upstreams().iter())
+                .any(|upstream| upstream.fault.is_some() && targets.contains(&upstream.target))
+    }
+
+    async fn has_older_agent(&self) -> Result<bool> {
+        let mut shared = false;
+        for &address in &self.settings.active.config.listen {
+            shared |= match self.privileges.is_shared(address).await {
+                // The address may be yet to come, and `listen` reports the rest.
+                Err(_) if self.settings.active.config.node.is_some() => false,
+                outcome => outcome.with_context(|| format!("cannot listen on {address}"))?,
+            };
+        }
+        Ok(shared)
+    }
+
+    async fn set_up_node(&mut self, config: NodeConfig, role: Role) -> Result<Status> {
+        let Privileges::Supervisor(supervisor) = &self.privileges else {
+            bail!("only a supervisor can set the node up");
+        };
+        let settings = &self.settings.active;
+        let request = Request::SetUpNode {
+            addresses: ServiceAddresses {
+                cluster_dns: config.cluster_dns,
+                taken: settings.discovered.taken.clone(),
+            },
+            unserved: settings.unserved_cluster_dns(&self.zone.load()),
+            role,
+        };
+        let report: NodeReport = supervisor.ask(request).await?;
+        *self.board.node.lock() = Some(report.findings);
+        *self.board.supervisor_metrics.lock() = report.metrics;
+        self.left_out.clone_from(&report.status.left_out);
+        Ok(report.status)
+    }
+
+    async fn close_all_but(&mut self, wanted: &[SocketAddr]) {
+        let unwanted = self.bound.extract_if(|bound, _| !wanted.contains(bound));
+        for (named, address) in unwanted.collect::<Vec<_>>() {
+            self.privileges.close(named).await;
+            self.listeners.close(address).await;
+            tracing::info!(%address, "stopped listening");
+        }
+    }
+
+    /// Brings the listeners to what the settings give, and returns what could not be bound.
+    async fn listen(&mut self) -> Result<Vec<String>> {
+        let settings = Arc::clone(&self.settings.active);
+        let config = &settings.config;
+        // Before that, it may not know all the addresses that it has inherited.
+        if self.lifecycle.is_synced() {
+            self.close_all_but(&config.listen).await;
+        }
+        let mut skipped = self.left_out.clone();
+        if !self.lifecycle.may_take_cluster_ips(Instant::now()) {
+            skipped.extend(config.node.iter().flat_map(NodeConfig::shared));
+        }
+        let (mut opened, mut problems) = (Vec::new(), Vec::new());
+        for address in &config.listen {
+            if !skipped.contains(address) && !self.bound.contains_key(address) {
+                match self.serve(*address).await {
+                    Err(error) if config.node.is_some() => problems.push(format!("{error:#}")),
+                    outcome => opened.push(outcome?),
+                }
+            }
+        }
+        self.finish_opening(&opened).await?;
+        Ok(problems)
+    }
+
+    /// An agent that serves DNS also answers on the admin port, even beside an older one.
+    async fn finish_opening(&mut self, opened: &[SocketAddr]) -> Result<()> {
+        for address in opened {
+            self.admin.open().await?;
+            tracing::info!(%address, "serving DNS on UDP and TCP");
+        }
+        Ok(())
+    }
+
+    /// Returns the address with the port that 0 stood for.
+    async fn serve(&mut self, named: SocketAddr) -> Result<SocketAddr> {
+        let sockets = self.privileges.listen(Endpoint::Dns(named)).await;
+        let served =
+            sockets.and_then(|mut sockets| self.listeners.serve(sockets.remove(0), sockets));
+        if served.is_err() {
+            // Sockets that nobody reads would swallow queries.
+            self.privileges.close(named).await;
+        }
+        let address = served.with_context(|| format!("cannot listen on {named}"))?;
+        self.bound.insert(named, address);
+        Ok(address)
+    }
+}

@@ -1,0 +1,2 @@
+# The settings that were added to format 1 after 0.3.0.
+supervise: on

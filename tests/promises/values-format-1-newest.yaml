@@ -1,0 +1,2 @@
+# The chart values that were added to format 1 after 0.3.0.
+metrics: {address: 127.0.0.1}
