@@ -1,6 +1,7 @@
 """What the benchmarks beside speed.py and scale.py share."""
 
 import argparse
+import ctypes
 import json
 import os
 import re
@@ -70,6 +71,18 @@ def total(scraped: str, name: str, label: str = "") -> float:
 
 def metric(name: str, label: str = "", admin: int = ADMIN) -> float:
     return total(scrape(admin), name, label)
+
+
+def enter_network_namespace() -> None:
+    clone_newnet = 0x40000000
+    if ctypes.CDLL(None).unshare(clone_newnet):
+        raise SystemExit("it needs root, to make a network namespace")
+    subprocess.check_call(["ip", "link", "set", "lo", "up"])
+
+
+def processes(pid: int) -> list[int]:
+    """The process, and its server if it is a supervisor."""
+    return [pid, *map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split())]
 
 
 def wakeups(pid: int) -> int:

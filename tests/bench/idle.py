@@ -4,7 +4,6 @@
 It moves into a network namespace of its own, for --node-setup. Needs root, nft and what scale.py needs.
 """
 
-import ctypes
 import resource
 import shutil
 import subprocess
@@ -13,18 +12,31 @@ import time
 from contextlib import ExitStack
 from pathlib import Path
 
-from harness import ADMIN, arguments, report, scrape, serve, wait_until, wakeups
+from harness import (
+    ADMIN,
+    arguments,
+    enter_network_namespace,
+    processes,
+    report,
+    scrape,
+    serve,
+    wait_until,
+    wakeups,
+)
 from scale import control_plane, server_command
 from speed import cpu_seconds, running, write
 
-MINUTES, CLONE_NEWNET = 2, 0x40000000
+MINUTES = 2
+
+
+def totals(pid: int) -> tuple[float, int]:
+    """The CPU time and the wake-ups of all its processes."""
+    return sum(map(cpu_seconds, processes(pid))), sum(map(wakeups, processes(pid)))
 
 
 def main() -> None:
     args = arguments(__doc__, servers="nodens,coredns")
-    if ctypes.CDLL(None).unshare(CLONE_NEWNET):
-        raise SystemExit("it needs root, to make a network namespace")
-    subprocess.check_call(["ip", "link", "set", "lo", "up"])
+    enter_network_namespace()
     with tempfile.TemporaryDirectory() as folder, control_plane(work := Path(folder)), ExitStack() as stack:
         flags = "--kubeconfig", str(work / "kubeconfig"), "--config", write(work / "nodens.yaml", "upstream: 127.0.0.1:9")
         probe = [args.nodens, "probe", "ready", "--socket", str(work / "node.sock")]
@@ -38,12 +50,12 @@ def main() -> None:
                 if name.split()[0] in args.servers.split(",") and shutil.which(command[0])}
         wait_until(lambda: subprocess.run(probe, capture_output=True, check=False).returncode == 0)
         time.sleep(10)
-        before = {name: (cpu_seconds(pid), wakeups(pid)) for name, pid in pids.items()}
+        before = {name: totals(pid) for name, pid in pids.items()}
         time.sleep(60 * MINUTES)
         for name, pid in pids.items():
-            cpu, woken = before[name]
-            report(name, cpu_ms_a_minute=(cpu_seconds(pid) - cpu) * 1e3 / MINUTES,
-                   wakeups_a_minute=(wakeups(pid) - woken) / MINUTES)
+            (cpu, woken), (cpu_before, woken_before) = totals(pid), before[name]
+            report(name, cpu_ms_a_minute=(cpu - cpu_before) * 1e3 / MINUTES,
+                   wakeups_a_minute=(woken - woken_before) / MINUTES)
 
         agent, children = cpu_seconds(pids["nodens"]), sum(resource.getrusage(resource.RUSAGE_CHILDREN)[:2])
         for _ in range(100):

@@ -43,21 +43,18 @@ impl WatchedFiles {
 
     /// How they are now, if that differs.
     pub(super) async fn changes(&self, privileges: &Privileges) -> Option<Vec<Version>> {
-        let (paths, privileges) = (self.paths.clone(), privileges.clone());
-        // Only a file that the server cannot even see takes a request to the supervisor.
-        let metadata = move |path: &PathBuf| match path.metadata() {
-            Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
-                privileges.open(path)?.metadata()
-            }
-            seen => seen,
-        };
-        let now: Vec<_> = off_main_thread(move || {
-            paths
-                .iter()
-                .map(|path| Version::of(metadata(path).ok()))
-                .collect()
-        })
-        .await;
+        let mut now = Vec::new();
+        for path in &self.paths {
+            let metadata = match path.metadata() {
+                // It is in a folder that only root may look into.
+                Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
+                    let (path, privileges) = (path.clone(), privileges.clone());
+                    off_main_thread(move || privileges.open(&path)?.metadata()).await
+                }
+                seen => seen,
+            };
+            now.push(Version::of(metadata.ok()));
+        }
         (now != self.versions).then_some(now)
     }
 
