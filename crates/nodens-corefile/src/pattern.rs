@@ -69,9 +69,9 @@ impl Pattern {
 
     /// Reads what stands before the suffix, and returns the rest.
     fn read_start<'a>(&mut self, text: &'a str, is_anchored: bool) -> &'a str {
-        let stand_ins =
+        let placeholders =
             (ANY.iter().map(|any| (any, false))).chain(LABEL.iter().map(|label| (label, true)));
-        for (labels, is_one_label) in stand_ins {
+        for (labels, is_one_label) in placeholders {
             for (form, group, extent) in [
                 (
                     format!(r"({labels}\.)?"),

@@ -274,7 +274,10 @@ fn share_of_the_slower(order: Order) -> usize {
         lookups: (1..=100).map(|n| (n * 100, 0)).collect(),
         hung_lookups: Vec::new(),
     });
-    outcomes.iter().filter(|one| one.from == Some(0)).count()
+    outcomes
+        .iter()
+        .filter(|outcome| outcome.from == Some(0))
+        .count()
 }
 
 #[test]

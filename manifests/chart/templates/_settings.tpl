@@ -33,7 +33,7 @@
 {{- else if has (kebabcase $key | replace "_" "-") $charts }}
   {{- fail (printf "settings.%s belongs to the chart; see its own values" $key) }}
 {{- else if has $name $charts }}
-  {{- /* Values files of 0.2.0 may spell one as a single word. It stays in the file, which the chart's flags beat. */}}
+  {{- /* A stored values file may spell one as a single word. It stays in the file, where the chart's flags override it. */}}
 {{- else if eq (get $groups $name) "startup" }}--{{ $name }}
 {{- end }}
 {{- end }}

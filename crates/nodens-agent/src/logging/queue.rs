@@ -12,7 +12,7 @@ use parking_lot::Mutex;
 /// Past it, a line is dropped.
 const MAX_BYTES: usize = 1 << 20;
 /// How long an exit waits for a log that nobody reads.
-const PATIENCE: Duration = Duration::from_secs(1);
+const EXIT_WAIT: Duration = Duration::from_secs(1);
 
 pub(crate) struct Queue {
     lines: Sender<Vec<u8>>,
@@ -63,7 +63,7 @@ impl Queue {
     }
 
     pub(super) fn await_written(&self) {
-        let deadline = Instant::now() + PATIENCE;
+        let deadline = Instant::now() + EXIT_WAIT;
         while self.bytes.load(Relaxed) > 0 && Instant::now() < deadline {
             std::thread::sleep(Duration::from_millis(1));
         }

@@ -81,7 +81,13 @@ async fn a_server_that_pipelines_is_kept_to_a_few_connections() {
         let pool = Arc::clone(&pool);
         tokio::spawn(async move { pool.exchange(&packet, Duration::MAX, &mut 3).await })
     };
-    let unanswered = || -> usize { pool.connections.lock().iter().map(|one| one.load()).sum() };
+    let unanswered = || -> usize {
+        pool.connections
+            .lock()
+            .iter()
+            .map(|connection| connection.load())
+            .sum()
+    };
 
     for sent in 1..=40 {
         ask("slow.example");
