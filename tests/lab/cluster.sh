@@ -225,6 +225,9 @@ init() {
   wait $!
 }
 
+# By default, the whole node would get as much CPU as any one other program on the machine.
+readonly WEIGHT=4
+
 # Under v1 the node's cgroups nest under the caller's, so the caller's limits still hold. Under v2
 # the caller's has no controllers to hand down, so the node's is at the top.
 make_cgroups() {
@@ -233,6 +236,7 @@ make_cgroups() {
     echo +cpu +cpuset +memory +pids >/sys/fs/cgroup/cgroup.subtree_control ||
       die "cannot enable the cpu, cpuset, memory and pids controllers; in a container, its top cgroup must hold no process"
     mkdir "/sys/fs/cgroup/nodens-test-$$"
+    echo $((100 * WEIGHT)) >"/sys/fs/cgroup/nodens-test-$$/cpu.weight"
     echo "/sys/fs/cgroup/nodens-test-$$" >"$dir/cgroups"
     return
   fi
@@ -243,6 +247,7 @@ make_cgroups() {
     mkdir "$group"
     echo "$group" >>"$dir/cgroups"
     if [[ $name == cpuset ]]; then cp "$parent"/cpuset.{cpus,mems} "$group"; fi
+    if [[ -e $group/cpu.shares ]]; then echo $((1024 * WEIGHT)) >"$group/cpu.shares"; fi
   done
 }
 

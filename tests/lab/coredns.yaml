@@ -52,6 +52,8 @@ spec:
       containers:
       - name: coredns
         image: localhost/coredns:test
+        # Without a request, it would get no CPU while the rest of the node is busy.
+        resources: {requests: {cpu: 500m}}
         args: [-conf, /etc/coredns/Corefile]
         ports: [{name: dns, containerPort: 1053, protocol: UDP}, {name: dns-tcp, containerPort: 1053}]
         readinessProbe: {httpGet: {path: /ready, port: 8181}, periodSeconds: 1}

@@ -40,6 +40,7 @@ spec:
       containers:
       - name: node-cache
         image: localhost/node-cache:test
+        resources: {requests: {cpu: 250m}}
         command:
         - sh
         - -c

@@ -28,16 +28,17 @@ const NO_WAITS: &str = "--set listSpread=0,rollout.minReadySeconds=0";
 const MAX_QUEUED: usize = 500;
 
 impl Cluster {
-    /// What is lost at each address, of 1,000 queries a second from a pod, while `story` runs.
+    /// What is lost at each address while `story` runs. A pod sends 1,000 queries a second, shared among the
+    /// addresses. At more, CoreDNS itself drops some on a busy machine, while the node fails open to it.
     fn losses<const N: usize>(
         &self,
         what: &str,
         addresses: [&str; N],
         story: impl FnOnce(),
     ) -> [usize; N] {
-        let loads = self
-            .pod
-            .run(|| addresses.map(|address| Load::start(Client::routed(address), API.0, API.1)));
+        let interval = std::time::Duration::from_millis(N as u64);
+        let load = |address| Load::paced(Client::routed(address), API.0, &[API.1], interval);
+        let loads = self.pod.run(|| addresses.map(load));
         story();
         let lost = loads.map(Load::lost);
         println!("{what}: {addresses:?} lost {lost:?}");

@@ -14,6 +14,7 @@ use tokio::sync::Semaphore;
 
 use super::connections::Connections;
 use super::observer::QueryObserver;
+use super::privileges::Privileges;
 use super::readiness::Readiness;
 use super::status::StatusBoard;
 use super::tail;
@@ -29,6 +30,7 @@ pub(crate) struct ControlServer {
     board: Arc<StatusBoard>,
     forwarder: Arc<Forwarder>,
     observer: QueryObserver,
+    privileges: Privileges,
     tails: Semaphore,
 }
 
@@ -38,12 +40,14 @@ impl ControlServer {
         board: &Arc<StatusBoard>,
         forwarder: &Arc<Forwarder>,
         observer: QueryObserver,
+        privileges: Privileges,
     ) -> Self {
         Self {
             readiness: Arc::clone(readiness),
             board: Arc::clone(board),
             forwarder: Arc::clone(forwarder),
             observer,
+            privileges,
             tails: Semaphore::new(MAX_TAILS),
         }
     }
@@ -70,6 +74,16 @@ impl ControlServer {
         )
         .await??;
         match serde_json::from_str(&line) {
+            // The liveness probe then fails, and the kubelet restarts both processes.
+            Ok(Request::NotReadyReasons | Request::Status)
+                if self.privileges.supervisor_hangs() =>
+            {
+                reply::<()>(
+                    &mut stream,
+                    Err("the supervisor does not answer".to_owned()),
+                )
+                .await
+            }
             Ok(Request::NotReadyReasons) => {
                 reply(&mut stream, Ok(self.readiness.not_ready_reasons())).await
             }

@@ -1,4 +1,4 @@
-//! Credentials for the API that only root may read.
+//! Credentials and CA certificates that only root may read.
 //!
 //! kube reads tokens and certificates by their paths, and again when they are renewed. So it is given
 //! the path of a copy in memory, which follows the real file through the supervisor.
@@ -32,6 +32,18 @@ fn in_memory(content: &[u8]) -> io::Result<OwnedFd> {
 }
 
 impl Copy {
+    fn new(original: PathBuf) -> io::Result<Self> {
+        Ok(Self {
+            original,
+            content: Vec::new(),
+            file: in_memory(&[])?,
+        })
+    }
+
+    fn path(&self) -> String {
+        format!("/proc/self/fd/{}", self.file.as_raw_fd())
+    }
+
     fn update(&mut self, link: &SupervisorLink) -> io::Result<()> {
         let mut content = Vec::new();
         link.open(&self.original)?.read_to_end(&mut content)?;
@@ -44,26 +56,39 @@ impl Copy {
     }
 }
 
-/// Points `api` at copies of its files, and keeps those up to date from then on.
-pub(crate) fn follow(api: &mut Api, link: &SupervisorLink) -> Result<()> {
-    ensure!(
-        !api.runs_a_program(),
-        "the kubeconfig gets its credentials from a program, which the server may not run; give it a tokenFile or a client certificate"
-    );
+/// The variable that names a file of CA certificates in place of the system's.
+pub(crate) const CA_VARIABLE: &str = "SSL_CERT_FILE";
+
+/// Points `api` and [`CA_VARIABLE`] at copies of their files, and keeps those up to date from then on.
+/// Call it straight after entering the sandbox, while there is only one thread.
+pub(crate) fn follow(api: Option<&mut Api>, link: &SupervisorLink) -> Result<()> {
     let mut copies = Vec::new();
-    for original in api.credential_files() {
-        let mut copy = Copy {
-            original,
-            content: Vec::new(),
-            file: in_memory(&[])?,
-        };
-        copy.update(link)
-            .with_context(|| format!("cannot read {}", copy.original.display()))?;
-        api.replace_credential_file(
-            &copy.original,
-            &format!("/proc/self/fd/{}", copy.file.as_raw_fd()),
-        );
+    if let Some(original) = std::env::var_os(CA_VARIABLE) {
+        let mut copy = Copy::new(original.into())?;
+        // Only TLS needs it, and that reports a missing file itself.
+        let _ = copy.update(link);
+        #[expect(
+            unsafe_code,
+            reason = "the TLS libraries take this path from nowhere else"
+        )]
+        // SAFETY: no other thread has started, so none can be reading the environment.
+        unsafe {
+            std::env::set_var(CA_VARIABLE, copy.path());
+        }
         copies.push(copy);
+    }
+    if let Some(api) = api {
+        ensure!(
+            !api.runs_a_program(),
+            "the kubeconfig gets its credentials from a program, which the server may not run; give it a tokenFile or a client certificate"
+        );
+        for original in api.credential_files() {
+            let mut copy = Copy::new(original)?;
+            copy.update(link)
+                .with_context(|| format!("cannot read {}", copy.original.display()))?;
+            api.replace_credential_file(&copy.original, &copy.path());
+            copies.push(copy);
+        }
     }
     let link = link.clone();
     tokio::spawn(async move {

@@ -20,16 +20,17 @@ pub(crate) async fn fail_open(flags: &Flags, link: &SupervisorLink) {
     if !is_in_a_pod() || early.node_config().is_none() {
         return;
     }
-    let api = source::api(&early.source(), None).await;
+    let mut api = source::unchecked_api(&early.source(), None).await.ok();
     if sandbox::enter().is_err() {
         return;
     }
+    let has_credentials = credentials::follow(api.as_mut(), link).is_ok();
     threads::reserve();
     tokio::spawn(link.clone().send_heartbeats());
     // The API may take long, or never answer.
     tell_supervisor(&early, link).await;
-    if let Ok(api) = api
-        && let Ok(Ok(())) = timeout(API_TIMEOUT, ask_the_api(api, &mut early, link)).await
+    if let Some(api) = api.filter(|_| has_credentials)
+        && let Ok(Ok(())) = timeout(API_TIMEOUT, ask_the_api(&api, &mut early)).await
     {
         tell_supervisor(&early, link).await;
     }
@@ -45,10 +46,9 @@ async fn tell_supervisor(early: &EarlySettings, link: &SupervisorLink) {
     }
 }
 
-async fn ask_the_api(mut api: Api, early: &mut EarlySettings, link: &SupervisorLink) -> Result<()> {
+async fn ask_the_api(api: &Api, early: &mut EarlySettings) -> Result<()> {
     ensure!(early.source().from.is_empty() && early.services().count() > 0);
-    credentials::follow(&mut api, link)?;
-    let api = UserClient::new(&api)?;
+    let api = UserClient::new(api)?;
     for (service, addresses) in early.services() {
         // The agent may list, but not get.
         let path = format!("/api/v1/namespaces/{}/services", service.namespace());

@@ -1,7 +1,7 @@
 //! The server's slow loop: it follows the settings, and does what the lifecycle decides.
 
 use std::collections::HashMap;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -28,6 +28,7 @@ use super::sockets::Endpoint;
 use super::status::StatusBoard;
 
 const TICK: Duration = Duration::from_secs(1);
+const NODE_ADDRESS_INTERVAL: Duration = Duration::from_secs(30);
 
 pub(crate) struct MainLoop {
     pub settings: Reloader,
@@ -39,6 +40,8 @@ pub(crate) struct MainLoop {
     pub listeners: Listeners,
     pub admin: AdminPort,
     pub privileges: Privileges,
+    /// By which queries from the node itself are known.
+    pub node_addresses: Arc<ArcSwap<Vec<IpAddr>>>,
     /// Cluster IPs that stay with kube-proxy.
     pub left_out: Vec<SocketAddr>,
     pub lifecycle: Lifecycle,
@@ -56,7 +59,12 @@ impl MainLoop {
             opened.push(self.serve(address).await?);
         }
         self.finish_opening(&opened).await?;
+        let mut addresses_read = Instant::now();
         loop {
+            if addresses_read.elapsed() > NODE_ADDRESS_INTERVAL {
+                addresses_read = Instant::now();
+                self.read_node_addresses().await;
+            }
             self.step().await?;
             self.server_names.start(
                 &self.settings.active.server_names,
@@ -254,6 +262,12 @@ impl MainLoop {
         Ok(problems)
     }
 
+    async fn read_node_addresses(&self) {
+        if let Ok(addresses) = self.privileges.node_addresses().await {
+            self.node_addresses.store(Arc::new(addresses));
+        }
+    }
+
     /// An agent that serves DNS also answers on the admin port, even beside an older one.
     async fn finish_opening(&mut self, opened: &[SocketAddr]) -> Result<()> {
         for address in opened {
@@ -265,6 +279,7 @@ impl MainLoop {
 
     /// Returns the address with the port that 0 stood for.
     async fn serve(&mut self, named: SocketAddr) -> Result<SocketAddr> {
+        self.read_node_addresses().await;
         let sockets = self.privileges.listen(Endpoint::Dns(named)).await;
         let served =
             sockets.and_then(|mut sockets| self.listeners.serve(sockets.remove(0), sockets));

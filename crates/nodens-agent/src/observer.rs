@@ -11,7 +11,7 @@ use nodens_server::{QueryEvent, Server};
 use nodens_wire::{Name, Rcode, Transport};
 use nodens_zone::{Pods, Zone};
 
-use super::clients::Clients;
+use crate::clients;
 
 /// Each reader of queries has a copy of its own.
 #[derive(Clone)]
@@ -19,7 +19,8 @@ pub(crate) struct QueryObserver {
     pub server: Arc<Server>,
     pub zone: Arc<ArcSwap<Zone>>,
     pods: Arc<ArcSwapOption<Pods>>,
-    clients: Clients,
+    /// The main loop keeps them up to date.
+    pub node_addresses: Arc<ArcSwap<Vec<IpAddr>>>,
 }
 
 impl QueryObserver {
@@ -32,17 +33,21 @@ impl QueryObserver {
             server,
             zone,
             pods,
-            clients: Clients::default(),
+            node_addresses: Arc::default(),
         }
     }
 
-    pub(crate) fn pod_name(&mut self, client: IpAddr) -> Option<String> {
-        self.clients
-            .name(client, &self.zone.load(), self.pods.load().as_deref())
+    pub(crate) fn pod_name(&self, client: IpAddr) -> Option<String> {
+        clients::name(
+            client,
+            &self.node_addresses.load(),
+            &self.zone.load(),
+            self.pods.load().as_deref(),
+        )
     }
 
     /// `name` is in wire format.
-    pub(crate) fn describe(&mut self, event: &QueryEvent, name: &[u8]) -> QueryLine {
+    pub(crate) fn describe(&self, event: &QueryEvent, name: &[u8]) -> QueryLine {
         let QueryEvent { kind, ended, took } = *event;
         let name = Name::from_wire(name).unwrap_or(Name::ROOT);
         let zone = self.zone.load();

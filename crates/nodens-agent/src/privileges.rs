@@ -2,11 +2,11 @@
 
 use std::fs::File;
 use std::io;
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::os::fd::{AsFd as _, OwnedFd};
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use nodens_config::ProcessConfig;
 use parking_lot::Mutex;
@@ -17,6 +17,8 @@ use crate::sockets::{self, Endpoint};
 use crate::threads::off_main_thread;
 
 const HEARTBEAT: Duration = Duration::from_secs(1);
+/// The slowest reply is to the first request for a file, for which the supervisor reads the settings.
+const LONGEST_REPLY: Duration = Duration::from_secs(30);
 
 /// The server's end of the socket to its supervisor.
 #[derive(Clone)]
@@ -24,6 +26,7 @@ pub(crate) struct SupervisorLink {
     socket: Arc<OwnedFd>,
     /// Held from a request until its reply.
     turn: Arc<Mutex<()>>,
+    waiting_since: Arc<Mutex<Option<Instant>>>,
 }
 
 impl SupervisorLink {
@@ -33,6 +36,7 @@ impl SupervisorLink {
         Some(Self {
             socket: Arc::new(io::stdout().as_fd().try_clone_to_owned().ok()?),
             turn: Arc::default(),
+            waiting_since: Arc::default(),
         })
     }
 
@@ -42,7 +46,10 @@ impl SupervisorLink {
     ) -> io::Result<(T, Vec<OwnedFd>)> {
         let _turn = self.turn.lock();
         protocol::send(&self.socket, request, &[])?;
-        let (reply, files) = protocol::receive::<Result<T, Failure>>(&self.socket)?;
+        *self.waiting_since.lock() = Some(Instant::now());
+        let received = protocol::receive::<Result<T, Failure>>(&self.socket);
+        *self.waiting_since.lock() = None;
+        let (reply, files) = received?;
         Ok((reply?, files))
     }
 
@@ -98,6 +105,19 @@ impl Privileges {
                 }
             }
         }
+    }
+
+    pub(crate) async fn node_addresses(&self) -> io::Result<Vec<IpAddr>> {
+        match self {
+            Self::Own(_) => Ok(crate::clients::node_addresses()),
+            Self::Supervisor(link) => link.ask(Request::NodeAddresses).await,
+        }
+    }
+
+    /// Reloads and the node's upkeep have then stopped, though queries are still answered.
+    pub(crate) fn supervisor_hangs(&self) -> bool {
+        let is_overdue = |since: Instant| since.elapsed() > LONGEST_REPLY;
+        matches!(self, Self::Supervisor(link) if link.waiting_since.lock().is_some_and(is_overdue))
     }
 
     pub(crate) async fn is_shared(&self, address: SocketAddr) -> io::Result<bool> {

@@ -43,7 +43,7 @@ impl QueryLog {
 }
 
 /// Writes the queries to the log, as far as that keeps up.
-fn write(mut queries: Subscriber, mut observer: QueryObserver, queue: &Queue) {
+fn write(mut queries: Subscriber, observer: QueryObserver, queue: &Queue) {
     while let Some(batch) = queries.blocking_next_batch() {
         for (event, name) in batch.events() {
             if queue.is_half_full() {

@@ -74,7 +74,7 @@ async fn start(flags: Flags, link: Option<SupervisorLink>) -> Result<Start> {
     let process = &settings.config.startup.process;
     ensure!(
         link.is_some() || !process.is_supervised,
-        "node-setup and supervise must be flags, or stand in a settings file that is not a pipe"
+        "node-setup and supervise must be flags, or be set in a settings file that is not a pipe"
     );
     let log = logging::init(process.log);
     let domain = &settings.config.server.zone.domain;
@@ -92,14 +92,12 @@ async fn start(flags: Flags, link: Option<SupervisorLink>) -> Result<Start> {
     if let Some(link) = link {
         board.show_sandbox(&sandbox::enter()?);
         tokio::spawn(link.clone().send_heartbeats());
+        credentials::follow(source.api_mut(), &link)?;
         // This also shows that the supervisor did not die before the sandbox tied the server to it.
         welcome = link
             .ask(Request::Hello)
             .await
             .context("the supervisor is gone")?;
-        if let Source::Api(api) = &mut source {
-            credentials::follow(api, &link)?;
-        }
         privileges = Privileges::Supervisor(link);
     }
     log.start()?;
@@ -172,7 +170,8 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
     if startup.namespace_metrics {
         count_by_namespace(&observer, ours);
     }
-    let control = ControlServer::new(&readiness, &board, &forwarder, observer);
+    let node_addresses = Arc::clone(&observer.node_addresses);
+    let control = ControlServer::new(&readiness, &board, &forwarder, observer, privileges.clone());
     serve_commands(control, &privileges, &startup.process).await?;
 
     let admin_address = startup.process.admin;
@@ -192,6 +191,7 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
         lifecycle: Lifecycle::new(!listening.is_empty()),
         bound: HashMap::new(),
         left_out: Vec::new(),
+        node_addresses,
         server_names: ServerNames::default(),
         query_log,
         settings,

@@ -78,17 +78,13 @@ fn drop_user_and_capabilities() -> Result<()> {
 /// Returns whether the kernel has Landlock.
 fn restrict_files() -> Result<bool> {
     let mut readable = Vec::from(READABLE.map(PathBuf::from));
-    // Files are renewed by renaming, so it is their folders that must be readable.
-    let certificates = std::env::var_os("SSL_CERT_FILE").map(PathBuf::from);
-    for file in certificates.into_iter().chain(["/etc/resolv.conf".into()]) {
-        readable.extend(
-            file.canonicalize()
-                .ok()
-                .as_deref()
-                .and_then(Path::parent)
-                .map(Path::to_owned),
-        );
-    }
+    // It is often a link to a file that is renewed by renaming, so that one's folder must be readable.
+    let resolv_conf = Path::new("/etc/resolv.conf").canonicalize();
+    readable.extend(
+        resolv_conf
+            .ok()
+            .and_then(|file| Some(file.parent()?.to_owned())),
+    );
     readable.extend(
         std::env::var_os("SSL_CERT_DIR")
             .iter()

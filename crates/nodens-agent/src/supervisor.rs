@@ -9,6 +9,7 @@ mod files;
 mod node;
 mod requests;
 
+use std::cell::Cell;
 use std::io;
 use std::process::{ExitCode, ExitStatus};
 use std::time::{Duration, Instant};
@@ -32,8 +33,6 @@ use crate::{logging, memory, threads};
 /// A server is frozen once this many checks in a row, a second apart, have found no message from it.
 /// They are counted, and not timed, because the supervisor may have been frozen too.
 const SILENT_CHECKS: u32 = 4;
-/// Before its first message, it reads settings and manifests, which may be large.
-const SILENT_CHECKS_AT_START: u32 = 60;
 const MAX_REQUEST_BYTES: usize = 16 << 10;
 
 /// Returns the status that the agent ends with.
@@ -52,8 +51,10 @@ pub(crate) async fn run(flags: Flags, settings: EarlySettings) -> Result<ExitCod
         memory::trim();
         let (mut server, socket) = start_server().context("cannot start the server")?;
         let pid = Pid::from_raw(server.id().context("the server has no id")?.cast_signed());
+        let has_started = Cell::new(false);
         let outcome = {
-            let mut requests = std::pin::pin!(answer_requests(&mut supervisor, &socket));
+            let mut requests =
+                std::pin::pin!(answer_requests(&mut supervisor, &socket, &has_started));
             loop {
                 tokio::select! {
                     biased;
@@ -62,7 +63,8 @@ pub(crate) async fn run(flags: Flags, settings: EarlySettings) -> Result<ExitCod
                         is_signalled = true;
                         kill(pid, Signal::SIGTERM)?;
                     }
-                    _ = hangup.recv() => kill(pid, Signal::SIGHUP)?,
+                    // Before that, the signal would kill it.
+                    _ = hangup.recv(), if has_started.get() => kill(pid, Signal::SIGHUP)?,
                     death = &mut requests => break Err(death),
                 }
             }
@@ -79,14 +81,15 @@ pub(crate) async fn run(flags: Flags, settings: EarlySettings) -> Result<ExitCod
             },
             Err(death) => death,
         };
-        if deaths.is_one_too_many(Instant::now()) {
-            bail!(
-                "the server {death}, for the third time in a minute; exiting, so that the node fails open"
-            );
+        let obstacle = match death {
+            _ if deaths.is_one_too_many(Instant::now()) => Some("for the third time in a minute"),
+            Death::Frozen if !has_started.get() => Some("as it started"),
+            _ => supervisor.obstacle_to_restart(),
+        };
+        if let Some(obstacle) = obstacle {
+            bail!("the server {death}, {obstacle}; exiting, so that the node fails open");
         }
-        if !supervisor.prepare_restart(&death) {
-            bail!("the server {death}, and a new one could not read its input from a pipe again");
-        }
+        supervisor.count_restart(&death);
         tracing::error!("the server {death}; starting a new one");
     }
 }
@@ -119,9 +122,18 @@ fn start_server() -> io::Result<(Child, UnixDatagram)> {
 }
 
 /// Returns only if the server must be killed.
-async fn answer_requests(supervisor: &mut Supervisor, socket: &UnixDatagram) -> Death {
+async fn answer_requests(
+    supervisor: &mut Supervisor,
+    socket: &UnixDatagram,
+    has_started: &Cell<bool>,
+) -> Death {
     let mut text = vec![0; MAX_REQUEST_BYTES];
-    let mut checks_left = SILENT_CHECKS_AT_START;
+    // The first server may take long over large files, since no query waits for it.
+    let mut checks_left = if supervisor.has_restarted() {
+        SILENT_CHECKS
+    } else {
+        u32::MAX
+    };
     while checks_left > 0 {
         // With no room for descriptors, the kernel discards any that the server sends.
         let receive = socket.recv(&mut text);
@@ -139,6 +151,7 @@ async fn answer_requests(supervisor: &mut Supervisor, socket: &UnixDatagram) -> 
         let Ok(request) = serde_json::from_slice(&text[..length]) else {
             return Death::BadRequest;
         };
+        has_started.set(true);
         checks_left = SILENT_CHECKS;
         if !matches!(request, Request::Heartbeat) {
             let (reply, files) = match supervisor.answer(request).await {

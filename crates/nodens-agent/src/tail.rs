@@ -30,7 +30,7 @@ struct Unsent {
 /// Writes events to `out`, one JSON object to a line, until that fails.
 pub(crate) async fn send_events(
     mut queries: Subscriber,
-    mut observer: QueryObserver,
+    observer: QueryObserver,
     filter: &QueryFilter,
     mut out: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {

@@ -10,8 +10,8 @@ use siphasher::sip::SipHasher13;
 
 use crate::declare::Layer;
 
-/// These differ from node to node, or name a file whose content is what counts.
-const LEFT_OUT: [&str; 9] = [
+/// These differ from node to node, change no answer, or name a file whose content is what counts.
+const LEFT_OUT: [&str; 10] = [
     "admin",
     "config",
     "hosts-file",
@@ -20,6 +20,7 @@ const LEFT_OUT: [&str; 9] = [
     "node-zone",
     "resolv-conf",
     "socket",
+    "supervise",
     "watch-pods",
 ];
 

@@ -62,12 +62,27 @@ impl EarlySettings {
         self.settings.startup.source()
     }
 
-    /// Whether an input could not be read a second time.
+    /// Whether the settings that are read at start-up only are the same.
+    pub fn starts_as(&self, other: &Self) -> bool {
+        self.settings.startup == other.settings.startup
+    }
+
+    /// Whether a file could not be read a second time.
     pub fn reads_a_pipe(&self) -> bool {
-        let mut inputs = (self.settings.startup.from.iter()).chain(&self.config_file);
-        inputs.any(|path| {
-            path == Path::new("-") || path.exists() && !path.is_file() && !path.is_dir()
-        })
+        let Settings {
+            answers,
+            route,
+            startup,
+        } = &self.settings;
+        let mut files = (self.config_file.iter())
+            .chain(&startup.from)
+            .chain(&startup.kubeconfig)
+            .chain(&answers.hosts_file)
+            .chain([&answers.resolv_conf])
+            .chain(&route.tls_ca);
+        let is_stream =
+            |path: &Path| path.exists() && !path.is_file() && !path.is_dir() && path != "/dev/null";
+        files.any(|path| path == "-" || is_stream(path))
     }
 
     /// The Services whose addresses count, each with those known so far, for the caller to correct.

@@ -162,6 +162,7 @@ settings! {
 }
 
 settings! {
+    #[derive(PartialEq)]
     struct StartupSettings {
         /// Read Services, EndpointSlices and Namespaces from a file, a folder or `-`, in place of the API server.
         /// Repeatable

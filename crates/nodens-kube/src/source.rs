@@ -12,6 +12,13 @@ use nodens_zone::{Pods, Zone};
 use crate::{Api, Reflector, read_files};
 
 pub async fn api(source: &ZoneSource, context: Option<&str>) -> Result<Api> {
+    let api = unchecked_api(source, context).await?;
+    api.check()?;
+    Ok(api)
+}
+
+/// It reads the kubeconfig, but runs no program that is named there.
+pub async fn unchecked_api(source: &ZoneSource, context: Option<&str>) -> Result<Api> {
     let kubeconfig = source.kubeconfig.as_deref();
     Ok(Api::in_context(kubeconfig, context, source.api_server.clone()).await?)
 }
@@ -66,7 +73,7 @@ pub enum Source {
 pub async fn open(config: &Config, context: Option<&str>) -> Result<Source> {
     let source = &config.startup.source;
     if source.from.is_empty() {
-        return Ok(Source::Api(Box::new(api(source, context).await?)));
+        return Ok(Source::Api(Box::new(unchecked_api(source, context).await?)));
     }
     tracing::info!(from = ?source.from, "reading the cluster from files");
     let zone = read_files(&source.from, config.startup.node_name.as_deref())?;
@@ -74,6 +81,13 @@ pub async fn open(config: &Config, context: Option<&str>) -> Result<Source> {
 }
 
 impl Source {
+    pub fn api_mut(&mut self) -> Option<&mut Api> {
+        match self {
+            Self::Api(api) => Some(api),
+            Self::Files(_) => None,
+        }
+    }
+
     /// Fills `zone` from the files, or starts the watches that keep it filled.
     pub fn start(
         self,
@@ -90,6 +104,7 @@ impl Source {
                 return Ok(None);
             }
         };
+        api.check()?;
         let node = config.startup.node_name.clone();
         let kinds = match &options.slices {
             Slices::All => "Services, EndpointSlices and Namespaces".to_owned(),

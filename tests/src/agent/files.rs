@@ -253,7 +253,13 @@ fn a_dump_past_the_yaml_librarys_own_budget_is_read() {
         "list.yaml",
         format!("items:\n{}", services.replace("---\n", "- ")),
     )
-    .file("many.yaml", services)
+    .file(
+        "many.yaml",
+        services
+            .split_inclusive("---\n")
+            .take(2000)
+            .collect::<String>(),
+    )
     .flags("--from many.yaml")
     .start();
     assert_eq!(

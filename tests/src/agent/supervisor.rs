@@ -162,6 +162,86 @@ fn a_server_whose_input_was_a_pipe_is_not_replaced_by_one_with_no_names() {
     assert_eq!(agent.wait().code(), Some(1));
 }
 
+#[test]
+fn a_server_is_not_replaced_by_one_that_would_start_differently_or_hangs_as_it_starts() {
+    let mut agent = supervised().config("workers: 1").start();
+    agent.rewrite("nodens.yaml", "workers: 2");
+    kill(agent.server(), Signal::SIGKILL).unwrap();
+    assert_eq!(agent.wait().code(), Some(1));
+    assert_has(
+        &agent.log(),
+        &["a setting that needs a restart has changed"],
+    );
+
+    let mut agent = supervised().config("{}").start();
+    // Opening a named pipe waits for a writer.
+    nix::unistd::mkfifo(
+        &agent.dir.path().join("pipe"),
+        nix::sys::stat::Mode::S_IRWXU,
+    )
+    .unwrap();
+    agent.rewrite(
+        "nodens.yaml",
+        "routes: {a.test: {upstream: 127.0.0.1, protocol: tls, tls-server-name: a, tls-ca: pipe}}",
+    );
+    kill(agent.server(), Signal::SIGKILL).unwrap();
+    assert_eq!(agent.wait().code(), Some(1));
+    assert_has(&agent.log(), &["the server was frozen, as it started"]);
+}
+
+#[test]
+fn hangups_do_not_kill_a_server_that_is_starting() {
+    let agent = supervised().start();
+    kill(agent.server(), Signal::SIGKILL).unwrap();
+    eventually("a new server has started", || {
+        for _ in 0..20 {
+            agent.signal(Signal::SIGHUP);
+            std::thread::sleep(std::time::Duration::from_millis(1));
+        }
+        agent.log().matches("serving DNS").count() == 2
+    });
+    assert_eq!(restarts(&agent, "crashed"), 1);
+}
+
+#[test]
+fn a_sandboxed_server_knows_the_nodes_own_queries() {
+    let agent = supervised().flags("--query-log").start();
+    agent.from([127, 0, 0, 1].into()).expect(&[CART]);
+    agent.await_log("(node)");
+}
+
+#[test]
+fn a_program_for_credentials_is_refused_without_being_run() {
+    let user = "{name: u, user: {exec: {apiVersion: client.authentication.k8s.io/v1, command: touch, args: [ran], interactiveMode: Never}}}";
+    let kubeconfig = format!(
+        "current-context: c\ncontexts: [{{name: c, context: {{cluster: c, user: u}}}}]\n\
+         clusters: [{{name: c, cluster: {{server: 'https://127.0.0.1:9'}}}}]\nusers: [{user}]"
+    );
+    let launch = Launch::new().file("kubeconfig", kubeconfig);
+    let mut agent = launch.flags("--supervise --kubeconfig kubeconfig").spawn();
+    assert_eq!(agent.wait().code(), Some(1));
+    assert_has(&agent.log(), &["which the server may not run"]);
+    assert!(!agent.dir.path().join("ran").exists());
+}
+
+#[test]
+fn a_reload_can_use_the_ca_file_that_the_environment_names() {
+    let launch = supervised()
+        .config("{}")
+        .env("SSL_CERT_FILE", "ca.pem")
+        .env("SSL_CERT_DIR", "none");
+    let folder = launch.dir.path().display();
+    crate::support::sh(&format!(
+        "cd {folder}; umask 077; openssl req -x509 -newkey ed25519 -nodes -subj /CN=a -keyout key -out ca.pem 2>&1"
+    ));
+    let agent = launch.start();
+    agent.rewrite(
+        "nodens.yaml",
+        "routes: {a.test: {upstream: 127.0.0.1, protocol: tls, tls-server-name: a}}",
+    );
+    assert_eq!(agent.metric("nodens_reload_ok"), 1);
+}
+
 fn status_of(process: Pid) -> Vec<String> {
     let threads = fs::read_dir(format!("/proc/{process}/task")).unwrap();
     let status = |thread: fs::DirEntry| fs::read_to_string(thread.path().join("status")).unwrap();

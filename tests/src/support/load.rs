@@ -28,6 +28,15 @@ impl Load {
 
     /// Like [`Self::start`], where any one of several answers is right.
     pub(crate) fn accepting(client: Client, question: &str, right: &[&str]) -> Self {
+        Self::paced(client, question, right, Duration::from_millis(1))
+    }
+
+    pub(crate) fn paced(
+        client: Client,
+        question: &str,
+        right: &[&str],
+        interval: Duration,
+    ) -> Self {
         let sockets: Vec<_> = (0..SOCKETS).map(|_| client.socket()).collect();
         let stop = Arc::new(AtomicBool::new(false));
         let sent = Arc::new(AtomicUsize::new(0));
@@ -56,7 +65,7 @@ impl Load {
                 let id = u16::try_from(n / SOCKETS).unwrap();
                 sleep(due.saturating_duration_since(Instant::now()));
                 // After a wait for the CPU, catching up would overflow the server's socket.
-                due = (due + Duration::from_millis(1)).max(Instant::now());
+                due = (due + interval).max(Instant::now());
                 collect(at, &mut waiting);
                 packet[..2].copy_from_slice(&id.to_be_bytes());
                 waiting.insert((at, id));

@@ -11,6 +11,7 @@ use nix::libc;
 use nodens_config::{Flags, ZoneSource, named_files};
 use nodens_kube::{Api, source};
 
+use crate::credentials::CA_VARIABLE;
 use crate::memory;
 use crate::reload::Version;
 use crate::threads::off_main_thread;
@@ -67,9 +68,12 @@ impl NamedFiles {
     }
 
     async fn is_credential(&mut self, path: &Path, cluster: &ZoneSource) -> bool {
+        if std::env::var_os(CA_VARIABLE).is_some_and(|file| file == path) {
+            return true;
+        }
         if self.credentials.is_none() && cluster.from.is_empty() {
             // This reads the kubeconfig, and connects to nothing.
-            let api = source::api(cluster, None).await;
+            let api = source::unchecked_api(cluster, None).await;
             self.credentials = api.as_ref().map(Api::credential_files).ok();
         }
         self.credentials.iter().flatten().any(|file| file == path)

@@ -72,19 +72,31 @@ impl Supervisor {
         }
     }
 
-    /// Returns whether a new server can start.
-    pub(super) fn prepare_restart(&mut self, death: &Death) -> bool {
+    /// Why a new server would not start as the first one did.
+    pub(super) fn obstacle_to_restart(&self) -> Option<&'static str> {
+        let now = EarlySettings::read(&self.flags);
+        if !now.starts_as(&self.settings) {
+            Some("and a setting that needs a restart has changed")
+        } else if now.reads_a_pipe() {
+            Some("and one of its files is a pipe, which cannot be read again")
+        } else {
+            None
+        }
+    }
+
+    pub(super) fn has_restarted(&self) -> bool {
+        self.restarts.is_some()
+    }
+
+    pub(super) fn count_restart(&mut self, death: &Death) {
         self.restarts_by_cause.with([death.cause()]).inc();
         self.restarts = Some(Restarts {
             count: self.restarts.as_ref().map_or(0, |earlier| earlier.count) + 1,
             last_at: SystemTime::now(),
             last_cause: death.to_string(),
         });
-        // The new server reads the files as they are now.
-        self.settings = EarlySettings::read(&self.flags);
-        self.listen = self.settings.listen();
+        // The new server reads the kubeconfig as it is now.
         self.files = NamedFiles::default();
-        !self.settings.reads_a_pipe()
     }
 
     pub(super) async fn answer(&mut self, request: Request) -> io::Result<(Value, Vec<OwnedFd>)> {
@@ -104,6 +116,7 @@ impl Supervisor {
                 );
                 Value::Null
             }
+            Request::NodeAddresses => to_value(crate::clients::node_addresses())?,
             Request::IsShared(address) => self.is_shared(address)?.into(),
             Request::Listen(endpoint) => {
                 files = self.listen(endpoint)?;

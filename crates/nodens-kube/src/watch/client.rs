@@ -87,9 +87,13 @@ impl Api {
         if let Some(proxy) = &proxy {
             tracing::info!(proxy = %proxy.url(), "the API server is reached through a proxy");
         }
-        let api = Self { config, proxy };
-        api.client().map_err(|error| bad(&error))?;
-        Ok(api)
+        Ok(Self { config, proxy })
+    }
+
+    /// Loads the credentials once, which may run a program that the kubeconfig names.
+    pub(crate) fn check(&self) -> Result<(), BadApi> {
+        let client = self.client().map(drop);
+        client.map_err(|error| BadApi::Kubeconfig(causes(&error)))
     }
 
     /// Whether its credentials come from a program, as with the plugins of cloud providers.
