@@ -299,7 +299,7 @@ impl RouteSettings {
             action,
             aaaa: self.aaaa.0,
             dns64: self.dns64.0,
-            takes_denials: false,
+            takes_unknown_names: false,
         })
     }
 

@@ -71,7 +71,7 @@ impl ActiveSettings {
         let zone = &route.zone.to_name();
         let found = self.config.server.routes.find(zone);
         let rule = found.map_or(RouteRule::PLAIN, |(_, rule)| rule);
-        let names = if rule.takes_denials {
+        let names = if rule.takes_unknown_names {
             format!("what the cluster lacks in {zone}")
         } else if self.config.server.zone.domain_of(zone).is_some() {
             return None;

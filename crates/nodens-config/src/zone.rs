@@ -129,10 +129,10 @@ impl AnswerSettings {
             if let Some(domain) = zone.domain_of(&name) {
                 // Upstreams that are meant for outside names must never hear of the cluster's.
                 let depth = domain.labels().count() + usize::from(*domain == zone.domain);
-                rule.takes_denials = route.upstreams_named_at >= depth;
+                rule.takes_unknown_names = route.upstreams_named_at >= depth;
                 if name == zone.domain {
                     warnings.push(format!("the route for {name} is never used, since nodens answers the cluster domain itself; see fallthrough"));
-                } else if !rule.takes_denials {
+                } else if !rule.takes_unknown_names {
                     warnings.push(format!("the route for {name} is never used: within {domain}, a route must name its upstreams"));
                 }
             }

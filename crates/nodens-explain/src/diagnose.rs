@@ -194,9 +194,9 @@ fn by_route(
         action,
         aaaa,
         dns64,
-        takes_denials,
+        takes_unknown_names,
     } = rule;
-    if let Some(of_zone) = cause.take_if(|_| takes_denials) {
+    if let Some(of_zone) = cause.take_if(|_| takes_unknown_names) {
         notes.push(format!(
             "the route for {zone} takes the name, since {}",
             of_zone.why

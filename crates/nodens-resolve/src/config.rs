@@ -56,7 +56,7 @@ impl ServerConfig {
     /// Whether `name` goes to a route, instead of getting NXDOMAIN, when the zone does not have it.
     #[inline]
     pub(crate) fn routes_missing_name(&self, name: &Name) -> bool {
-        self.routes.takes_denial(name, &self.zone)
+        self.routes.takes_unknown(name, &self.zone)
     }
 
     #[inline]

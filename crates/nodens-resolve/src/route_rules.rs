@@ -23,7 +23,7 @@ pub struct RouteRule {
     pub aaaa: bool,
     pub dns64: Option<Dns64Prefix>,
     /// It lies within a domain that the zone answers, and takes the names that the zone denies.
-    pub takes_denials: bool,
+    pub takes_unknown_names: bool,
 }
 
 impl RouteRule {
@@ -31,7 +31,7 @@ impl RouteRule {
         action: RouteAction::Forward,
         aaaa: true,
         dns64: None,
-        takes_denials: false,
+        takes_unknown_names: false,
     };
 }
 
@@ -41,7 +41,7 @@ pub struct RouteRules {
     prefixes: BTreeSet<Dns64Prefix>,
     /// While every route is plain, a query need not look its zones up.
     has_special_routes: bool,
-    has_denial_routes: bool,
+    has_routes_in_cluster: bool,
 }
 
 impl RouteRules {
@@ -49,7 +49,7 @@ impl RouteRules {
         *self.by_zone.entry(zone.as_bytes(), rule).1 = rule;
         self.prefixes.extend(rule.dns64);
         self.has_special_routes |= rule != RouteRule::PLAIN;
-        self.has_denial_routes |= rule.takes_denials;
+        self.has_routes_in_cluster |= rule.takes_unknown_names;
     }
 
     /// Whether the route for `name` asks upstreams, and does not answer by itself.
@@ -71,13 +71,13 @@ impl RouteRules {
 
     /// One of the zone's domains may lie within another. The outer one's route gets none of its names.
     #[inline]
-    pub(crate) fn takes_denial(&self, name: &Name, rules: &ZoneConfig) -> bool {
+    pub(crate) fn takes_unknown(&self, name: &Name, rules: &ZoneConfig) -> bool {
         let is_within = |zone: &[u8]| {
             let domain = rules.domain_of(name);
             domain.is_some_and(|domain| zone.len() >= domain.as_bytes().len())
         };
-        let takes = |(zone, rule): (&[u8], RouteRule)| rule.takes_denials && is_within(zone);
-        self.has_denial_routes && self.find(name).is_some_and(takes)
+        let takes = |(zone, rule): (&[u8], RouteRule)| rule.takes_unknown_names && is_within(zone);
+        self.has_routes_in_cluster && self.find(name).is_some_and(takes)
     }
 
     /// For the reverse name of an address that DNS64 makes, that of the IPv4 address within.
