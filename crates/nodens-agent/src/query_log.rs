@@ -34,7 +34,7 @@ impl QueryLog {
             let (observer, queue) = (self.observer.clone(), Arc::clone(&self.queue));
             std::thread::Builder::new()
                 .name("query-log".to_owned())
-                .spawn(move || write(queries, observer, &queue))
+                .spawn(move || write(queries, &observer, &queue))
                 .inspect_err(|error| tracing::error!("cannot start the query log: {error}"))
                 .ok()?;
             Some((filter, subscription))
@@ -43,7 +43,7 @@ impl QueryLog {
 }
 
 /// Writes the queries to the log, as far as that keeps up.
-fn write(mut queries: Subscriber, observer: QueryObserver, queue: &Queue) {
+fn write(mut queries: Subscriber, observer: &QueryObserver, queue: &Queue) {
     while let Some(batch) = queries.blocking_next_batch() {
         for (event, name) in batch.events() {
             if queue.is_half_full() {
