@@ -101,7 +101,7 @@ metrics! {
         FORWARD_JOINED: Counter "forward_joined" [];
     }
     "Limits" {
-        /// The number of clients' queries that are waiting for an upstream.
+        /// The number of clients' queries that are waiting for an upstream, or for the first list.
         DNS_REQUESTS_IN_FLIGHT: Gauge "dns_requests_in_flight" [];
         /// The number of upstream lookups that are under way. Queries with the same question share one.
         FORWARD_IN_FLIGHT: Gauge "forward_in_flight" [];

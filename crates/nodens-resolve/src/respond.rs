@@ -411,9 +411,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
     /// For a name that may be the cluster's, where this snapshot cannot tell.
     fn leave_to_cluster_dns(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
-        if forwarded.rcode() == Rcode::NXDOMAIN {
-            self.hold_for_sync(link.name)?;
-        }
+        self.hold_for_sync(link.name, &forwarded.served)?;
         // What is not the cluster's may be known to a route.
         let has_route = self.inputs.config.routes_missing_name(link.name);
         if forwarded.rcode() == Rcode::NXDOMAIN

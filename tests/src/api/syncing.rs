@@ -7,7 +7,7 @@ use hickory_proto::op::ResponseCode;
 use tempfile::TempDir;
 
 use crate::support::{
-    Agent, Client, ControlPlane, Fault, Launch, Mock, Proxy, Server, Shared, assert_has,
+    Agent, Client, ControlPlane, Fault, Launch, Mock, Proxy, Server, Shared, alias, assert_has,
     cluster_ip, deny, eventually, headless, loopback, query, slice, summary,
 };
 
@@ -49,6 +49,9 @@ fn objects() -> String {
         ),
         headless("portless"),
         slice("portless", 1, [pod("fd00::1", "worker-y")]).replace("{name: peer, port: 7000}", ""),
+        alias("to-gate", "gate.shop.example.test"),
+        alias("to-worker", "worker-x.db.shop.svc.cluster.local"),
+        alias("to-db", "db-0.db.shop.svc.cluster.local"),
         headless("idle"),
         slice(
             "idle",
@@ -109,8 +112,15 @@ impl Syncing {
         }
     }
 
-    /// Asks each question over UDP and over TCP, all at once, and calls `meanwhile` when all of
-    /// them wait for something other than CoreDNS.
+    /// Returns when that many queries are in flight, and none of them waits for CoreDNS.
+    fn await_held(&self, count: usize) {
+        eventually(&format!("{count} queries are held"), || {
+            self.agent.metric("nodens_dns_requests_in_flight") == count as u64
+                && self.agent.metric("nodens_forward_in_flight") == 0
+        });
+    }
+
+    /// Asks each question over UDP and over TCP, all at once, and calls `meanwhile` when all are held.
     fn ask_all(&self, questions: &[&str], meanwhile: impl FnOnce()) -> Vec<[String; 2]> {
         let client = Client::new(self.agent.address);
         thread::scope(|scope| {
@@ -119,10 +129,7 @@ impl Syncing {
                     .map(|send| scope.spawn(move || summary(&send(&client, &query(question)))))
             };
             let asking: Vec<_> = questions.iter().copied().map(both).collect();
-            eventually("they are all held", || {
-                self.agent.metric("nodens_dns_requests_in_flight") == 2 * questions.len() as u64
-                    && self.agent.metric("nodens_forward_in_flight") == 0
-            });
+            self.await_held(2 * questions.len());
             meanwhile();
             (asking.into_iter())
                 .map(|pair| pair.map(|thread| thread.join().unwrap()))
@@ -141,6 +148,19 @@ fn a_name_that_only_nodens_knows_is_answered_when_the_list_comes() {
         assert_eq!(answers, [want; 2], "{question}");
     }
     assert_eq!(syncing.upstream.count(), 0);
+}
+
+#[test]
+#[ignore = "needs Kubernetes and CoreDNS; scripts/test runs it"]
+fn an_external_name_service_that_leads_to_such_a_name_is_held_too() {
+    let syncing = Syncing::start("");
+    let questions = ["to-gate.shop.svc A", "to-worker.shop.svc A"];
+    let answers = syncing.ask_all(&questions, || syncing.proxy.set(Fault::None));
+    let want = [
+        ["A 203.0.113.1, CNAME gate.shop.example.test."; 2],
+        ["A 10.1.0.1, CNAME worker-x.db.shop.svc"; 2],
+    ];
+    assert_eq!(answers, want);
 }
 
 #[test]
@@ -176,6 +196,8 @@ fn misses_on_the_search_path_and_names_that_coredns_knows_are_not_held() {
     syncing.agent.expect(&[
         ("db-0.db.shop.svc A", "A 10.1.0.2"),
         ("db-0.db.shop.svc AAAA", "NODATA"),
+        ("gate.shop.svc AAAA", "NODATA"),
+        ("to-db.shop.svc AAAA", "NODATA"),
         ("1.0.1.10.in-addr.arpa. PTR", "PTR 10-1-0-1.db.shop.svc"),
         ("7.0.2.10.in-addr.arpa. PTR", "NXDOMAIN"),
         ("nope.shop.svc A", "NXDOMAIN"),
@@ -195,19 +217,21 @@ fn misses_on_the_search_path_and_names_that_coredns_knows_are_not_held() {
 #[test]
 #[ignore = "needs Kubernetes and CoreDNS; scripts/test runs it"]
 fn held_queries_count_against_the_clients_limit() {
-    let syncing = Syncing::start("--max-in-flight-per-client 1");
+    let syncing = Syncing::start("--max-in-flight-per-client 2");
     let client = Client::new(syncing.agent.address);
     // CoreDNS's answers are cached after this, so the query needs nothing but the list.
     let cached = query("worker-y.portless.shop.svc AAAA");
     assert_eq!(summary(&client.udp(&cached)), "SERVFAIL");
-    syncing.ask_all(&[POD], || {
+    syncing.await_held(0);
+    thread::scope(|scope| {
+        scope.spawn(|| client.udp(&query(POD)));
+        scope.spawn(|| client.tcp(&query("10-1-0-2.db.shop.svc A")));
+        syncing.await_held(2);
         assert_eq!(summary(&client.udp(&cached)), "REFUSED");
         assert_eq!(summary(&client.tcp(&cached)), "REFUSED");
         let neighbour = client.from([127, 0, 0, 2].into());
         neighbour.expect(&[("db-0.db.shop.svc A", "A 10.1.0.2")]);
     });
-    eventually("none is in flight", || {
-        syncing.agent.metric("nodens_dns_requests_in_flight") == 0
-    });
+    syncing.await_held(0);
     client.expect(&[("db-0.db.shop.svc AAAA", "NODATA")]);
 }

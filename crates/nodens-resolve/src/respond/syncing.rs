@@ -1,4 +1,4 @@
-//! Before the zone is listed: whether NXDOMAIN from the cluster's DNS may be passed on.
+//! Before the zone is listed: whether a negative answer from the cluster's DNS may be passed on.
 //!
 //! That server has no pod names, nor the names that some settings add. Clients cache its NXDOMAIN,
 //! so a query for what may be such a name waits for the list instead. Most missing names come from
@@ -8,10 +8,10 @@ use std::ops::ControlFlow::{Break, Continue};
 use std::time::Duration;
 
 use nodens_cache::{Served, Via};
-use nodens_wire::{Name, Question, Rcode, Section, Type};
+use nodens_wire::{AnswerKind, Name, Question, Rcode, Section, Type};
 use nodens_zone::{PodNames, PodRecords, Zone, ZoneConfig, parse_dashed};
 
-use super::{Missing, OrFetch, Resolver};
+use super::{Missing, OrFetch, Resolver, has_answers};
 
 /// How long after its arrival a query stops waiting for a list. Stub resolvers give up after 5 s.
 pub const MAX_SYNC_WAIT: Duration = Duration::from_secs(3);
@@ -105,6 +105,11 @@ fn may_exist(name: &Name, config: &ZoneConfig) -> MayExist {
     }
 }
 
+fn is_service(name: &Name, config: &ZoneConfig) -> bool {
+    let labels = name.below(&config.domain).into_iter().flatten();
+    labels.skip(2).eq([b"svc"])
+}
+
 /// From the answer to an SRV query for `service`. Only a headless Service has targets beneath its
 /// own name, and it has no targets at all if it has no ports.
 fn may_be_headless(service: &Name, served: &Served) -> bool {
@@ -120,9 +125,34 @@ fn may_be_headless(service: &Name, served: &Served) -> bool {
 }
 
 impl Resolver<'_, '_> {
-    /// For a name that has NXDOMAIN from the cluster's DNS. Continues if that may be passed on.
-    #[cold]
-    pub(super) fn hold_for_sync(&mut self, name: &Name) -> OrFetch<()> {
+    /// Continues if `served`, the answer of the cluster's DNS for `name`, may be passed on.
+    pub(super) fn hold_for_sync(&mut self, name: &Name, served: &Served) -> OrFetch<()> {
+        let answer = served.answer();
+        if answer.rcode == Rcode::NXDOMAIN && !has_answers(served) {
+            return self.hold_denied(name);
+        }
+        let is_empty = answer.kind != AnswerKind::Positive && !answer.rcode.is_failure();
+        let config = &self.inputs.config.zone;
+        if self.inputs.zone.is_synced() || !is_empty || !is_service(name, config) {
+            return Continue(());
+        }
+        // It may be an ExternalName Service whose target only nodens knows. CoreDNS then gives
+        // NODATA, and leaves out the CNAME if the target is in the cluster domain.
+        let alias = self.ask_aside(name, Type::CNAME)?;
+        let cname = alias
+            .records(name)
+            .find(|(_, record)| record.rtype == Type::CNAME);
+        if let Some(target) = cname.and_then(|(_, record)| Name::from_wire(record.rdata))
+            && config.domain_of(&target).is_some()
+            && self.ask_about(&target)?.is_none()
+        {
+            return self.hold_denied(&target);
+        }
+        Continue(())
+    }
+
+    /// For a name that has NXDOMAIN from the cluster's DNS.
+    fn hold_denied(&mut self, name: &Name) -> OrFetch<()> {
         let config = &self.inputs.config.zone;
         let Some(list) = List::needed_for(name, self.inputs.zone, config) else {
             return Continue(());
@@ -144,13 +174,16 @@ impl Resolver<'_, '_> {
 
     /// The SRV answer of the cluster's DNS, or `None` for NXDOMAIN. A failure rules nothing out.
     /// A headless Service with no ready endpoint gets NXDOMAIN, and has no pod names here either.
-    fn ask_about(&mut self, parent: &Name) -> OrFetch<Option<Served>> {
-        // `explain` reports on the client's question, not on this one.
+    fn ask_about(&mut self, name: &Name) -> OrFetch<Option<Served>> {
+        let served = self.ask_aside(name, Type::SRV)?;
+        Continue((served.answer().rcode != Rcode::NXDOMAIN).then_some(served))
+    }
+
+    /// Asks the cluster's DNS, unrecorded: `explain` reports on the client's question alone.
+    fn ask_aside(&mut self, name: &Name, qtype: Type) -> OrFetch<Served> {
         let recorder = self.inputs.recorder.take();
-        let forwarded =
-            self.fetch_question(&Question::new(parent.clone(), Type::SRV), Via::ClusterDns);
+        let forwarded = self.fetch_question(&Question::new(name.clone(), qtype), Via::ClusterDns);
         self.inputs.recorder = recorder;
-        let forwarded = forwarded?;
-        Continue((forwarded.rcode() != Rcode::NXDOMAIN).then_some(forwarded.served))
+        Continue(forwarded?.served)
     }
 }
