@@ -69,10 +69,27 @@ IP
     >"/run/kube-proxy$n.log" 2>&1 &
 }
 
-# hears pod|host TTL ADDRESS...: one query to each over UDP and one over TCP, with no retries.
+# An ipvlan pod, whose packets for the node come in through the network card itself.
+add_ipvlan_pod() {
+  ip netns add ipvlan
+  ip -batch - <<IP
+link add ipvlan0 link eth0 netns ipvlan type ipvlan mode l2
+link add to-ipvlan up link eth0 type ipvlan mode l2
+route add 10.0.0.50 dev to-ipvlan
+neighbour add 10.0.0.50 lladdr $(</sys/class/net/eth0/address) dev to-ipvlan
+IP
+  ip -netns ipvlan -batch - <<IP
+link set ipvlan0 up
+address add 10.0.0.50/24 dev ipvlan0
+neighbour add 10.0.0.1 lladdr $(</sys/class/net/eth0/address) dev ipvlan0
+route add default via 10.0.0.1
+IP
+}
+
+# hears pod1|ipvlan|host TTL ADDRESS...: one query to each over UDP and one over TCP, with no retries.
 hears() {
   local address transport heard dig=(dig +noall +answer +tries=1 +time=5) want=$2
-  [[ $1 == host ]] || dig=(ip netns exec pod1 "${dig[@]}")
+  [[ $1 == host ]] || dig=(ip netns exec "$1" "${dig[@]}")
   shift 2
   for address; do
     for transport in +notcp +tcp; do dig+=(kubernetes.default.svc.cluster.local "@$address" "$transport"); done
@@ -84,13 +101,14 @@ hears() {
 # expect WHEN TTL: asks at all four addresses, from the pod and from the host.
 expect() {
   local client at_cluster_ip=$2
-  for client in pod host; do
+  for client in pod1 host; do
     # The node's own TCP to a cluster IP is left to kube-proxy.
-    [[ $client == pod ]] || at_cluster_ip="($2|$COREDNS)"
+    [[ $client == pod1 ]] || at_cluster_ip="($2|$COREDNS)"
     [[ $PROXY_MODE != ipvs ]] || at_cluster_ip=$COREDNS
     hears "$client" "$2" "${LINK_LOCAL[@]}" || die "$1: the $client, at the link-local addresses"
     hears "$client" "$at_cluster_ip" "${CLUSTER_IPS[@]}" || die "$1: the $client, at the cluster IPs"
   done
+  if [[ -e /run/netns/ipvlan ]]; then hears ipvlan "$2" "${LINK_LOCAL[0]}" || die "$1: the ipvlan pod"; fi
   echo "ok: $1"
 }
 
@@ -108,6 +126,7 @@ check_the_agent() {
       --cluster-dns-service kube-system/nodens-cluster-dns "${take[@]}" >/run/nodens.log 2>&1 &
     agent=$!
     LAB_PATIENCE=90 await serves_and_fails_open
+    [[ $(nft list chain inet nodens drop_outsiders) == *'"eth0"'* ]] || die "eth0 is not taken for an uplink"
     expect "the agent answers" "$AGENT"
     kill "-$signal" "$agent"
     wait "$agent" 2>/dev/null || true
@@ -122,9 +141,10 @@ has_socket_match() {
 
 node1() {
   join 1 "$PROXY_MODE"
-  await hears pod "$COREDNS" "${CLUSTER_IPS[@]}"
+  await hears pod1 "$COREDNS" "${CLUSTER_IPS[@]}"
   echo "Linux $(uname -r), kube-proxy $(grep -oiP 'Using \K\w+(?= Proxier)' /run/kube-proxy1.log)"
   if [[ ${1:-} == virtual ]]; then
+    add_ipvlan_pod
     echo 'install nft_socket /bin/false' >/etc/modprobe.d/withheld.conf
     if has_socket_match; then die "the socket match cannot be withheld"; fi
     echo "Without the socket match"

@@ -7,6 +7,7 @@
 mod fail_open;
 mod host_tools;
 mod kernels;
+mod outside;
 mod ownership;
 mod proof;
 mod setup;

@@ -322,6 +322,7 @@ mod tests {
                     listen: vec![([169, 254, 20, 10], 53).into()],
                     cluster_dns: Vec::new(),
                     track_udp: self.has("conntrack"),
+                    allow: Vec::new(),
                     cluster_domain: "cluster.local".into(),
                     take_service: None,
                     remove_nodelocaldns: false,

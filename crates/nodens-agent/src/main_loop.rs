@@ -219,6 +219,7 @@ impl MainLoop {
                 taken: settings.discovered.taken.clone(),
             },
             unserved: settings.unserved_cluster_dns(&self.zone.load()),
+            allow: config.allow.iter().map(ToString::to_string).collect(),
             role,
         };
         let report: NodeReport = supervisor.ask(request).await?;

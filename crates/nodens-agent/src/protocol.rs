@@ -48,6 +48,8 @@ pub(crate) enum Request {
         addresses: ServiceAddresses,
         /// Those of the cluster's DNS that have no pod behind them.
         unserved: Vec<IpAddr>,
+        /// The networks of `allow`, which a reload may have changed.
+        allow: Vec<String>,
         role: Role,
     },
     /// The server cannot start, so the node should fail open as far as these addresses allow.

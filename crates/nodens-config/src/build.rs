@@ -16,10 +16,11 @@ use crate::load::Loaded;
 use crate::plain::filter::EventFilter;
 use crate::plain::forward::{ForwardConfig, Protocol, RouteSpec, Target};
 use crate::plain::limits::{Limit, Limits};
+use crate::plain::node::cover;
 use crate::plain::node::{LOCAL_V4, LOCAL_V6, NodeConfig};
 use crate::plain::watch::{Slices, WatchOptions};
 use crate::settings::{DEFAULT_LISTEN, Settings, StartupSettings};
-use crate::values::{Destination, LogFormat, LogLevel, NodeName, Watch};
+use crate::values::{Destination, LogFormat, LogLevel, Network, NodeName, Watch};
 use crate::{machine, query_log, routes};
 
 pub struct Config {
@@ -91,7 +92,7 @@ impl Loaded {
             has_cluster_dns || startup.watch == Watch::All,
             "a watch of less than all leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
-        let node = startup.node(&listen, &cluster_dns);
+        let node = startup.node(&listen, &cluster_dns, &answers.allow);
 
         let mut warnings = self.warnings.clone();
         let routes = Arc::new(answers.route_rules(&self.routes, &rules, &mut warnings));
@@ -219,11 +220,13 @@ impl StartupSettings {
         &self,
         listen: &[SocketAddr],
         cluster_dns: &[SocketAddr],
+        allow: &[Network],
     ) -> Option<NodeConfig> {
         self.node_setup.0.then(|| NodeConfig {
             listen: listen.to_vec(),
             cluster_dns: cluster_dns.iter().map(SocketAddr::ip).collect(),
             track_udp: self.conntrack.0,
+            allow: cover(allow.iter().map(|network| network.0).collect()),
             cluster_domain: self.cluster_domain.0.to_string(),
             take_service: self.take_service.as_ref().map(|name| name.0.to_string()),
             remove_nodelocaldns: self.remove_nodelocaldns.0,

@@ -131,7 +131,7 @@ impl EarlySettings {
             .collect();
         let listen = startup.listen(&cluster_dns, taken)?;
         startup
-            .node(&listen, &cluster_dns)
+            .node(&listen, &cluster_dns, &self.settings.answers.allow)
             .context("node-setup is off")
     }
 }

@@ -20,6 +20,7 @@ mod reconcile;
 mod ruleset;
 mod status;
 mod sys;
+mod uplinks;
 
 pub use error::Error;
 pub use plan::Role;

@@ -5,6 +5,7 @@ use std::fmt;
 use std::net::{IpAddr, SocketAddr};
 
 use crate::ruleset::Fingerprint;
+use crate::uplinks::Uplink;
 
 /// The index of `lo`, in every network namespace.
 pub(crate) const LOOPBACK: u32 = 1;
@@ -14,6 +15,9 @@ pub(crate) const ADDRESS_METRIC: u32 = 0x6e64;
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(crate) struct Observed {
     pub addresses: Vec<Address>,
+    pub uplinks: Vec<Uplink>,
+    /// Those of the cluster's DNS addresses to which a route other than the default one leads.
+    pub routed: Vec<IpAddr>,
     pub table: Table,
     /// The base chains in which nodens or NodeLocal DNSCache may have put rules.
     pub chains: Vec<Chain>,

@@ -81,7 +81,7 @@ impl Wanted<'_> {
     }
 
     pub(crate) fn ruleset(&self, observed: &Observed) -> Ruleset {
-        Ruleset::new(self.config, self.detection(observed))
+        Ruleset::new(self.config, self.detection(observed), observed)
     }
 
     fn is_cluster_ip(&self, address: SocketAddr) -> bool {

@@ -12,9 +12,9 @@ use crate::firewall;
 use crate::observed::{Observed, Table};
 use crate::plan::{self, Action, Role, Wanted};
 use crate::presence::Presence;
-use crate::ruleset::{Detection, Fingerprint, Ruleset, TABLE};
+use crate::ruleset::{Detection, Fingerprint, TABLE, flush_absent_sets};
 use crate::status::Status;
-use crate::sys::{self, Step};
+use crate::sys::{self, Extras, Step};
 
 /// For how long another agent's table may stand in the place of this one's.
 const TAKEOVER_GRACE: Duration = Duration::from_mins(1);
@@ -97,7 +97,7 @@ impl Node {
     /// just bound. This may run a program.
     pub fn recall_host_clients(&self, config: &NodeConfig) {
         if self.detection == Detection::SocketMatch
-            && let Err(error) = sys::nft(&Ruleset::new(config, self.detection).flush_absent_sets())
+            && let Err(error) = sys::nft(&flush_absent_sets(config))
         {
             tracing::debug!(%error, "cannot clear the absent addresses");
         }
@@ -109,11 +109,14 @@ impl Node {
         wanted: &mut Wanted<'_>,
         status: &mut Status,
     ) -> Result<Observed, Error> {
-        let with_sockets = !wanted.is_listening || wanted.config.remove_nodelocaldns;
+        let extras = Extras {
+            sockets: !wanted.is_listening || wanted.config.remove_nodelocaldns,
+            routes_to: &wanted.config.cluster_dns,
+        };
         let known_unsupported = wanted.unsupported.len();
         let mut tried = Vec::new();
         loop {
-            match sys::step(with_sockets, &mut tried, |observed| {
+            match sys::step(extras, &mut tried, |observed| {
                 plan::set_up(observed, wanted)
             })? {
                 Step::Tried(Action::LoadTable(ruleset), Err(error)) => match &error {
@@ -214,7 +217,7 @@ fn table_error(observed: &Observed) -> Option<Error> {
 /// Whether `config` has each address that an agent has put on this node.
 pub fn has_every_address_of_the_node(config: &NodeConfig) -> bool {
     let is_wanted = |ip| config.listen.iter().any(|listen| listen.ip() == ip);
-    sys::observe(false).is_ok_and(|observed| observed.our_addresses().all(is_wanted))
+    sys::observe(Extras::default()).is_ok_and(|observed| observed.our_addresses().all(is_wanted))
 }
 
 /// Removes all that any agent has set up, and says what that was.
@@ -222,7 +225,7 @@ pub fn teardown() -> Result<Vec<String>, Error> {
     let mut removed = Vec::new();
     let mut tried = Vec::new();
     loop {
-        match sys::step(false, &mut tried, plan::teardown)? {
+        match sys::step(Extras::default(), &mut tried, plan::teardown)? {
             Step::Tried(action, outcome) => {
                 outcome?;
                 removed.push(match action {

@@ -1,12 +1,16 @@
 //! The table that sends DNS to the agent while it listens, and to the cluster's DNS otherwise.
 //!
-//! The kernel decides for each packet and kube-proxy knows the DNS pods, so the table needs no
-//! upkeep, and holds however long the agent is dead.
+//! The kernel decides for each packet and kube-proxy knows the DNS pods, so the table holds however
+//! long the agent is dead.
+
+mod outside;
 
 use std::net::{IpAddr, SocketAddr};
 
 use nodens_config::{NodeConfig, is_node_local};
 use siphasher::sip::SipHasher13;
+
+use crate::observed::Observed;
 
 pub(crate) const TABLE: &str = "nodens";
 /// By either of these, a table that has lost its rules is still known to be ours.
@@ -44,8 +48,8 @@ impl Detection {
 }
 
 /// The base chains. Both raw ones run before iptables' raw table, so that a NOTRACK rule left there
-/// for the local address does not see a diverted query. The last two run after conntrack has
-/// undone kube-proxy's translation.
+/// for the local address does not see a diverted query. The last two see a packet after all
+/// translation, kube-proxy's included.
 const HOOKS: [(&str, &str); 6] = [
     ("prerouting", "filter hook prerouting priority -310"),
     ("output", "route hook output priority -310"),
@@ -96,21 +100,25 @@ struct Words {
     n: u8,
 }
 
+/// Each with whether it is IPv4.
+const FAMILIES: [(bool, Words); 2] = [
+    (true, Words { ip: "ip", n: 4 }),
+    (false, Words { ip: "ip6", n: 6 }),
+];
+
 /// UTF-8 never has this byte.
 const END_OF_TEXT: u8 = 0xff;
 
 const SYN: &str = "tcp flags & (syn | ack) == syn";
 
 impl Ruleset {
-    pub(crate) fn new(config: &NodeConfig, detection: Detection) -> Self {
+    pub(crate) fn new(config: &NodeConfig, detection: Detection, node: &Observed) -> Self {
         let mut ruleset = Self {
             detection,
             ..Self::default()
         };
-        for (ipv4, words) in [
-            (true, Words { ip: "ip", n: 4 }),
-            (false, Words { ip: "ip6", n: 6 }),
-        ] {
+        ruleset.shut_out_other_machines(config, &node.uplinks);
+        for (ipv4, words) in FAMILIES {
             let Some(local) = config.local(ipv4) else {
                 continue;
             };
@@ -144,6 +152,9 @@ impl Ruleset {
                 let backup = config.backup(ipv4).filter(|_| address == local);
                 ruleset.listen(words, address, backup, config.track_udp);
             }
+            if let Some(backup) = config.backup(ipv4).filter(|ip| !node.routed.contains(ip)) {
+                ruleset.keep_off_the_default_route(words, backup);
+            }
         }
         ruleset
     }
@@ -164,6 +175,14 @@ impl Ruleset {
         self.declarations.push(format!(
             "set diverted{n} {{ typeof {ip} saddr . tcp sport; flags dynamic, timeout; timeout 2m; }}"
         ));
+        // Addresses with a diverted connection for which that set had no room.
+        self.declarations.push(format!(
+            "set overflowed{n} {{ typeof {ip} daddr; flags dynamic, timeout; timeout 2m; }}"
+        ));
+        // TCP clients of the agent at a cluster IP. It closes a connection that is idle for 10 s.
+        self.declarations.push(format!(
+            "set untracked{n} {{ typeof {ip} saddr . tcp sport; flags dynamic, timeout; timeout 20s; }}"
+        ));
     }
 
     fn listen(
@@ -179,7 +198,9 @@ impl Ruleset {
         let udp = format!("{ip} daddr {address} udp dport {port}");
         let tcp = format!("{ip} daddr {address} tcp dport {port}");
         let notrack = if track_udp { "" } else { "notrack" };
-        let forget = format!("delete @diverted{n} {{ {ip} saddr . tcp sport }}");
+        let client = format!("{ip} saddr . tcp sport");
+        let forget =
+            format!("delete @diverted{n} {{ {client} }} delete @overflowed{n} {{ {ip} daddr }}");
 
         // What says that the agent is here, in prerouting and in output.
         let (here, here_for_host) = if self.detection == Detection::Tag {
@@ -195,6 +216,9 @@ impl Ruleset {
 
         // For TCP only a SYN decides, so that a connection stays with whoever accepted it.
         self.add("prerouting", format!("{udp} {here} {notrack} accept"));
+        if !is_node_local(address) && backup.is_none() && !track_udp {
+            self.untrack_tcp(words, listen, &here);
+        }
         self.add("prerouting", format!("{tcp} {SYN} {here} {forget} accept"));
         if self.detection != Detection::Tag {
             // In output, `socket` sees the sender's socket. So the agent is taken to be there; a miss
@@ -231,12 +255,39 @@ impl Ruleset {
                 "output",
                 format!("{tcp} {SYN} {here_for_host} {forget} accept"),
             );
+            for (chain, here) in [("prerouting", &here), ("output", &here_for_host)] {
+                self.add(
+                    chain,
+                    format!("{tcp} {here} {client} != @diverted{n} accept"),
+                );
+            }
             for query in [&udp, &tcp] {
                 self.add("prerouting", format!("iif != lo {query} goto divert{n}"));
                 self.add("output", format!("{query} goto divert{n}"));
             }
             self.divert(words, listen, backup);
         }
+    }
+
+    /// While a Service has no ready pod, kube-proxy's nftables mode rejects each packet for it that
+    /// conntrack calls new, even on its way to a local socket. The agent's connections are listed,
+    /// since kube-proxy's need conntrack. One that finds the list full is tracked.
+    fn untrack_tcp(&mut self, Words { ip, n }: Words, listen: SocketAddr, here: &str) {
+        let (address, port) = (listen.ip(), listen.port());
+        let tcp = format!("{ip} daddr {address} tcp dport {port}");
+        let client = format!("{ip} saddr . tcp sport");
+        let untrack = format!("update @untracked{n} {{ {client} }} notrack accept");
+        for rule in [
+            format!("{tcp} {SYN} iif != lo {here} {untrack}"),
+            format!("{tcp} {SYN} delete @untracked{n} {{ {client} }}"),
+            format!("{tcp} {client} @untracked{n} {untrack}"),
+        ] {
+            self.add("prerouting", rule);
+        }
+        self.add(
+            "output",
+            format!("{ip} saddr {address} tcp sport {port} {ip} daddr . tcp dport @untracked{n} notrack accept"),
+        );
     }
 
     /// Rewrites by hand, not by DNAT: a packet is translated only once, and that turn is kube-proxy's.
@@ -252,8 +303,18 @@ impl Ruleset {
                 local.port()
             ),
         );
-        self.add(&chain, format!("{SYN} add @diverted{n} {{ {client} }}"));
-        self.add(&chain, format!("{client} @diverted{n} update @diverted{n} {{ {client} }} {ip} daddr set {backup} tcp dport set {DIVERT_PORT}"));
+        // A connection that is not listed is that of an agent that is stopping, unless the list has
+        // overflowed since an agent last took one.
+        let rewrite = format!("{ip} daddr set {backup} tcp dport set {DIVERT_PORT} accept");
+        let overflow = format!("update @overflowed{n} {{ {ip} daddr }}");
+        for rule in [
+            format!("{SYN} add @diverted{n} {{ {client} }}"),
+            format!("{client} @diverted{n} update @diverted{n} {{ {client} }} {rewrite}"),
+            format!("{SYN} {overflow}"),
+            format!("{ip} daddr @overflowed{n} {overflow} {rewrite}"),
+        ] {
+            self.add(&chain, rule);
+        }
         for (chain, protocol) in ["replies_to_pods", "replies_to_host"]
             .into_iter()
             .flat_map(|chain| [(chain, "udp"), (chain, "tcp")])
@@ -279,8 +340,7 @@ impl Ruleset {
         }
     }
 
-    /// It must be the same in every release for the same rules. An agent that finds another digest
-    /// loads the table again, which empties its sets and so cuts the TCP connections in `diverted`.
+    /// An agent that finds another digest loads the table again.
     fn digest(&self) -> u64 {
         let mut bytes = Vec::new();
         let mut add_list = |len: usize, texts: Vec<&str>| {
@@ -299,8 +359,15 @@ impl Ruleset {
         SipHasher13::new().hash(&bytes)
     }
 
-    /// Replaces the table in one transaction.
-    pub(crate) fn script(&self) -> String {
+    /// Replaces the table, whose fingerprint is `loaded`, in one transaction.
+    pub(crate) fn script(&self, loaded: Option<Fingerprint>) -> String {
+        // A flush keeps the sets, and so the TCP connections in them. Format 1 declares its sets in
+        // another way, and a damaged table may hold anything.
+        let clear = if loaded.is_some_and(|table| table.needs_tag) {
+            "flush"
+        } else {
+            "delete"
+        };
         let Fingerprint {
             digest,
             rules,
@@ -332,47 +399,36 @@ impl Ruleset {
             .iter()
             .map(|(chain, rule)| format!("add rule inet {TABLE} {chain} {rule}\n"));
         rules.fold(
-            format!("table inet {TABLE}\ndelete table inet {TABLE}\ntable inet {TABLE} {{\n  {body}\n}}\n"),
+            format!("table inet {TABLE}\n{clear} table inet {TABLE}\ntable inet {TABLE} {{\n  {body}\n}}\n"),
             |script, rule| script + &rule,
         )
     }
+}
 
-    /// Lets host-network clients come back to an agent that has just bound.
-    pub(crate) fn flush_absent_sets(&self) -> String {
-        let sets = [4, 6].into_iter().filter(|n| {
-            self.declarations
-                .iter()
-                .any(|line| line.contains(&format!("absent{n}")))
-        });
-        sets.map(|n| format!("flush set inet {TABLE} absent{n}"))
-            .collect::<Vec<_>>()
-            .join("\n")
-            + "\n"
-    }
+/// Lets host-network clients come back to an agent that has just bound.
+pub(crate) fn flush_absent_sets(config: &NodeConfig) -> String {
+    let families = FAMILIES
+        .iter()
+        .filter(|(ipv4, _)| config.local(*ipv4).is_some());
+    let flush =
+        |(_, Words { n, .. }): &(bool, Words)| format!("flush set inet {TABLE} absent{n}\n");
+    families.map(flush).collect()
 }
 
 #[cfg(test)]
 mod tests {
-    use std::net::Ipv4Addr;
-
-    use nodens_config::LOCAL_V4;
-
     use super::*;
 
     /// The comment is from a table of format 1.
     #[test]
     fn a_table_of_format_1_is_understood() {
-        let config = NodeConfig {
-            listen: vec![(LOCAL_V4, 53).into()],
-            cluster_dns: vec![Ipv4Addr::new(10, 96, 0, 53).into()],
-            track_udp: false,
-            cluster_domain: "cluster.local".into(),
-            take_service: None,
-            remove_nodelocaldns: false,
+        let expected = Fingerprint {
+            digest: 0x320f_8bbd_50b1_9c11,
+            rules: 20,
+            fails_open: true,
+            needs_tag: false,
         };
-        let ours = Ruleset::new(&config, Detection::SocketMatch).fingerprint();
-        let digest = 0x320f_8bbd_50b1_9c11;
         let loaded = Fingerprint::parse("nodens:320f8bbd50b19c11:20:fails-open");
-        assert_eq!(loaded, Some(Fingerprint { digest, ..ours }));
+        assert_eq!(loaded, Some(expected));
     }
 }

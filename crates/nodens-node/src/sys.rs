@@ -6,9 +6,10 @@ mod expressions;
 mod netlink;
 mod nftables;
 pub(crate) mod owned_table;
+mod routes;
 mod sockets;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 
 use nix::libc::ERESTART;
 
@@ -22,6 +23,14 @@ const MAX_ACTIONS: usize = 200;
 /// How often a deletion is planned again because another program has just changed the ruleset.
 const MAX_REPLANS: usize = 20;
 
+/// What to look at besides the addresses, links and rules.
+#[derive(Clone, Copy, Default)]
+pub(crate) struct Extras<'a> {
+    /// They cost more to list than the rest, and few plans need them.
+    pub sockets: bool,
+    pub routes_to: &'a [IpAddr],
+}
+
 pub(crate) enum Step {
     Tried(Action, Result<(), Error>),
     /// The plan has nothing left to try on this node.
@@ -30,7 +39,7 @@ pub(crate) enum Step {
 
 /// Looks at the node, and carries out the first action of the plan that is not yet in `tried`.
 pub(crate) fn step(
-    with_sockets: bool,
+    extras: Extras<'_>,
     tried: &mut Vec<Action>,
     plan: impl Fn(&Observed) -> Vec<Action>,
 ) -> Result<Step, Error> {
@@ -39,14 +48,14 @@ pub(crate) fn step(
         // A firewall that is loaded again gives its handles to other rules. So a deletion holds
         // only for the generation of the ruleset in which it was planned.
         let generation = nftables::generation();
-        let observed = observe(with_sockets)?;
+        let observed = observe(extras)?;
         let next = plan(&observed)
             .into_iter()
             .find(|action| !tried.contains(action));
         let Some(action) = next.filter(|_| tried.len() < MAX_ACTIONS) else {
             return Ok(Step::Finished(observed));
         };
-        match apply(&action, generation) {
+        match apply(&action, &observed, generation) {
             Err(Error::System { cause, .. })
                 if cause.raw_os_error() == Some(ERESTART) && replans < MAX_REPLANS =>
             {
@@ -60,17 +69,22 @@ pub(crate) fn step(
     }
 }
 
-/// The sockets cost more to list than the rest, and few plans need them.
-pub(crate) fn observe(with_sockets: bool) -> Result<Observed, Error> {
+pub(crate) fn observe(extras: Extras<'_>) -> Result<Observed, Error> {
     // Without nftables, the agent can still have its link-local addresses.
     let (table, chains) = nftables::observe()
         .unwrap_or_else(|error| (Table::Unreadable(error.to_string()), Vec::new()));
+    let addresses = addresses::list()?;
+    let destinations = extras.routes_to.iter().copied();
     Ok(Observed {
-        addresses: addresses::list()?,
+        uplinks: routes::uplinks(&addresses)?,
+        routed: destinations
+            .filter(|&to| routes::has_own_route(to))
+            .collect(),
+        addresses,
         table,
         chains,
         nodelocaldns_link: addresses::link(nodelocaldns::LINK)?,
-        other_sockets: if with_sockets {
+        other_sockets: if extras.sockets {
             sockets::of_other_processes()?
         } else {
             Vec::new()
@@ -78,9 +92,13 @@ pub(crate) fn observe(with_sockets: bool) -> Result<Observed, Error> {
     })
 }
 
-fn apply(action: &Action, generation: Result<u32, Error>) -> Result<(), Error> {
+fn apply(
+    action: &Action,
+    observed: &Observed,
+    generation: Result<u32, Error>,
+) -> Result<(), Error> {
     match action {
-        Action::LoadTable(ruleset) => nft(&ruleset.script()),
+        Action::LoadTable(ruleset) => nft(&ruleset.script(observed.intact_table())),
         Action::DeleteTable => nftables::delete_table(generation?),
         Action::AddAddress(ip) => addresses::add(*ip),
         Action::RemoveAddress(ip) => addresses::remove(*ip),

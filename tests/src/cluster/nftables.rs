@@ -1,8 +1,8 @@
 //! Installed with Helm, under kube-proxy's nftables mode.
 
 use super::lab::Cluster;
-use super::{CLUSTER_IP, EVERYWHERE, LINK_LOCAL, NO_WAITS};
-use crate::support::{assert_has, eventually, nodens, output, text};
+use super::{API, CLUSTER_IP, EVERYWHERE, LINK_LOCAL, NO_WAITS};
+use crate::support::{Client, assert_has, eventually, nodens, output, query, summary, text};
 
 const REPLACE: &str = "-f values/replace-nodelocaldns.yaml";
 const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens";
@@ -82,6 +82,32 @@ fn an_install_loses_nothing() {
 #[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn kills_lose_little() {
     with_the_release(|cluster| cluster.survives_kills(3));
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
+fn a_taken_cluster_ip_answers_over_tcp_while_its_service_has_no_pod() {
+    with_the_release(|cluster| {
+        let select = |value| {
+            cluster.sh(&format!(
+                r#"kubectl -n kube-system patch service kube-dns -p '{{"spec": {{"selector": {{"none": {value}}}}}}}'"#
+            ))
+        };
+        select(r#""such""#);
+        eventually("kube-proxy rejects both cluster IPs", || {
+            let maps = cluster
+                .sh("for ip in ip ip6; do nft list map $ip kube-proxy no-endpoint-services; done");
+            maps.contains("10.96.0.10 . tcp . 53") && maps.contains("fd00:10:96::a . tcp . 53")
+        });
+        let ask = |address| summary(&Client::routed(address).tcp(&query(API.0)));
+        assert_eq!(cluster.pod.run(|| CLUSTER_IP.map(ask)), [API.1; 2]);
+        select("null");
+        eventually("kube-proxy has its rules again", || {
+            let maps = cluster
+                .sh("for ip in ip ip6; do nft list map $ip kube-proxy no-endpoint-services; done");
+            !maps.contains("kube-dns")
+        });
+    });
 }
 
 #[test]

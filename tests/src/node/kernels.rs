@@ -4,22 +4,26 @@
 //! pod --veth-- node --veth-- DNS pod 10.244.1.2, behind the Services 10.96.0.10 and 10.96.0.12
 //! ```
 
+use std::net::SocketAddr;
+use std::time::Duration;
+
+use hickory_proto::op::Message;
 use nix::sys::signal::Signal;
 use socket2::{Domain, Socket, Type};
 
 use super::{CART, FROM_AGENT, FROM_BACKUP, LOCAL, Node, await_ipv6, bare};
 use crate::support::{
-    Agent, Client, Launch, Load, Namespace, assert_has, cluster_ip, eventually, nodens, query, run,
-    sh, summary,
+    Agent, Client, Launch, Load, Namespace, Tcp, assert_has, cluster_ip, eventually, nodens, query,
+    run, sh, summary,
 };
 
-const TAKEN: [&str; 2] = ["10.96.0.10:53", "[fd00:96::a]:53"];
+pub(super) const TAKEN: [&str; 2] = ["10.96.0.10:53", "[fd00:96::a]:53"];
 const ALL: [&str; 4] = [LOCAL[0], LOCAL[1], TAKEN[0], TAKEN[1]];
 const NO_SOCKET_MATCH: &str = "socket wildcard";
 const NO_TAG: &str = "meta priority";
 
 pub(super) struct Cluster {
-    node: Node,
+    pub node: Node,
     _dns: Agent,
 }
 
@@ -63,7 +67,7 @@ impl Cluster {
 
     /// Asserts what a pod and the node itself hear at every address.
     #[track_caller]
-    fn expect(&self, want: &str) {
+    pub(super) fn expect(&self, want: &str) {
         assert_eq!(self.node.pod.run(|| ALL.map(heard)), [[want; 2]; 4]);
         assert_eq!(LOCAL.map(heard), [[want; 2]; 2]);
         // The node's own connections to a cluster IP are always kube-proxy's.
@@ -78,9 +82,14 @@ impl Cluster {
 }
 
 /// Over UDP and over TCP.
-fn heard(address: &str) -> [String; 2] {
+pub(super) fn heard(address: &str) -> [String; 2] {
     let client = Client::routed(address);
     [client.ask(CART), summary(&client.tcp(&query(CART)))]
+}
+
+pub(super) fn ask_on(connection: &mut Tcp) -> String {
+    connection.send(&query(CART).to_vec().unwrap()).unwrap();
+    summary(&Message::from_vec(&connection.receive().unwrap()).unwrap())
 }
 
 fn lost(loads: [[Load; 4]; 2]) -> Vec<usize> {
@@ -198,6 +207,71 @@ fn without_the_socket_match_an_agent_that_waits_leaves_another_server_its_querie
     );
 }
 
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn tcp_fails_open_when_the_list_of_diverted_connections_is_full() {
+    let cluster = Cluster::enter();
+    drop(launch().start());
+    let clients = |ip| {
+        (1..=u16::MAX)
+            .map(|port| format!("{ip} . {port}"))
+            .collect::<Vec<_>>()
+            .join(",")
+    };
+    let fill = format!(
+        "add element inet nodens diverted4 {{ {} }}\nadd element inet nodens diverted6 {{ {} }}\n",
+        clients("10.244.0.9"),
+        clients("fd00:244::9")
+    );
+    run(
+        std::process::Command::new("nft").args(["-f", "/dev/stdin"]),
+        &fill,
+    );
+    cluster.expect(FROM_BACKUP);
+    let _agent = launch().start();
+    cluster.expect(FROM_AGENT);
+    // So this agent's connections would stay with it while it stops.
+    assert!(!sh("nft list set inet nodens overflowed4").contains("elements"));
+}
+
+/// With the rule that kube-proxy's nftables mode has for a Service with no ready pod.
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_taken_cluster_ip_answers_without_dns_pods_and_connections_stay_where_they_began() {
+    let cluster = Cluster::enter();
+    let pod = &cluster.node.pod;
+    let connect = || pod.run(|| TAKEN.map(|address| Client::routed(address).connect().unwrap()));
+    drop(launch().start());
+    let mut earlier = connect();
+    let agent = launch().start();
+    assert_eq!(earlier.each_mut().map(ask_on), [FROM_BACKUP; 2]);
+
+    sh(
+        "nft 'table inet proxy { chain input { type filter hook input priority -110
+          ct state new ip daddr 10.96.0.10 th dport 53 reject
+          ct state new ip6 daddr fd00:96::a th dport 53 reject; }; }'",
+    );
+    assert_eq!(pod.run(|| TAKEN.map(heard)), [[FROM_AGENT; 2]; 2]);
+
+    // The port of a connection to the agent is used again once the agent has gone.
+    let from_one_port = || {
+        pod.run(|| {
+            let socket = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
+            socket.set_linger(Some(Duration::ZERO)).unwrap();
+            socket
+                .bind(&SocketAddr::from(([0; 4], 1053)).into())
+                .unwrap();
+            socket
+                .connect(&Client::routed(TAKEN[0]).address.into())
+                .unwrap();
+            ask_on(&mut Tcp(socket.into()))
+        })
+    };
+    assert_eq!(from_one_port(), FROM_AGENT);
+    drop(agent);
+    assert_eq!(from_one_port(), FROM_BACKUP);
+}
+
 /// The steering outlives an agent: a listener that takes the stopped one's place must get nothing.
 #[test]
 #[ignore = "needs root; scripts/test runs it"]
@@ -210,7 +284,7 @@ fn a_rollback_steers_handshakes_for_a_cluster_ip_to_the_agent_that_stays() {
     let third = Socket::new(Domain::IPV4, Type::STREAM, None).unwrap();
     third.set_reuse_address(true).unwrap();
     third.set_reuse_port(true).unwrap();
-    let address: std::net::SocketAddr = TAKEN[0].parse().unwrap();
+    let address: SocketAddr = TAKEN[0].parse().unwrap();
     third.bind(&address.into()).unwrap();
     third.listen(1).unwrap();
     for _ in 0..10 {
@@ -251,9 +325,15 @@ fn measured_an_upgrade_and_a_rollback_lose_nothing() {
     let mut serving = launch().running(&released).start();
     let loads = cluster.loads();
     for next in [launch(), launch().running(&released), launch()] {
+        let connect = |address| Client::routed(address).connect().unwrap();
+        let mut open = cluster.node.pod.run(|| ALL.map(connect));
         let next = next.start();
         // Long enough for each to look at the other's rules twice.
-        (0..8).for_each(|_| loads[0][0].run_for(1000));
+        for _ in 0..8 {
+            assert_eq!(open.each_mut().map(ask_on), [FROM_AGENT; 4]);
+            loads[0][0].run_for(1000);
+        }
+        drop(open);
         serving.signal(Signal::SIGTERM);
         assert!(serving.wait().success());
         serving = next;

@@ -217,7 +217,11 @@ fn state_after_an_agent() -> String {
     node_state()
 }
 
-const TABLES: [&str; 2] = ["node-format-1.nft", "node-format-2.nft"];
+const TABLES: [&str; 3] = [
+    "node-format-1.nft",
+    "node-format-2.nft",
+    "node-format-3.nft",
+];
 
 #[test]
 #[ignore = "needs root; scripts/test runs it"]

@@ -134,9 +134,13 @@ impl Supervisor {
             Request::SetUpNode {
                 addresses,
                 unserved,
+                allow,
                 role,
             } => {
-                let config = self.node_config(&addresses)?;
+                let mut config = self.node_config(&addresses)?;
+                let allow = allow.iter().take(NodeConfig::MAX_NETWORKS);
+                let allow: Result<_, _> = allow.map(|network| network.parse()).collect();
+                config.allow = allow.map_err(|_| refusal("allow must list networks"))?;
                 self.listen.clone_from(&config.listen);
                 let node = self
                     .node

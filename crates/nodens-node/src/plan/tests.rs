@@ -27,6 +27,7 @@ fn config(listen: &[&str]) -> NodeConfig {
         listen: listen.iter().copied().map(at).collect(),
         cluster_dns: vec![at("10.96.0.11").ip()],
         track_udp: false,
+        allow: Vec::new(),
         cluster_domain: "cluster.local".into(),
         take_service: None,
         remove_nodelocaldns: false,
@@ -192,7 +193,7 @@ fn tried(story: &str) -> String {
                 model.follow(&[], |node| set_up(node, &owner(&other)));
             }
             "other-address" => model.node.addresses.push(our_address(at(OTHER).ip())),
-            "owned" => wanted.owned = Some(Ruleset::new(&ours, Detection::Tag).fingerprint()),
+            "owned" => wanted.owned = Some(wanted.ruleset(&model.node).fingerprint()),
             "grace-over" => wanted.yields = false,
             "standby" => wanted.role = Role::Standby,
             "listening" => wanted.is_listening = true,

@@ -19,7 +19,7 @@ use crate::sys::netlink::{
 // From linux/if_addr.h and linux/rtnetlink.h.
 const IFA_RT_PRIORITY: u16 = 9;
 const IFADDRMSG_LEN: usize = 8;
-const IFINFOMSG_LEN: usize = 16;
+pub(super) const IFINFOMSG_LEN: usize = 16;
 
 /// An `ifaddrmsg` and the address. With host scope, or for IPv6 no preferred lifetime, the node
 /// never picks it as a source address.
