@@ -92,13 +92,19 @@ fn clients_that_never_read_hold_little_and_lock_out_no_slow_reader() {
         .map(|_| agent.from(loopback(0).ip()))
         .flat_map(|client| [(); 10].map(|()| pipeline(client, "big.shop.svc A", 20)))
         .collect();
+    // The gauge is read all along, since the agent closes such connections after 10 s in any case.
+    let mut most_counted = 0;
     eventually("the total is reached", || {
+        most_counted = most_counted.max(agent.metric("nodens_tcp_unsent_bytes"));
         let held = in_send_buffers(&agent);
         assert!(held < 9 << 20, "{held} bytes");
         let resets = agent.find_metric("nodens_dns_dropped_total reason=\"not_reading\"");
         resets.is_some()
     });
-    assert!((1 << 20..=8 << 20).contains(&agent.metric("nodens_tcp_unsent_bytes")));
+    assert!(
+        (1 << 20..=8 << 20).contains(&most_counted),
+        "{most_counted}"
+    );
 
     let mut slow = pipeline(agent.from(loopback(0).ip()), "big.shop.svc A", 4);
     for _ in 0..4 {
