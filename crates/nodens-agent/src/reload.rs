@@ -97,7 +97,6 @@ impl Reloader {
                 settings: metrics::SETTINGS_INFO.register_family(registry),
             },
         };
-        reloader.metrics.ok.set(1);
         reloader.put_in_force(None).await;
         reloader
     }
@@ -138,8 +137,8 @@ impl Reloader {
         (outcome, self.files) = off_main_thread(read).await;
         match outcome {
             Ok(new) => {
-                self.replace(new).await;
                 self.refusal = None;
+                self.replace(new).await;
                 self.metrics.succeeded.inc();
                 let waiting = &self.active.awaiting_restart;
                 self.metrics
@@ -155,8 +154,6 @@ impl Reloader {
             }
             Err(error) => self.refuse(format!("{error:#}")),
         }
-        self.metrics.ok.set(self.refusal.is_none().into());
-        self.show_refusal();
     }
 
     /// The same failure is logged and counted once.
@@ -176,9 +173,11 @@ impl Reloader {
             since,
             tried,
         });
+        self.show_refusal();
     }
 
     fn show_refusal(&self) {
+        self.metrics.ok.set(self.refusal.is_none().into());
         let cause = self.refusal.as_ref().map(|refusal| refusal.cause.clone());
         self.board.settings.lock().refusal = cause;
     }
@@ -245,6 +244,10 @@ impl Reloader {
         // With no await between these, no miss sees the new routes beside the old rules.
         let old_routes = self.forwarder.install(routes);
         self.configure_server();
+        self.metrics.settings.clear();
+        self.metrics.settings.with([&running.digest]).set(1);
+        *self.board.settings.lock() = running;
+        self.show_refusal();
 
         let forwarder = Arc::clone(&self.forwarder);
         let clean_up = move || {
@@ -253,10 +256,6 @@ impl Reloader {
             memory::trim();
         };
         off_main_thread(clean_up).await;
-        self.metrics.settings.clear();
-        self.metrics.settings.with([&running.digest]).set(1);
-        *self.board.settings.lock() = running;
-        self.show_refusal();
     }
 }
 
