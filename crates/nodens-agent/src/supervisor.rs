@@ -63,8 +63,12 @@ pub(crate) async fn run(flags: Flags, settings: EarlySettings) -> Result<ExitCod
                         is_signalled = true;
                         kill(pid, Signal::SIGTERM)?;
                     }
-                    // Before that, the signal would kill it.
-                    _ = hangup.recv(), if has_started.get() => kill(pid, Signal::SIGHUP)?,
+                    _ = hangup.recv() => {
+                        // Before that, the signal would kill it.
+                        if has_started.get() {
+                            kill(pid, Signal::SIGHUP)?;
+                        }
+                    }
                     death = &mut requests => break Err(death),
                 }
             }

@@ -190,8 +190,10 @@ fn a_server_is_not_replaced_by_one_that_would_start_differently_or_hangs_as_it_s
 }
 
 #[test]
-fn hangups_do_not_kill_a_server_that_is_starting() {
+fn a_hangup_reaches_a_running_server_and_does_not_kill_one_that_is_starting() {
     let agent = supervised().start();
+    agent.signal(Signal::SIGHUP);
+    agent.await_log("the settings are reloaded");
     kill(agent.server(), Signal::SIGKILL).unwrap();
     eventually("a new server has started", || {
         for _ in 0..20 {
