@@ -97,6 +97,24 @@ def bad_neighbour(work: Path) -> bool:
     return all(answered >= sent * 0.999 for sent, answered in counts.values())
 
 
+def busy_client(work: Path, pid: int) -> bool:
+    """An ingress proxy beside a quiet pod. The agent loses its core now and then."""
+    Dnsperf(questions(work, "cached", OUTSIDE), 2000, 1).counts()
+    names = (f"{n}.busy.example.test" if n % 20 < 3 else OUTSIDE[n % len(OUTSIDE)] for n in range(420_000))
+    busy = Dnsperf(questions(work, "busy", names), 20_000, 20, "-a", "127.0.1.8", "-q", "5000", "-b", "4096")
+    quiet = Dnsperf(questions(work, "cluster", [CLUSTER_NAME]), 100, 20)
+    before = metric("dns_dropped_total")
+    for _ in range(3):
+        time.sleep(4)
+        os.kill(pid, signal.SIGSTOP)
+        time.sleep(0.05)
+        os.kill(pid, signal.SIGCONT)
+    (sent, answered), (quiet_sent, quiet_answered) = busy.counts(), quiet.counts()
+    turned_away = int(metric("dns_dropped_total") - before)
+    report("busy client", queries=sent, lost=sent - answered, turned_away=turned_away, neighbour_lost=quiet_sent - quiet_answered)
+    return sent == answered and sent >= 399_000 and turned_away == 0 and quiet_sent == quiet_answered
+
+
 def reloads(work: Path, pid: int) -> bool:
     load = Dnsperf(questions(work, "mixed", (name for one in OUTSIDE for name in (one, CLUSTER_NAME))), 10_000, 12)
     for n in range(100):
@@ -187,7 +205,7 @@ def one_at_a_time(nodens: str, work: Path) -> bool:
         pid = stack.enter_context(running(command, 0, work)).pid
         stack.enter_context(memory_cap(pid, 100))
         await_answer(PORT, OUTSIDE[0])
-        held = [silent_upstream(work, pid), bad_neighbour(work), reloads(work, pid), one_silent_of_two(work)]
+        held = [silent_upstream(work, pid), bad_neighbour(work), busy_client(work, pid), reloads(work, pid), one_silent_of_two(work)]
     return all(held)
 
 

@@ -62,6 +62,9 @@ def main() -> None:
                 samples.add(name, {"tcp connection us": connection_us(*server)})
         if "nodens" in servers:
             port, pid = servers["nodens"]
+            # dnsperf counts an empty reply with TC as an answer.
+            if turned_away := metric("dns_dropped_total", admin=port + 100):
+                raise SystemExit(f"nodens turned {turned_away:.0f} queries away, so its figures are too good")
             samples.add("nodens", {"full cache entries": metric("cache_entries", admin=port + 100), "RSS MB": memory_mb(pid)})
     samples.report()
 

@@ -15,7 +15,7 @@ from contextlib import ExitStack
 from pathlib import Path
 
 from harness import arguments, report, wakeups
-from misses import CONNECTIONS, connection_us
+from misses import CONNECTIONS, LOADS, SECONDS, connection_us, cost_us
 from speed import (
     FIRST_PORT,
     OUTSIDE,
@@ -48,12 +48,18 @@ def measure(name: str, work: Path, port: int, pid: int) -> None:
         connection_us(port, pid)
         return CONNECTIONS
 
+    def misses() -> int:
+        cost_us(work, port, pid, "miss paced us")
+        return LOADS["miss paced us"][0] * SECONDS
+
     await_answer(port, OUTSIDE[0])
     offer(port, work / "cached", "paced", 0.3)
     profile(f"{name}, cached names, busy", work, pid, lambda: offer(port, work / "cached", "busy", 3))
     if name == "nodens":
         profile(f"{name}, cluster names, busy", work, pid, lambda: offer(port, work / "cluster", "busy", 3))
     profile(f"{name}, a connection for each query", work, pid, connections)
+    cost_us(work, port, pid, "miss busy us")  # It fills the cache.
+    profile(f"{name}, misses, 2,000 a second", work, pid, misses)
 
 
 def main() -> None:

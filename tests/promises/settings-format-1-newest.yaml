@@ -1,2 +1,3 @@
 # The settings that were added to format 1 after 0.3.0.
 supervise: on
+max-rate: 1000

@@ -20,4 +20,5 @@ mod settings;
 mod supervisor;
 mod upstream_connections;
 mod upstream_health;
+mod upstream_limits;
 mod upstreams;

@@ -291,14 +291,9 @@ impl Lifecycle {
     }
 }
 
-/// Whether the snapshot is too old to come before the cluster's DNS.
-pub(crate) fn is_cut_off(
-    facts: &Facts,
-    has_cluster_dns: bool,
-    api_outage: Option<Duration>,
-    max_stale: Duration,
-) -> bool {
-    facts.synced && has_cluster_dns && api_outage.is_some_and(|outage| outage >= max_stale)
+/// Whether the snapshot is too old to be trusted.
+pub(crate) fn is_stale(facts: &Facts, api_outage: Option<Duration>, max_stale: Duration) -> bool {
+    facts.synced && api_outage.is_some_and(|outage| outage >= max_stale)
 }
 
 #[cfg(test)]
@@ -517,22 +512,17 @@ mod tests {
     }
 
     #[test]
-    fn the_clusters_dns_comes_first_after_max_stale_without_the_api() {
+    fn the_snapshot_is_stale_after_max_stale_without_the_api() {
         let max_stale = Duration::from_secs(10);
-        for (world, has_cluster_dns, outage, cut_off) in [
-            ("synced", true, None, false),
-            ("synced", true, Some(9), false),
-            ("synced", true, Some(10), true),
-            ("synced", false, Some(10), false),
-            ("", true, Some(10), false),
+        for (world, outage, expected) in [
+            ("synced", None, false),
+            ("synced", Some(9), false),
+            ("synced", Some(10), true),
+            ("", Some(10), false),
         ] {
-            let facts = World(world).facts();
             let outage = outage.map(Duration::from_secs);
-            assert_eq!(
-                is_cut_off(&facts, has_cluster_dns, outage, max_stale),
-                cut_off,
-                "{world}, {has_cluster_dns}, {outage:?}"
-            );
+            let is_stale = is_stale(&World(world).facts(), outage, max_stale);
+            assert_eq!(is_stale, expected, "{world}, {outage:?}");
         }
     }
 

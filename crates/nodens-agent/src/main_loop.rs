@@ -171,14 +171,12 @@ impl MainLoop {
     }
 
     fn update_staleness(&mut self, facts: &Facts) {
-        let config = &self.settings.active.config;
-        let has_cluster_dns = !config.forward.cluster_dns.upstreams.is_empty();
-        let outage = self.readiness.outage();
-        let cut_off = lifecycle::is_cut_off(facts, has_cluster_dns, outage, config.max_stale);
-        if self.settings.set_cut_off(cut_off) {
-            if cut_off {
+        let max_stale = self.settings.active.config.max_stale;
+        let is_stale = lifecycle::is_stale(facts, self.readiness.outage(), max_stale);
+        if self.settings.set_snapshot_is_stale(is_stale) {
+            if is_stale {
                 tracing::warn!(
-                    "no contact with the API for max-stale; the cluster's DNS is now asked first"
+                    "no contact with the API for max-stale; the cluster's DNS is now asked first, if there is one"
                 );
             } else {
                 tracing::info!("cluster names come from the snapshot again");

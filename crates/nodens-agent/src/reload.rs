@@ -37,7 +37,7 @@ pub(crate) struct Reloader {
     /// The last addresses that each server with a name was found to have.
     servers: HashMap<Name, Vec<IpAddr>>,
     /// Whether the API has been away for `max-stale`, as the server was last told.
-    cut_off: bool,
+    snapshot_is_stale: bool,
     privileges: Privileges,
     forwarder: Arc<Forwarder>,
     server: Arc<Server>,
@@ -84,7 +84,7 @@ impl Reloader {
             refusal: None,
             discovery_fault: None,
             servers: HashMap::new(),
-            cut_off: false,
+            snapshot_is_stale: false,
             privileges: privileges.clone(),
             forwarder: Arc::clone(forwarder),
             server: Arc::clone(server),
@@ -210,8 +210,8 @@ impl Reloader {
     }
 
     /// Returns whether that is a change.
-    pub(crate) fn set_cut_off(&mut self, cut_off: bool) -> bool {
-        let is_change = cut_off != std::mem::replace(&mut self.cut_off, cut_off);
+    pub(crate) fn set_snapshot_is_stale(&mut self, is_stale: bool) -> bool {
+        let is_change = is_stale != std::mem::replace(&mut self.snapshot_is_stale, is_stale);
         if is_change {
             self.configure_server();
         }
@@ -219,8 +219,10 @@ impl Reloader {
     }
 
     fn configure_server(&self) {
+        let has_cluster_dns = !self.active.config.forward.cluster_dns.upstreams.is_empty();
         self.server.set_config(ServerConfig {
-            cut_off: self.cut_off,
+            snapshot_is_stale: self.snapshot_is_stale,
+            cut_off: self.snapshot_is_stale && has_cluster_dns,
             ..self.active.config.server.clone()
         });
     }

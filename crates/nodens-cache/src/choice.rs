@@ -28,6 +28,7 @@ pub enum LocalAnswer {
 /// What the cache has for one question, at one time.
 #[derive(Default)]
 pub struct CachedAnswers {
+    /// Only this one may be given after it has expired.
     pub answer: Option<Served>,
     pub fallback: Option<Served>,
     pub failure: Option<Served>,
@@ -56,7 +57,7 @@ impl CachedAnswers {
         if let Some(answer) = self.answer.as_ref().filter(is_fresh) {
             return Some(answer.clone());
         }
-        let mut second_best = self.fallback.iter().chain(&self.failure).filter(is_fresh);
+        let mut second_best = self.fallback.iter().chain(&self.failure);
         let current = second_best.find(|served| served.entry.recoveries == self.recoveries)?;
         Some(self.best_with(current.clone()))
     }
@@ -64,27 +65,16 @@ impl CachedAnswers {
     /// The better of `outcome` and an older cached answer. `outcome` is the result of a lookup,
     /// which may have just ended or have been cached.
     pub fn best_with(&self, outcome: Served) -> Served {
+        let old_records = self.answer.as_ref().filter(|old| is_positive(old));
         let (older, reason) = match outcome.entry.origin {
+            _ if outcome.answer().truncated => (old_records, Reason::UpstreamBadReply),
             Origin::Upstream => return outcome,
             Origin::Fallback(_) if is_positive(&outcome) => return outcome,
             // A public resolver says NXDOMAIN for a private name that the first upstream has answered.
-            Origin::Fallback(reason) => {
-                (self.answer.as_ref().filter(|old| is_positive(old)), reason)
-            }
-            Origin::Failure(reason) => (self.stale(), reason),
+            Origin::Fallback(reason) => (old_records, reason),
+            Origin::Failure(reason) => (self.answer.as_ref(), reason),
         };
         older.map_or(outcome, |older| older.clone().in_place_of(reason))
-    }
-
-    /// The best cached answer to give in place of a failure, even if it has expired.
-    pub fn stale(&self) -> Option<&Served> {
-        match (&self.answer, &self.fallback) {
-            // The fallback answer is the newer of the two, so it wins in every other case.
-            (Some(answer), Some(fallback)) if is_positive(answer) && !is_positive(fallback) => {
-                Some(answer)
-            }
-            (answer, fallback) => fallback.as_ref().or(answer.as_ref()),
-        }
     }
 
     /// `waited` is what earlier lookups for the same query have taken, if there were any.
@@ -95,10 +85,9 @@ impl CachedAnswers {
         is_all_down: bool,
         waited: Option<Duration>,
     ) -> Timeouts {
-        // An old fallback answer is no reason to stop waiting for the first upstream.
         let stale_after = self.answer.as_ref().map(|_| STALE_AFTER);
         let time_left = waited.map(|waited| route_timeout.saturating_sub(waited));
-        let has_other_answer = self.stale().is_some() || local_answer == LocalAnswer::Snapshot;
+        let has_other_answer = self.answer.is_some() || local_answer == LocalAnswer::Snapshot;
         Timeouts {
             upstream: if is_all_down && has_other_answer {
                 ALL_DOWN_TIMEOUT.min(route_timeout)
@@ -115,6 +104,8 @@ impl CachedAnswers {
 pub fn is_remembered(reason: Reason, via: Via) -> bool {
     match reason {
         Reason::UpstreamUnreachable | Reason::NoSocket => false,
+        // These are about one client, and the cache is shared.
+        Reason::UpstreamRateLimit | Reason::ClientLimit => false,
         // The cluster's DNS is one address with several pods, and the next try may reach another.
         Reason::UpstreamRefused => via != Via::ClusterDns,
         _ => true,
@@ -138,7 +129,7 @@ mod tests {
     const TIMEOUT: Reason = Reason::UpstreamTimeout;
 
     /// Addresses and negative answers last a minute.
-    fn served(what: &str, age: u64) -> Served {
+    fn served(what: &str, age: u64) -> Option<Served> {
         let question = Question::new(Name::ROOT, Type::A);
         let (answer, origin) = match what {
             "first's address" => (address(&question, 1, 60), Origin::Upstream),
@@ -150,15 +141,15 @@ mod tests {
         };
         let start = std::time::Instant::now();
         let entry = Entry::new(answer, origin, &CachePolicy::default(), start);
-        Arc::new(entry)
-            .served(start + Duration::from_secs(age))
-            .unwrap()
+        Arc::new(entry).served(start + Duration::from_secs(age))
     }
 
     fn cached(entries: &[(&str, u64)]) -> CachedAnswers {
         let mut cached = CachedAnswers::default();
         for &(what, age) in entries {
-            let served = served(what, age);
+            let Some(served) = served(what, age) else {
+                continue;
+            };
             let slot = match served.entry.origin {
                 Origin::Upstream => &mut cached.answer,
                 Origin::Fallback(_) => &mut cached.fallback,
@@ -214,10 +205,7 @@ mod tests {
                 &[("first's negative", 90), ("failure", 1)],
                 "stale first's negative",
             ),
-            (
-                &[("second's address", 90), ("failure", 1)],
-                "stale second's address",
-            ),
+            (&[("second's address", 5), ("failure", 1)], "failure"),
         ];
         for (entries, expected) in cases {
             let given = cached(entries).usable();
@@ -236,6 +224,8 @@ mod tests {
             let mut cached = cached(&[(what, 0)]);
             cached.recoveries += 1;
             assert_eq!(cached.usable().is_some(), lasts, "{what}");
+            let over_the_limit = cached.best_with(Served::failure(Reason::ClientLimit));
+            assert_eq!(is_positive(&over_the_limit), lasts, "{what}");
         }
     }
 
@@ -265,11 +255,11 @@ mod tests {
             (
                 &[("first's negative", 90), ("second's address", 9)],
                 "failure",
-                "stale second's address",
+                "stale first's negative",
             ),
         ];
         for (entries, outcome, expected) in cases {
-            let given = cached(entries).best_with(served(outcome, 0));
+            let given = cached(entries).best_with(served(outcome, 0).unwrap());
             assert_eq!(describe(&given), expected, "{entries:?} and {outcome}");
         }
     }

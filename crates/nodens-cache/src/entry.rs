@@ -1,10 +1,13 @@
 //! One answer, and how long it may be given.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::time::{Duration, Instant};
 
 use nodens_wire::{Answer, AnswerKind, Name, Rcode, Reason, Record, Section};
+
+use crate::eviction::Usage;
 
 /// RFC 8767, 4.
 const STALE_TTL: u32 = 30;
@@ -75,6 +78,7 @@ pub struct Entry {
     serve_stale: u32,
     /// Counts down to 0, which makes the entry due for a prefetch. `u32::MAX` is never.
     hits_to_go: AtomicU32,
+    pub(crate) usage: Usage,
 }
 
 impl Entry {
@@ -95,7 +99,8 @@ impl Entry {
             (Origin::Failure(_), _) => (policy.failure_ttl, 0),
             (_, AnswerKind::Incomplete) if is_negative(&answer) => (min_negative, 0),
             (_, AnswerKind::Incomplete) => (0, 0),
-            _ => (answer.ttl().clamp(min, max), policy.serve_stale),
+            (Origin::Fallback(_), _) => (answer.ttl().clamp(min, max), 0),
+            (Origin::Upstream, _) => (answer.ttl().clamp(min, max), policy.serve_stale),
         };
         let prefetch = policy.prefetch && ttl >= MIN_PREFETCH_TTL && origin == Origin::Upstream;
         Self {
@@ -109,6 +114,7 @@ impl Entry {
             ttl_bounds: (min, max),
             serve_stale,
             hits_to_go: AtomicU32::new(if prefetch { POPULAR } else { u32::MAX }),
+            usage: Usage::default(),
         }
     }
 
@@ -117,15 +123,24 @@ impl Entry {
     }
 
     #[inline]
-    fn age(&self, now: Instant) -> Duration {
+    pub(crate) fn age(&self, now: Instant) -> Duration {
         now.saturating_duration_since(self.stored)
+    }
+
+    /// What it is at this age. `None` once it may not be given at all.
+    #[inline]
+    pub(crate) fn freshness(&self, age: Duration) -> Option<Freshness> {
+        match age.as_secs().checked_sub(self.ttl.into()) {
+            None => Some(Freshness::Fresh),
+            Some(over) => (over < self.serve_stale.into()).then_some(Freshness::Stale),
+        }
     }
 
     /// The entry as it may be given at `now`, if at all.
     #[inline]
     pub fn served(self: Arc<Self>, now: Instant) -> Option<Served> {
         let age = self.age(now);
-        (age.as_secs() < u64::from(self.ttl) + u64::from(self.serve_stale)).then_some(Served {
+        self.freshness(age).map(|_| Served {
             entry: self,
             age,
             reason: None,
@@ -239,6 +254,12 @@ impl Served {
             };
             (section, Record { ttl, ..record })
         })
+    }
+
+    /// Records that `client` is given it, which decides what is evicted.
+    #[inline]
+    pub fn mark_used(&self, client: IpAddr) {
+        self.entry.usage.mark(client, self.age);
     }
 
     /// Counts a hit. True once, for a popular entry near its end.

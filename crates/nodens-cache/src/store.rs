@@ -1,17 +1,16 @@
 //! The stores of entries, bounded in bytes.
 
+use std::net::IpAddr;
 use std::sync::Arc;
-use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Relaxed, Release};
+use std::sync::atomic::{AtomicBool, AtomicU64};
 use std::time::Instant;
 
-use moka::policy::EvictionPolicy;
-use nodens_wire::{AnswerKind, Name, Question};
+use nodens_wire::{Name, Question};
+use parking_lot::Mutex;
 
 use crate::entry::{Entry, Origin, Served};
-
-/// What moka and the allocator spend on an entry, besides its key and records.
-const OVERHEAD: usize = 480;
+use crate::eviction::Ledger;
 
 /// Whom a question is put to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -59,27 +58,22 @@ pub struct Cache {
     purges: AtomicU64,
 }
 
-/// Entries have no timer: readers check the age, and what has expired is the first to be evicted
-/// because nobody reads it.
+/// Entries have no timer: readers check the age.
 pub struct Store {
+    /// Readers take no lock here. It has no capacity of its own, because moka knows no clients.
     entries: moka::sync::Cache<Arc<[u8]>, Arc<Entry>>,
-    /// How many entries of each [`class`] were inserted and not removed by us. Comparing that with
-    /// what is there counts the evictions. moka's eviction listener would run on the UDP workers.
-    kept: [AtomicU64; 2],
+    /// Has the same entries, and is locked while either changes.
+    ledger: Mutex<Ledger>,
+    is_empty: AtomicBool,
 }
 
-/// The counts are by [`class`].
-#[derive(Default)]
+/// Each pair counts the successes, and then the negative answers and failures.
+#[derive(Clone, Copy, Default)]
 pub struct CacheStats {
     pub entries: [u64; 2],
     pub evictions: [u64; 2],
     /// Of the answers alone.
     pub bytes: u64,
-}
-
-/// 0 for a success, 1 for a negative answer or a failure.
-fn class(entry: &Entry) -> usize {
-    usize::from(entry.answer.kind != AnswerKind::Positive)
 }
 
 impl Cache {
@@ -99,18 +93,19 @@ impl Cache {
 
     /// Stores a lookup's outcome. An answer removes the question's fallback answer and failure, and a
     /// fallback answer removes its failure. A worse outcome never removes a better one.
-    pub fn put(&self, key: &Key, entry: &Arc<Entry>) {
+    pub fn put(&self, key: &Key, entry: &Arc<Entry>, client: Option<IpAddr>, now: Instant) {
         let (store, worse): (_, &[&Store]) = match entry.origin {
             Origin::Upstream => (&self.answers, &[&self.fallbacks, &self.failures]),
             Origin::Fallback(_) => (&self.fallbacks, &[&self.failures]),
             Origin::Failure(_) => (&self.failures, &[]),
         };
-        store.set(
-            key.as_bytes(),
-            entry.is_cacheable().then(|| Arc::clone(entry)),
-        );
+        if entry.is_cacheable() {
+            store.insert(key.as_bytes(), entry, client, now);
+        } else {
+            store.remove(key.as_bytes());
+        }
         for store in worse {
-            store.set(key.as_bytes(), None);
+            store.remove(key.as_bytes());
         }
     }
 
@@ -125,7 +120,7 @@ impl Cache {
                     Via::Routes
                 };
                 if Name::from_wire(&key).is_some_and(|name| should_remove(&name, via, &entry)) {
-                    store.set(&key, None);
+                    store.remove(&key);
                     count += 1;
                 }
             }
@@ -135,20 +130,14 @@ impl Cache {
     }
 
     pub fn stats(&self) -> CacheStats {
-        let mut stats = CacheStats::default();
-        for store in self.stores() {
-            store.entries.run_pending_tasks();
-            for (_, entry) in &store.entries {
-                stats.entries[class(&entry)] += 1;
+        let mut stats = self.answers.ledger.lock().stats;
+        for store in [&self.fallbacks, &self.failures] {
+            let more = store.ledger.lock().stats;
+            for class in 0..2 {
+                stats.entries[class] += more.entries[class];
+                stats.evictions[class] += more.evictions[class];
             }
         }
-        stats.evictions = [0, 1].map(|class| {
-            let kept = self.stores().map(|store| store.kept[class].load(Relaxed));
-            kept.iter()
-                .sum::<u64>()
-                .saturating_sub(stats.entries[class])
-        });
-        stats.bytes = self.answers.entries.weighted_size();
         stats
     }
 
@@ -159,19 +148,10 @@ impl Cache {
 
 impl Store {
     fn new(bytes: u64) -> Self {
-        let entries = moka::sync::Cache::<Arc<[u8]>, Arc<Entry>>::builder()
-            .max_capacity(bytes)
-            .weigher(|key, entry| {
-                (OVERHEAD + key.len() + entry.answer.size())
-                    .try_into()
-                    .unwrap_or(u32::MAX)
-            })
-            // TinyLFU would turn new names away from a cache that stale entries keep full.
-            .eviction_policy(EvictionPolicy::lru())
-            .build();
         Self {
-            entries,
-            kept: Default::default(),
+            entries: moka::sync::Cache::builder().build(),
+            ledger: Mutex::new(Ledger::new(bytes)),
+            is_empty: true.into(),
         }
     }
 
@@ -184,27 +164,32 @@ impl Store {
     #[inline]
     fn get(&self, key: &[u8]) -> Option<Arc<Entry>> {
         // Two of the stores are mostly empty, and then cost a miss nothing.
-        let is_empty = self.kept.iter().all(|kept| kept.load(Relaxed) == 0);
-        if is_empty {
+        if self.is_empty.load(Relaxed) {
             None
         } else {
             self.entries.get(key)
         }
     }
 
-    /// Replaces or removes the entry. Never on a UDP worker: moka sleeps while its write log is full.
-    fn set(&self, key: &[u8], entry: Option<Arc<Entry>>) {
+    /// Never on a UDP worker: moka sleeps while its write log is full.
+    fn insert(&self, key: &[u8], entry: &Arc<Entry>, client: Option<IpAddr>, now: Instant) {
+        let mut ledger = self.ledger.lock();
         let old = self.get(key);
-        match entry {
-            Some(entry) => {
-                self.kept[class(&entry)].fetch_add(1, Relaxed);
-                self.entries.insert(key.into(), entry);
-            }
-            None if old.is_some() => self.entries.invalidate(key),
-            None => {}
+        let key = Arc::<[u8]>::from(key);
+        self.entries.insert(Arc::clone(&key), Arc::clone(entry));
+        ledger.insert(key, entry, client, old.as_deref());
+        while let Some(evicted) = ledger.evict(entry, now) {
+            self.entries.invalidate(&evicted);
         }
-        if let Some(old) = old {
-            self.kept[class(&old)].fetch_sub(1, Relaxed);
+        self.is_empty.store(ledger.stats.bytes == 0, Relaxed);
+    }
+
+    fn remove(&self, key: &[u8]) {
+        let mut ledger = self.ledger.lock();
+        if let Some(old) = self.get(key) {
+            self.entries.invalidate(key);
+            ledger.remove(&old);
+            self.is_empty.store(ledger.stats.bytes == 0, Relaxed);
         }
     }
 }

@@ -16,10 +16,6 @@ pub fn negative(question: &Question, author: u8, ttl: u32) -> Answer {
     with_record(question, 3, AUTHORITIES, 6, ttl, &soa)
 }
 
-pub fn referral(question: &Question, ttl: u32) -> Answer {
-    with_record(question, 0, AUTHORITIES, 2, ttl, &[0])
-}
-
 fn with_record(
     question: &Question,
     rcode: u8,

@@ -138,6 +138,7 @@ impl Loaded {
             hosts,
             routes,
             fallthrough,
+            snapshot_is_stale: false,
             cut_off: false,
             search_shortcut,
             node_search: self.node_search.clone(),

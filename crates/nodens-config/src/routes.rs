@@ -18,7 +18,7 @@ use crate::plain::forward::{Protocol, RouteSpec, Target};
 use crate::plain::tls::Tls;
 use crate::settings::{DEFAULT_MAX_NEGATIVE_TTL, RouteSettings};
 use crate::text::Files;
-use crate::values::{Destination, Dns64, ProtocolName, Seconds, SmallName, Zones};
+use crate::values::{Destination, Dns64, MaxRate, ProtocolName, Seconds, SmallName, Zones};
 
 /// How long NodeLocal DNSCache keeps a stub domain's answers.
 const STUB_TTL: u32 = 30;
@@ -91,6 +91,7 @@ impl RoutePolicy {
             zone,
             upstreams,
             order: self.settings.order,
+            max_rate: self.settings.max_rate.0,
             max_connection_age: self.settings.max_connection_age.0,
             cache: self.cache,
             timeout: self.settings.timeout.0,
@@ -121,6 +122,7 @@ impl Change<'_> {
             route.protocol = ProtocolName::Udp;
             route.tls_server_name = None;
             route.tls_ca = None;
+            route.max_rate = MaxRate(None);
         }
         match self {
             Self::StubDomain(servers) => {

@@ -15,9 +15,9 @@ use crate::plain::forward::Order;
 use crate::query_log::QueryLogTerm;
 use crate::values::{
     AdminAddress, ByteSize, ClusterDomain, Destination, Dns64, EmptyServices, ExternalDomain,
-    Fallthrough, ListenAddress, LogFormat, LogLevel, MetricsPrefix, Multicluster, NamespaceName,
-    Network, NodeName, NodeZone, PodRecords, PrivateReverse, ProtocolName, SameZone, Seconds,
-    ServerAddress, ServiceName, Span, Switch, UdpSize, Watch,
+    Fallthrough, ListenAddress, LogFormat, LogLevel, MaxRate, MetricsPrefix, Multicluster,
+    NamespaceName, Network, NodeName, NodeZone, PodRecords, PrivateReverse, ProtocolName, SameZone,
+    Seconds, ServerAddress, ServiceName, Span, Switch, UdpSize, Watch,
 };
 
 pub(crate) const DEFAULT_LISTEN: SocketAddr =
@@ -134,6 +134,8 @@ settings! {
         tls_ca: Option<PathBuf>, "FILE";
         /// How long one query may take, over all upstreams
         timeout: Span, "TIME", default "4s";
+        /// The most packets a second that the agent sends to each upstream, shared fairly among clients
+        max_rate: MaxRate, "NUMBER|off", default "off";
         /// The age at which a TCP or TLS connection is replaced
         max_connection_age: Span, "TIME", default "30s";
         /// Shorter TTLs are raised to this

@@ -99,6 +99,8 @@ impl ActiveSettings {
         let parts = [
             Some(forward),
             (floor > 0).then(|| format!("keep negative answers for at least {floor}s")),
+            (spec.max_rate)
+                .map(|rate| format!("send each upstream at most {rate} packets a second")),
             (!spec.edns).then(|| "without EDNS".to_owned()),
             (!rule.aaaa).then(|| "ask for no AAAA records".to_owned()),
             (rule.dns64).map(|prefix| format!("make AAAA records in {prefix}")),

@@ -52,7 +52,7 @@ from_str!(
     NodeZone
 );
 from_str!(Span, Seconds, ByteSize, UdpSize, MetricsPrefix, String);
-from_str!(Switch, PodRecords, Fallthrough, Dns64);
+from_str!(Switch, MaxRate, PodRecords, Fallthrough, Dns64);
 
 impl Value for NonZeroUsize {
     fn parse(text: &str) -> Result<Self, String> {
@@ -400,6 +400,25 @@ impl FromStr for UdpSize {
         match u16::try_from(text.parse::<ByteSize>()?.0) {
             Ok(size @ 512..=65507) => Ok(Self(size)),
             _ => Err(format!("{text:?} is not between 512 and 65507 bytes")),
+        }
+    }
+}
+
+/// Packets a second.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) struct MaxRate(pub Option<u32>);
+
+impl FromStr for MaxRate {
+    type Err = String;
+
+    fn from_str(text: &str) -> Result<Self, String> {
+        match (text.parse(), text.parse()) {
+            // Health checks alone can take four packets a second.
+            (Ok(rate @ 10..), _) => Ok(Self(Some(rate))),
+            (_, Ok(Switch(false))) => Ok(Self(None)),
+            _ => Err(format!(
+                "{text:?} is neither off nor a whole number of packets a second, from 10 up"
+            )),
         }
     }
 }

@@ -14,6 +14,9 @@ pub(crate) enum ExchangeError {
     Unreachable(String),
     #[error("a bad reply: {0}")]
     Reply(#[from] BadAnswer),
+    /// The client has had its share of the connections, or of the memory for replies.
+    #[error("the client is over its limit")]
+    OverLimit,
 }
 
 impl From<&io::Error> for ExchangeError {
@@ -59,7 +62,9 @@ impl Failure {
     /// Passes NOERROR and NXDOMAIN answers through, and turns any other reply into a failure.
     pub(crate) fn check(mut answer: Answer) -> Result<Answer, Self> {
         let reason = match answer.rcode {
-            Rcode::NOERROR if answer.is_referral() => return Err(Reason::UpstreamReferral.into()),
+            Rcode::NOERROR if answer.is_referral() && !answer.truncated => {
+                return Err(Reason::UpstreamReferral.into());
+            }
             Rcode::NOERROR | Rcode::NXDOMAIN => return Ok(answer),
             // A client can act on these two. Any other code would blame its query for ours.
             Rcode::REFUSED => Reason::UpstreamRefused,
@@ -86,6 +91,7 @@ impl From<ExchangeError> for Failure {
             ExchangeError::NoSocket(_) => Reason::NoSocket,
             ExchangeError::Unreachable(_) => Reason::UpstreamUnreachable,
             ExchangeError::Reply(_) => Reason::UpstreamBadReply,
+            ExchangeError::OverLimit => Reason::ClientLimit,
         })
     }
 }

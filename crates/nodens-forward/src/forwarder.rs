@@ -2,14 +2,16 @@
 
 mod scrape;
 
-use std::any::Any;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::{Duration, Instant};
 
 use arc_swap::ArcSwap;
-use nodens_metrics::{Counter, Registry, on_scrape};
+use nodens_account::Permit;
+use nodens_metrics::{Registry, on_scrape};
 use nodens_wire::{Name, Question, Reason};
 use parking_lot::Mutex;
 use tokio::sync::{Semaphore, watch};
@@ -17,23 +19,23 @@ use tokio::sync::{Semaphore, watch};
 use crate::metrics::Metrics;
 use crate::now;
 use crate::route::{Route, Routes};
-use crate::upstream::client::{Client, Network};
 use crate::upstream::lookup::{self, Fetched};
-use crate::upstream::loop_check;
-use crate::upstream::name_server::NameServer;
+use crate::upstream::name_server::Shared;
+use crate::upstream::{Query, loop_check};
 use nodens_cache::{
     Cache, CachedAnswers, Entry, Freshness, Key, LocalAnswer, Origin, Served, Via, is_remembered,
 };
-use nodens_config::{ForwardConfig, Target};
+use nodens_config::ForwardConfig;
 
-/// Between the first probes of two servers, so that thousands of them hold few sockets at a time.
+/// After so many servers, the first probes are spaced out, so that thousands hold few sockets at a time.
+const PROBED_AT_ONCE: usize = 16;
 const FIRST_PROBE_SPACING: Duration = Duration::from_millis(50);
 
 /// A cache key and a route's id: a client that comes after a reload must not join an older lookup.
-type LookupId = (Arc<[u8]>, u64);
+/// While some client is held back at the route's upstreams, it has the client too, so that no other shares that fate.
+type LookupId = (Arc<[u8]>, u64, Option<IpAddr>);
 /// It holds the outcome once the lookup has ended.
 type PendingLookup = watch::Receiver<Option<Arc<Entry>>>;
-pub(crate) type MakeClient = Box<dyn Fn(&Target, Counter) -> Box<dyn Client> + Send + Sync>;
 
 /// What a lookup needs to know of the query that it is for. The agent's own lookups use the default.
 #[derive(Default)]
@@ -43,10 +45,8 @@ pub struct Caller {
     pub waited: Option<Duration>,
     /// A lookup that this call starts keeps this until it ends, which can be after the call has
     /// returned. So the lookup goes on counting against its client's limit.
-    pub permit: Option<Permit>,
+    pub permit: Option<Arc<Permit>>,
 }
-
-type Permit = Arc<dyn Any + Send + Sync>;
 
 pub struct Forwarder {
     cache: Cache,
@@ -55,25 +55,13 @@ pub struct Forwarder {
     /// Limits the lookups for clients. Prefetches count against no client, so they have a limit apart.
     lookup_slots: Arc<Semaphore>,
     prefetch_slots: Arc<Semaphore>,
-    recoveries: Arc<AtomicU64>,
-    make_client: MakeClient,
+    shared: Arc<Shared>,
     metrics: Metrics,
 }
 
 impl Forwarder {
     /// It has no routes until [`Forwarder::configure`].
     pub fn new(cache_bytes: u64, max_lookups: usize, registry: &mut Registry) -> Arc<Self> {
-        let network = Network::default();
-        let make_client = move |target: &Target, bad_replies| network.client(target, bad_replies);
-        Self::with_clients(cache_bytes, max_lookups, Box::new(make_client), registry)
-    }
-
-    pub(crate) fn with_clients(
-        cache_bytes: u64,
-        max_lookups: usize,
-        make_client: MakeClient,
-        registry: &mut Registry,
-    ) -> Arc<Self> {
         let max_lookups = max_lookups.min(Semaphore::MAX_PERMITS);
         let forwarder = Arc::new(Self {
             cache: Cache::new(cache_bytes),
@@ -81,8 +69,7 @@ impl Forwarder {
             lookups: Mutex::default(),
             lookup_slots: Arc::new(Semaphore::new(max_lookups)),
             prefetch_slots: Arc::new(Semaphore::new(max_lookups.div_ceil(32))),
-            recoveries: Arc::default(),
-            make_client,
+            shared: Arc::default(),
             metrics: Metrics::new(registry),
         });
         let scraped = Arc::clone(&forwarder);
@@ -97,17 +84,7 @@ impl Forwarder {
 
     /// The first step of [`Self::configure`]. It and the last may take long, and can run on any thread.
     pub fn prepare(&self, config: &ForwardConfig) -> Routes {
-        let make_server = |target: &Target| {
-            let metrics = self.metrics.upstream(target.address);
-            let client = (self.make_client)(target, metrics.bad_replies.clone());
-            NameServer::new(
-                target.clone(),
-                client,
-                metrics,
-                Arc::clone(&self.recoveries),
-            )
-        };
-        self.routes.load_full().reconfigured(config, make_server)
+        self.routes.load_full().reconfigured(config, &self.shared)
     }
 
     /// Returns the routes that were in use.
@@ -130,18 +107,25 @@ impl Forwarder {
     /// nothing until it is needed.
     pub fn probe_upstreams(&self) {
         let routes = self.routes.load();
-        let mut upstreams: Vec<_> = routes
-            .upstreams()
-            .filter(|upstream| !upstream.is_looping())
+        let looping = routes.upstreams().filter(|upstream| upstream.is_looping());
+        let looping: HashSet<_> = looping
+            .map(|upstream| upstream.server.target.address)
             .collect();
-        // The root's come first.
-        upstreams.sort_by_key(|upstream| upstream.zone.as_bytes().len());
-        let mut at = now();
-        for upstream in upstreams {
-            if upstream.server.start(at) && upstream.zone != Name::ROOT {
-                at += FIRST_PROBE_SPACING;
+        let servers = routes.servers.iter();
+        let servers = servers.filter(|server| !looping.contains(&server.target.address));
+        let servers: Vec<_> = servers.map(Arc::downgrade).collect();
+        tokio::spawn(async move {
+            for (number, server) in servers.iter().enumerate() {
+                if let Some(server) = server.upgrade()
+                    && { server.health().is_new() }
+                {
+                    server.doubt(now());
+                    if number >= PROBED_AT_ONCE {
+                        tokio::time::sleep(FIRST_PROBE_SPACING).await;
+                    }
+                }
             }
-        }
+        });
     }
 
     /// Forgets the answers at and beneath `zone`, and returns how many.
@@ -248,7 +232,7 @@ impl Forwarder {
             answer,
             fallback: self.cache.fallbacks.served(key, now),
             failure: self.cache.failures.served(key, now),
-            recoveries: self.recoveries.load(Relaxed),
+            recoveries: self.shared.recoveries.load(Relaxed),
         }
     }
 
@@ -266,9 +250,12 @@ impl Forwarder {
         via: Via,
         timeout: Duration,
         slots: &Arc<Semaphore>,
-        permit: Option<Permit>,
+        permit: Option<Arc<Permit>>,
     ) -> Option<PendingLookup> {
-        let id: LookupId = (Key::new(question, via).as_bytes().into(), route.id);
+        let account = permit.as_ref().map(|permit| Arc::clone(&permit.account));
+        let client = account.as_ref().map(|account| account.address);
+        let key = Key::new(question, via).as_bytes().into();
+        let id: LookupId = (key, route.id, client.filter(|_| route.has_queue()));
         let mut lookups = self.lookups.lock();
         if let Some(lookup) = lookups.get(&id) {
             self.metrics.joined.inc();
@@ -278,11 +265,19 @@ impl Forwarder {
         let (outcome, lookup) = watch::channel(None);
         lookups.insert(id.clone(), lookup.clone());
         let forwarder = Arc::clone(self);
-        let question = Arc::new(question.clone());
+        let question = question.clone();
+        let query = Arc::new(Query { question, account });
         let deadline = now() + timeout;
         tokio::spawn(async move {
-            let entry = forwarder.fetch(&route, &question, deadline).await;
-            forwarder.store(&question, via, &entry);
+            let work = pin!(async {
+                let entry = forwarder.fetch(&route, &query, deadline).await;
+                forwarder.store(&query, via, &entry);
+                entry
+            });
+            let entry = match &query.account {
+                Some(account) => account.measure(work).await,
+                None => work.await,
+            };
             forwarder.lookups.lock().remove(&id);
             drop((slot, permit));
             outcome.send_replace(Some(entry));
@@ -290,19 +285,14 @@ impl Forwarder {
         Some(lookup)
     }
 
-    async fn fetch(
-        &self,
-        route: &Route,
-        question: &Arc<Question>,
-        deadline: Instant,
-    ) -> Arc<Entry> {
-        let recoveries = self.recoveries.load(Relaxed);
+    async fn fetch(&self, route: &Route, query: &Arc<Query>, deadline: Instant) -> Arc<Entry> {
+        let recoveries = self.shared.recoveries.load(Relaxed);
         let was_down = route.is_down();
         if was_down {
             self.metrics.all_down.inc();
         }
         let order = route.spec.order;
-        let fetched = lookup::ask(&route.upstreams, order, question, deadline, &self.metrics).await;
+        let fetched = lookup::ask(&route.upstreams, order, query, deadline, &self.metrics).await;
         let (answer, origin) = match fetched {
             Fetched::Answer(answer) => (answer, Origin::Upstream),
             Fetched::Fallback(answer, reason) => (answer, Origin::Fallback(reason)),
@@ -318,15 +308,17 @@ impl Forwarder {
         Arc::new(entry)
     }
 
-    fn store(&self, question: &Question, via: Via, entry: &Arc<Entry>) {
+    fn store(&self, query: &Query, via: Via, entry: &Arc<Entry>) {
         let routes = self.routes.load();
-        let route = routes.find(&question.name, via);
+        let route = routes.find(&query.question.name, via);
         let is_worth_keeping = match entry.origin {
-            Origin::Upstream | Origin::Fallback(_) => true,
+            // A part of a set must not pass for the whole, nor replace it (RFC 2181, 9).
+            Origin::Upstream | Origin::Fallback(_) => !entry.answer.truncated,
             Origin::Failure(reason) => is_remembered(reason, via),
         };
         if is_worth_keeping && route.is_some_and(|route| route.id == entry.route) {
-            self.cache.put(&Key::new(question, via), entry);
+            let key = Key::new(&query.question, via);
+            self.cache.put(&key, entry, query.client(), now());
         }
     }
 }

@@ -5,8 +5,8 @@
 //! Everything that is `async` here, and [`Forwarder::install`], must run on one single-threaded
 //! runtime: that is what keeps an answer from a replaced route out of the cache.
 //!
-//! Two decisions do no I/O. `upstream::hedge` says which upstream to ask next and whose answer to
-//! use, and `upstream::health` says which upstreams are alive.
+//! Three decisions do no I/O. `upstream::hedge` says which upstream to ask next and whose answer to
+//! use, `upstream::health` which upstreams are alive, and `upstream::rate` how fast each may be asked.
 
 mod error;
 mod forwarder;
@@ -15,6 +15,9 @@ mod report;
 mod route;
 #[cfg(test)]
 mod simulation;
+// The crate's tests run everything else on a simulated network.
+#[cfg_attr(test, path = "simulation/sockets.rs")]
+mod sockets;
 mod upstream;
 
 pub use forwarder::{Caller, Forwarder};

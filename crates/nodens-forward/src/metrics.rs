@@ -1,14 +1,11 @@
-//! What forwarding shows to Prometheus. Names and labels follow CoreDNS's where the meaning does.
+//! What forwarding counts for Prometheus.
 
-use std::net::SocketAddr;
-use std::sync::OnceLock;
+use std::collections::BTreeMap;
 use std::time::Duration;
 
-use nodens_metrics::{self as metrics, Counter, Family, Histogram, Registry, exponential_buckets};
+use nodens_metrics::{self as metrics, Counter, Observations, Registry, exponential_buckets};
 use nodens_wire::Rcode;
-
-/// The value of the label `proxy_name`, as in CoreDNS.
-const PROXY_NAME: &str = "forward";
+use parking_lot::Mutex;
 
 pub(crate) struct Metrics {
     pub all_down: Counter,
@@ -16,50 +13,43 @@ pub(crate) struct Metrics {
     pub joined: Counter,
     pub prefetches: Counter,
     pub too_many_lookups: Counter,
-    durations: Family<Histogram, 3>,
-    failures: Family<Counter, 2>,
-    bad_replies: Family<Counter, 2>,
 }
 
+/// A name server keeps its own counts, so they go when it does.
+#[derive(Default)]
 pub(crate) struct UpstreamMetrics {
     pub failures: Counter,
     pub bad_replies: Counter,
-    address: String,
-    durations: Family<Histogram, 3>,
-    by_rcode: [OnceLock<Histogram>; Rcode::NAMES.len()],
+    /// By the name of the response code.
+    pub durations: Mutex<BTreeMap<&'static str, Observations>>,
 }
 
 impl Metrics {
     pub(crate) fn new(registry: &mut Registry) -> Self {
-        let histogram = || Histogram::new(exponential_buckets(0.00025, 2.0, 16));
         Self {
             all_down: metrics::FORWARD_HEALTHCHECK_BROKEN.register(registry),
             hedged: metrics::FORWARD_HEDGED.register(registry),
             joined: metrics::FORWARD_JOINED.register(registry),
             prefetches: metrics::CACHE_PREFETCH.register(registry),
             too_many_lookups: metrics::FORWARD_FLIGHT_REJECTS.register(registry),
-            durations: metrics::PROXY_REQUEST_DURATION.register_family_of(registry, histogram),
-            failures: metrics::PROXY_HEALTHCHECK_FAILURES.register_family(registry),
-            bad_replies: metrics::PROXY_BAD_REPLIES.register_family(registry),
-        }
-    }
-
-    pub(crate) fn upstream(&self, address: SocketAddr) -> UpstreamMetrics {
-        let address = address.to_string();
-        UpstreamMetrics {
-            failures: self.failures.with([PROXY_NAME, &address]),
-            bad_replies: self.bad_replies.with([PROXY_NAME, &address]),
-            address,
-            durations: self.durations.clone(),
-            by_rcode: Default::default(),
         }
     }
 }
 
+/// With CoreDNS's buckets.
+pub(crate) fn no_durations() -> Observations {
+    let bounds = exponential_buckets(0.00025, 2.0, 16).chain([f64::INFINITY]);
+    (0.0, bounds.map(|bound| (bound, 0)).collect())
+}
+
 impl UpstreamMetrics {
     pub(crate) fn replied(&self, rcode: Rcode, took: Duration) {
-        let labels = [PROXY_NAME, &self.address, Rcode::NAMES[rcode.index()]];
-        let histogram = self.by_rcode[rcode.index()].get_or_init(|| self.durations.with(labels));
-        histogram.observe(took.as_secs_f64());
+        let mut durations = self.durations.lock();
+        let series = durations.entry(Rcode::NAMES[rcode.index()]);
+        let (sum, buckets) = series.or_insert_with(no_durations);
+        let seconds = took.as_secs_f64();
+        let at = buckets.partition_point(|&(bound, _)| bound < seconds);
+        buckets[at].1 += 1;
+        *sum += seconds;
     }
 }

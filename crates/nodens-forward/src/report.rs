@@ -32,7 +32,7 @@ impl UpstreamReport {
             .then(|| "it leads back to nodens".to_owned());
         Self {
             target: upstream.server.target.clone(),
-            fault: looping.or_else(|| health.fault().map(str::to_owned)),
+            fault: looping.or_else(|| health.fault(now()).map(str::to_owned)),
             round_trip: health.round_trip().or(health.probe_time()),
         }
     }
@@ -50,7 +50,7 @@ impl Forwarder {
         let route = routes.find(&question.name, via)?;
         let upstreams = route.upstreams.iter().map(UpstreamReport::new);
         let answers = self.cached_answers(&Key::new(question, via), now());
-        let served = answers.usable().or_else(|| answers.stale().cloned());
+        let served = answers.usable().or_else(|| answers.answer.clone());
         let cached = served.map(|served| {
             let ttl = served
                 .records(&question.name)

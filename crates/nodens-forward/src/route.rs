@@ -7,7 +7,7 @@ use nodens_resolve::RouteRules;
 use nodens_wire::Name;
 
 use crate::upstream::Upstream;
-use crate::upstream::name_server::NameServer;
+use crate::upstream::name_server::{NameServer, Shared};
 use nodens_cache::Via;
 use nodens_config::{ForwardConfig, RouteSpec, Target};
 
@@ -20,8 +20,12 @@ pub(crate) struct Route {
 
 impl Route {
     pub(crate) fn is_down(&self) -> bool {
-        let is_down = |upstream: &Arc<Upstream>| upstream.server.health().is_down();
+        let is_down = |upstream: &Arc<Upstream>| upstream.server.is_down();
         !self.upstreams.is_empty() && self.upstreams.iter().all(is_down)
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        (self.upstreams.iter()).any(|upstream| upstream.server.has_queue())
     }
 }
 
@@ -31,23 +35,21 @@ pub struct Routes {
     by_zone: HashMap<Box<[u8]>, Arc<Route>>,
     rules: Arc<RouteRules>,
     cluster_dns: Option<Arc<Route>>,
+    /// There is one for each target, however many routes name it. The root's come first.
+    pub(crate) servers: Vec<Arc<NameServer>>,
 }
 
 impl Routes {
     /// The routes of `config`. Those that are unchanged keep their cache, and servers that stay keep
     /// their health and connections.
-    pub(crate) fn reconfigured(
-        &self,
-        config: &ForwardConfig,
-        make_server: impl Fn(&Target) -> Arc<NameServer>,
-    ) -> Self {
-        // There is one for each target, however many routes name it.
-        #[expect(
-            clippy::mutable_key_type,
-            reason = "the TLS session cache is no part of the hash"
-        )]
-        let mut servers: HashMap<_, _> = (self.upstreams())
-            .map(|upstream| (upstream.server.target.clone(), Arc::clone(&upstream.server)))
+    #[expect(
+        clippy::mutable_key_type,
+        reason = "the TLS session cache is no part of the hash"
+    )]
+    pub(crate) fn reconfigured(&self, config: &ForwardConfig, shared: &Arc<Shared>) -> Self {
+        let make_server = |target: &Target| NameServer::new(target.clone(), Arc::clone(shared));
+        let mut servers: HashMap<_, _> = (self.servers.iter())
+            .map(|server| (server.target.clone(), Arc::clone(server)))
             .collect();
         let mut keep_or_make = |old: Option<&Arc<Route>>, spec: &RouteSpec| match old {
             Some(old) if old.spec == *spec => Arc::clone(old),
@@ -69,11 +71,29 @@ impl Routes {
             let zone = spec.zone.as_bytes();
             (zone.into(), keep_or_make(self.by_zone.get(zone), spec))
         });
-        Self {
+        let mut routes = Self {
             by_zone: by_zone.collect(),
             rules: Arc::clone(&config.rules),
             cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), &config.cluster_dns)),
+            servers: Vec::new(),
+        };
+        let mut in_use: Vec<_> = routes.by_zone.values().chain(&routes.cluster_dns).collect();
+        in_use.sort_by_key(|route| route.spec.zone != Name::ROOT);
+        let mut max_rates = HashMap::new();
+        for route in in_use {
+            for server in route.upstreams.iter().map(|upstream| &upstream.server) {
+                let lowest: &mut Option<u32> =
+                    max_rates.entry(&server.target).or_insert_with(|| {
+                        routes.servers.push(Arc::clone(server));
+                        None
+                    });
+                *lowest = lowest.iter().copied().chain(route.spec.max_rate).min();
+            }
         }
+        for server in &routes.servers {
+            server.set_max_rate(max_rates[&server.target]);
+        }
+        routes
     }
 
     pub(crate) fn find(&self, name: &Name, via: Via) -> Option<&Arc<Route>> {

@@ -1,21 +1,23 @@
 //! Asking upstreams. An [`Upstream`] is one name server in one route.
 
-pub(crate) mod client;
+mod exchange;
 mod health;
 mod hedge;
 pub(crate) mod lookup;
 pub(crate) mod loop_check;
 pub(crate) mod name_server;
-mod stream;
-mod udp;
+mod pacer;
+mod rate;
+pub(crate) mod stream;
 
-use std::net::SocketAddr;
+use std::net::{IpAddr, SocketAddr};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodens_account::Account;
 use nodens_wire::{Edns, Name, Question};
 
-use self::client::QueryOptions;
+use self::exchange::QueryOptions;
 use self::loop_check::LoopCheck;
 use self::name_server::NameServer;
 use crate::now;
@@ -23,6 +25,18 @@ use nodens_config::RouteSpec;
 
 /// By then a query that is going to come back has done so.
 const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
+
+/// A question, and the client that it is asked for. The agent's own have none.
+pub(crate) struct Query {
+    pub question: Question,
+    pub account: Option<Arc<Account>>,
+}
+
+impl Query {
+    pub(crate) fn client(&self) -> Option<IpAddr> {
+        self.account.as_ref().map(|account| account.address)
+    }
+}
 
 pub(crate) struct Upstream {
     pub server: Arc<NameServer>,
@@ -38,6 +52,7 @@ impl Upstream {
             zone: route.zone.clone(),
             options: QueryOptions {
                 edns: if route.edns { Edns::On } else { Edns::Off },
+                timeout: route.timeout,
                 max_connection_age: route.max_connection_age,
             },
             loops: LoopCheck::new(server.target.address, &route.zone, own),
@@ -61,7 +76,14 @@ impl Upstream {
         };
         let upstream = Arc::clone(self);
         tokio::spawn(async move {
-            let asking = upstream.server.ask(&question, upstream.options);
+            let query = Query {
+                question,
+                account: None,
+            };
+            let asking = async {
+                upstream.server.pacer.room(None, Duration::MAX).await;
+                exchange::ask(&upstream.server, &query, upstream.options).await
+            };
             // Only whether it came back matters.
             let _ = tokio::time::timeout(LOOP_CHECK_TIMEOUT, asking).await;
             if upstream.loops.end() {

@@ -86,6 +86,9 @@ metrics! {
         /// 1 if the upstream sends this zone's queries back to the agent. The agent does not use such
         /// an upstream.
         FORWARD_LOOP_DETECTED: Gauge "forward_loop_detected" [to, zone];
+        /// The packets a second that the agent allows itself to send to the upstream, because of
+        /// `max-rate` or because the upstream drops packets. It is 0 while there is no limit.
+        FORWARD_RATE_LIMIT: Gauge "forward_rate_limit" [to];
         /// The time that the upstream took to reply.
         PROXY_REQUEST_DURATION: Histogram "proxy_request_duration_seconds" [proxy_name, to, rcode];
         /// Queries and health checks to which the upstream gave no usable reply.
@@ -95,7 +98,7 @@ metrics! {
         PROXY_BAD_REPLIES: Counter "proxy_bad_replies" [proxy_name, to];
         /// Lookups that began while all the upstreams for their name were down.
         FORWARD_HEALTHCHECK_BROKEN: Counter "forward_healthcheck_broken" [];
-        /// Queries that the agent sent to another upstream while it still waited for a slow one.
+        /// Queries that the agent sent to another upstream while it still waited for a slow or silent one.
         FORWARD_HEDGED: Counter "forward_hedged" [];
         /// Queries that waited for a lookup of the same question which was already under way.
         FORWARD_JOINED: Counter "forward_joined" [];

@@ -19,8 +19,9 @@ pub struct ServerConfig {
     /// A name in one of these zones that the agent does not have is forwarded to the cluster's DNS.
     /// The root stands for all zones.
     pub fallthrough: Vec<Name>,
-    /// Set after `max-stale` without the API server: the zone may be far out of date, so the
-    /// cluster's DNS is asked first.
+    /// Set after `max-stale` without the API server. The zone may be far out of date, and its answers say so.
+    pub snapshot_is_stale: bool,
+    /// Set with that if the cluster has a DNS of its own, which is then asked first.
     pub cut_off: bool,
     /// Whether the agent tries the rest of a known pod's search list for it, at its first query.
     pub search_shortcut: bool,
@@ -42,6 +43,7 @@ impl Default for ServerConfig {
             special: SpecialNames::default(),
             routes: Arc::default(),
             fallthrough: Vec::new(),
+            snapshot_is_stale: false,
             cut_off: false,
             search_shortcut: false,
             node_search: Vec::new(),

@@ -81,9 +81,10 @@ pub struct Verdict {
     pub source: Source,
     /// Set for every failure and every stale answer.
     pub reason: Option<Reason>,
-    /// For how long the same query will get the same reply, whatever becomes of the zone.
+    /// For how long the same query from any client will get the same reply. For [`Source::Zone`],
+    /// that holds only until the zone changes.
     pub cacheable_for: Duration,
-    /// Whether the finished reply's addresses are rotated, and so each copy's must be.
+    /// Whether the reply's addresses are rotated, and so each copy's must be.
     pub rotates: bool,
 }
 
@@ -161,7 +162,7 @@ pub fn respond(
     }
     let mut reply = Reply::new(query, transport, config.max_udp_size, out);
     let mut resolver = Resolver::new(inputs, &query.question, &mut reply);
-    let verdict = loop {
+    let mut verdict = loop {
         match resolver.resolve() {
             Break(missing) => return Action::Fetch(missing),
             Continue(_) if resolver.reply.has_overflowed() && !resolver.is_retry => {
@@ -170,6 +171,10 @@ pub fn respond(
             Continue(verdict) => break verdict,
         }
     };
+    if config.snapshot_is_stale && resolver.has_used_zone {
+        verdict.reason.get_or_insert(Reason::StaleSnapshot);
+    }
+    let lasts_with_zone = verdict.source == Source::Zone && resolver.is_same_for_all();
     let Resolver {
         prefetch, relayed, ..
     } = resolver;
@@ -184,6 +189,10 @@ pub fn respond(
         && let Some(addresses) = AddressSet::find(out)
     {
         addresses.rotate(out, inputs.rotation);
+    }
+    if lasts_with_zone {
+        verdict.cacheable_for = Duration::from_hours(1);
+        verdict.rotates = true;
     }
     Action::Reply { verdict, prefetch }
 }
@@ -236,6 +245,8 @@ struct Resolver<'a, 'q> {
     is_retry: bool,
     /// Whether an upstream's set was cut to the members that this client gets.
     is_for_one_client: bool,
+    has_used_zone: bool,
+    has_used_forwarder: bool,
 }
 
 /// One name of a CNAME chain.
@@ -294,7 +305,17 @@ impl<'a, 'q> Resolver<'a, 'q> {
             relayed: None,
             is_retry: false,
             is_for_one_client: false,
+            has_used_zone: false,
+            has_used_forwarder: false,
         }
+    }
+
+    /// Whether the zone and the settings alone decide the reply, apart from the order of its addresses.
+    #[inline]
+    fn is_same_for_all(&self) -> bool {
+        let has_other_sets = self.found && !matches!(self.question.qtype, Type::A | Type::AAAA);
+        let may_differ = self.is_retry || self.inputs.config.search_shortcut;
+        !(has_other_sets || may_differ || self.has_used_forwarder)
     }
 
     /// Starts the reply again, with names compressed. If the records still do not fit, each client
@@ -382,6 +403,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
         {
             return Continue(verdict);
         }
+        self.has_used_zone |= !matches!(lookup, Lookup::Unknown | Lookup::NotOurs);
         match lookup {
             Lookup::Unknown => self.leave_to_cluster_dns(link),
             Lookup::NotOurs => self.route(link),
@@ -471,6 +493,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
             return link.not_found_in(*source);
         }
         self.write_forwarded(link, served);
+        if served.answer().truncated {
+            self.reply.set_truncated();
+        }
         if served.answer().extended_errors().next().is_some() {
             self.relayed = Some(served.clone());
         }
@@ -500,6 +525,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             via,
             local_answer: LocalAnswer::None,
         };
+        self.has_used_forwarder = true;
         if let Some(recorder) = self.inputs.recorder {
             recorder.borrow_mut().forwarded = Some(upstream_query());
         }

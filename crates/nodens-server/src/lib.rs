@@ -1,11 +1,11 @@
 //! The DNS server.
 //!
 //! `nodens-resolve` decides between a reply and a question for the forwarder. `request` takes
-//! one query through that and the `limits`. In `net`, UDP workers are plain threads that handle
+//! one query through that and its client's account. In `net`, UDP workers are plain threads that handle
 //! batches of datagrams; TCP connections and misses run on the caller's runtime, which must have
 //! one thread. Make a [`Server`], and give it to [`Listeners`].
 
-mod limits;
+mod descriptors;
 mod mmsg;
 mod net;
 mod request;

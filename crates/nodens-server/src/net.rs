@@ -1,6 +1,7 @@
 //! The sockets that clients reach, and the threads and tasks that serve them.
 
 pub(crate) mod accept;
+mod backlog;
 pub(crate) mod listeners;
 mod packet_cache;
 mod reply_queue;

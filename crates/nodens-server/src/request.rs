@@ -1,17 +1,20 @@
 //! The life of one query: from its packet to a reply, a wait, or a drop.
 
+use std::hash::BuildHasher as _;
 use std::net::IpAddr;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Instant;
 
 use arc_swap::Guard;
+use nodens_account::{Exceeded, Permit};
 use nodens_cache::{Served, Via};
 use nodens_forward::Caller;
+use nodens_metrics::Gauge;
 use nodens_wire::{Name, Query, Question, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
-use crate::limits::in_flight::Admission;
-use crate::limits::limiter::{Exceeded, descriptor_share};
+use crate::descriptors::descriptor_share;
 use crate::server::Server;
 use crate::telemetry::stats::{Outcome, WorkerStats};
 use nodens_resolve::{
@@ -52,7 +55,9 @@ pub(crate) struct Deferred {
     pub client: Client,
     pub received: Instant,
     missing: Missing,
-    admission: Admission,
+    /// The lookup that it starts holds this too.
+    permit: Arc<Permit>,
+    in_flight: Gauge,
 }
 
 /// One query, as it has been read.
@@ -77,6 +82,11 @@ impl<'a> RequestContext<'a> {
             now,
             received: now,
         }
+    }
+
+    #[inline]
+    pub(crate) fn zone(&self) -> &Arc<Zone> {
+        &self.zone
     }
 
     /// Whether this client may be given a copy of an earlier reply, unseen by [`Self::handle`].
@@ -131,15 +141,20 @@ impl<'a> RequestContext<'a> {
             Missing::Answer(upstream_query) => &upstream_query.question,
             Missing::List(_) => &query.question,
         };
-        let in_flight = &self.server.in_flight;
-        match in_flight.admit(client.address, question, descriptor_share()) {
-            Ok(admission) => Handled::Deferred(Deferred {
-                packet: packet.into(),
-                client,
-                received: self.now,
-                missing,
-                admission,
-            }),
+        let question = self.server.question_hasher.hash_one(question);
+        let account = self.server.accounts.of(client.address);
+        match account.admit_query(question, descriptor_share(self.now)) {
+            Ok(permit) => {
+                self.server.in_flight.inc();
+                Handled::Deferred(Deferred {
+                    packet: packet.into(),
+                    client,
+                    received: self.now,
+                    missing,
+                    permit: Arc::new(permit),
+                    in_flight: self.server.in_flight.clone(),
+                })
+            }
             Err(exceeded) => Handled::Replied(self.over_limit(request, missing, exceeded, out)),
         }
     }
@@ -189,10 +204,14 @@ impl<'a> RequestContext<'a> {
     ) -> Decided {
         let forwarder = &self.server.forwarder;
         let pods = self.pods.as_ref();
+        let cache = |question: &Question, via: Via| {
+            let served = forwarder.cached(question, via, self.now);
+            served.inspect(|served| served.mark_used(request.client.address))
+        };
         let inputs = Inputs {
             zone: &self.zone,
             config: &self.config,
-            cache: &|question: &Question, via: Via| forwarder.cached(question, via, self.now),
+            cache: &cache,
             fetched,
             rotation: fastrand::u32(..),
             client: request.client.address,
@@ -237,10 +256,22 @@ enum Decided {
     Missing(Missing),
 }
 
+impl Drop for Deferred {
+    fn drop(&mut self) {
+        self.in_flight.dec();
+    }
+}
+
 impl Deferred {
     /// Waits for what is missing until there is a reply. The query counts as in flight until `self`
     /// is dropped.
     pub(crate) async fn reply(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
+        let account = Arc::clone(&self.permit.account);
+        account.measure(pin!(self.wait_and_decide(server))).await
+    }
+
+    async fn wait_and_decide(&mut self, server: &Arc<Server>) -> (Vec<u8>, Outcome) {
+        self.permit.account.turn().await;
         let mut fetched = Vec::with_capacity(1);
         let mut out = Vec::new();
         let mut is_first_wait = true;
@@ -251,10 +282,11 @@ impl Deferred {
                     let caller = Caller {
                         local_answer: query.local_answer,
                         waited: (!is_first_wait).then(|| self.received.elapsed()),
-                        permit: Some(self.admission.question.clone()),
+                        permit: Some(Arc::clone(&self.permit)),
                     };
                     let forwarder = &server.forwarder;
                     let answer = forwarder.resolve(&query.question, query.via, caller).await;
+                    answer.mark_used(self.client.address);
                     fetched.push((*query.clone(), answer));
                 }
                 Missing::List(list) => {

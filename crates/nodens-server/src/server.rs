@@ -5,16 +5,13 @@ use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
 
 use arc_swap::{ArcSwap, ArcSwapOption};
+use nodens_account::Accounts;
 use nodens_config::Limits;
 use nodens_forward::Forwarder;
 use nodens_metrics::{self as metrics, Counter, Gauge, Registry};
 use nodens_zone::{Pods, Zone};
 use tokio::runtime::Handle;
 
-use crate::limits::in_flight::InFlight;
-use crate::limits::limiter::ConcurrencyLimiter;
-use crate::limits::turns::Turns;
-use crate::limits::unsent::Unsent;
 use crate::sync_wait::SyncWait;
 use crate::telemetry::metrics::{StatsCollector, Totals};
 use crate::telemetry::tap::{Subscriber, Subscription, Tap};
@@ -28,11 +25,11 @@ pub struct Server {
     pub(crate) forwarder: Arc<Forwarder>,
     pub(crate) pods: Arc<ArcSwapOption<Pods>>,
     pub(crate) tap: Arc<Tap>,
-    pub(crate) in_flight: Arc<InFlight>,
+    pub(crate) accounts: Accounts,
+    /// The queries that wait. Lookups may go on without one.
+    pub(crate) in_flight: Gauge,
+    pub(crate) question_hasher: foldhash::quality::RandomState,
     pub(crate) sync_wait: SyncWait,
-    pub(crate) connections: Arc<ConcurrencyLimiter>,
-    pub(crate) turns: Turns,
-    pub(crate) unsent: Arc<Unsent>,
     pub(crate) stats: StatsCollector,
     pub(crate) runtime: Handle,
     pub(crate) not_allowed: Counter,
@@ -59,11 +56,10 @@ impl Server {
             config: ArcSwap::from_pointee(config),
             config_changes: AtomicU64::new(0),
             forwarder,
-            in_flight: InFlight::new(limits.in_flight, registry),
+            accounts: Accounts::new(limits, registry),
+            in_flight: metrics::DNS_REQUESTS_IN_FLIGHT.register(registry),
+            question_hasher: foldhash::quality::RandomState::default(),
             sync_wait: SyncWait::default(),
-            connections: ConcurrencyLimiter::connections(limits.tcp_connections, registry),
-            turns: Turns::default(),
-            unsent: Unsent::new(registry),
             runtime: Handle::current(),
         })
     }

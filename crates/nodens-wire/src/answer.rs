@@ -15,6 +15,8 @@ pub struct Answer {
     pub rcode: Rcode,
     pub authentic: bool,
     pub kind: AnswerKind,
+    /// It had TC, and holds the whole records that came.
+    pub truncated: bool,
     authoritative: bool,
     /// Per record: section, owner length (0 for the name asked), owner, type, TTL, data length, data.
     records: Box<[u8]>,
@@ -36,8 +38,6 @@ pub enum AnswerKind {
 pub enum BadAnswer {
     #[error("it answers another question")]
     Unrelated,
-    #[error("it is truncated")]
-    Truncated,
     #[error("it is malformed")]
     Malformed,
 }
@@ -49,6 +49,7 @@ impl Answer {
             rcode,
             authentic: false,
             kind: AnswerKind::Incomplete,
+            truncated: false,
             authoritative: false,
             records: Box::default(),
             errors: ExtendedErrors::default(),
@@ -60,38 +61,40 @@ impl Answer {
         let mut cursor = Cursor::new(packet);
         let header = cursor
             .header()
-            .filter(|header| header.id == id && header.flags & (QR | OPCODE) == QR);
+            .filter(|header| header.id == id && header.flags & QR != 0);
         let header = header.ok_or(BadAnswer::Unrelated)?;
         let mut rcode = Rcode(header.flags & RCODE);
         let truncated = header.flags & TC != 0;
-        // With no question, only the id ties a reply to its query (RFC 5452, 9.1). That is allowed
-        // for a server that could not read the query. A bare truncation says no more than to use TCP.
-        let is_unread = matches!(rcode, Rcode::FORMERR | Rcode::NOTIMP);
-        let bare = header.questions == 0 && is_unread;
-        if header.questions == 0 && truncated && !bare {
-            return Err(BadAnswer::Malformed);
-        }
-        if !bare && (header.questions != 1 || repeats(&mut cursor, question) != Some(true)) {
-            return Err(BadAnswer::Unrelated);
-        }
-        if truncated {
-            return Err(BadAnswer::Truncated);
-        }
-        let errors = extended_errors(cursor.clone(), header.counts).unwrap_or_default();
+        let has_no_question = header.questions == 0 || cursor.rest().is_empty();
+        let is_ours = header.questions == 1
+            && header.flags & OPCODE == 0
+            && repeats(&mut cursor, question) == Some(true);
+        let errors = is_ours.then(|| extended_errors(cursor.clone(), header.counts));
+        let errors = errors.flatten().unwrap_or_default();
+        // Servers refuse in many shapes, and a refusal has no records to forge. So its id is enough.
         if rcode.is_failure() {
             return Ok(Self {
                 errors,
                 ..Self::empty(rcode)
             });
         }
+        // Records count only under our own question (RFC 5452, 9.1).
+        if has_no_question {
+            return Err(BadAnswer::Malformed);
+        } else if !is_ours {
+            return Err(BadAnswer::Unrelated);
+        }
 
         let mut records = Vec::with_capacity(packet.len());
         let mut owner = Vec::new();
         let mut rdata = Vec::new();
-        for (section, count) in SECTIONS.into_iter().zip(header.counts) {
+        'sections: for (section, count) in SECTIONS.into_iter().zip(header.counts) {
             for _ in 0..count {
-                let (rtype, class, ttl) =
-                    read(&mut cursor, &mut owner, &mut rdata).ok_or(BadAnswer::Malformed)?;
+                let (rtype, class, ttl) = match read(&mut cursor, &mut owner, &mut rdata) {
+                    Some(fields) => fields,
+                    None if truncated => break 'sections,
+                    None => return Err(BadAnswer::Malformed),
+                };
                 if rtype == Type::OPT {
                     rcode.0 |= u16::from(ttl.to_be_bytes()[0]) << 4;
                 } else if class == CLASS_IN && rtype != Type::TSIG {
@@ -120,7 +123,8 @@ impl Answer {
         }
         let whole = Self {
             records: records.into(),
-            authentic: header.flags & AD != 0,
+            authentic: header.flags & AD != 0 && !truncated,
+            truncated,
             errors,
             authoritative: header.flags & AA != 0,
             ..Self::empty(rcode)
@@ -271,17 +275,25 @@ fn place_in(chain: &[&[u8]], record: &Record<'_>) -> (usize, bool, bool, Type) {
 
 /// Gives the records of each set its lowest TTL (RFC 2181, 5.2), and one spelling of its owner.
 fn unify_sets(records: &mut [(Section, Record<'_>)]) {
-    let set = |(section, record): &(Section, Record<'_>)| {
-        (*section, record.rtype, record.owner.to_ascii_lowercase())
+    type Entry<'a> = (Section, Record<'a>);
+    let by_set = |(a_section, a): &Entry<'_>, (b_section, b): &Entry<'_>| {
+        let by_type = (a_section, a.rtype).cmp(&(b_section, b.rtype));
+        let [a_owner, b_owner] =
+            [a, b].map(|record| record.owner.iter().map(u8::to_ascii_lowercase));
+        // The plain comparison is much the cheaper, and settles nearly every pair of a large set.
+        if a.owner == b.owner {
+            by_type
+        } else {
+            by_type.then_with(|| a_owner.cmp(b_owner))
+        }
     };
     // Each signature has the TTL of the set that it covers (RFC 4034, 3).
-    let mut by_set: Vec<_> = records
+    let mut sorted: Vec<_> = records
         .iter_mut()
         .filter(|(_, record)| record.rtype != Type::RRSIG)
-        .map(|entry| (set(entry), &mut entry.1))
         .collect();
-    by_set.sort_by(|(a, _), (b, _)| a.cmp(b));
-    for members in by_set.chunk_by_mut(|(a, _), (b, _)| a == b) {
+    sorted.sort_by(|a, b| by_set(a, b));
+    for members in sorted.chunk_by_mut(|a, b| by_set(a, b).is_eq()) {
         let lowest = members.iter().map(|(_, record)| (record.ttl, record.owner));
         let Some((ttl, owner)) = lowest.min() else {
             continue;
@@ -306,7 +318,7 @@ fn extended_errors(mut cursor: Cursor<'_>, counts: [u16; 3]) -> Option<ExtendedE
 }
 
 fn owns(name: Option<&&[u8]>, record: &Record<'_>) -> bool {
-    name.is_some_and(|name| name.eq_ignore_ascii_case(record.owner))
+    name.is_some_and(|name| *name == record.owner || name.eq_ignore_ascii_case(record.owner))
 }
 
 fn repeats(cursor: &mut Cursor<'_>, question: &Question) -> Option<bool> {

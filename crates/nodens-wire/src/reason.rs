@@ -82,12 +82,14 @@ reasons! {
     UpstreamRefused => "upstream_refused", REFUSED, OTHER, "the upstream refused this name";
     UpstreamNotImplemented => "upstream_not_implemented", NOTIMP, UNSUPPORTED, "the upstream lacks this kind of query";
     UpstreamsDown => "upstreams_down", SERVFAIL, NO_AUTHORITY, "every upstream of the route is down";
+    UpstreamRateLimit => "upstream_rate_limit", REFUSED, OTHER, "the client has had its share of the upstream's rate";
     NoUpstream => "no_upstream", SERVFAIL, NO_AUTHORITY, "the route has no upstream";
     ForwardingLoop => "forwarding_loop", SERVFAIL, OTHER, "the upstream leads back to nodens";
     LoopProbe => "loop_probe", REFUSED, OTHER, "nodens's own check for a loop came back";
     NoSocket => "no_socket", SERVFAIL, NETWORK, "nodens could not open a socket";
     NotSynced => "not_synced", SERVFAIL, NOT_READY, "not synced yet, and the cluster's DNS failed";
     SyncTimeout => "sync_timeout", SERVFAIL, NOT_READY, "not synced in time, and the cluster's DNS may not know this name";
+    StaleSnapshot => "stale_snapshot", SERVFAIL, OTHER, "no contact with the API server for longer than max-stale";
     CnameLoop => "cname_loop", SERVFAIL, OTHER, "the CNAMEs loop, or their chain is too long";
     TooManyLookups => "too_many_lookups", SERVFAIL, OTHER, "the query needs too many upstream answers";
     TooManyInFlight => "too_many_in_flight", REFUSED, OTHER, "too many queries wait for upstreams";

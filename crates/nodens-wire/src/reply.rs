@@ -125,6 +125,11 @@ impl<'a> Reply<'a> {
         self.flags |= AA;
     }
 
+    /// Says that records are missing, on any transport.
+    pub fn set_truncated(&mut self) {
+        self.flags |= TC;
+    }
+
     /// Sets AD, if the client understands it.
     pub fn set_authentic(&mut self) {
         if self.query.wants_authentic() {

@@ -318,12 +318,12 @@ proptest! {
 }
 
 #[test]
-fn a_reply_with_no_question_is_believed_only_as_formerr_or_notimp() {
+fn a_reply_with_no_question_is_believed_only_as_an_error() {
     for (rcode, is_believed) in [
         (ResponseCode::FormErr, true),
         (ResponseCode::NotImp, true),
-        (ResponseCode::ServFail, false),
-        (ResponseCode::Refused, false),
+        (ResponseCode::ServFail, true),
+        (ResponseCode::Refused, true),
         (ResponseCode::NXDomain, false),
         (ResponseCode::NoError, false),
     ] {

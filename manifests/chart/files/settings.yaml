@@ -28,6 +28,7 @@ protocol: route
 tls-server-name: route
 tls-ca: route
 timeout: route
+max-rate: route
 max-connection-age: route
 min-ttl: route
 max-ttl: route

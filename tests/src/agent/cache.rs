@@ -9,7 +9,7 @@ use hickory_proto::rr::{RData, Record, RecordType};
 
 use super::forwarding::forwarding_to;
 use crate::support::{
-    Agent, Launch, Mock, Server, address_record, answer, deny, eventually, query, summary,
+    Agent, Launch, Mock, Server, address_record, answer, deny, eventually, loopback, query, summary,
 };
 
 const WWW: &str = "www.example. A";
@@ -227,6 +227,19 @@ fn an_unfinished_chain_is_passed_on_but_not_kept() {
     });
     forwarding_to(&[&upstream], "").expect(&[(WWW, "CNAME elsewhere.example."); 2]);
     assert_eq!(upstream.count(), 2);
+}
+
+#[test]
+fn a_flood_of_names_leaves_a_neighbours_answer_in_the_cache() {
+    let (upstream, state) = switchable(1);
+    let agent = forwarding_to(&[&upstream], "--cache-size 32Ki");
+    agent.ask(WWW);
+    let flooder = agent.from(loopback(0).ip());
+    for n in 0..300 {
+        flooder.ask(&format!("{n}.example. A"));
+    }
+    state.store(0, Relaxed);
+    assert_eq!(agent.ask(WWW), "A 192.0.2.1");
 }
 
 /// Asks often enough for a worker to keep a copy of the reply.

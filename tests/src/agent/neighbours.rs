@@ -158,7 +158,7 @@ fn a_flood_of_costly_datagrams_is_shed_and_a_neighbour_in_it_is_answered() {
     let mut buffer = [0; 512];
     // How many datagrams use up a share depends on the CPU and the build, and the socket's queue
     // may hold little more than one round. So rounds repeat until the share is used up, and the
-    // neighbour must be answered in every one. The unit tests of `shedding` hold the exact figures.
+    // neighbour must be answered in every one. The unit tests of the accounts hold the exact figures.
     eventually("the flooder is turned away", || {
         agent.signal(Signal::SIGSTOP);
         for _ in 0..400 {

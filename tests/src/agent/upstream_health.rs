@@ -37,19 +37,38 @@ fn is_up(agent: &Agent, upstream: &Mock) -> bool {
 
 #[test]
 fn a_slow_name_waits_for_the_first_upstream_while_that_lives() {
-    let public = Arc::new(public());
-    let watched = Arc::clone(&public);
-    let private = Mock::new(move |request| {
+    let private = Mock::new(|request| {
         if request.name() == "far.corp.example." {
-            eventually("the public one is asked", || watched.count() > 0);
-            // For its denial to arrive first.
-            sleep(Duration::from_millis(200));
+            sleep(Duration::from_millis(300));
         }
         Some(address(request, 1))
     });
-    let agent = forwarding_to(&[&private, &public], "");
+    // On a busy machine, a probe can be late enough for the second to be asked. The forwarder's
+    // simulation shows that it is not otherwise.
+    let agent = forwarding_to(&[&private, &public()], "");
     assert_eq!(agent.ask("far.corp.example. A"), "A 192.0.2.1");
-    assert_eq!(public.count(), 1);
+}
+
+#[test]
+fn a_refusal_of_any_shape_ends_the_wait() {
+    let shapes: [fn(&mut Vec<u8>); 5] = [
+        |reply| drop(reply.splice(4.., [0; 8])),
+        |reply| reply.truncate(12),
+        |reply| reply.truncate(15),
+        |reply| reply[13] ^= 1,
+        |reply| reply[2] |= 0b10,
+    ];
+    for (number, shape) in shapes.into_iter().enumerate() {
+        let refusing = Mock::raw(move |request| {
+            let mut reply = deny(request, ResponseCode::Refused).to_vec().unwrap();
+            shape(&mut reply);
+            vec![reply]
+        });
+        let agent = forwarding_to(&[&refusing, &Mock::constant(2)], "");
+        assert_eq!(agent.ask("www.example. A"), "A 192.0.2.2", "{number}");
+        let alone = forwarding_to(&[&refusing], "");
+        assert_eq!(alone.ask("www.example. A"), "REFUSED", "{number}");
+    }
 }
 
 /// Unbound may refuse a question without recursion with a bare header: NLnetLabs/unbound#58
@@ -89,9 +108,7 @@ fn one_timeout_covers_all_the_lookups_for_a_query() {
 fn a_name_that_hangs_marks_nobody_down_and_is_sent_three_times() {
     let private = hanging();
     let agent = forwarding_to(&[&private, &public()], "");
-    let reply = agent.udp(&query("hung.example. A"));
-    assert_eq!(summary(&reply), "NXDOMAIN");
-    assert!(reply.authorities[0].ttl <= 5);
+    assert_eq!(agent.ask("hung.example. A"), "SERVFAIL");
     assert_eq!(private.count(), 3);
     assert!(is_up(&agent, &private));
     assert_eq!(agent.ask("git.corp.example. A"), "A 192.0.2.1");
@@ -168,6 +185,51 @@ fn a_server_with_no_tcp_fails_large_answers_alone() {
         ("small.example. A", "A 192.0.2.1"),
     ]);
     assert!(is_up(&agent, &first));
+}
+
+/// moby/moby#24344
+#[test]
+fn what_came_from_a_server_with_no_tcp_is_given_with_tc_and_not_cached() {
+    let first = Mock::udp_only(|request| {
+        let count = if request.name() == "empty.example." {
+            0
+        } else {
+            3
+        };
+        let records = (0..count).map(|n| address_record(request, 60, [192, 0, 2, n]));
+        let mut reply = answer(request, records);
+        reply.metadata.truncation = true;
+        reply
+    });
+    for upstreams in [&[&first][..], &[&first, &public()]] {
+        let (agent, before) = (forwarding_to(upstreams, ""), first.count());
+        let large = query("large.example. A");
+        for reply in [agent.udp(&large), agent.tcp(&large)] {
+            assert_eq!((reply.answers.len(), reply.truncation), (3, true));
+        }
+        assert!(first.count() >= before + 2);
+        assert_eq!(agent.ask("empty.example. A"), "SERVFAIL");
+    }
+}
+
+#[test]
+fn a_truncated_answer_does_not_replace_a_whole_one() {
+    let is_cut = AtomicBool::new(false);
+    let upstream = Mock::udp_only(move |request| {
+        let truncation = !request.is_probe() && is_cut.swap(true, Relaxed);
+        let lasts = if truncation { 1..2 } else { 1..3 };
+        let mut reply = answer(
+            request,
+            lasts.map(|n| address_record(request, 1, [192, 0, 2, n])),
+        );
+        reply.metadata.truncation = truncation;
+        reply
+    });
+    let agent = forwarding_to(&[&upstream], "");
+    eventually("it has been asked again twice", || {
+        assert_eq!(agent.udp(&query("www.example. A")).answers.len(), 2);
+        upstream.count() > 2
+    });
 }
 
 #[test]

@@ -167,7 +167,7 @@ fn in_the_other_orders_any_upstreams_denial_counts() {
         let agent = forwarding_to(&[&hanging, &denying], &format!("--order {order}"));
         let reply = agent.udp(&query("www.example. A"));
         assert_eq!(summary(&reply), "NXDOMAIN");
-        // One that is taken only because time is up is kept for 5 s.
+        // A fallback answer would be kept for 5 s.
         assert!(reply.authorities[0].ttl > 5, "{order}");
     }
 }

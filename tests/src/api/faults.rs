@@ -185,9 +185,18 @@ fn after_max_stale_the_clusters_dns_comes_first_but_not_for_pod_names_nor_when_i
         ("db.shop.svc A", "A 10.1.0.1"),
         ("db-x.db.shop.svc A", "A 10.1.0.1"),
     ]);
+    let says_stale = |question| {
+        let mut message = query(question);
+        message.edns.get_or_insert_default();
+        let reply = agent.raw(&message.to_vec().unwrap()).unwrap();
+        // The code for a stale answer, and the start of its text.
+        String::from_utf8_lossy(&reply).contains("\0\x03nodens: no contact with the API")
+    };
+    assert!(says_stale("db.shop.svc A") && says_stale("db-x.db.shop.svc A") && !says_stale(OLD.0));
     proxy.set(Fault::None);
     eventually("it is back", || agent.metric("nodens_index_cut_off") == 0);
     agent.expect(&[OLD]);
+    assert!(!says_stale("db-x.db.shop.svc A"));
 }
 
 #[test]

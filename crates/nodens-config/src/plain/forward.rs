@@ -35,6 +35,8 @@ pub struct RouteSpec {
     pub edns: bool,
     /// For one question, over all upstreams.
     pub timeout: Duration,
+    /// Packets a second, to each upstream. A server gets the lowest of all the routes that name it.
+    pub max_rate: Option<u32>,
     /// After this, a TCP or TLS connection takes no new queries.
     pub max_connection_age: Duration,
 }
@@ -50,6 +52,7 @@ impl RouteSpec {
             edns: true,
             // Resolvers in pods give up after 5 s, and should hear from us first.
             timeout: Duration::from_secs(4),
+            max_rate: None,
             max_connection_age: Duration::from_secs(30),
         }
     }

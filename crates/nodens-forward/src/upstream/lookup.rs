@@ -5,13 +5,13 @@ use std::time::{Duration, Instant};
 
 use futures_util::StreamExt as _;
 use futures_util::stream::FuturesUnordered;
-use nodens_wire::{Answer, AnswerKind, Question, Reason};
+use nodens_wire::{Answer, AnswerKind, Reason};
 use rand::seq::SliceRandom as _;
-use tokio::time::timeout_at;
+use tokio::time::{timeout, timeout_at};
 
-use super::Upstream;
-use super::health::{Event, Liveness};
+use super::health::Liveness;
 use super::hedge::{self, Attempt, Next};
+use super::{Query, Upstream, exchange};
 use crate::error::Failure;
 use crate::metrics::Metrics;
 use crate::now;
@@ -21,6 +21,8 @@ use nodens_config::Order;
 const LOOP_CHECK_AFTER: Duration = Duration::from_secs(1);
 /// How long an exchange goes on with nobody waiting for it.
 const DETACHED_TIMEOUT: Duration = Duration::from_secs(2);
+/// How long a query may wait for room under an upstream's rate limit.
+const MAX_QUEUE_TIME: Duration = Duration::from_secs(1);
 
 pub(crate) enum Fetched {
     Answer(Answer),
@@ -39,6 +41,8 @@ struct Candidate {
 enum State {
     Unasked,
     Skipped,
+    /// It waits for room under the upstream's rate limit.
+    Queued,
     Sent(Instant),
     Ended(Result<Answer, Failure>),
 }
@@ -46,7 +50,7 @@ enum State {
 pub(crate) async fn ask(
     upstreams: &[Arc<Upstream>],
     order: Order,
-    question: &Arc<Question>,
+    query: &Arc<Query>,
     deadline: Instant,
     metrics: &Metrics,
 ) -> Fetched {
@@ -69,16 +73,14 @@ pub(crate) async fn ask(
                 if !exchanges.is_empty() {
                     metrics.hedged.inc();
                 }
-                candidates[at].state = State::Sent(now);
-                let upstream = Arc::clone(&candidates[at].upstream);
-                exchanges.push(exchange(at, upstream, Arc::clone(question)));
+                let has_room = candidates[at].upstream.server.pacer.has_room();
+                exchanges.push(candidates[at].begin(at, has_room, query));
             }
-            Next::Wait => {
-                if let Ok(Some((at, outcome))) = timeout_at(wake_at.into(), exchanges.next()).await
-                {
-                    candidates[at].state = State::Ended(outcome);
-                }
-            }
+            Next::Wait => match timeout_at(wake_at.into(), exchanges.next()).await {
+                Ok(Some((at, Some(outcome)))) => candidates[at].state = State::Ended(outcome),
+                Ok(Some((at, None))) => exchanges.push(candidates[at].begin(at, true, query)),
+                Ok(None) | Err(_) => {}
+            },
             Next::Take(at) => break Some(at),
             Next::Fail => break None,
         }
@@ -90,25 +92,16 @@ pub(crate) async fn ask(
     for candidate in &candidates {
         if let State::Sent(_) = candidate.state {
             let server = &candidate.upstream.server;
-            is_worth_finishing |= candidate.is_trial || server.health().take_trial(now());
+            is_worth_finishing |= candidate.is_trial || server.health().begin_trial(now());
             if deadline <= now() {
                 server.metrics.failures.inc();
             }
         }
     }
     if is_worth_finishing {
-        tokio::spawn(tokio::time::timeout(DETACHED_TIMEOUT, exchanges.count()));
+        tokio::spawn(timeout(DETACHED_TIMEOUT, exchanges.count()));
     }
     conclude(candidates, order, taken)
-}
-
-async fn exchange(
-    at: usize,
-    upstream: Arc<Upstream>,
-    question: Arc<Question>,
-) -> (usize, Result<Answer, Failure>) {
-    let server = &upstream.server;
-    (at, server.ask(&question, upstream.options).await)
 }
 
 /// In the order of preference, without those that loop.
@@ -119,14 +112,15 @@ fn candidates(upstreams: &[Arc<Upstream>], order: Order) -> Vec<Candidate> {
             upstream.check_for_loop();
             continue;
         }
-        let is_down = upstream.server.health().is_down();
-        if is_down {
-            upstream.server.tell(Event::Needed);
+        let server = &upstream.server;
+        let is_down = server.is_down();
+        let is_trial = is_down && server.health().begin_trial(now());
+        if is_trial {
+            tokio::spawn(Arc::clone(server).probe());
         }
-        let is_trial = is_down && upstream.server.health().take_trial(now());
         candidates.push(Candidate {
             upstream: Arc::clone(upstream),
-            state: if is_down && !is_trial {
+            state: if is_down && !server.health().is_on_trial(now()) {
                 State::Skipped
             } else {
                 State::Unasked
@@ -146,13 +140,54 @@ fn candidates(upstreams: &[Arc<Upstream>], order: Order) -> Vec<Candidate> {
 }
 
 impl Candidate {
+    /// The exchange if there is room for it, and else the wait for room, which ends with `None`.
+    fn begin(
+        &mut self,
+        at: usize,
+        has_room: bool,
+        query: &Arc<Query>,
+    ) -> impl Future<Output = (usize, Option<Result<Answer, Failure>>)> + use<> {
+        self.state = if has_room {
+            State::Sent(now())
+        } else {
+            State::Queued
+        };
+        let (upstream, query) = (Arc::clone(&self.upstream), Arc::clone(query));
+        async move {
+            let server = &upstream.server;
+            if has_room {
+                return (
+                    at,
+                    Some(exchange::ask(server, &query, upstream.options).await),
+                );
+            }
+            let patience = MAX_QUEUE_TIME.min(upstream.options.timeout / 2);
+            let has_room = Box::pin(server.pacer.room(query.client(), patience)).await;
+            (
+                at,
+                (!has_room).then(|| Err(Reason::UpstreamRateLimit.into())),
+            )
+        }
+    }
+
     /// Starts the checks that a late reply calls for, and brings `wake_at` forward to when the
     /// attempt may next look different.
     fn review(&mut self, has_choice: bool, now: Instant, wake_at: &mut Instant) -> Attempt {
         let sent = match &self.state {
             State::Unasked => return Attempt::Unasked,
             State::Skipped => return Attempt::Skipped,
+            State::Queued => {
+                return Attempt::Waiting {
+                    liveness: Liveness::OnTime,
+                    is_overdue: true,
+                };
+            }
+            State::Ended(Err(Failure {
+                reason: Reason::UpstreamRateLimit | Reason::ClientLimit,
+                ..
+            })) => return Attempt::OverLimit,
             State::Ended(Err(_)) => return Attempt::Failed,
+            State::Ended(Ok(answer)) if answer.truncated => return Attempt::Partial,
             State::Ended(Ok(answer)) if answer.kind == AnswerKind::Positive => {
                 return Attempt::Positive;
             }
@@ -163,17 +198,23 @@ impl Candidate {
             self.state = State::Ended(Err(Reason::ForwardingLoop.into()));
             return Attempt::Failed;
         }
-        let outlook = self.upstream.server.health().outlook(sent, now);
-        if outlook.liveness != Liveness::OnTime {
-            self.upstream.server.tell(Event::Unanswered { sent });
+        let server = &self.upstream.server;
+        if sent + server.health().late_after() <= now {
+            server.doubt(sent);
         }
-        if has_choice && outlook.is_overdue || sent + LOOP_CHECK_AFTER <= now {
+        let (liveness, until) = server.health().liveness(sent, now);
+        let overdue_at = sent + server.health().overdue_after();
+        let is_overdue = overdue_at <= now;
+        if has_choice && is_overdue || sent + LOOP_CHECK_AFTER <= now {
             self.upstream.check_for_loop();
         }
-        *wake_at = outlook.until.min(*wake_at);
+        *wake_at = until.min(*wake_at);
+        if !is_overdue {
+            *wake_at = overdue_at.min(*wake_at);
+        }
         Attempt::Waiting {
-            liveness: outlook.liveness,
-            is_overdue: outlook.is_overdue,
+            liveness,
+            is_overdue,
         }
     }
 }
@@ -181,11 +222,13 @@ impl Candidate {
 fn conclude(mut candidates: Vec<Candidate>, order: Order, taken: Option<usize>) -> Fetched {
     let failure = |candidate: &Candidate| match &candidate.state {
         State::Ended(Err(failure)) => failure.clone(),
+        State::Ended(Ok(_)) => Reason::UpstreamBadReply.into(),
         _ => Reason::UpstreamTimeout.into(),
     };
     let Some(at) = taken else {
         // An upstream's own failing reply says more than a timeout, so the first such one is used.
-        let mut failures = candidates.iter().map(failure);
+        let is_failure = |candidate: &&Candidate| !matches!(candidate.state, State::Ended(Ok(_)));
+        let mut failures = candidates.iter().filter(is_failure).map(failure);
         let first = failures.clone().next();
         let told = failures.find(|failure| {
             !matches!(
@@ -198,7 +241,10 @@ fn conclude(mut candidates: Vec<Candidate>, order: Order, taken: Option<usize>) 
     let State::Ended(Ok(answer)) = candidates.swap_remove(at).state else {
         unreachable!("only an answer is taken")
     };
-    if order == Order::Sequential && at > 0 {
+    // With its records missing, it would pass for a negative answer.
+    if answer.truncated && answer.kind != AnswerKind::Positive {
+        Fetched::Failure(Reason::UpstreamBadReply.into())
+    } else if order == Order::Sequential && at > 0 {
         Fetched::Fallback(answer, failure(&candidates[0]).reason)
     } else {
         Fetched::Answer(answer)

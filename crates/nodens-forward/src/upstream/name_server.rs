@@ -1,32 +1,44 @@
 //! One server, shared by every route that names it. This does what its `Health` decides.
 
-use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, Question};
 use parking_lot::{Mutex, MutexGuard};
-use tokio::time::{sleep_until, timeout};
+use tokio::time::{sleep, timeout};
 
-use super::client::{Client, QueryOptions};
-use super::health::{Change, Event, Health};
-use crate::error::{ExchangeError, Failure};
+use super::exchange;
+use super::health::Health;
+use super::pacer::Pacer;
+use super::stream::ConnectionPool;
+use crate::error::ExchangeError;
 use crate::metrics::UpstreamMetrics;
 use crate::now;
+use crate::sockets::SocketPool;
 use nodens_config::{Protocol, Target};
 
 const PROBE_TIMEOUT: Duration = Duration::from_secs(2);
 /// A server that flaps is logged no more often.
 const LOG_INTERVAL: Duration = Duration::from_secs(30);
 
+/// What all servers share.
+#[derive(Default)]
+pub(crate) struct Shared {
+    pub sockets: Arc<SocketPool>,
+    /// Each open connection holds a clone.
+    pub connections: Arc<()>,
+    /// How many times any server has replied again after being silent or down.
+    pub recoveries: AtomicU64,
+}
+
 pub(crate) struct NameServer {
     pub target: Target,
     pub metrics: UpstreamMetrics,
-    client: Box<dyn Client>,
+    pub(super) shared: Arc<Shared>,
+    pub(super) connections: ConnectionPool,
+    pub(super) pacer: Pacer,
     health: Mutex<Health>,
     log: Mutex<Logged>,
-    /// How many times any server has replied again after being silent or down.
-    recoveries: Arc<AtomicU64>,
 }
 
 #[derive(Default)]
@@ -36,24 +48,20 @@ struct Logged {
 }
 
 impl NameServer {
-    pub(crate) fn new(
-        target: Target,
-        client: Box<dyn Client>,
-        metrics: UpstreamMetrics,
-        recoveries: Arc<AtomicU64>,
-    ) -> Arc<Self> {
-        // A probe may have to open a connection first, where the last one did not.
+    pub(crate) fn new(target: Target, shared: Arc<Shared>) -> Arc<Self> {
+        // A probe may have to leave a dead connection and open another, where the last one did not.
         let probe_margin = match target.protocol {
             Protocol::Udp => 2,
-            Protocol::Tcp | Protocol::Tls(_) => 4,
+            Protocol::Tcp | Protocol::Tls(_) => 5,
         };
         Arc::new(Self {
             target,
-            metrics,
-            client,
+            metrics: UpstreamMetrics::default(),
+            shared,
+            connections: ConnectionPool::default(),
+            pacer: Pacer::new(),
             health: Mutex::new(Health::new(probe_margin, now())),
             log: Mutex::default(),
-            recoveries,
         })
     }
 
@@ -61,92 +69,84 @@ impl NameServer {
         self.health.lock()
     }
 
-    /// Schedules the server's first probe for `at`. Returns false if it already has had one, or one is planned.
-    pub(crate) fn start(self: &Arc<Self>, at: Instant) -> bool {
-        let is_new = self.health().is_new();
-        if is_new {
-            self.tell(Event::Start(at));
-        }
-        is_new
+    pub(crate) fn is_down(&self) -> bool {
+        self.health().fault(now()).is_some()
     }
 
-    /// Asks, and learns from the outcome. It has no time limit of its own.
-    pub(super) async fn ask(
-        self: &Arc<Self>,
-        question: &Question,
-        options: QueryOptions,
-    ) -> Result<Answer, Failure> {
-        let sent = now();
-        match self.client.ask(question, options).await {
-            Ok(answer) => {
-                self.metrics.replied(answer.rcode, now() - sent);
-                self.tell(Event::Replied { sent });
-                Failure::check(answer)
-            }
-            Err(error) => {
-                self.metrics.failures.inc();
-                self.tell(Event::Unanswered { sent });
-                Err(error.into())
-            }
-        }
+    pub(crate) fn set_max_rate(&self, max: Option<u32>) {
+        self.pacer.rate.lock().max = max;
     }
 
-    pub(super) fn tell(self: &Arc<Self>, event: Event) {
+    /// The packets a second that it may be sent now, if there is a limit.
+    pub(crate) fn rate_limit(&self) -> Option<f64> {
+        self.pacer.rate.lock().limit(now())
+    }
+
+    pub(crate) fn has_queue(&self) -> bool {
+        self.pacer.rate.lock().has_queue(now())
+    }
+
+    /// Probes the server, unless it has replied to something that was sent since `sent`.
+    pub(crate) fn doubt(self: &Arc<Self>, sent: Instant) {
         let now = now();
-        let actions = self.health().step(event, now);
-        if actions.probe {
-            tokio::spawn(Arc::clone(self).probe(now));
-        }
-        if let Some(at) = actions.tick_at {
-            // A server that no route names any more is not kept alive by its timer.
-            let server = Arc::downgrade(self);
-            tokio::spawn(async move {
-                sleep_until(at.into()).await;
-                if let Some(server) = server.upgrade() {
-                    server.tell(Event::Tick);
-                }
-            });
-        }
-        if let Some(change) = actions.change {
-            if change != Change::WentDown {
-                self.recoveries.fetch_add(1, Relaxed);
-            }
-            self.log(change, now);
+        if self.health().doubt(sent, now) {
+            tokio::spawn(probe_until_heard(Arc::downgrade(self), now));
         }
     }
 
-    async fn probe(self: Arc<Self>, sent: Instant) {
-        let outcome = timeout(PROBE_TIMEOUT, self.client.probe()).await;
-        if !matches!(outcome, Ok(Ok(()))) {
-            self.metrics.failures.inc();
+    /// Learns from a reply to something that was sent at `sent`.
+    pub(super) fn hear(&self, sent: Instant) {
+        let now = now();
+        if !self.health().hear(sent, now) {
+            return;
         }
+        self.shared.recoveries.fetch_add(1, Relaxed);
+        self.pacer.rate.lock().learn(None, now);
+        if std::mem::take(&mut self.log.lock().is_down) {
+            tracing::info!(upstream = %self.target, "the upstream answers again");
+        }
+    }
+
+    pub(super) async fn probe(self: Arc<Self>) {
+        let sent = now();
+        let outcome = timeout(PROBE_TIMEOUT, exchange::probe(&self)).await;
         match outcome {
-            Ok(Ok(())) => self.tell(Event::ProbeAnswered { sent }),
-            Ok(Err(ExchangeError::NoSocket(_))) => self.tell(Event::ProbeNotSent),
-            Ok(Err(error)) => self.tell(Event::ProbeFailed {
-                sent,
-                cause: error.to_string(),
-            }),
-            // Silence has been judged by the clock already.
-            Err(_) => {}
+            Ok(Ok(())) => {
+                self.hear(sent);
+                return self.health().time_probe(now() - sent);
+            }
+            Ok(Err(ExchangeError::Unreachable(cause))) => {
+                self.health().probe_failed(sent, Some(cause));
+            }
+            Ok(Err(ExchangeError::NoSocket(_))) => self.health().probe_failed(sent, None),
+            // Silence is judged by the clock.
+            Ok(Err(_)) | Err(_) => {}
         }
+        self.metrics.failures.inc();
+        self.log_if_down();
     }
 
-    fn log(&self, change: Change, now: Instant) {
+    fn log_if_down(&self) {
+        let now = now();
         let mut logged = self.log.lock();
-        let may_log = logged.went_down.is_none_or(|at| at + LOG_INTERVAL <= now);
-        match change {
-            Change::WentDown if may_log => {
-                logged.went_down = Some(now);
-                logged.is_down = true;
-                let cause = self.health().fault().unwrap_or_default().to_owned();
-                tracing::warn!(upstream = %self.target, %cause, "the upstream is down");
-            }
-            Change::CameBack if logged.is_down => {
-                logged.is_down = false;
-                tracing::info!(upstream = %self.target, "the upstream answers again");
-            }
-            _ => {}
+        if !logged.is_down
+            && logged.went_down.is_none_or(|at| at + LOG_INTERVAL <= now)
+            && let Some(cause) = self.health().fault(now)
+        {
+            logged.went_down = Some(now);
+            logged.is_down = true;
+            tracing::warn!(upstream = %self.target, %cause, "the upstream is down");
         }
+    }
+}
+
+/// A server that no route names any more is not kept alive by its probes.
+async fn probe_until_heard(server: Weak<NameServer>, since: Instant) {
+    while let Some(server) = server.upgrade()
+        && let Some(pause) = { server.health().probe_pause(since, now()) }
+    {
+        server.log_if_down();
+        tokio::spawn(server.probe());
+        sleep(pause).await;
     }
 }

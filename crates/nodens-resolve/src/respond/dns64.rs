@@ -91,6 +91,9 @@ impl Resolver<'_, '_> {
         longest_ttl: u32,
     ) -> Verdict {
         self.found = true;
+        if from.served.answer().truncated {
+            self.reply.set_truncated();
+        }
         let _ = answers(from, link.shown).try_for_each(|record| {
             match (record.rtype, <[u8; 4]>::try_from(record.rdata)) {
                 (Type::A, Ok(octets)) => {

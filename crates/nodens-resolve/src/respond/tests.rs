@@ -419,7 +419,7 @@ fn the_search_shortcut_stops_where_the_pod_would() {
 }
 
 #[test]
-fn only_a_plain_cache_hit_may_be_replayed() {
+fn only_a_plain_cache_hit_or_answer_from_the_zone_may_be_replayed() {
     let setup = Setup::new();
     let cache = |question: &Question, _| {
         let served = Says::Address.to(question);
@@ -433,7 +433,9 @@ fn only_a_plain_cache_hit_may_be_replayed() {
         ("www.example A", true),
         ("same.example A", false),
         ("out.shop.svc A", false),
-        ("web.shop.svc A", false),
+        ("web.shop.svc A", true),
+        ("none.shop.svc A", true),
+        ("web.shop.svc SRV", false),
         ("1.2.0.192.in-addr.arpa A", false),
     ] {
         let inputs = Inputs {

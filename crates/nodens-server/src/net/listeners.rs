@@ -103,8 +103,8 @@ impl Listeners {
         self.stop(&self.open).await;
         let drained = async {
             while !(self.open.iter().all(Listener::is_finished)
-                && self.server.in_flight.is_idle()
-                && self.server.connections.is_idle())
+                && self.server.in_flight.get() == 0
+                && !self.server.accounts.has_connections())
             {
                 sleep(DELIVERY_TIME).await;
             }

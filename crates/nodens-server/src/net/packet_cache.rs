@@ -1,15 +1,17 @@
-//! A UDP worker's copies of the replies that it has just made from the cache.
+//! A UDP worker's copies of the replies that it has just made from the cache or the zone.
 //!
-//! Such a reply stays the same, byte for byte, until its TTLs next count down, apart from which
-//! address comes first. Giving it again takes one lookup and one copy, where making it reads moka
-//! and three blocks of the heap. A popular name is still read from the main cache once a second,
-//! which keeps its place in that cache's LRU order.
+//! Apart from which address comes first, such a reply stays the same, byte for byte, until its TTLs
+//! next count down or the zone changes. Giving it again takes one lookup and one copy. A popular
+//! name is still read from the main cache once a second, which keeps it from being evicted there.
 
 use std::hash::BuildHasher as _;
+use std::sync::{Arc, Weak};
 use std::time::{Duration, Instant};
 
 use foldhash::HashMap;
+use nodens_resolve::Source;
 use nodens_wire::{AddressSet, MAX_UDP};
+use nodens_zone::Zone;
 
 use crate::telemetry::stats::Outcome;
 
@@ -30,6 +32,10 @@ pub(crate) struct PacketCache {
     bytes: Vec<u8>,
     started: Option<Instant>,
     epoch: u64,
+    /// It keeps the snapshot's address from being used again, and nothing more.
+    zone: Weak<Zone>,
+    /// How many snapshots this worker has seen.
+    zone_number: u32,
 }
 
 #[derive(Clone, Copy)]
@@ -38,6 +44,7 @@ struct CachedPacket {
     query_len: u16,
     reply_len: u16,
     until: Instant,
+    zone_number: u32,
     outcome: Outcome,
     /// The reply's address records, which are rotated for each query.
     addresses: Option<AddressSet>,
@@ -52,9 +59,14 @@ impl CachedPacket {
 }
 
 impl PacketCache {
-    /// Drops the copies of any other [`Server::epoch`](crate::Server::epoch).
+    /// Drops the copies of any other [`Server::epoch`](crate::Server::epoch), and stops using those
+    /// from any other zone.
     #[inline]
-    pub(crate) fn enter(&mut self, epoch: u64) {
+    pub(crate) fn enter(&mut self, epoch: u64, zone: &Arc<Zone>) {
+        if self.zone.as_ptr() != Arc::as_ptr(zone) {
+            self.zone = Arc::downgrade(zone);
+            self.zone_number = self.zone_number.wrapping_add(1);
+        }
         if std::mem::replace(&mut self.epoch, epoch) != epoch {
             self.clear();
         }
@@ -66,7 +78,9 @@ impl PacketCache {
         let (id, query) = packet.split_first_chunk::<ID>()?;
         let copy = self.copies.get(&self.hash(query))?;
         let (asked, reply) = self.bytes[copy.range()].split_at(copy.query_len.into());
-        (now < copy.until && asked == query).then(|| {
+        let is_current =
+            copy.zone_number == self.zone_number || copy.outcome.verdict.source != Source::Zone;
+        (is_current && now < copy.until && asked == query).then(|| {
             out.extend_from_slice(id);
             out.extend_from_slice(reply);
             if let Some(addresses) = copy.addresses {
@@ -102,6 +116,7 @@ impl PacketCache {
             query_len: query.len().try_into().expect(small),
             reply_len: reply.len().try_into().expect(small),
             until: now + outcome.verdict.cacheable_for,
+            zone_number: self.zone_number,
             outcome,
             addresses: addresses.flatten(),
         };
@@ -143,8 +158,6 @@ impl PacketCache {
 
 #[cfg(test)]
 mod tests {
-    use std::sync::Arc;
-
     use nodens_forward::Forwarder;
     use nodens_metrics::Registry;
     use nodens_wire::{Name, Question, Rcode, Type};
@@ -152,13 +165,17 @@ mod tests {
     use super::*;
     use crate::server::Server;
     use nodens_config::{Limit, Limits};
+    use nodens_resolve::ServerConfig;
     use nodens_resolve::Verdict;
-    use nodens_resolve::{ServerConfig, Source};
 
     fn keep(packet_cache: &mut PacketCache, query: &[u8], now: Instant) {
+        keep_from(Source::CachedSuccess, packet_cache, query, now);
+    }
+
+    fn keep_from(source: Source, packet_cache: &mut PacketCache, query: &[u8], now: Instant) {
         let verdict = Verdict {
             cacheable_for: Duration::from_millis(500),
-            ..Verdict::new(Rcode::NOERROR, Source::CachedSuccess)
+            ..Verdict::new(Rcode::NOERROR, source)
         };
         let outcome = Outcome::new(
             &Question::new(Name::ROOT, Type::A),
@@ -208,6 +225,22 @@ mod tests {
         assert!(packet_cache.bytes.capacity() < 100 && packet_cache.copies.capacity() < 10);
     }
 
+    #[test]
+    fn a_new_snapshot_ends_the_copies_from_the_zone_alone() {
+        let now = Instant::now();
+        for (source, survives) in [(Source::Zone, false), (Source::CachedSuccess, true)] {
+            let mut packet_cache = PacketCache::default();
+            let zone = Arc::default();
+            packet_cache.enter(0, &zone);
+            keep_from(source, &mut packet_cache, b"..query", now);
+            packet_cache.enter(0, &zone);
+            assert!(replay(&packet_cache, b"..query", now).is_some());
+            drop(zone);
+            packet_cache.enter(0, &Arc::default());
+            assert_eq!(replay(&packet_cache, b"..query", now).is_some(), survives);
+        }
+    }
+
     #[tokio::test]
     async fn new_settings_or_a_flush_drop_the_copies_at_once() {
         let mut registry = Registry::default();
@@ -233,7 +266,7 @@ mod tests {
         let mut survives = |change: &dyn Fn()| {
             keep(&mut packet_cache, b"..query", now);
             change();
-            packet_cache.enter(server.epoch());
+            packet_cache.enter(server.epoch(), &Arc::default());
             replay(&packet_cache, b"..query", now).is_some()
         };
         assert!(survives(&|| {}));

@@ -4,11 +4,11 @@ use std::io;
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodens_account::{UNCOUNTED, Unsent};
 use socket2::SockRef;
 use tokio::net::TcpStream;
 use tokio::time::Instant;
 
-use crate::limits::unsent::{Account, UNCOUNTED};
 use crate::mmsg;
 
 /// About what the kernel adds to the bytes of one write.
@@ -18,21 +18,21 @@ const MIN_CHECK_INTERVAL: Duration = Duration::from_millis(2);
 const MAX_CHECK_INTERVAL: Duration = Duration::from_secs(1);
 
 pub(crate) struct ReplyQueue {
-    pub account: Arc<Account>,
+    pub unsent: Arc<Unsent>,
     /// What the kernel has not taken yet.
     pending: Vec<u8>,
     /// What the kernel held when it was last asked, and what has been written since.
     in_kernel: usize,
-    /// The size of those two as it was last reported to `account`.
+    /// The size of those two as it was last reported to `unsent`.
     counted: usize,
     /// When there last was a new reply, or the client took some bytes.
     pub last_activity: Instant,
 }
 
 impl ReplyQueue {
-    pub(crate) fn new(account: Arc<Account>) -> Self {
+    pub(crate) fn new(unsent: Arc<Unsent>) -> Self {
         Self {
-            account,
+            unsent,
             pending: Vec::new(),
             in_kernel: 0,
             counted: 0,
@@ -107,6 +107,6 @@ impl ReplyQueue {
     fn update_account(&mut self) {
         let held = self.pending.capacity() + self.in_kernel;
         let before = std::mem::replace(&mut self.counted, held);
-        self.account.resize(before, held);
+        self.unsent.resize(before, held);
     }
 }

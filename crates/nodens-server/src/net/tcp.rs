@@ -5,6 +5,7 @@ use std::pin::{Pin, pin};
 use std::sync::Arc;
 use std::time::Duration;
 
+use nodens_account::{TIME_SLICE, Unsent};
 use nodens_wire::{Reason, Transport};
 use tokio::io::AsyncReadExt as _;
 use tokio::net::TcpStream;
@@ -13,10 +14,7 @@ use tokio::time::{Instant, sleep_until};
 use tokio_util::sync::CancellationToken;
 
 use crate::MAX_QUERY;
-use crate::limits::limiter::descriptor_share;
-use crate::limits::share::Stopwatch;
-use crate::limits::turns::{COSTLY, TIME_SLICE, Turn, TurnQueue};
-use crate::limits::unsent::Account;
+use crate::descriptors::descriptor_share;
 use crate::net::accept::Acceptor;
 use crate::net::reply_queue::ReplyQueue;
 use crate::request::{Client, Deferred, Handled, RequestContext};
@@ -44,8 +42,8 @@ pub(crate) async fn listen(
             address: peer.ip(),
             transport: Transport::Tcp,
         };
-        let Ok(permit) = (server.connections).admit_within(client.address, descriptor_share())
-        else {
+        let account = server.accounts.of(client.address);
+        let Ok(permit) = account.admit_connection(descriptor_share(Instant::now().into())) else {
             let context = RequestContext::new(&server);
             context.report_drop(&stats, &[], client, Reason::TooManyConnections);
             continue;
@@ -56,18 +54,19 @@ pub(crate) async fn listen(
             client,
             stream,
             input: Vec::new(),
-            replies: ReplyQueue::new(Arc::new(server.unsent.open(client.address))),
+            replies: ReplyQueue::new(Unsent::new(account)),
             waiting: JoinSet::new(),
             is_reading: true,
             read_until: None,
         };
         let stop = stop.clone();
         tokio::spawn(async move {
-            if let Err(error) = connection.serve(stop).await {
+            let served = permit.account.measure(pin!(connection.serve(stop))).await;
+            if let Err(error) = served {
                 tracing::debug!(%peer, %error, "a TCP connection broke");
                 let _ = ReplyQueue::discard(&connection.stream);
             }
-            drop(permit);
+            connection.replies.unsent.close();
         });
     }
 }
@@ -89,18 +88,17 @@ struct Connection {
 
 impl Connection {
     async fn serve(&mut self, stop: CancellationToken) -> io::Result<()> {
-        let queue = self.server.turns.queue(self.client.address);
-        let account = Arc::clone(&self.replies.account);
+        let unsent = Arc::clone(&self.replies.unsent);
         // These outlive the loop, so that a query does not pay for setting them up, and the
         // connection keeps its place in the queue.
         let mut timer = pin!(sleep_until(self.replies.last_activity + IDLE));
         let mut stopped = pin!(stop.cancelled());
-        let mut evicted = pin!(account.evicted.cancelled());
-        let mut turn = pin!(turn_with_room(&queue, &account));
+        let mut evicted = pin!(unsent.evicted.cancelled());
+        let mut turn = pin!(unsent.account.tcp_turn());
         while !self.is_finished()? {
             if !self.can_take_queries() {
                 // The client's other connections must not queue behind this one.
-                turn.set(turn_with_room(&queue, &account));
+                turn.set(unsent.account.tcp_turn());
             }
             if self.waits_for_client() && self.replies.next_check() < timer.deadline() {
                 timer.as_mut().reset(self.replies.next_check());
@@ -108,10 +106,13 @@ impl Connection {
             tokio::select! {
                 biased;
                 () = &mut evicted => return Err(self.give_up()),
-                granted = self.transfer_or_take_turn(turn.as_mut()) => {
-                    if let Some(granted) = granted? {
-                        self.use_turn(granted)?;
-                        turn.set(turn_with_room(&queue, &account));
+                has_turn = self.transfer_or_take_turn(turn.as_mut()) => {
+                    if has_turn? {
+                        self.answer_some();
+                        if self.is_write_blocked() {
+                            self.replies.flush(&self.stream)?;
+                        }
+                        turn.set(unsent.account.tcp_turn());
                     }
                 }
                 () = &mut stopped, if self.read_until.is_none() => {
@@ -125,15 +126,15 @@ impl Connection {
     }
 
     /// Waits for one step of work: a write, an upstream's answer, a read, or the turn to answer
-    /// queries that have been read, which it returns. Nothing is lost if the wait is given up.
-    async fn transfer_or_take_turn<'a>(
+    /// queries that have been read, for which it returns true. Nothing is lost if the wait is given up.
+    async fn transfer_or_take_turn(
         &mut self,
-        turn: Pin<&mut impl Future<Output = Turn<'a>>>,
-    ) -> io::Result<Option<Turn<'a>>> {
+        turn: Pin<&mut impl Future<Output = ()>>,
+    ) -> io::Result<bool> {
         if self.is_write_blocked() {
             self.stream.writable().await?;
             self.replies.flush(&self.stream)?;
-            return Ok(None);
+            return Ok(false);
         }
         let may_answer = self.can_take_queries() && self.has_query();
         let may_read = self.can_take_queries() && !may_answer && self.is_reading;
@@ -142,28 +143,18 @@ impl Connection {
             biased;
             Some(joined) = self.waiting.join_next() => {
                 let (reply, _deferred) = joined?;
-                self.replies.account.resize(reply.capacity(), 0);
+                self.replies.unsent.resize(reply.capacity(), 0);
                 self.replies.push(&reply);
                 self.replies.flush(&self.stream)?;
             }
-            granted = turn, if may_answer => return Ok(Some(granted)),
+            () = turn, if may_answer => return Ok(true),
             read = self.stream.read_buf(&mut self.input), if may_read => {
                 self.is_reading = read? > 0 && self.read_until.is_none_or(|at| Instant::now() < at);
             }
             // All that is left is for the client to read, which the timer checks.
             else => std::future::pending().await,
         }
-        Ok(None)
-    }
-
-    fn use_turn(&mut self, turn: Turn<'_>) -> io::Result<()> {
-        let stopwatch = Stopwatch::start(std::time::Instant::now());
-        let queries = self.answer_some();
-        let flushed = (self.replies.pending() > 0).then(|| self.replies.flush(&self.stream));
-        let worked = stopwatch.worked(COSTLY * queries, std::time::Instant::now());
-        // A client that has reset the connection pays for the work all the same.
-        turn.end(worked, queries);
-        flushed.unwrap_or(Ok(()))
+        Ok(false)
     }
 
     /// Fails if the client does not read its replies, and stops reading if it sends no queries.
@@ -227,18 +218,15 @@ impl Connection {
     }
 
     /// Handles whole queries from the input, for a time slice or until there is enough to write.
-    /// Returns how many.
-    fn answer_some(&mut self) -> u32 {
+    fn answer_some(&mut self) {
         let mut rest = self.input.as_slice();
         let context = RequestContext::new(&self.server);
         let mut reply = Vec::with_capacity(512);
-        let mut queries = 0;
         let mut took = Duration::ZERO;
         while took < TIME_SLICE
             && self.replies.pending() < FLUSH_BYTES
             && let Some((packet, after)) = split_query(rest)
         {
-            queries += 1;
             self.is_reading &= after.is_some();
             rest = after.unwrap_or_default();
             let handled = context.handle(packet, self.client, &mut reply);
@@ -254,29 +242,21 @@ impl Connection {
                 Handled::Deferred(mut deferred) => {
                     let server = Arc::clone(&self.server);
                     let stats = Arc::clone(&self.stats);
-                    let account = Arc::clone(&self.replies.account);
+                    let unsent = Arc::clone(&self.replies.unsent);
                     self.waiting.spawn(async move {
                         let (mut reply, outcome) = deferred.reply(&server).await;
                         stats.record(&outcome, deferred.received.elapsed());
-                        if account.evicted.is_cancelled() {
+                        if unsent.evicted.is_cancelled() {
                             reply = Vec::new();
                         }
-                        account.resize(0, reply.capacity());
+                        unsent.resize(0, reply.capacity());
                         (reply, deferred)
                     });
                 }
             }
         }
         self.input.drain(..self.input.len() - rest.len());
-        queries
     }
-}
-
-/// The client's turn, once it has also read enough of its earlier replies.
-async fn turn_with_room<'a>(queue: &'a TurnQueue, account: &Account) -> Turn<'a> {
-    let turn = queue.turn().await;
-    account.room().await;
-    turn
 }
 
 /// The first query, if it is all there, and what follows it. Of one that is too long there is only

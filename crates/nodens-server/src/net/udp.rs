@@ -4,16 +4,16 @@ use std::io;
 use std::net::{SocketAddr, UdpSocket};
 use std::sync::Arc;
 use std::thread::JoinHandle;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use nix::sys::socket::{setsockopt, sockopt};
+use nix::time::ClockId;
 use nodens_wire::{MAX_UDP, Query, Rcode, Reason, Reply, Transport};
 use socket2::{SockRef, Type};
 
-use crate::limits::share::Stopwatch;
-use crate::limits::shedding::{BEHIND, COSTLY, PER_MISS, Shedder, Treatment};
 use crate::mmsg::{self, BATCH, Batch, Peer};
 use crate::net::accept::shared_socket;
+use crate::net::backlog::{Backlog, Refusal};
 use crate::net::packet_cache::PacketCache;
 use crate::net::scheduling::ask_for_short_slices;
 use crate::net::send_buffer::SendBuffer;
@@ -24,10 +24,6 @@ use crate::telemetry::stats::{Count, WorkerStats};
 
 /// Holds a burst, and what arrives during a handover.
 const BUFFER_BYTES: usize = 4 << 20;
-/// What a small datagram takes of that, with the kernel's overhead.
-const DATAGRAM_BYTES: u32 = 768;
-/// A smaller batch has emptied the queue, and has kept nobody waiting for long.
-const TIMED_BATCH: usize = 8;
 
 pub(crate) struct Worker {
     socket: Arc<UdpSocket>,
@@ -110,20 +106,19 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
     let mut outcomes = Vec::with_capacity(BATCH);
     let mut ended = false;
     let mut packet_cache = PacketCache::default();
-    let mut shedder = Shedder::new(Instant::now());
+    let mut backlog = Backlog::new(Instant::now());
     while !ended {
         // An error here is a signal, or the echo of an earlier datagram's failure.
         let Ok(slots) = batch.receive(socket) else {
             continue;
         };
-        packet_cache.enter(server.epoch());
+        let epoch = server.epoch();
         let context = RequestContext::new(server);
+        packet_cache.enter(epoch, context.zone());
         let mut misses = Vec::new();
         batches.add(1);
         let count = slots.len();
-        let started = (count >= TIMED_BATCH).then(|| Stopwatch::start(context.now));
-        let mut lap = context.now;
-        let is_timing = shedder.is_timing(context.now);
+        let mut so_far = Duration::ZERO;
         for slot in slots {
             if slot.is_end() {
                 ended = true;
@@ -132,13 +127,25 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
             let peer = slot.peer;
             let client = client(&peer);
             let (query, reply) = slot.query_and_reply();
-            let mut handle = |reply: &mut Vec<u8>| {
-                replay_or_handle(&context, &mut packet_cache, query, client, reply)
-            };
-            let handled = if is_timing {
-                within_share(&mut shedder, client, &mut lap, query, reply, handle)
+            let refusal = backlog.refusal(client.address, context.now, so_far);
+            let account = refusal.map(|_| server.accounts.of(client.address));
+            let timed = account
+                .filter(|account| !account.is_over_worker_share(Instant::now()))
+                .map(|account| (account, cpu_time()));
+            let handled = if refusal.is_some() && timed.is_none() {
+                if refusal == Some(Refusal::Truncate) {
+                    truncate(query, reply);
+                }
+                Handled::Dropped(Reason::OverShare)
             } else {
-                handle(reply)
+                replay_or_handle(
+                    &context,
+                    &mut packet_cache,
+                    query,
+                    client,
+                    reply,
+                    &mut so_far,
+                )
             };
             match handled {
                 Handled::Replied(outcome) => outcomes.push(outcome),
@@ -148,72 +155,43 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
                     misses.push((deferred, peer));
                 }
             }
-            if !reply.is_empty() && !sender.send_buffer.take_room(reply) {
-                if let Err(reason) = sender.send_buffer.send_sparingly(&peer, reply) {
+            // Sending is most of the cost of an ordinary query, so a timed one is sent by itself.
+            if !reply.is_empty() && (timed.is_some() || !sender.send_buffer.take_room(reply)) {
+                if let Err(reason) = sender.send_buffer.send(&peer, reply, &server.accounts) {
                     context.report_drop(stats, query, client, reason);
                 }
                 reply.clear();
+            }
+            if let Some((account, started)) = timed {
+                account.charge_worker_time(cpu_time().saturating_sub(started), Instant::now());
             }
         }
         batch.send(socket, |query, peer| {
             context.report_drop(stats, query, client(peer), Reason::SendFailed);
         });
-        if !misses.is_empty() {
+        if let Some((last, last_peer)) = misses.pop() {
             // One wake-up for the whole batch.
             let sender = Arc::clone(sender);
             server.runtime.spawn(async move {
                 for (deferred, peer) in misses {
                     tokio::spawn(reply_later(Arc::clone(&sender), deferred, peer));
                 }
+                reply_later(sender, last, last_peer).await;
             });
         }
         let took = context.now.elapsed();
         for outcome in outcomes.drain(..) {
             stats.record(&outcome, took);
         }
-        let behind =
-            started.is_some_and(|started| is_behind(socket, count, started, context.now + took));
-        shedder.observe(behind, context.now);
+        let queue = (count == BATCH).then(|| mmsg::buffers(socket).ok());
+        backlog.end_batch(took, queue.flatten());
     }
 }
 
-/// Judges by a batch of `count` queries that has just ended, and by the queue.
-fn is_behind(socket: &UdpSocket, count: usize, started: Stopwatch, now: Instant) -> bool {
-    let buffers = (count == BATCH).then(|| mmsg::buffers(socket).ok());
-    let buffers = buffers.flatten().unwrap_or_default();
-    let batches = 1 + buffers.received / DATAGRAM_BYTES / u32::try_from(BATCH).unwrap_or(1);
-    buffers.received > buffers.receive_limit / 2
-        || started.worked(BEHIND / batches, now) * batches > BEHIND
-}
-
-/// Handles the query if its client is within its share, and charges the client for the time. `lap`
-/// is when the previous query was done, and is moved on to when this one is.
-fn within_share(
-    shedder: &mut Shedder,
-    client: Client,
-    lap: &mut Instant,
-    query: &[u8],
-    reply: &mut Vec<u8>,
-    handle: impl FnOnce(&mut Vec<u8>) -> Handled,
-) -> Handled {
-    match shedder.treat(client.address, *lap) {
-        Treatment::Answer => {
-            let stopwatch = Stopwatch::start(*lap);
-            let handled = handle(reply);
-            let bytes = reply.len().try_into().unwrap_or(u16::MAX);
-            *lap = Instant::now();
-            let mut work = stopwatch.worked(COSTLY, *lap);
-            if matches!(handled, Handled::Deferred(_)) {
-                work += PER_MISS;
-            }
-            shedder.charge(client.address, work, bytes, *lap);
-            return handled;
-        }
-        Treatment::Truncate => truncate(query, reply),
-        Treatment::Drop => {}
-    }
-    *lap = Instant::now();
-    Handled::Dropped(Reason::OverShare)
+/// This thread's. The wall clock would blame a client for the time in which the thread had no core.
+fn cpu_time() -> Duration {
+    let time = ClockId::CLOCK_THREAD_CPUTIME_ID.now();
+    time.map_or(Duration::ZERO, Duration::from)
 }
 
 /// Makes `reply` an empty one that sends the client to TCP.
@@ -234,6 +212,7 @@ fn client(peer: &Peer) -> Client {
     }
 }
 
+/// `so_far` is what the batch has taken. A copy takes too little to read the clock for.
 #[inline]
 fn replay_or_handle(
     context: &RequestContext<'_>,
@@ -241,6 +220,7 @@ fn replay_or_handle(
     packet: &[u8],
     client: Client,
     out: &mut Vec<u8>,
+    so_far: &mut Duration,
 ) -> Handled {
     if !context.may_replay(client) {
         return context.handle(packet, client, out);
@@ -253,23 +233,19 @@ fn replay_or_handle(
     if let Handled::Replied(outcome) = handled {
         packet_cache.keep(packet, out, outcome, context.now);
     }
+    *so_far = context.now.elapsed();
     handled
 }
 
 async fn reply_later(sender: Arc<DeferredSender>, mut deferred: Deferred, peer: Peer) {
     let DeferredSender {
         server,
-        socket,
         send_buffer,
         stats,
+        ..
     } = &*sender;
     let (reply, outcome) = deferred.reply(server).await;
-    let sent = if send_buffer.take_room(&reply) {
-        peer.send(socket, &reply).map_err(|_| Reason::SendFailed)
-    } else {
-        send_buffer.send_sparingly(&peer, &reply)
-    };
-    if let Err(reason) = sent {
+    if let Err(reason) = send_buffer.send(&peer, &reply, &server.accounts) {
         RequestContext::new(server).report_drop(stats, &deferred.packet, deferred.client, reason);
     }
     stats.record(&outcome, deferred.received.elapsed());

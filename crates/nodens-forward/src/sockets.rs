@@ -1,4 +1,4 @@
-//! UDP sockets for exchanges with upstreams. Each exchange has a port of its own.
+//! The sockets for exchanges with upstreams. Each exchange over UDP has a port of its own.
 
 use std::cell::RefCell;
 use std::io::{self, Read as _};
@@ -6,11 +6,13 @@ use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
-use nodens_wire::{Answer, BadAnswer, Question};
+use nodens_config::{Protocol, Target};
 use parking_lot::Mutex;
 use socket2::{Domain, SockRef, Socket, Type};
-use tokio::io::Interest;
-use tokio::net::UdpSocket;
+use tokio::io::{AsyncRead, AsyncWrite, Interest};
+use tokio::net::{TcpStream, UdpSocket};
+use tokio_rustls::TlsConnector;
+use tokio_util::either::Either;
 
 /// For all upstreams together.
 const MAX_IDLE_SOCKETS: usize = 128;
@@ -22,15 +24,27 @@ thread_local! {
     static BUFFER: RefCell<Vec<u8>> = RefCell::new(vec![0; u16::MAX.into()]);
 }
 
+/// Opens a TCP connection, and makes TLS's handshake if the target has that.
+pub(crate) async fn connect(target: &Target) -> io::Result<impl AsyncRead + AsyncWrite + use<>> {
+    let stream = TcpStream::connect(target.address).await?;
+    stream.set_nodelay(true)?;
+    let Protocol::Tls(tls) = &target.protocol else {
+        return Ok(Either::Left(stream));
+    };
+    // Boxed, so that a plain connection does not carry TLS's state.
+    let handshake = TlsConnector::from(tls.client_config()).connect(tls.server_name(), stream);
+    Ok(Either::Right(Box::new(Box::pin(handshake).await?)))
+}
+
 /// Sockets between exchanges. They have no port then, and get a new one when they are connected:
 /// that takes half the system calls of a new socket.
 #[derive(Default)]
-pub(super) struct SocketPool {
+pub(crate) struct SocketPool {
     /// `Some` while a task is waiting to close them.
     idle: Mutex<Option<Vec<UpstreamSocket>>>,
 }
 
-pub(super) struct UpstreamSocket {
+pub(crate) struct UpstreamSocket {
     socket: UdpSocket,
     domain: Domain,
 }
@@ -38,7 +52,7 @@ pub(super) struct UpstreamSocket {
 impl SocketPool {
     /// The kernel picks a random port, takes replies from `address` alone, and reports a closed
     /// port at once.
-    pub(super) fn connect(&self, address: SocketAddr) -> io::Result<UpstreamSocket> {
+    pub(crate) fn connect(&self, address: SocketAddr) -> io::Result<UpstreamSocket> {
         let domain = Domain::for_address(address);
         let idle = self.idle.lock().as_mut().and_then(|idle| {
             let at = idle.iter().rposition(|socket| socket.domain == domain)?;
@@ -53,7 +67,7 @@ impl SocketPool {
         Ok(UpstreamSocket { socket, domain })
     }
 
-    pub(super) fn give_back(self: &Arc<Self>, socket: UpstreamSocket) {
+    pub(crate) fn give_back(self: &Arc<Self>, socket: UpstreamSocket) {
         let mut idle = self.idle.lock();
         let idle = idle.get_or_insert_with(|| {
             // Closing all of them costs a busy pool a few new sockets, and needs no ages.
@@ -84,22 +98,12 @@ fn nonblocking_socket(domain: Domain) -> io::Result<Socket> {
 
 impl UpstreamSocket {
     /// Not through tokio, which would first wait to hear that a new socket is writable.
-    pub(super) fn send(&self, packet: &[u8]) -> io::Result<()> {
+    pub(crate) fn send(&self, packet: &[u8]) -> io::Result<()> {
         SockRef::from(&self.socket).send(packet).map(drop)
     }
 
-    /// The next datagram, read as a reply to the query with this id.
-    pub(super) async fn receive(
-        &self,
-        id: u16,
-        question: &Question,
-    ) -> io::Result<Result<Answer, BadAnswer>> {
-        self.receive_with(|reply| Answer::parse(reply, id, question))
-            .await
-    }
-
     /// What `parse` makes of the next datagram.
-    pub(super) async fn receive_with<T>(&self, parse: impl Fn(&[u8]) -> T) -> io::Result<T> {
+    pub(crate) async fn receive_with<T>(&self, parse: impl Fn(&[u8]) -> T) -> io::Result<T> {
         let read = || {
             BUFFER.with_borrow_mut(|buffer| {
                 let len = (&*SockRef::from(&self.socket)).read(buffer)?;
