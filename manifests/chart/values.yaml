@@ -37,6 +37,16 @@ clusterDns:
   selector: {}
   # For example {udp: 1053, tcp: 1053}.
   targetPorts: {}
+# The agents read CoreDNS's Corefile, and send it the names that it has rules for (docs/corefile.md).
+corefile:
+  # With false, the agents bypass those rules.
+  follow: true
+  # The Corefile's name in its ConfigMap.
+  file: Corefile
+  # The ConfigMaps in the Corefile's folder, as CoreDNS's pods mount them. Each has a name, and may have a folder
+  # and items. If this is empty, they are [{name: coredns}, {name: coredns-custom, folder: custom}], where the
+  # first has the name of clusterDns.service unless that is kube-dns.
+  configMaps: []
 # The API server's own URL. Set it if nodes cannot reach the API server through its cluster IP.
 apiServer: ""
 
@@ -67,8 +77,9 @@ checkSettings: true
 # hosts-file and tls-ca.
 files: {}
 # The ConfigMap from which the agent reads stubDomains and upstreamNameservers. It need not exist.
-# Leave this empty to read none.
-kubeDnsConfigMap: kube-dns
+# With "" it reads none, as CoreDNS reads none. With auto it reads kube-dns where these values replace
+# NodeLocal DNSCache (metrics.prefix is coredns, or removeNodeLocalDNS is set), or corefile.follow is false.
+kubeDnsConfigMap: auto
 extraArgs: []
 extraEnv: []
 extraVolumes: []

@@ -18,7 +18,11 @@ pub(crate) enum DomainCheck {
 }
 
 /// `None` if the cluster's DNS gave no evidence either way.
-pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<DomainCheck> {
+pub(crate) async fn check(
+    forwarder: &Arc<Forwarder>,
+    domain: &Name,
+    is_synced: bool,
+) -> Option<DomainCheck> {
     let front = ["kubernetes", "default", "svc"].map(str::as_bytes);
     let name = domain.child(front)?;
     let ask = async |name, qtype| {
@@ -45,7 +49,17 @@ pub(crate) async fn check(forwarder: &Arc<Forwarder>, domain: &Name) -> Option<D
     let remedy = match (forward.answer().rcode, real) {
         (Rcode::NOERROR, _) => return Some(DomainCheck::Agreed),
         (_, Some(real)) => real.to_string(),
-        (Rcode::NXDOMAIN | Rcode::REFUSED, None) => "the kubelet's clusterDomain".to_owned(),
+        // A Corefile may hide that Service, but not the record of the zone's own version.
+        (Rcode::NXDOMAIN, None) => {
+            let version = ask(domain.child([&b"dns-version"[..]])?, Type::TXT).await;
+            match version.answer().rcode {
+                Rcode::NOERROR => return Some(DomainCheck::Agreed),
+                Rcode::NXDOMAIN => "the kubelet's clusterDomain".to_owned(),
+                _ => return None,
+            }
+        }
+        // An `acl` may refuse the node, and then there will never be evidence.
+        (Rcode::REFUSED, None) => return is_synced.then_some(DomainCheck::Agreed),
         _ => return None,
     };
     Some(DomainCheck::Denied(format!(

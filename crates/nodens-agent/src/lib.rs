@@ -5,6 +5,7 @@
 //! and asks for whatever needs `privileges`. The other commands reach an agent only through its
 //! private socket.
 
+mod acl_check;
 mod admin;
 mod clients;
 mod commands;

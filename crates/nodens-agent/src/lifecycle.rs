@@ -2,8 +2,8 @@
 //!
 //! An agent that is not synced takes no queries from an older one. It does take them from the
 //! cluster's DNS, since it passes cluster names on to that, and has routes, hosts and aliases besides.
-//! One whose domain or set-up is wrong takes from neither. Where there is neither, any answers are
-//! better than none.
+//! One whose domain or set-up is wrong, or that cannot keep the Corefile's rules, takes from neither.
+//! Where there is neither, any answers are better than none.
 //!
 //! A round starts with [`LifecycleEvent::Tick`] and ends with [`Task::Report`]. In between, the main loop
 //! carries out each task, and brings back its outcome as the next event.
@@ -29,6 +29,8 @@ const CLUSTER_DNS_WAIT: Duration = Duration::from_secs(15);
 pub(crate) struct Facts {
     pub synced: bool,
     pub check_domain: bool,
+    /// Why the Corefile cannot be kept on this node.
+    pub corefile_objection: Option<String>,
     /// Whether an address of the cluster's DNS counts as down.
     pub cluster_dns_is_down: bool,
     /// `None` without `--node-setup`.
@@ -205,7 +207,7 @@ impl Lifecycle {
     }
 
     fn is_denied(&self) -> bool {
-        matches!(self.domain, DomainCheck::Denied(_))
+        matches!(self.domain, DomainCheck::Denied(_)) || self.facts.corefile_objection.is_some()
     }
 
     fn finish_checks(&mut self, now: Instant) -> Task {
@@ -253,6 +255,7 @@ impl Lifecycle {
         if let DomainCheck::Denied(objection) = &self.domain {
             problems.push(objection.clone());
         }
+        problems.extend(self.facts.corefile_objection.clone());
         let mut new_problems = problems.clone();
         new_problems.retain(|problem| !self.logged.contains(problem));
         self.logged.clone_from(&problems);
@@ -310,6 +313,7 @@ mod tests {
 
         fn facts(&self) -> Facts {
             Facts {
+            corefile_objection: None,
                 synced: self.has("synced"),
                 check_domain: self.0.contains("domain-"),
                 cluster_dns_is_down: self.has("dns-down"),

@@ -15,6 +15,7 @@ use nodens_server::{Listeners, Server};
 use nodens_zone::Zone;
 use tokio::signal::unix::Signal;
 
+use super::acl_check::AclCheck;
 use super::admin::AdminPort;
 use super::domain_check;
 use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
@@ -47,6 +48,7 @@ pub(crate) struct MainLoop {
     pub lifecycle: Lifecycle,
     pub server_names: ServerNames,
     pub query_log: QueryLog,
+    pub acl_check: AclCheck,
     /// Each address as the settings give it, and with the port that 0 stood for.
     pub bound: HashMap<SocketAddr, SocketAddr>,
 }
@@ -103,6 +105,7 @@ impl MainLoop {
         self.settings.follow_addresses(self.zone.load_full()).await;
         let facts = Facts {
             synced,
+            corefile_objection: self.corefile_objection().await,
             check_domain: self.settings.active.config.startup.check_domain,
             cluster_dns_is_down: self.cluster_dns_is_down(),
             node: self.settings.active.config.node.clone(),
@@ -139,7 +142,8 @@ impl MainLoop {
                 Task::CheckDomain => {
                     let domain = &self.settings.active.config.server.zone.domain;
                     LifecycleEvent::DomainChecked(
-                        domain_check::check(&self.forwarder, domain).await,
+                        domain_check::check(&self.forwarder, domain, self.lifecycle.is_synced())
+                            .await,
                     )
                 }
                 Task::Report(report) => {
@@ -148,6 +152,16 @@ impl MainLoop {
                 }
             };
         }
+    }
+
+    async fn corefile_objection(&mut self) -> Option<String> {
+        let server = &self.settings.active.config.server;
+        let corefile = server.corefile.as_ref()?;
+        if let Some(objection) = corefile.objection() {
+            return Some(objection);
+        }
+        let domain = &server.zone.domain;
+        (self.acl_check.objection(corefile, domain, &self.forwarder)).await
     }
 
     fn report(&self, report: RoundReport) {

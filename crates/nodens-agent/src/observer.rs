@@ -62,6 +62,7 @@ impl QueryObserver {
             Source::Hosts => "hosts",
             Source::Local => "local",
             Source::Route => "route",
+            Source::Acl => "acl",
             Source::Zone => "zone",
             Source::CachedSuccess | Source::CachedNegative => "cache",
             Source::Stale => "stale",

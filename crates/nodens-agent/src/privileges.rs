@@ -8,7 +8,7 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodens_config::ProcessConfig;
+use nodens_config::{ProcessConfig, file_names};
 use parking_lot::Mutex;
 use serde::de::DeserializeOwned;
 
@@ -91,6 +91,14 @@ impl Privileges {
         match self {
             Self::Own(_) => File::open(path),
             Self::Supervisor(link) => link.open(path),
+        }
+    }
+
+    /// It blocks.
+    pub(crate) fn list(&self, folder: &Path) -> io::Result<Vec<String>> {
+        match self {
+            Self::Own(_) => file_names(folder),
+            Self::Supervisor(link) => Ok(link.ask_blocking(&Request::List(folder.to_owned()))?.0),
         }
     }
 

@@ -33,6 +33,8 @@ pub(crate) enum Request {
     Hello,
     /// Gives a descriptor to read a file that the settings name.
     Open(PathBuf),
+    /// Gives the names in a folder that the Corefile imports from.
+    List(PathBuf),
     /// Gives the addresses of the node's interfaces.
     NodeAddresses,
     /// Says whether another program listens at an address.

@@ -19,7 +19,7 @@ use nodens_server::Server;
 use nodens_wire::Name;
 use nodens_zone::Zone;
 
-pub(crate) use self::files::{Version, WatchedFiles};
+pub(crate) use self::files::{Reader, Version, WatchedFiles};
 use crate::memory;
 use crate::privileges::Privileges;
 use crate::status::StatusBoard;
@@ -127,11 +127,11 @@ impl Reloader {
         let active = Arc::clone(&self.active);
         let privileges = self.privileges.clone();
         let read = move || {
-            let mut files = WatchedFiles::default();
-            (
-                active.reloaded(|path| files.read(path, privileges.open(path))),
-                files,
-            )
+            let mut reader = Reader {
+                privileges: Some(privileges),
+                files: WatchedFiles::default(),
+            };
+            (active.reloaded(&mut reader), reader.files)
         };
         let outcome;
         (outcome, self.files) = off_main_thread(read).await;
@@ -177,7 +177,10 @@ impl Reloader {
     }
 
     fn show_refusal(&self) {
-        self.metrics.ok.set(self.refusal.is_none().into());
+        let corefile = self.active.config.corefile.as_ref();
+        let is_in_force = self.refusal.is_none() && corefile.is_none_or(|it| it.fault.is_none());
+        self.metrics.ok.set(is_in_force.into());
+        *self.board.corefile.lock() = corefile.cloned();
         let cause = self.refusal.as_ref().map(|refusal| refusal.cause.clone());
         self.board.settings.lock().refusal = cause;
     }
@@ -269,6 +272,17 @@ fn log_changes(now: &Config, before: Option<&Config>) {
         .filter(|warning| !old_warnings.contains(warning))
     {
         tracing::warn!("{warning}");
+    }
+    let problem = |config: &Config| config.corefile.as_ref()?.problem();
+    if let Some(new) = problem(now).filter(|new| before.and_then(problem).as_ref() != Some(new)) {
+        tracing::error!("{new}");
+    }
+    if let Some(corefile) = &now.server.corefile
+        && before.is_none_or(|before| before.forward.corefile != now.forward.corefile)
+    {
+        for line in corefile.rules.unknown() {
+            tracing::warn!("names that the cluster lacks go to the cluster's DNS, since {line}");
+        }
     }
     let old_routes = before.iter().flat_map(|before| &before.forward.routes);
     let old_routes: HashMap<_, _> = old_routes.map(|route| (&route.zone, route)).collect();

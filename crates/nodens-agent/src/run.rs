@@ -17,6 +17,7 @@ use nodens_server::{Listeners, Server, ask_for_short_slices};
 use nodens_zone::Zone;
 use tokio::signal::unix::{SignalKind, signal};
 
+use crate::acl_check::AclCheck;
 use crate::admin::AdminPort;
 use crate::control_server::ControlServer;
 use crate::lifecycle::Lifecycle;
@@ -27,7 +28,7 @@ use crate::privileges::{Privileges, SupervisorLink};
 use crate::protocol::{Request, Welcome};
 use crate::query_log::QueryLog;
 use crate::readiness::Readiness;
-use crate::reload::{Reloader, WatchedFiles};
+use crate::reload::{Reader, Reloader, WatchedFiles};
 use crate::server_names::ServerNames;
 use crate::signals::stop_signal;
 use crate::sockets::{self, Endpoint};
@@ -64,9 +65,11 @@ pub async fn fail_open_before_exiting(flags: Flags) -> Option<ExitCode> {
 
 /// Reads the operator's own files, and then gives up all privileges. No thread starts before that.
 async fn start(flags: Flags, link: Option<SupervisorLink>) -> Result<Start> {
-    let mut files = WatchedFiles::default();
-    let read = |path: &_| files.read(path, std::fs::File::open(path));
-    let settings = ActiveSettings::load(flags.clone(), Machine::Node, read);
+    let mut reader = Reader {
+        privileges: None,
+        files: WatchedFiles::default(),
+    };
+    let settings = ActiveSettings::load(flags.clone(), Machine::Node, &mut reader);
     if let (Err(_), Some(link)) = (&settings, &link) {
         failed_start::fail_open(&flags, link).await;
     }
@@ -106,7 +109,7 @@ async fn start(flags: Flags, link: Option<SupervisorLink>) -> Result<Start> {
     *board.supervisor_metrics.lock() = welcome.metrics;
     Ok(Start {
         settings,
-        files,
+        files: reader.files,
         source,
         log,
         privileges,
@@ -193,6 +196,7 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
         left_out: Vec::new(),
         node_addresses,
         server_names: ServerNames::default(),
+        acl_check: AclCheck::default(),
         query_log,
         settings,
         zone,

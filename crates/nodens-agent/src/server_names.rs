@@ -67,7 +67,7 @@ async fn resolve(resolver: Resolver, name: Name) -> (Name, Vec<IpAddr>) {
     let mut addresses = Vec::new();
     for qtype in [Type::A, Type::AAAA] {
         let question = Question::new(name.clone(), qtype);
-        let Some((answer, _)) = resolver.trace(&question, TraceMode::Ask).await.reply else {
+        let Some((answer, _)) = resolver.trace(&question, None, TraceMode::Ask).await.reply else {
             continue;
         };
         let records = answer

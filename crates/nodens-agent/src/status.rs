@@ -4,6 +4,7 @@ use std::collections::{BTreeMap, VecDeque};
 use std::sync::OnceLock;
 use std::time::{Duration, Instant};
 
+use nodens_config::CorefileState;
 use nodens_forward::Forwarder;
 use nodens_node::NodeFindings;
 use nodens_server::Totals;
@@ -12,7 +13,7 @@ use parking_lot::Mutex;
 use crate::protocol::Restarts;
 use crate::readiness::Readiness;
 use crate::sandbox::Sandbox;
-use nodens_control::status::{AgentStatus, RunningSettings};
+use nodens_control::status::{AgentStatus, CorefileStatus, RunningSettings};
 
 const SAMPLE_INTERVAL: Duration = Duration::from_secs(10);
 const SAMPLES: usize = 7;
@@ -23,6 +24,7 @@ const MAX_REPORTED_UPSTREAMS: usize = 5;
 #[derive(Default)]
 pub(crate) struct StatusBoard {
     pub settings: Mutex<RunningSettings>,
+    pub corefile: Mutex<Option<CorefileState>>,
     /// `None` without `--node-setup`.
     pub node: Mutex<Option<NodeFindings>>,
     pub traffic: Mutex<Traffic>,
@@ -102,6 +104,8 @@ impl StatusBoard {
         let settings = self.settings.lock();
         let refusal = settings.refusal.iter();
         problems.extend(refusal.map(|cause| format!("new settings are refused: {cause}")));
+        let corefile = self.corefile.lock().clone();
+        problems.extend(corefile.as_ref().and_then(CorefileState::problem));
         let node = self.node.lock().clone();
         let fails_open = node.as_ref().map(|node| node.fail_open.is_empty());
         let node = node.unwrap_or_default();
@@ -125,6 +129,10 @@ impl StatusBoard {
             synced: readiness.is_synced(),
             seconds_since_contact: readiness.since_contact().map(|since| since.as_secs()),
             settings_digest: settings.digest.clone(),
+            corefile: corefile.map(|state| CorefileStatus {
+                path: state.path.display().to_string(),
+                digest: state.digest.map(|digest| format!("{digest:016x}")),
+            }),
             fails_open,
             upstreams: upstreams.len(),
             upstreams_up,

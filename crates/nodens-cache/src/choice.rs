@@ -72,6 +72,7 @@ impl CachedAnswers {
             Origin::Fallback(_) if is_positive(&outcome) => return outcome,
             // A public resolver says NXDOMAIN for a private name that the first upstream has answered.
             Origin::Fallback(reason) => (old_records, reason),
+            Origin::Failure(_) if outcome.entry.is_final => return outcome,
             Origin::Failure(reason) => (self.answer.as_ref(), reason),
         };
         older.map_or(outcome, |older| older.clone().in_place_of(reason))
@@ -107,7 +108,7 @@ pub fn is_remembered(reason: Reason, via: Via) -> bool {
         // These are about one client, and the cache is shared.
         Reason::UpstreamRateLimit | Reason::ClientLimit => false,
         // The cluster's DNS is one address with several pods, and the next try may reach another.
-        Reason::UpstreamRefused => via != Via::ClusterDns,
+        Reason::UpstreamRefused => via == Via::Routes,
         _ => true,
     }
 }

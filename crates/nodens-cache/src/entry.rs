@@ -72,6 +72,8 @@ pub struct Entry {
     /// [`CachedAnswers::recoveries`](crate::CachedAnswers::recoveries) when its lookup began.
     pub recoveries: u64,
     pub rotate: bool,
+    /// Set for a failure that is an answer in its own right, so that no older answer may replace it.
+    pub is_final: bool,
     stored: Instant,
     ttl: u32,
     ttl_bounds: (u32, u32),
@@ -109,6 +111,7 @@ impl Entry {
             route: 0,
             recoveries: 0,
             rotate: true,
+            is_final: false,
             stored: now,
             ttl,
             ttl_bounds: (min, max),

@@ -19,6 +19,8 @@ pub enum Via {
     Routes,
     /// The cluster's own DNS, for a name that must not reach an outside resolver.
     ClusterDns,
+    /// The same server, for a name that its Corefile has a rule for.
+    Corefile,
 }
 
 /// The name's wire bytes, then the type, then DO, CD and the way that it was asked.
@@ -32,9 +34,9 @@ impl Key {
     pub fn new(question: &Question, via: Via) -> Self {
         let name = question.name.as_bytes();
         let [high, low] = question.qtype.0.to_be_bytes();
-        let flags = u8::from(question.dnssec_ok) << 2
-            | u8::from(question.checking_disabled) << 1
-            | u8::from(via == Via::ClusterDns);
+        let flags = u8::from(question.dnssec_ok) << 3
+            | u8::from(question.checking_disabled) << 2
+            | via as u8;
         let mut key = Self {
             bytes: [0; _],
             len: name.len() + 3,
@@ -92,11 +94,13 @@ impl Cache {
     }
 
     /// Stores a lookup's outcome. An answer removes the question's fallback answer and failure, and a
-    /// fallback answer removes its failure. A worse outcome never removes a better one.
+    /// fallback answer removes its failure. A worse outcome never removes a better one, unless it
+    /// [is final](Entry::is_final).
     pub fn put(&self, key: &Key, entry: &Arc<Entry>, client: Option<IpAddr>, now: Instant) {
         let (store, worse): (_, &[&Store]) = match entry.origin {
             Origin::Upstream => (&self.answers, &[&self.fallbacks, &self.failures]),
             Origin::Fallback(_) => (&self.fallbacks, &[&self.failures]),
+            Origin::Failure(_) if entry.is_final => (&self.failures, &[&self.answers]),
             Origin::Failure(_) => (&self.failures, &[]),
         };
         if entry.is_cacheable() {
@@ -114,10 +118,10 @@ impl Cache {
         let mut count = 0;
         for store in self.stores() {
             for (key, entry) in &store.entries {
-                let via = if key.last().is_some_and(|flags| flags & 1 == 1) {
-                    Via::ClusterDns
-                } else {
-                    Via::Routes
+                let via = match key.last().map(|flags| flags & 0b11) {
+                    Some(0) => Via::Routes,
+                    Some(1) => Via::ClusterDns,
+                    _ => Via::Corefile,
                 };
                 if Name::from_wire(&key).is_some_and(|name| should_remove(&name, via, &entry)) {
                     store.remove(&key);

@@ -3,7 +3,7 @@
 use std::process::ExitCode;
 
 use anyhow::Result;
-use nodens_config::{ActiveSettings, Flags, Machine, read_text};
+use nodens_config::{ActiveSettings, Disk, Flags, Machine};
 
 use crate::output::print;
 use nodens_control::client::{Agent, default_socket_path, is_listening};
@@ -21,7 +21,7 @@ pub(crate) async fn run(flags: Flags) -> Result<ExitCode> {
     } else {
         Machine::Elsewhere
     };
-    let settings = ActiveSettings::load(flags, machine, read_text)?;
+    let settings = ActiveSettings::load(flags, machine, &mut Disk)?;
     let from = &settings.config.startup.source.from;
     if !from.is_empty() {
         crate::output::show_warnings();

@@ -3,6 +3,7 @@
 mod corefile_source;
 mod differences;
 mod scan;
+pub(crate) mod translation;
 
 use std::fmt;
 use std::net::SocketAddr;
@@ -62,8 +63,8 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         corefile: None,
     };
     if let Some(name) = &args.corefile {
-        let (text, files) = corefile_source::read(name, source, context).await?;
-        let translation = nodens_corefile::translate(&text, &files, &config.server.zone.domain);
+        let corefile = corefile_source::read(name, source, context).await?;
+        let translation = translation::translate(&corefile, &config.server.zone.domain);
         report.corefile = Some(translation.map_err(|fault| anyhow!("{name}, {fault}"))?);
     }
     if let Some(server) = args.with {
@@ -99,7 +100,7 @@ impl fmt::Display for Report {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let parts = [
             self.comparison.as_ref().map(ToString::to_string),
-            self.corefile.as_ref().map(ToString::to_string),
+            self.corefile.as_ref().map(translation::settings_file),
         ];
         f.write_str(&parts.into_iter().flatten().collect::<Vec<_>>().join("\n"))
     }

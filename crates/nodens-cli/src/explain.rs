@@ -50,6 +50,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         name: args.name.clone(),
         qtype: args.qtype.clone(),
         namespace: args.namespace.clone().or(pods_namespace),
+        client: None,
     };
     if args.nodes.is_given() || args.pod.is_some() {
         return through_the_api(&args, &request).await.map(ExitCode::from);
@@ -88,6 +89,12 @@ async fn through_the_api(args: &Args, request: &ExplainRequest) -> Result<u8> {
     };
     let chosen = args.nodes.choose(args.pod.as_ref(), &access, &args.socket);
     let Chosen { agents, client } = chosen.await?;
+    let request = ExplainRequest {
+        client: client
+            .as_ref()
+            .and_then(|pod| pod.addresses.first().copied()),
+        ..request.clone()
+    };
     let outcomes = fleet::ask_each(&agents, |agent| {
         let request = Request::Explain(request.clone());
         async move { agent.ask::<Explanation>(&request).await }

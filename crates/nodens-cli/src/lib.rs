@@ -5,6 +5,7 @@
 
 mod check_config;
 mod compare;
+mod corefile;
 mod explain;
 mod fleet;
 mod flush;

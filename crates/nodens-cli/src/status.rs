@@ -8,12 +8,13 @@ use anyhow::Result;
 use nodens_kube::UserClient;
 use serde::Serialize;
 
+use crate::corefile::{Folder, Mount};
 use crate::fleet::{self, Access, AgentPod, REAL_NODES, agent_pods, object_name};
-use crate::objects::{printable, some_of, text};
+use crate::objects::{items, printable, some_of, text};
 use crate::output::Output;
 use nodens_control::client::Agent;
 use nodens_control::protocol::Request;
-use nodens_control::status::AgentStatus;
+use nodens_control::status::{AgentStatus, CorefileStatus};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -31,6 +32,8 @@ struct Report {
     agents: Vec<Row>,
     /// Linux nodes. `None` if the nodes may not be listed.
     nodes_without_agent: Option<Vec<String>>,
+    /// Those whose agents follow another Corefile than the ConfigMaps have now. `None` if that cannot be told.
+    nodes_behind_corefile: Option<Vec<String>>,
 }
 
 #[derive(Serialize)]
@@ -46,9 +49,13 @@ struct Row {
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let api = args.access.connect().await?;
     let pods = agent_pods(&api, &args.node).await?;
+    let nodes_without_agent = nodes_without_agent(&api, &args.node, &pods).await;
+    let namespace = pods.first().map(|pod| pod.namespace.clone());
+    let agents = rows(&api, pods).await?;
     let report = Report {
-        nodes_without_agent: nodes_without_agent(&api, &args.node, &pods).await,
-        agents: rows(&api, pods).await?,
+        nodes_without_agent,
+        nodes_behind_corefile: behind_corefile(&api, &namespace.unwrap_or_default(), &agents).await,
+        agents,
     };
     args.output.print(&report)?;
     Ok(ExitCode::from(u8::from(!report.is_well())))
@@ -69,6 +76,26 @@ async fn nodes_without_agent(
     let served: HashSet<_> = pods.iter().map(|pod| &pod.node).collect();
     nodes.retain(|node| !served.contains(node));
     Some(nodes)
+}
+
+/// The kubelet takes a minute or two to bring an edit of a ConfigMap into a pod.
+async fn behind_corefile(api: &UserClient, namespace: &str, rows: &[Row]) -> Option<Vec<String>> {
+    let followers = rows.iter();
+    let followers =
+        followers.filter_map(|row| Some((row, row.status.as_ref()?.corefile.as_ref()?)));
+    let Some((row, CorefileStatus { path, .. })) = followers.clone().next() else {
+        return Some(Vec::new());
+    };
+    let pod = format!("/api/v1/namespaces/{namespace}/pods/{}", row.pod);
+    let pod = &api.get(&pod).await.ok()?["spec"];
+    let container = items(&pod["containers"]).find(|container| container["name"] == "nodens")?;
+    let mounts = Mount::beside(path, container, pod);
+    mounts.first()?;
+    let mut folder = Folder::fetch(api, namespace, &mounts).await.ok()?;
+    let source = folder.source(path.rsplit('/').next()?).transpose().ok()?;
+    let digest = source.map(|source| format!("{:016x}", source.digest));
+    let behind = followers.filter(|(_, corefile)| corefile.digest != digest);
+    Some(behind.map(|(row, _)| row.node.clone()).collect())
 }
 
 async fn rows(api: &UserClient, pods: Vec<AgentPod>) -> Result<Vec<Row>> {
@@ -176,6 +203,18 @@ impl fmt::Display for Report {
         let digests: HashSet<_> = statuses.map(|status| &status.settings_digest).collect();
         if digests.len() > 1 {
             writeln!(f, "The agents run {} different settings.", digests.len())?;
+        }
+        match self.nodes_behind_corefile.as_deref() {
+            None => writeln!(
+                f,
+                "Could not compare the agents' Corefiles with their ConfigMaps."
+            )?,
+            Some([]) => {}
+            Some(nodes) => writeln!(
+                f,
+                "Behind the last edit of the Corefile: {}",
+                some_of(nodes)
+            )?,
         }
         match self.nodes_without_agent.as_deref() {
             None => writeln!(

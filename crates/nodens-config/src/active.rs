@@ -1,7 +1,6 @@
 //! One version of the settings, whole and checked. A change makes a new one.
 
 use std::collections::{BTreeMap, BTreeSet, HashMap, HashSet};
-use std::io;
 use std::net::IpAddr;
 use std::path::Path;
 use std::sync::Arc;
@@ -16,7 +15,7 @@ use crate::discovery::Discovered;
 use crate::flags::{ClusterFlags, Flags};
 use crate::load::{Loaded, Machine};
 use crate::routes;
-use crate::text::{Files, read_text};
+use crate::text::{Disk, FileSystem, Files, WithText};
 use crate::values::{ServiceName, Watch};
 
 pub struct ActiveSettings {
@@ -32,13 +31,8 @@ pub struct ActiveSettings {
 }
 
 impl ActiveSettings {
-    /// `read` gives the text of each file that the settings name.
-    pub fn load(
-        flags: Flags,
-        machine: Machine,
-        mut read: impl FnMut(&Path) -> io::Result<String>,
-    ) -> Result<Self> {
-        let loaded = Loaded::read(&flags, machine, &mut Files(&mut read), None)?;
+    pub fn load(flags: Flags, machine: Machine, files: &mut dyn FileSystem) -> Result<Self> {
+        let loaded = Loaded::read(&flags, machine, &mut Files(files), None)?;
         let discovered = Discovered::at_start(&loaded.settings.startup);
         Self::new(flags, Arc::new(loaded), discovered, Vec::new())
     }
@@ -60,10 +54,9 @@ impl ActiveSettings {
     }
 
     /// An agent's settings as its files are now. Those that are read at start-up only stay as they were.
-    pub fn reloaded(&self, mut read: impl FnMut(&Path) -> io::Result<String>) -> Result<Self> {
+    pub fn reloaded(&self, files: &mut dyn FileSystem) -> Result<Self> {
         let old = &self.loaded;
-        let files = &mut Files(&mut read);
-        let mut new = Loaded::read(&self.flags, Machine::Node, files, Some(&old.hosts))?;
+        let mut new = Loaded::read(&self.flags, Machine::Node, &mut Files(files), Some(old))?;
         // `generate > file` empties the file first, for as long as the writer takes.
         for (path, _) in new.is_blank.iter().filter(|(_, is_blank)| **is_blank) {
             ensure!(
@@ -146,12 +139,7 @@ impl ActiveSettings {
 
 impl ClusterFlags {
     pub fn build(&self) -> Result<Config> {
-        let loaded = Loaded::read(
-            &self.0,
-            Machine::Elsewhere,
-            &mut Files(&mut read_text),
-            None,
-        )?;
+        let loaded = Loaded::read(&self.0, Machine::Elsewhere, &mut Files(&mut Disk), None)?;
         loaded.build(&Discovered::default())
     }
 }
@@ -160,14 +148,8 @@ impl ClusterFlags {
 pub fn try_settings(text: &str) -> Result<(), String> {
     const NAME: &str = "the settings";
     let flags = Flags(Layer::from([("config", vec![NAME.to_owned()])]));
-    let mut read = |path: &Path| {
-        if path == NAME {
-            Ok(text.to_owned())
-        } else {
-            read_text(path)
-        }
-    };
-    let loaded = Loaded::read(&flags, Machine::Elsewhere, &mut Files(&mut read), None);
+    let mut files = WithText(Path::new(NAME), text);
+    let loaded = Loaded::read(&flags, Machine::Elsewhere, &mut Files(&mut files), None);
     let built = loaded.and_then(|loaded| loaded.build(&Discovered::default()));
     built.map(drop).map_err(|error| {
         // Nobody will see that text, or its lines.

@@ -8,9 +8,10 @@ use std::time::Duration;
 
 use anyhow::{Result, ensure};
 use nodens_cache::CachePolicy;
-use nodens_resolve::{ServerConfig, SpecialNames};
-use nodens_zone::ZoneConfig;
+use nodens_resolve::{FollowedCorefile, ServerConfig, SpecialNames};
+use nodens_zone::{PodRecords, Selection, ZoneConfig};
 
+use crate::corefile::CorefileState;
 use crate::discovery::{self, Discovered};
 use crate::load::Loaded;
 use crate::plain::filter::EventFilter;
@@ -32,6 +33,7 @@ pub struct Config {
     pub max_stale: Duration,
     pub query_log: Option<EventFilter>,
     pub warnings: Vec<String>,
+    pub corefile: Option<CorefileState>,
 }
 
 /// What holds for the life of the process.
@@ -89,6 +91,10 @@ impl Loaded {
             "fallthrough and routes to cluster-dns need its address: set cluster-dns or cluster-dns-service"
         );
         ensure!(
+            has_cluster_dns || self.corefile.is_none(),
+            "corefile needs the address of that CoreDNS: set cluster-dns or cluster-dns-service"
+        );
+        ensure!(
             has_cluster_dns || startup.watch == Watch::All,
             "a watch of less than all leaves endpoints to the cluster's DNS: set cluster-dns or cluster-dns-service"
         );
@@ -119,6 +125,7 @@ impl Loaded {
                 .collect(),
             rules: Arc::clone(&routes),
             cluster_dns: cluster_dns_route(&rules, &cluster_dns),
+            corefile: (self.corefile.as_ref()).map(|corefile| corefile.rules.digest),
             own: listen.clone(),
         };
         let mut allow: Vec<_> = answers.allow.iter().map(|network| network.0).collect();
@@ -130,12 +137,11 @@ impl Loaded {
                     .map(|address| ipnet::IpNet::from(address.ip())),
             );
         }
-        let aliases = Arc::clone(&self.aliases);
-        let hosts = Arc::clone(&self.hosts.table);
         let server = ServerConfig {
+            corefile: self.followed_corefile(&rules, &cluster_dns),
             zone: rules,
-            rewrites: aliases,
-            hosts,
+            rewrites: Arc::clone(&self.aliases),
+            hosts: Arc::clone(&self.hosts.table),
             routes,
             fallthrough,
             snapshot_is_stale: false,
@@ -156,7 +162,30 @@ impl Loaded {
             max_stale: answers.max_stale.0,
             query_log: query_log::filter(&answers.query_log)?,
             warnings,
+            corefile: (self.corefile.as_ref()).map(|corefile| corefile.state.clone()),
         })
+    }
+
+    fn followed_corefile(
+        &self,
+        zone: &ZoneConfig,
+        cluster_dns: &[SocketAddr],
+    ) -> Option<Arc<FollowedCorefile>> {
+        let corefile = self.corefile.as_ref()?;
+        let has = |family: fn(&SocketAddr) -> bool| cluster_dns.iter().any(family);
+        let is_dual_stack = has(SocketAddr::is_ipv4) && has(SocketAddr::is_ipv6);
+        let whole_zone = self.hides_cluster_names.then(|| ZoneConfig {
+            selection: Selection::default(),
+            deny_empty_services: false,
+            pod_records: PodRecords::On,
+            ..zone.clone()
+        });
+        Some(Arc::new(FollowedCorefile {
+            rules: Arc::clone(&corefile.rules),
+            defaults: corefile.defaults.clone(),
+            for_each_client: corefile.rules.rule_for_each_client(is_dual_stack).cloned(),
+            whole_zone,
+        }))
     }
 }
 

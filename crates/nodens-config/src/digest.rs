@@ -11,9 +11,10 @@ use siphasher::sip::SipHasher13;
 use crate::declare::Layer;
 
 /// These differ from node to node, change no answer, or name a file whose content is what counts.
-const LEFT_OUT: [&str; 10] = [
+const LEFT_OUT: [&str; 11] = [
     "admin",
     "config",
+    "corefile",
     "hosts-file",
     "kube-dns-config",
     "listen",

@@ -78,6 +78,7 @@ impl EarlySettings {
             .chain(&startup.from)
             .chain(&startup.kubeconfig)
             .chain(&answers.hosts_file)
+            .chain(&answers.corefile)
             .chain([&answers.resolv_conf])
             .chain(&route.tls_ca);
         let is_stream =
@@ -143,8 +144,14 @@ fn read_config(flags: &Flags) -> Option<(String, PathBuf)> {
     Some((read_text(&path).ok()?, path.parent()?.to_owned()))
 }
 
-/// The files that a reload reads, apart from the settings file itself.
-pub fn named_files(flags: &Flags) -> HashSet<PathBuf> {
+/// The files that the settings name.
+pub struct NamedFiles {
+    /// It names more.
+    pub corefile: Option<PathBuf>,
+    pub others: HashSet<PathBuf>,
+}
+
+pub fn named_files(flags: &Flags) -> NamedFiles {
     let file =
         read_config(flags).and_then(|(text, folder)| SettingsFile::parse(&text, &folder).ok());
     let file = file.unwrap_or_default();
@@ -164,5 +171,8 @@ pub fn named_files(flags: &Flags) -> HashSet<PathBuf> {
         .iter()
         .filter_map(|route| route.settings.get("tls-ca"));
     files.extend(of_routes.flatten().map(PathBuf::from));
-    files
+    NamedFiles {
+        corefile: answers.corefile,
+        others: files,
+    }
 }

@@ -8,6 +8,7 @@
 
 mod active;
 mod build;
+mod corefile;
 mod declare;
 mod digest;
 mod discovery;
@@ -35,8 +36,9 @@ mod zone;
 
 pub use active::{ActiveSettings, try_settings};
 pub use build::{Config, ProcessConfig, StartupConfig, ZoneSource};
+pub use corefile::{CorefileFolder, CorefileState, is_valid, named_by_corefile};
 pub use discovery::{Discovered, service_address_from_env};
-pub use early::{EarlySettings, named_files};
+pub use early::{EarlySettings, NamedFiles, named_files};
 pub use flags::{ClusterFlags, Flags};
 pub use load::Machine;
 pub use plain::filter::EventFilter;
@@ -46,5 +48,5 @@ pub use plain::node::{LOCAL_V4, LOCAL_V6, NodeConfig, is_node_local};
 pub use plain::tls::Tls;
 pub use plain::watch::{Slices, WatchOptions};
 pub use routes::upstream_list;
-pub use text::{read_text, text_of};
-pub use values::{LogFormat, LogLevel, ServerAddress, reverse_zones};
+pub use text::{Disk, FileSystem, file_names, read_text, text_of};
+pub use values::{LogFormat, LogLevel, ServerAddress};

@@ -8,6 +8,7 @@ use anyhow::{Context as _, Result, ensure};
 use nodens_resolve::Rewrites;
 use nodens_wire::Name;
 
+use crate::corefile::{LoadedCorefile, Operator};
 use crate::declare::Layer;
 use crate::digest::Digest;
 use crate::file::SettingsFile;
@@ -24,6 +25,9 @@ pub(crate) struct Loaded {
     pub settings: Settings,
     pub routes: Vec<Route>,
     pub hosts: LoadedHosts,
+    pub corefile: Option<LoadedCorefile>,
+    /// Whether the operator's own settings take names from the cluster.
+    pub hides_cluster_names: bool,
     pub aliases: Arc<Rewrites>,
     /// What the file says for settings that are read at start-up only, unless a flag overrides it.
     pub startup: Layer,
@@ -45,12 +49,13 @@ pub enum Machine {
 }
 
 impl Loaded {
-    /// Flags override the file, which overrides the `kube-dns` ConfigMap, which overrides resolv.conf.
+    /// Flags override the file, which overrides the `kube-dns` ConfigMap, which overrides the
+    /// Corefile and resolv.conf.
     pub(crate) fn read(
         flags: &Flags,
         machine: Machine,
         files: &mut Files<'_>,
-        earlier_hosts: Option<&LoadedHosts>,
+        earlier: Option<&Self>,
     ) -> Result<Self> {
         let mut is_blank = BTreeMap::new();
         let mut read = |path: &Path| {
@@ -66,11 +71,12 @@ impl Loaded {
                 .map_err(|fault| fault.in_file(&path))?;
         }
         flags.drop_overridden(&mut file.settings);
-        let settings = Settings::from_layers(&[&file.settings, given])?;
+        let mut settings = Settings::from_layers(&[&file.settings, given])?;
 
         let hosts_files: Vec<_> = (settings.answers.hosts_file.iter())
             .map(|path| Ok((path.as_path(), read(path)?)))
             .collect::<Result<_>>()?;
+        let earlier_hosts = earlier.map(|earlier| &earlier.hosts);
         let hosts = std::mem::take(&mut file.hosts).finish(&hosts_files, earlier_hosts)?;
 
         let folder = settings.answers.kube_dns_config.as_deref();
@@ -78,6 +84,22 @@ impl Loaded {
             .map(|folder| KubeDns::read(folder, files))
             .transpose()?
             .unwrap_or_default();
+        let hides_cluster_names = settings.answers.hides_cluster_names();
+        let operator = Operator {
+            settings: &settings,
+            file: &file,
+            flags: given,
+            has_upstreams: !(settings.route.upstream.is_empty() && kube_dns.upstreams.is_empty()),
+        };
+        let corefile = settings.answers.corefile.as_deref().map(|path| {
+            let earlier = earlier.and_then(|earlier| earlier.corefile.as_ref());
+            LoadedCorefile::read(path, &operator, files.0, earlier)
+        });
+        let mut uncached = Vec::new();
+        if let Some(corefile) = &corefile {
+            uncached = corefile.routes(&operator);
+            settings = Settings::from_layers(&[&corefile.layer(), &file.settings, given])?;
+        }
         let mut root = settings.route.clone();
         let mut warnings = kube_dns.warnings.clone();
         warnings.extend(
@@ -98,17 +120,23 @@ impl Loaded {
                 conf = ResolvConf::parse(&files.read_optional(path)?);
             }
         }
-        let routes = routes::build(root, &kube_dns.stub_domains, &file.routes, &path, files)?;
+        let in_file = uncached.iter().chain(&file.routes);
+        let routes = routes::build(root, &kube_dns.stub_domains, in_file, &path, files)?;
 
         let is_startup = |key: &&str, _: &mut _| {
             (StartupSettings::declarations().iter()).any(|setting| setting.key == *key)
         };
         let startup = file.settings.extract_if(.., is_startup).collect();
-        let digest = digest(given, &file, &kube_dns, &hosts);
+        let mut digest = digest(given, &file, &kube_dns, &hosts);
+        if let Some(corefile) = &corefile {
+            digest.add(corefile.rules.digest.to_le_bytes());
+        }
         Ok(Self {
             settings,
             routes,
             hosts,
+            corefile,
+            hides_cluster_names,
             aliases: Arc::new(file.aliases),
             startup,
             live: file.settings,

@@ -156,12 +156,12 @@ struct Entry<'a> {
 /// the file's after the ConfigMap's, a narrow network after a wide one, and a name after a network.
 fn entries<'a>(
     stub_domains: &'a [(Zones, Vec<Destination>)],
-    in_file: &'a [FileRoute],
+    in_file: impl Iterator<Item = &'a FileRoute>,
 ) -> Result<Vec<Entry<'a>>> {
     let stubs = (stub_domains.iter())
         .filter(|(key, _)| !key.is_root())
         .map(|(key, servers)| (key, Change::StubDomain(servers), None));
-    let in_file = (in_file.iter()).map(|route| {
+    let in_file = in_file.map(|route| {
         (
             &route.zones,
             Change::File(&route.settings),
@@ -194,10 +194,10 @@ fn entries<'a>(
 
 /// A route starts from the settings of the nearest one at or above its zone, and replaces one at it.
 /// `root` has its upstreams, and comes first in the result.
-pub(crate) fn build(
+pub(crate) fn build<'a>(
     root: RouteSettings,
-    stub_domains: &[(Zones, Vec<Destination>)],
-    in_file: &[FileRoute],
+    stub_domains: &'a [(Zones, Vec<Destination>)],
+    in_file: impl Iterator<Item = &'a FileRoute>,
     path: &Path,
     files: &mut Files<'_>,
 ) -> Result<Vec<Route>> {

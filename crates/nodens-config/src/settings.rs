@@ -90,6 +90,9 @@ settings! {
         node_zone: Option<NodeZone>, "ZONE";
         /// The cluster's own DNS server, which is asked about names that nodens cannot answer itself. Repeatable
         cluster_dns: Vec<ServerAddress>, "IP[:PORT]";
+        /// CoreDNS's Corefile. Names that it has rules for go to the cluster's DNS, its acl applies on the node, and
+        /// its options are the defaults of these settings
+        corefile: Option<PathBuf>, "FILE";
         /// Ask the cluster's DNS before saying that a cluster name does not exist: always, or only in these zones.
         /// Repeatable
         fallthrough: Vec<Fallthrough>, "on|off|ZONE", default "off";

@@ -29,6 +29,7 @@ impl ActiveSettings {
         }
         let domain = &server.zone.domain;
         lines.push(format!("serve {domain} on {}", list(&config.listen)));
+        lines.extend(self.of_corefile());
         lines.extend(of_zone(&server.zone));
         lines.push(format!(
             "answer {} aliases and {} hosts",
@@ -63,6 +64,27 @@ impl ActiveSettings {
                 .iter()
                 .map(|filter| format!("log {filter}")),
         );
+        lines
+    }
+
+    fn of_corefile(&self) -> Vec<String> {
+        let (Some(state), Some(corefile)) = (&self.config.corefile, &self.config.server.corefile)
+        else {
+            return Vec::new();
+        };
+        let mut lines = Vec::from_iter(state.problem().map(|it| format!("warning: {it}")));
+        lines.extend((corefile.objection()).map(|it| format!("warning: {it}")));
+        lines.extend(
+            (state.digest).map(|_| format!("follow the Corefile {}", state.path.display())),
+        );
+        lines.extend(corefile.defaults.iter().map(|setting| {
+            let (key, values, line) = (setting.key, list(&setting.values), &setting.line);
+            format!("set {key} to {values}, since {line}")
+        }));
+        let unknown = corefile.rules.unknown();
+        lines.extend(unknown.map(|line| {
+            format!("ask the cluster's DNS about all names that the cluster lacks, since {line}")
+        }));
         lines
     }
 

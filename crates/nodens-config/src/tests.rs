@@ -1,15 +1,20 @@
 //! Settings files, from their text to what they come to.
 
 use std::fmt::Write as _;
-use std::io;
+use std::path::Path;
 use std::sync::Arc;
 
 use crate::declare::Layer;
+use crate::text::WithText;
 use crate::{ActiveSettings, Flags, Machine};
 
 fn load(text: &str) -> Result<ActiveSettings, String> {
     let flags = Flags(Layer::from([("config", vec!["nodens.yaml".to_owned()])]));
-    let settings = ActiveSettings::load(flags, Machine::Elsewhere, |_| io::Result::Ok(text.into()));
+    let settings = ActiveSettings::load(
+        flags,
+        Machine::Elsewhere,
+        &mut WithText(Path::new("nodens.yaml"), text),
+    );
     settings.map_err(|error| format!("{error:#}"))
 }
 

@@ -1,6 +1,6 @@
 //! Users' files as text, and faults at a line of one.
 
-use std::fs::File;
+use std::fs::{self, File};
 use std::io::{self, Read as _};
 use std::path::Path;
 
@@ -10,13 +10,53 @@ use encoding_rs_io::DecodeReaderBytesBuilder;
 /// Large block lists in the form of a hosts file have a few megabytes.
 const MAX_BYTES: u64 = 32 << 20;
 
-/// Where the settings get the text of a file. [`read_text`] is the plain way; the agent also notes
-/// which files were read, in order to follow their changes.
-pub(crate) struct Files<'a>(pub &'a mut dyn FnMut(&Path) -> io::Result<String>);
+/// Where the settings get their files. [`Disk`] is the plain way; the agent also notes what was
+/// read, in order to follow its changes.
+pub trait FileSystem {
+    fn read(&mut self, path: &Path) -> io::Result<String>;
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<String>>;
+}
+
+pub struct Disk;
+
+impl FileSystem for Disk {
+    fn read(&mut self, path: &Path) -> io::Result<String> {
+        read_text(path)
+    }
+
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<String>> {
+        file_names(folder)
+    }
+}
+
+/// The settings file as text in memory, with all other files on the disk.
+pub(crate) struct WithText<'a>(pub &'a Path, pub &'a str);
+
+impl FileSystem for WithText<'_> {
+    fn read(&mut self, path: &Path) -> io::Result<String> {
+        if path == self.0 {
+            Ok(self.1.to_owned())
+        } else {
+            read_text(path)
+        }
+    }
+
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<String>> {
+        file_names(folder)
+    }
+}
+
+pub fn file_names(folder: &Path) -> io::Result<Vec<String>> {
+    let name = |entry: io::Result<fs::DirEntry>| Ok(entry?.file_name().display().to_string());
+    fs::read_dir(folder)?.map(name).collect()
+}
+
+/// A [`FileSystem`] whose errors name the file.
+pub(crate) struct Files<'a>(pub &'a mut dyn FileSystem);
 
 impl Files<'_> {
     pub(crate) fn read(&mut self, path: &Path) -> Result<String> {
-        self.0(path).with_context(|| format!("cannot read {}", path.display()))
+        (self.0.read(path)).with_context(|| format!("cannot read {}", path.display()))
     }
 
     /// Empty if it does not exist.

@@ -18,7 +18,6 @@ pub(crate) use self::choices::{
     ProtocolName, SameZone, Switch, Watch,
 };
 pub use self::choices::{LogFormat, LogLevel};
-pub use self::zones::reverse_zones;
 pub(crate) use self::zones::{SmallName, Zones};
 use crate::declare::Value;
 use crate::machine;

@@ -12,7 +12,6 @@ use crate::routes::Route;
 use crate::settings::{AnswerSettings, Settings};
 use crate::values::{
     EmptyServices, Fallthrough, NodeZone, PodRecords, PrivateReverse, SameZone, Switch, Watch,
-    reverse_zones,
 };
 
 impl Settings {
@@ -87,6 +86,14 @@ impl Settings {
 }
 
 impl AnswerSettings {
+    pub(crate) fn hides_cluster_names(&self) -> bool {
+        !(self.namespaces.is_empty()
+            && self.namespace_labels.is_empty()
+            && self.service_labels.is_empty()
+            && self.empty_services != EmptyServices::Nxdomain
+            && matches!(self.pod_records, PodRecords::Switch(Switch(true))))
+    }
+
     /// The zones whose missing names are put to the cluster's DNS; `on` is the root. Reverse zones,
     /// which a Corefile lists there, need no mention: an unknown address always goes on.
     pub(crate) fn fallthrough(&self, zone: &ZoneConfig) -> Result<Vec<Name>> {
@@ -137,6 +144,9 @@ impl AnswerSettings {
                 }
             }
             rules.add(&name, rule);
+            if route.upstreams_named_at == name.labels().count() && name != Name::ROOT {
+                rules.claim(&name);
+            }
             // A route for all reverse names, or for the root, names no network.
             if (name.is_reverse_v4() || name.is_reverse_v6()) && name.labels().count() > 2 {
                 reverse_routes.insert(route.zone.clone());
@@ -148,7 +158,7 @@ impl AnswerSettings {
                 ..RouteRule::PLAIN
             };
             let networks = PRIVATE_NETWORKS.iter().flat_map(|network| network.parse());
-            for zone in networks.flat_map(reverse_zones) {
+            for zone in networks.flat_map(Name::reverse_zones) {
                 if !zone.suffixes().any(|above| reverse_routes.contains(above)) {
                     rules.add(&zone, deny);
                 }

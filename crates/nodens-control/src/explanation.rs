@@ -12,6 +12,9 @@ pub struct ExplainRequest {
     pub qtype: Option<String>,
     /// Search as a pod in this namespace would.
     pub namespace: Option<String>,
+    /// The address of the pod that asks.
+    #[serde(default)]
+    pub client: Option<std::net::IpAddr>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]

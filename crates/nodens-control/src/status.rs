@@ -13,6 +13,9 @@ pub struct AgentStatus {
     /// Since the quietest watch last heard from the API. `None` with `--from`.
     pub seconds_since_contact: Option<u64>,
     pub settings_digest: String,
+    /// `None` if it follows no Corefile.
+    #[serde(default)]
+    pub corefile: Option<CorefileStatus>,
     /// In every address family. `None` without `--node-setup`.
     pub fails_open: Option<bool>,
     pub upstreams: usize,
@@ -25,6 +28,13 @@ pub struct AgentStatus {
     pub problems: Vec<String>,
     /// What may be a problem, but only an operator can tell.
     pub warnings: Vec<String>,
+}
+
+#[derive(Clone, Debug, Serialize, Deserialize)]
+pub struct CorefileStatus {
+    pub path: String,
+    /// Of the one in force, with its files. `None` if the agent has read none.
+    pub digest: Option<String>,
 }
 
 #[derive(Clone, Default, Serialize, Deserialize)]

@@ -1,222 +1,105 @@
-//! The regular expressions that mean a name, or every name under a suffix.
-//!
-//! They are recognised by their shape, and never run. CoreDNS matches them against the name in lower
-//! case, with its final dot.
+//! The patterns of `rewrite` and `template`. CoreDNS matches them against the name as text, in
+//! lower case and with its final dot.
 
-use super::zone::{Names, Zone};
+use nodens_wire::Name;
+use regex::bytes::{Regex, RegexBuilder};
 
-#[derive(Debug, PartialEq, Eq)]
-pub(super) struct Pattern {
-    pub suffix: Zone,
-    pub extent: Extent,
-    /// What `{1}` stands for.
-    pub group: Group,
-    /// It also matches names that merely look alike: an anchor is missing, or a dot is not escaped.
-    pub is_loose: bool,
-    /// It matches only some of the names beneath, such as those of one more label.
-    pub is_narrow: bool,
+/// Of one compiled expression, and again of its cache.
+const MAX_REGEX_BYTES: usize = 128 << 10;
+
+#[derive(Clone, Debug)]
+pub(crate) enum Pattern {
+    Exact(String),
+    Prefix(String),
+    Suffix(String),
+    Substring(String),
+    Regex(Regex),
+    OneLabel,
 }
 
-/// Whether it matches the suffix itself, the names beneath it, or both.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Extent {
-    Apex,
-    Beneath,
-    Whole,
+/// As CoreDNS does it, even to a prefix or a substring.
+fn normalised(text: &str) -> String {
+    let dot = if text.ends_with('.') { "" } else { "." };
+    text.to_ascii_lowercase() + dot
 }
-
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
-pub(super) enum Group {
-    Other,
-    /// The labels before the suffix.
-    Labels,
-    /// The same, and the dot after them.
-    LabelsAndDot,
-}
-
-/// What can stand for any labels.
-const ANY: [&str; 4] = [".*", ".+", ".*?", ".+?"];
-/// What can stand for one label.
-const LABEL: [&str; 7] = [
-    "[^.]+",
-    "[^.]*",
-    r"[^\.]+",
-    "[a-z0-9-]+",
-    "[-a-z0-9]+",
-    "[a-zA-Z0-9-]+",
-    r"[\w-]+",
-];
 
 impl Pattern {
-    pub(super) fn parse(regex: &str) -> Option<Self> {
-        let regex = plain_spelling(regex);
-        let rest = regex.strip_prefix('^').unwrap_or(&regex);
-        let starts_anchored = rest.len() < regex.len();
-        let mut pattern = Self {
-            suffix: Zone::ROOT,
-            extent: Extent::Whole,
-            group: Group::Other,
-            is_loose: false,
-            is_narrow: false,
-        };
-        if [".*", "(.*)", ".+", "(.+)"].contains(&rest.trim_end_matches('$')) {
-            return Some(pattern);
-        }
-        let rest = pattern.read_start(rest, starts_anchored);
-        pattern.read_suffix(rest)?;
-        Some(pattern)
+    pub(crate) fn new(kind: &str, text: &str) -> Option<Self> {
+        Some(match kind.to_ascii_lowercase().as_str() {
+            "exact" => Self::Exact(normalised(text)),
+            "prefix" => Self::Prefix(normalised(text)),
+            "suffix" => Self::Suffix(normalised(text)),
+            "substring" => Self::Substring(normalised(text)),
+            "regex" if means_the_same_in_go(text) => {
+                let mut builder = RegexBuilder::new(text);
+                builder.unicode(false);
+                builder.size_limit(MAX_REGEX_BYTES);
+                Self::Regex(builder.dfa_size_limit(MAX_REGEX_BYTES).build().ok()?)
+            }
+            _ => return None,
+        })
     }
 
-    /// Reads what stands before the suffix, and returns the rest.
-    fn read_start<'a>(&mut self, text: &'a str, is_anchored: bool) -> &'a str {
-        let placeholders =
-            (ANY.iter().map(|any| (any, false))).chain(LABEL.iter().map(|label| (label, true)));
-        for (labels, is_one_label) in placeholders {
-            for (form, group, extent) in [
-                (
-                    format!(r"({labels}\.)?"),
-                    Group::LabelsAndDot,
-                    Extent::Whole,
-                ),
-                (format!(r"(?:{labels}\.)?"), Group::Other, Extent::Whole),
-                (
-                    format!(r"({labels}\.)"),
-                    Group::LabelsAndDot,
-                    Extent::Beneath,
-                ),
-                (format!(r"({labels})\."), Group::Labels, Extent::Beneath),
-                (format!(r"{labels}\."), Group::Other, Extent::Beneath),
-            ] {
-                if let Some(rest) = text.strip_prefix(&form) {
-                    self.extent = extent;
-                    self.is_loose = extent == Extent::Whole && !is_anchored;
-                    self.is_narrow = is_one_label && is_anchored;
-                    // Without the anchor, the group would be the last label alone.
-                    if is_anchored || !is_one_label {
-                        self.group = group;
-                    }
-                    return rest;
-                }
+    /// `name` is as [`text_of`] gives it.
+    pub(crate) fn matches(&self, name: &str) -> bool {
+        match self {
+            Self::Exact(text) => name == text,
+            Self::Prefix(text) => name.starts_with(text),
+            Self::Suffix(text) => name.ends_with(text),
+            Self::Substring(text) => name.contains(text),
+            Self::Regex(regex) => regex.is_match(name.as_bytes()),
+            Self::OneLabel => name.find('.') == Some(name.len() - 1),
+        }
+    }
+
+    /// What `rewrite name` makes of a `name` that it matches.
+    pub(crate) fn rewritten(&self, name: &str, replacement: &str) -> String {
+        let new = normalised(replacement);
+        match self {
+            Self::Exact(_) | Self::OneLabel => new,
+            Self::Prefix(text) => new + &name[text.len()..],
+            Self::Suffix(text) => format!("{}{new}", &name[..name.len() - text.len()]),
+            Self::Substring(text) => name.replace(text, &new),
+            Self::Regex(regex) => {
+                let groups = regex.captures(name.as_bytes());
+                let groups = groups.iter().flat_map(|groups| groups.iter().enumerate());
+                groups.fold(new, |new, (number, group)| {
+                    let text = group.map_or("", |group| &name[group.range()]);
+                    new.replace(&format!("{{{number}}}"), text)
+                })
             }
         }
-        let at_a_label = [r"(^|\.)", r"(?:^|\.)", r"(\.|^)"];
-        let rest = at_a_label.iter().find_map(|form| text.strip_prefix(form));
-        if let Some(rest) = rest.filter(|_| !is_anchored) {
-            return rest;
-        }
-        if let Some(rest) = text.strip_prefix(r"\.").filter(|_| !is_anchored) {
-            self.extent = Extent::Beneath;
-            return rest;
-        }
-        for (form, group) in [("(.*).", Group::Labels), (".*.", Group::Other)] {
-            if let Some(rest) = text.strip_prefix(form) {
-                (self.extent, self.group, self.is_loose) = (Extent::Beneath, group, true);
-                return rest;
-            }
-        }
-        let rest = text.strip_prefix(".*").unwrap_or(text);
-        if is_anchored && rest == text {
-            self.extent = Extent::Apex;
-        } else {
-            self.is_loose = true;
-        }
-        rest
     }
 
-    fn read_suffix(&mut self, text: &str) -> Option<()> {
-        let ends = [r"\.$", r"\.?$", ".$", ".?$"];
-        let anchored = ends.iter().find_map(|end| text.strip_suffix(end));
-        let unanchored = || {
-            let ends = [r"\.", r"\.?", "."];
-            ends.iter().find_map(|end| text.strip_suffix(end))
-        };
-        let text = anchored.or_else(unanchored).unwrap_or(text);
-        self.is_loose |= anchored.is_none() || text.replace(r"\.", "").contains('.');
-        let name = text.replace(r"\.", ".").replace(r"\-", "-");
-        // A capital letter never matches.
-        if name.contains(char::is_uppercase) || name.ends_with('.') {
-            return None;
-        }
-        self.suffix = Zone::parse(&name)?;
-        Some(())
-    }
-
-    /// How it differs from its [names](Self::names).
-    pub(super) fn difference(&self) -> Option<&'static str> {
-        if self.is_narrow {
-            Some("its pattern takes one label, and a wildcard takes any number")
-        } else if self.is_loose {
-            Some(
-                r"its pattern also matches names that merely contain it; to be exact, escape its dots and put it between ^ and \.$",
-            )
-        } else {
-            None
-        }
-    }
-
-    pub(super) fn names(&self) -> Vec<Names> {
-        let [apex, beneath] = Names::whole(&self.suffix);
-        match self.extent {
-            Extent::Apex => vec![apex],
-            Extent::Beneath => vec![beneath],
-            Extent::Whole => vec![apex, beneath],
+    /// A zone that holds all that it matches, if its kind shows one.
+    pub(crate) fn zone(&self) -> Option<Name> {
+        match self {
+            // The suffix may begin within a label.
+            Self::Suffix(text) => text.split_once('.')?.1.parse().ok(),
+            _ => None,
         }
     }
 }
 
-/// With `\.` for `[.]`, and no name on the first group.
-fn plain_spelling(regex: &str) -> String {
-    let regex = regex.replace("[.]", r"\.");
-    let named = regex.split_once("(?P<").and_then(|(before, after)| {
-        let (_, body) = after.split_once('>')?;
-        Some(format!("{before}({body}"))
-    });
-    named.unwrap_or(regex)
+/// Go reads these as plain characters, and the regex crate as operators. Whatever else differs is
+/// an error in one of the two.
+fn means_the_same_in_go(regex: &str) -> bool {
+    let has_operator = |class: &str| {
+        let class = class.split(']').next().unwrap_or_default();
+        ["--", "&&", "~~"].iter().any(|sign| class.contains(sign))
+    };
+    let has_boundary = [r"\<", r"\>", r"\b{"].iter().any(|it| regex.contains(it));
+    !has_boundary && !regex.split('[').skip(1).any(has_operator)
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn the_usual_shapes_are_recognised_with_their_faults() {
-        for (regex, want) in [
-            (r"^(.*)\.a\.test\.$", "*.a.test Labels"),
-            (r"(.+)[.]a[.]test[.]$", "*.a.test Labels"),
-            (r"^(?P<host>.*)\.a\.test\.?$", "*.a.test Labels"),
-            (r"^(.*\.)?a\.test\.$", "a.test *.a.test LabelsAndDot"),
-            (r"(^|[.])a\.test\.$", "a.test *.a.test Other"),
-            (r"\.a\.test\.$", "*.a.test Other"),
-            (r"[^.]+\.a\.test\.$", "*.a.test Other"),
-            (r"^a\.test\.$", "a.test Other"),
-            (".*", ". *. Other"),
-            (r"(.*)\.a\.test", "*.a.test Labels loose"),
-            (r"(.*).a.test.$", "*.a.test Labels loose"),
-            (r"^a.test\.$", "a.test Other loose"),
-            (r"a\.test\.$", "a.test *.a.test Other loose"),
-            (r"^([^.]+)\.a\.test\.$", "*.a.test Labels narrow"),
-        ] {
-            let pattern = Pattern::parse(regex).unwrap();
-            let mut got: Vec<_> = pattern.names().iter().map(Names::to_string).collect();
-            got.push(format!("{:?}", pattern.group));
-            got.extend(pattern.is_loose.then(|| "loose".to_owned()));
-            got.extend(pattern.is_narrow.then(|| "narrow".to_owned()));
-            assert_eq!(got.join(" "), want, "{regex}");
-        }
+/// `None` for a name with unusual bytes, which CoreDNS escapes in a way of its own.
+pub(crate) fn text_of(name: &Name) -> Option<String> {
+    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_*/".contains(byte);
+    let mut text = Vec::with_capacity(name.as_bytes().len());
+    for label in name.labels() {
+        label.iter().all(is_plain).then(|| text.extend(label))?;
+        text.push(b'.');
     }
-
-    #[test]
-    fn others_are_not_and_neither_is_one_that_never_matches() {
-        for regex in [
-            r"(.*)-dev\.a\.test\.$",
-            r"(.*)\.(a|b)\.test\.$",
-            r"(.*)\.(.*)\.a\.test\.$",
-            r"^(.*)\.a\.test$",
-            r"^(.*)\.A\.test\.$",
-            r"^\.a\.test\.$",
-            "",
-        ] {
-            assert_eq!(Pattern::parse(regex), None, "{regex}");
-        }
-    }
+    text.extend(text.is_empty().then_some(b'.'));
+    String::from_utf8(text).ok()
 }

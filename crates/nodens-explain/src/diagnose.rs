@@ -1,6 +1,7 @@
 //! From the server's own trace of one question to its explanation.
 
 use crate::Trace;
+use crate::corefile::by_corefile;
 use nodens_cache::{Freshness, Via};
 use nodens_forward::Report;
 use nodens_resolve::{MAX_SYNC_WAIT, RouteAction, RouteRule, ServerConfig, Source};
@@ -19,6 +20,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         reply,
         reason,
         forwarded,
+        corefile_line,
     } = trace;
     let source = reply.as_ref().map(|&(_, source)| source);
     let (sourced, mut notes, mut cause) = along_the_chain(question, trace, source);
@@ -26,9 +28,10 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     if let Some(hop) = hops.last().filter(|_| was_routed) {
         by_route(config, &hop.name, question.qtype, &mut cause, &mut notes);
     }
+    by_corefile(trace, &mut cause, &mut notes);
     let relayed = !matches!(
         source,
-        Some(Source::Zone | Source::Hosts | Source::Local | Source::Route)
+        Some(Source::Zone | Source::Hosts | Source::Local | Source::Route | Source::Acl)
     );
     let is_held = *reason == Some(Reason::SyncTimeout);
     if is_held {
@@ -41,7 +44,11 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
             "this node has lost the API for longer than max-stale, so the cluster's DNS is asked first"
                 .to_owned(),
         );
-    } else if relayed && zone.is_synced() && matches!(forwarded, Some((Via::ClusterDns, _))) {
+    } else if relayed
+        && corefile_line.is_none()
+        && zone.is_synced()
+        && matches!(forwarded, Some((Via::ClusterDns, _)))
+    {
         notes.push("nodens leaves this name to the cluster's DNS".to_owned());
     }
     if let (Some(Source::Stale), Some(reason)) = (source, reason) {
@@ -63,7 +70,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
             );
             None
         }
-        Verdict::Fails if is_held || source == Some(Source::Route) => cause,
+        Verdict::Fails if is_held || matches!(source, Some(Source::Route | Source::Acl)) => cause,
         Verdict::Fails if !relayed => Some(looping(trace)),
         Verdict::Fails if zone.is_synced() => Some(upstream_said(verdict, question.qtype, trace)),
         Verdict::Forwarded => cause,
@@ -123,6 +130,11 @@ fn along_the_chain(
             notes.push(format!(
                 "the settings make {} an alias for {}",
                 hop.shown, hop.name
+            ));
+        } else if hop.shown != hop.name && hop.name.reversed_address().is_none() {
+            notes.push(format!(
+                "the Corefile has this cluster domain too, so its records are those of {}",
+                hop.name
             ));
         } else if hop.shown != hop.name {
             notes.push(format!(

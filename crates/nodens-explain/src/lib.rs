@@ -4,6 +4,7 @@
 //! real queries, `diagnose` turns that into an explanation, and `cross_check` adds what the
 //! cluster's DNS says. An agent runs this for `nodens explain`, and so can the command itself.
 
+mod corefile;
 mod cross_check;
 mod diagnose;
 mod search;

@@ -6,6 +6,7 @@ use crate::{Resolver, TraceMode};
 use anyhow::{Context as _, Result, anyhow};
 use nodens_wire::{Name, Question, Reason, Type};
 
+use super::corefile;
 use super::cross_check::cross_check;
 use super::diagnose::diagnose;
 use nodens_control::explanation::{CauseCode, ExplainRequest, Explanation, SearchStep, Verdict};
@@ -33,8 +34,14 @@ pub async fn explain(
     };
     let ask = async |name: Name| {
         let question = Question::new(name, qtype);
-        let mut explanation = diagnose(&question, &resolver.trace(&question, mode).await);
-        if mode == TraceMode::Ask {
+        let trace = resolver.trace(&question, request.client, mode).await;
+        let mut explanation = diagnose(&question, &trace);
+        if request.client.is_none() {
+            explanation
+                .notes
+                .extend(corefile::unjudged(&trace.config, &question.name));
+        }
+        if mode == TraceMode::Ask && trace.corefile_line.is_none() {
             cross_check(&resolver.forwarder, &question, &mut explanation).await;
         }
         explanation
@@ -92,6 +99,7 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
     let weight = |step: &&Explanation| match &step.cause {
         None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 5,
         _ if !step.cluster_dns.is_empty() => 4,
+        Some(cause) if cause.code == CauseCode::from(corefile::ACL) => 4,
         _ if step.reason.as_deref() == Some(Reason::SyncTimeout.label()) => 4,
         Some(cause)
             if cause.near

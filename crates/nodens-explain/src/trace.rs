@@ -1,13 +1,14 @@
 //! A question put to the server's own `respond`, with a record of where it went.
 
 use std::cell::RefCell;
-use std::net::Ipv4Addr;
+use std::net::{IpAddr, Ipv4Addr};
 use std::sync::Arc;
 use std::time::Instant;
 
 use nodens_cache::Via;
+use nodens_corefile::Line;
 use nodens_forward::{Caller, Forwarder, Report};
-use nodens_wire::{Answer, Edns, Query, Question, Reason, Transport};
+use nodens_wire::{Answer, Edns, Owners, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
 use nodens_resolve::{Action, Inputs, Missing, UpstreamQuery, reject, respond};
@@ -31,6 +32,8 @@ pub struct Trace {
     pub reason: Option<Reason>,
     /// The last question for the forwarder. The cache's part is from before it was asked.
     pub forwarded: Option<(Via, Report)>,
+    /// The one that stopped the query, or sent it to CoreDNS.
+    pub corefile_line: Option<Line>,
 }
 
 /// What answers come from, at one moment.
@@ -42,7 +45,12 @@ pub struct Resolver {
 }
 
 impl Resolver {
-    pub async fn trace(&self, question: &Question, mode: TraceMode) -> Trace {
+    pub async fn trace(
+        &self,
+        question: &Question,
+        client: Option<IpAddr>,
+        mode: TraceMode,
+    ) -> Trace {
         let zone = Arc::clone(&self.zone);
         let config = Arc::clone(&self.config);
         let packet = question.encode(0, Edns::On);
@@ -59,7 +67,7 @@ impl Resolver {
                     cache: &|question, via| self.forwarder.cached(question, via, Instant::now()),
                     fetched: &fetched,
                     rotation: 0,
-                    client: Ipv4Addr::LOCALHOST.into(),
+                    client: client.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
                     pod: None,
                     recorder: Some(&recorder),
                 };
@@ -94,11 +102,12 @@ impl Resolver {
                 report.cached = before.map_or(report.cached, |(_, cached)| *cached);
                 Some((via, report))
             });
-        let answer = Answer::parse(&out, 0, question).ok();
+        let answer = Answer::parse_with(&out, 0, question, Owners::Any).ok();
         Trace {
             zone,
             config,
             hops: recorder.hops,
+            corefile_line: recorder.corefile_line,
             reply: answer.zip(verdict.map(|verdict| verdict.source)),
             reason: verdict.and_then(|verdict| verdict.reason),
             forwarded,

@@ -270,7 +270,7 @@ impl Forwarder {
         let deadline = now() + timeout;
         tokio::spawn(async move {
             let work = pin!(async {
-                let entry = forwarder.fetch(&route, &query, deadline).await;
+                let entry = forwarder.fetch(&route, &query, via, deadline).await;
                 forwarder.store(&query, via, &entry);
                 entry
             });
@@ -285,7 +285,13 @@ impl Forwarder {
         Some(lookup)
     }
 
-    async fn fetch(&self, route: &Route, query: &Arc<Query>, deadline: Instant) -> Arc<Entry> {
+    async fn fetch(
+        &self,
+        route: &Route,
+        query: &Arc<Query>,
+        via: Via,
+        deadline: Instant,
+    ) -> Arc<Entry> {
         let recoveries = self.shared.recoveries.load(Relaxed);
         let was_down = route.is_down();
         if was_down {
@@ -301,7 +307,14 @@ impl Forwarder {
             }
             Fetched::Failure(failure) => (failure.answer, Origin::Failure(failure.reason)),
         };
-        let mut entry = Entry::new(answer, origin, &route.spec.cache, now());
+        let policy = match via {
+            Via::Corefile => self.routes.load().corefile_policy(&query.question.name),
+            Via::Routes | Via::ClusterDns => route.spec.cache,
+        };
+        let mut entry = Entry::new(answer, origin, &policy, now());
+        // A Corefile can say SERVFAIL or REFUSED on purpose.
+        entry.is_final = via == Via::Corefile
+            && matches!(origin, Origin::Failure(reason) if reason.is_upstreams_reply());
         entry.rotate = route.spec.rotate;
         entry.route = route.id;
         entry.recoveries = recoveries;
@@ -316,7 +329,9 @@ impl Forwarder {
             Origin::Upstream | Origin::Fallback(_) => !entry.answer.truncated,
             Origin::Failure(reason) => is_remembered(reason, via),
         };
-        if is_worth_keeping && route.is_some_and(|route| route.id == entry.route) {
+        if (is_worth_keeping || entry.is_final)
+            && route.is_some_and(|route| route.id == entry.route)
+        {
             let key = Key::new(&query.question, via);
             self.cache.put(&key, entry, query.client(), now());
         }

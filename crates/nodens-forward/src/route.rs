@@ -8,8 +8,10 @@ use nodens_wire::Name;
 
 use crate::upstream::Upstream;
 use crate::upstream::name_server::{NameServer, Shared};
-use nodens_cache::Via;
+use nodens_cache::{CachePolicy, Via};
 use nodens_config::{ForwardConfig, RouteSpec, Target};
+
+const COREFILE_TTL: u32 = 30;
 
 pub(crate) struct Route {
     /// New whenever the spec changes.
@@ -35,6 +37,8 @@ pub struct Routes {
     by_zone: HashMap<Box<[u8]>, Arc<Route>>,
     rules: Arc<RouteRules>,
     cluster_dns: Option<Arc<Route>>,
+    /// With the digest of the Corefile that it was made for.
+    corefile: Option<(u64, Arc<Route>)>,
     /// There is one for each target, however many routes name it. The root's come first.
     pub(crate) servers: Vec<Arc<NameServer>>,
 }
@@ -58,7 +62,7 @@ impl Routes {
                     let server = servers
                         .entry(target.clone())
                         .or_insert_with_key(&make_server);
-                    Arc::new(Upstream::new(Arc::clone(server), spec, &config.own))
+                    Arc::new(Upstream::new(Arc::clone(server), spec, config))
                 });
                 Arc::new(Route {
                     id: rand::random(),
@@ -71,8 +75,15 @@ impl Routes {
             let zone = spec.zone.as_bytes();
             (zone.into(), keep_or_make(self.by_zone.get(zone), spec))
         });
+        let by_zone = by_zone.collect();
+        let corefile = config.corefile.map(|digest| {
+            let spec = RouteSpec::new(Name::ROOT, config.cluster_dns.upstreams.clone());
+            let old = self.corefile.as_ref().filter(|(old, _)| *old == digest);
+            (digest, keep_or_make(old.map(|(_, route)| route), &spec))
+        });
         let mut routes = Self {
-            by_zone: by_zone.collect(),
+            by_zone,
+            corefile,
             rules: Arc::clone(&config.rules),
             cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), &config.cluster_dns)),
             servers: Vec::new(),
@@ -101,6 +112,19 @@ impl Routes {
             Via::Routes if !self.rules.forwards(name) => None,
             Via::Routes => name.suffixes().find_map(|zone| self.by_zone.get(zone)),
             Via::ClusterDns => self.cluster_dns.as_ref(),
+            Via::Corefile => self.corefile.as_ref().map(|(_, route)| route),
+        }
+    }
+
+    /// How to keep CoreDNS's answer for a name that its Corefile has a rule for: as the name's own route
+    /// would, but briefly. CoreDNS takes up an edit later than the agent may, and nothing shows when.
+    pub(crate) fn corefile_policy(&self, name: &Name) -> CachePolicy {
+        let own = self.find(name, Via::Routes).map(|route| route.spec.cache);
+        let own = own.unwrap_or_default();
+        CachePolicy {
+            max_ttl: own.max_ttl.min(COREFILE_TTL),
+            max_negative_ttl: own.max_negative_ttl.min(COREFILE_TTL),
+            ..own
         }
     }
 
@@ -108,6 +132,7 @@ impl Routes {
         self.by_zone
             .values()
             .chain(&self.cluster_dns)
+            .chain(self.corefile.iter().map(|(_, route)| route))
             .flat_map(|route| &route.upstreams)
     }
 }

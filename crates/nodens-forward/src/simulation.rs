@@ -111,6 +111,7 @@ impl World {
             rules: Arc::default(),
             routes: vec![route],
             cluster_dns: RouteSpec::new(Name::ROOT, Vec::new()),
+            corefile: None,
             own: Vec::new(),
         });
         forwarder.probe_upstreams();

@@ -10,18 +10,18 @@ mod pacer;
 mod rate;
 pub(crate) mod stream;
 
-use std::net::{IpAddr, SocketAddr};
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::time::Duration;
 
 use nodens_account::Account;
-use nodens_wire::{Edns, Name, Question};
+use nodens_wire::{Edns, Name, Owners, Question};
 
 use self::exchange::QueryOptions;
 use self::loop_check::LoopCheck;
 use self::name_server::NameServer;
 use crate::now;
-use nodens_config::RouteSpec;
+use nodens_config::{ForwardConfig, RouteSpec, Target};
 
 /// By then a query that is going to come back has done so.
 const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -47,15 +47,22 @@ pub(crate) struct Upstream {
 }
 
 impl Upstream {
-    pub(crate) fn new(server: Arc<NameServer>, route: &RouteSpec, own: &[SocketAddr]) -> Self {
+    pub(crate) fn new(server: Arc<NameServer>, route: &RouteSpec, config: &ForwardConfig) -> Self {
+        let is_cluster_dns = |target: &Target| target.address == server.target.address;
+        let is_cluster_dns = config.cluster_dns.upstreams.iter().any(is_cluster_dns);
         let upstream = Self {
             zone: route.zone.clone(),
             options: QueryOptions {
                 edns: if route.edns { Edns::On } else { Edns::Off },
+                owners: if is_cluster_dns {
+                    Owners::Any
+                } else {
+                    Owners::Asked
+                },
                 timeout: route.timeout,
                 max_connection_age: route.max_connection_age,
             },
-            loops: LoopCheck::new(server.target.address, &route.zone, own),
+            loops: LoopCheck::new(server.target.address, &route.zone, &config.own),
             server,
         };
         if upstream.is_looping() {

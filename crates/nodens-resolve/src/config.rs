@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::ZoneConfig;
 
-use crate::{Hosts, Rewrites, RouteRules, SpecialNames};
+use crate::{FollowedCorefile, Hosts, Rewrites, RouteRules, SpecialNames};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
@@ -16,6 +16,7 @@ pub struct ServerConfig {
     pub hosts: Arc<Hosts>,
     pub special: SpecialNames,
     pub routes: Arc<RouteRules>,
+    pub corefile: Option<Arc<FollowedCorefile>>,
     /// A name in one of these zones that the agent does not have is forwarded to the cluster's DNS.
     /// The root stands for all zones.
     pub fallthrough: Vec<Name>,
@@ -42,6 +43,7 @@ impl Default for ServerConfig {
             hosts: Arc::default(),
             special: SpecialNames::default(),
             routes: Arc::default(),
+            corefile: None,
             fallthrough: Vec::new(),
             snapshot_is_stale: false,
             cut_off: false,
@@ -65,6 +67,14 @@ impl ServerConfig {
     pub(crate) fn falls_through(&self, name: &Name) -> bool {
         let mut zones = self.fallthrough.iter();
         zones.any(|zone| name.below(zone).is_some())
+    }
+
+    /// Whether this client gets the same replies as all others of which that is true.
+    #[inline]
+    pub fn is_unrestricted(&self, client: IpAddr) -> bool {
+        let corefile = self.corefile.as_ref();
+        self.allows(client)
+            && corefile.is_none_or(|corefile| corefile.rules.is_unrestricted(client))
     }
 
     #[inline]

@@ -1,6 +1,6 @@
 //! Deciding on a reply: a query in, a reply out, and no I/O.
 //!
-//! [`respond`] tries rewrites (the setting `aliases`), hosts, the cluster's zone, the route's own rule and the cache. It either
+//! [`respond`] tries rewrites (the setting `aliases`), hosts, the Corefile's rules, the cluster's zone, the route's own rule and the cache. It either
 //! writes the reply, or names the one thing that it lacks: an upstream's answer, or a list from the API server.
 
 mod config;
@@ -19,6 +19,7 @@ mod special;
 pub use config::ServerConfig;
 pub use dns64::Dns64Prefix;
 pub use hosts::Hosts;
+pub use respond::corefile::FollowedCorefile;
 pub use respond::syncing::{List, MAX_SYNC_WAIT};
 pub use respond::{
     Action, Hop, Inputs, Missing, Recorder, Source, UpstreamQuery, Verdict, reject, respond,

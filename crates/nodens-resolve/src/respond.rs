@@ -3,6 +3,7 @@
 //! Once that is there, the whole decision is made again with it at hand. So there is one way
 //! to a reply, and it always sees the latest zone.
 
+pub(crate) mod corefile;
 mod dns64;
 mod outside;
 mod search_path;
@@ -19,6 +20,7 @@ use std::time::Duration;
 
 use foldhash::quality::FixedState;
 use nodens_cache::{Freshness, LocalAnswer, Served, Via};
+use nodens_corefile::Line;
 use nodens_wire::{
     AddressSet, AnswerKind, MAX_UDP, Name, Query, Question, Rcode, Reason, Reply, Section,
     Transport, Type,
@@ -42,7 +44,7 @@ pub struct Inputs<'a> {
     pub fetched: &'a [(UpstreamQuery, Served)],
     /// A random number, which picks the record that a set starts with.
     pub rotation: u32,
-    /// Its address picks the members of a set that does not fit.
+    /// Its address picks the members of a set that does not fit. It is unspecified if `explain` knows none.
     pub client: IpAddr,
     /// The client, if the search shortcut is on and it is known.
     pub pod: Option<&'a Pod>,
@@ -124,6 +126,8 @@ pub enum Source {
     Local,
     /// A route that answers by itself.
     Route,
+    /// An `acl` in the Corefile.
+    Acl,
 }
 
 /// Where a query went, for `explain`.
@@ -132,6 +136,8 @@ pub struct Recorder {
     pub hops: Vec<Hop>,
     /// The last question for the forwarder.
     pub forwarded: Option<UpstreamQuery>,
+    /// The one that stopped the query, or sent it to CoreDNS.
+    pub corefile_line: Option<Line>,
 }
 
 /// A name on the way: as the client sees it, and after rewrites.
@@ -261,6 +267,8 @@ struct Link<'a> {
     is_as_asked: bool,
     /// Whether it is a static host, which exists whatever is said about its other types.
     is_host: bool,
+    /// The Corefile's line that sends the name to CoreDNS, if the zone does not answer it.
+    if_missing: Option<&'a Line>,
 }
 
 impl Link<'_> {
@@ -354,9 +362,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
     }
 
     /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
-    /// is rewrites, hosts, the zone, special-use names, the cache and the routes.
+    /// is the Corefile's `acl`, rewrites, hosts, the Corefile's other rules, and then [`Self::answer`].
     fn follow(&mut self, shown: &Name, cnames: usize) -> OrFetch<Verdict> {
-        let Inputs { zone, config, .. } = self.inputs;
+        let config = self.inputs.config;
         self.found = false;
         self.relayed = None;
         if cnames > MAX_CHAIN {
@@ -371,6 +379,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             name,
             is_host: host.is_some(),
             is_as_asked: cnames == 0 && rewritten.is_none(),
+            if_missing: None,
         };
         if let Some(recorder) = self.inputs.recorder {
             recorder.borrow_mut().hops.push(Hop {
@@ -378,11 +387,21 @@ impl<'a, 'q> Resolver<'a, 'q> {
                 name: link.name.clone(),
             });
         }
+        if let Some(verdict) = self.apply_acl(shown, cnames == 0) {
+            return Continue(verdict);
+        }
         if let Some(host) = host.filter(|host| host.decides(self.question.qtype)) {
             self.write_host(shown, host, None);
             return Continue(Verdict::new(Rcode::NOERROR, Source::Hosts));
         }
-        let lookup = zone.lookup(&config.zone, link.name);
+        self.follow_corefile(link, cnames)
+    }
+
+    /// The order is the zone, special-use names, the cache and the routes.
+    #[inline]
+    fn answer(&mut self, link: Link<'_>, lookup: Lookup<'_>, cnames: usize) -> OrFetch<Verdict> {
+        let config = self.inputs.config;
+        let Link { shown, name, .. } = link;
         if matches!(lookup, Lookup::NotOurs | Lookup::Unknown)
             && let Some(special) = config.special.get(name)
             && config.zone.domain_of(name).is_none()
@@ -398,7 +417,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             return self.route(link);
         }
         let cut_off = config.cut_off && !config.zone.is_extension(name);
-        if (cut_off || config.falls_through(name))
+        if (cut_off || link.if_missing.is_some() || config.falls_through(name))
             && let Some(verdict) = self.ask_cluster_dns(link, &lookup, cut_off)?
         {
             return Continue(verdict);
@@ -446,6 +465,13 @@ impl<'a, 'q> Resolver<'a, 'q> {
         if has_route && forwarded.rcode().is_failure() && self.has_routed_records(link)? {
             return self.route(link);
         }
+        // An `acl` may refuse the node, and not its pods.
+        if forwarded.rcode() == Rcode::REFUSED
+            && self.inputs.config.corefile.is_some()
+            && !self.inputs.zone.is_synced()
+        {
+            return Break(Missing::List(List::First));
+        }
         let mut verdict = self.relay(link, &forwarded);
         if verdict.rcode == Rcode::SERVFAIL && !self.inputs.zone.is_synced() {
             verdict.reason = Some(Reason::NotSynced);
@@ -480,8 +506,17 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let overrides_zone = match forwarded.rcode() {
             Rcode::NOERROR => true,
             Rcode::NXDOMAIN => matches!(lookup, Lookup::Found(_) | Lookup::Alias(_)),
-            _ => false,
+            // A Corefile can say SERVFAIL or REFUSED on purpose.
+            _ => {
+                let reason = forwarded.served.reason();
+                link.if_missing.is_some()
+                    && !cut_off
+                    && reason.is_some_and(Reason::is_upstreams_reply)
+            }
         };
+        if let Some(line) = link.if_missing {
+            self.record(line);
+        }
         Continue(overrides_zone.then(|| self.relay(link, &forwarded)))
     }
 

@@ -38,6 +38,8 @@ impl RouteRule {
 #[derive(Debug, Default)]
 pub struct RouteRules {
     by_zone: NameMap<RouteRule>,
+    /// The zones beneath the root whose routes name their upstreams.
+    claimed: NameMap<()>,
     prefixes: BTreeSet<Dns64Prefix>,
     /// While every route is plain, a query need not look its zones up.
     has_special_routes: bool,
@@ -50,6 +52,15 @@ impl RouteRules {
         self.prefixes.extend(rule.dns64);
         self.has_special_routes |= rule != RouteRule::PLAIN;
         self.has_routes_in_cluster |= rule.takes_unknown_names;
+    }
+
+    pub fn claim(&mut self, zone: &Name) {
+        self.claimed.entry(zone.as_bytes(), ());
+    }
+
+    /// Whether a route beneath the root says who answers `name`.
+    pub(crate) fn is_claimed(&self, name: &Name) -> bool {
+        !self.claimed.is_empty() && name.suffixes().any(|zone| self.claimed.get(zone).is_some())
     }
 
     /// Whether the route for `name` asks upstreams, and does not answer by itself.

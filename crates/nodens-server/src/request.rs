@@ -92,7 +92,7 @@ impl<'a> RequestContext<'a> {
     /// Whether this client may be given a copy of an earlier reply, unseen by [`Self::handle`].
     #[inline]
     pub(crate) fn may_replay(&self, client: Client) -> bool {
-        self.config.allows(client.address)
+        self.config.is_unrestricted(client.address)
     }
 
     /// Passes a query to the query log, `tail` and other subscribers. `packet` may be no query at all.
@@ -135,6 +135,7 @@ impl<'a> RequestContext<'a> {
         }
         let missing = match self.decide(request, &[], out) {
             Decided::Replied(outcome) => return Handled::Replied(outcome),
+            Decided::Dropped => return Handled::Dropped(Reason::AclDrops),
             Decided::Missing(missing) => missing,
         };
         let question = match &missing {
@@ -191,7 +192,7 @@ impl<'a> RequestContext<'a> {
         let at_hand = forwarder.stale_or_failure(&missing.question, missing.via, reason, self.now);
         match self.decide(request, &[(*missing, at_hand)], out) {
             Decided::Replied(outcome) => outcome,
-            Decided::Missing(_) => self.fail(request, reason, out),
+            Decided::Missing(_) | Decided::Dropped => self.fail(request, reason, out),
         }
     }
 
@@ -220,6 +221,10 @@ impl<'a> RequestContext<'a> {
         };
         match respond(inputs, request.query, request.client.transport, out) {
             Action::Fetch(missing) => Decided::Missing(missing),
+            Action::Reply { verdict, .. } if verdict.reason == Some(Reason::AclDrops) => {
+                out.clear();
+                Decided::Dropped
+            }
             Action::Reply { verdict, prefetch } => {
                 if let Some(due) = prefetch {
                     let forwarder = Arc::clone(forwarder);
@@ -254,6 +259,8 @@ impl<'a> RequestContext<'a> {
 enum Decided {
     Replied(Outcome),
     Missing(Missing),
+    /// By an `acl`.
+    Dropped,
 }
 
 impl Drop for Deferred {
@@ -307,6 +314,8 @@ impl Deferred {
             out.reserve(512);
             let outcome = match context.decide(request, &fetched, &mut out) {
                 Decided::Replied(outcome) => outcome,
+                // The Corefile has changed while the query waited.
+                Decided::Dropped => context.fail(request, Reason::AclBlocks, &mut out),
                 Decided::Missing(_) if is_overdue => {
                     context.fail(request, Reason::SyncTimeout, &mut out)
                 }

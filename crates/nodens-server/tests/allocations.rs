@@ -102,6 +102,7 @@ fn start() -> SocketAddr {
             rules: Arc::default(),
             routes: vec![route.clone()],
             cluster_dns: route,
+            corefile: None,
             own: Vec::new(),
         });
         let limit = Limit {

@@ -34,6 +34,15 @@ pub enum AnswerKind {
     Incomplete,
 }
 
+/// Whose records an answer section may have.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Owners {
+    /// Those of the name asked, and of the names that its CNAMEs lead to. Others are dropped.
+    Asked,
+    /// After a `rewrite`, CoreDNS may answer under the new name. musl and Go take such records.
+    Any,
+}
+
 #[derive(Debug, PartialEq, Eq, thiserror::Error)]
 pub enum BadAnswer {
     #[error("it answers another question")]
@@ -58,6 +67,15 @@ impl Answer {
 
     /// Reads the response to `question`, which was sent with `id`.
     pub fn parse(packet: &[u8], id: u16, question: &Question) -> Result<Self, BadAnswer> {
+        Self::parse_with(packet, id, question, Owners::Asked)
+    }
+
+    pub fn parse_with(
+        packet: &[u8],
+        id: u16,
+        question: &Question,
+        owners: Owners,
+    ) -> Result<Self, BadAnswer> {
         let mut cursor = Cursor::new(packet);
         let header = cursor
             .header()
@@ -129,7 +147,7 @@ impl Answer {
             authoritative: header.flags & AA != 0,
             ..Self::empty(rcode)
         };
-        Ok(whole.narrowed_to(question))
+        Ok(whole.narrowed_to(question, owners))
     }
 
     /// The records in order, with `asked` as the owner of those that the name asked owns.
@@ -196,13 +214,19 @@ impl Answer {
 
     /// Drops answer records that have nothing to do with the question, puts the others in order,
     /// and decides the answer's kind.
-    fn narrowed_to(self, question: &Question) -> Self {
+    fn narrowed_to(self, question: &Question, owners: Owners) -> Self {
         let all = self.records(&question.name);
         let answers = all
             .clone()
             .filter(|(section, _)| *section == Section::Answer)
             .map(|(_, record)| record);
         let mut chain = vec![question.name.as_bytes()];
+        if owners == Owners::Any
+            && !answers.clone().any(|record| owns(chain.last(), &record))
+            && let Some(first) = answers.clone().next()
+        {
+            chain[0] = first.owner;
+        }
         while !matches!(question.qtype, Type::CNAME | Type::ANY) && chain.len() < MAX_CHAIN {
             let next = answers
                 .clone()
@@ -224,7 +248,8 @@ impl Answer {
         };
         let mut kept = Vec::new();
         for (section, mut record) in all {
-            let related = matches!(record.rtype, Type::DNAME | Type::RRSIG)
+            let related = owners == Owners::Any
+                || matches!(record.rtype, Type::DNAME | Type::RRSIG)
                 || chain.iter().any(|name| owns(Some(name), &record));
             if section == Section::Answer && !related {
                 continue;

@@ -17,7 +17,7 @@ mod record;
 mod reply;
 mod rotation;
 
-pub use answer::{Answer, AnswerKind, BadAnswer};
+pub use answer::{Answer, AnswerKind, BadAnswer, Owners};
 pub use codes::{Rcode, Type};
 pub use edns::ExtendedError;
 pub use name::{BadName, Labels, Name};

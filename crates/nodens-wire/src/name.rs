@@ -7,6 +7,8 @@ use std::io::Write as _;
 use std::net::IpAddr;
 use std::str::FromStr;
 
+use ipnet::IpNet;
+
 pub(crate) const MAX_NAME: usize = 255;
 pub(crate) const MAX_LABEL: u8 = 63;
 const REVERSE_V4: &[u8] = b"\x07in-addr\x04arpa\0";
@@ -111,6 +113,19 @@ impl Name {
     pub fn reverse(address: IpAddr) -> Self {
         let text = hickory_proto::rr::Name::from(address).to_ascii();
         text.parse().expect("a reverse name is digits and dots")
+    }
+
+    /// One zone if the prefix ends where a label does, and else each zone of the next longer prefix that does.
+    pub fn reverse_zones(network: IpNet) -> Vec<Self> {
+        let label_bits = if network.addr().is_ipv4() { 8 } else { 4 };
+        let length = network.prefix_len().next_multiple_of(label_bits);
+        let host_labels = usize::from((network.max_prefix_len() - length) / label_bits);
+        let zone = |subnet: IpNet| {
+            let address = Self::reverse(subnet.network());
+            Self::from_wire(address.suffixes().nth(host_labels)?)
+        };
+        let subnets = network.trunc().subnets(length).into_iter().flatten();
+        subnets.filter_map(zone).collect()
     }
 
     /// The address whose PTR this name holds.

@@ -95,12 +95,14 @@ reasons! {
     TooManyInFlight => "too_many_in_flight", REFUSED, OTHER, "too many queries wait for upstreams";
     ClientLimit => "client_limit", REFUSED, OTHER, "too many of this client's queries wait for upstreams";
     RouteRefuses => "route_refuses", REFUSED, BLOCKED, "the route for this name is set to refuse";
+    AclBlocks => "acl_blocks", REFUSED, BLOCKED, "an acl in the Corefile blocks this query";
     NotAllowed => "not_allowed", REFUSED, PROHIBITED, "the client is not in allow";
     ZoneTransfer => "zone_transfer", REFUSED, UNSUPPORTED, "zone transfers are not served";
     ForeignClass => "foreign_class", REFUSED, UNSUPPORTED, "only class IN is served";
     Malformed => "malformed", FORMERR, OTHER, "the query is malformed";
     NotImplemented => "not_implemented", NOTIMP, UNSUPPORTED, "this kind of message is not served";
     EdnsVersion => "edns_version", BADVERS, UNSUPPORTED, "only EDNS version 0 is served";
+    AclDrops => "acl_drops", DROPPED, OTHER, "an acl in the Corefile drops this query";
     NotAQuery => "not_a_query", DROPPED, OTHER, "the message is a response, or shorter than a header";
     SendFailed => "send_failed", DROPPED, OTHER, "the reply could not be sent";
     QueueFull => "queue_full", DROPPED, OTHER, "the socket's queue was full";
@@ -111,6 +113,14 @@ reasons! {
 }
 
 impl Reason {
+    /// Whether an upstream itself gave the failing code.
+    pub fn is_upstreams_reply(self) -> bool {
+        matches!(
+            self,
+            Self::UpstreamFailed | Self::UpstreamRefused | Self::UpstreamNotImplemented
+        )
+    }
+
     /// The Extended DNS Error for a reply with `rcode`. NOERROR and NXDOMAIN mean a stale answer.
     pub fn extended_error(self, rcode: Rcode) -> ExtendedError<'static> {
         let code = match rcode {

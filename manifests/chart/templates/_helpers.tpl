@@ -80,6 +80,33 @@ as on RKE2, it is the one with that label and a cluster IP.
 {{- toJson $found }}
 {{- end }}
 
+{{/* Empty if not. */}}
+{{- define "nodens.followsCorefile" -}}
+{{ if dig "corefile" "follow" true .Values.AsMap }}yes{{ end }}
+{{- end }}
+
+{{/* As JSON: each folder beneath the Corefile's, with the sources of its volume. */}}
+{{- define "nodens.corefileFolders" -}}
+{{- $folders := dict }}
+{{- if include "nodens.followsCorefile" . }}
+  {{- $service := include "nodens.dnsService" . | fromJson | dig "metadata" "name" .Values.clusterDns.service }}
+  {{- $usual := list (dict "name" (eq $service "kube-dns" | ternary "coredns" $service)) (dict "name" "coredns-custom" "folder" "custom") }}
+  {{- range dig "corefile" "configMaps" list .Values.AsMap | default $usual }}
+    {{- $path := clean (printf "/etc/cluster-dns/%s" (.folder | default "")) }}
+    {{- $source := dict "configMap" (set (omit . "folder") "optional" true) }}
+    {{- $_ := set $folders $path (append (get $folders $path | default list) $source) }}
+  {{- end }}
+{{- end }}
+{{- toJson $folders }}
+{{- end }}
+
+{{/* The ConfigMap with stub domains, or nothing. CoreDNS ignores it, but NodeLocal DNSCache and kube-dns read it. */}}
+{{- define "nodens.kubeDnsConfigMap" -}}
+{{- if ne (toString .Values.kubeDnsConfigMap) "auto" }}{{ .Values.kubeDnsConfigMap | default "" }}
+{{- else if or (eq .Values.metrics.prefix "coredns") .Values.removeNodeLocalDNS (not (include "nodens.followsCorefile" .)) }}kube-dns
+{{- end }}
+{{- end }}
+
 {{/* The flags of `serve` and `check-config`. */}}
 {{- define "nodens.flags" -}}
 {{- $host := eq .Values.network "host" }}

@@ -56,6 +56,9 @@
 {{/* The data of a ConfigMap: the settings that are not flags, and the files beside them. */}}
 {{- define "nodens.files" -}}
 {{- $live := dict "kube-dns-config" "/etc/kube-dns" }}
+{{- if and (include "nodens.followsCorefile" .) (not (include "nodens.valueOf" (list . "corefile"))) }}
+  {{- $_ := set $live "corefile" (printf "/etc/cluster-dns/%s" (dig "corefile" "file" "Corefile" .Values.AsMap)) }}
+{{- end }}
 {{- range $key, $value := .Values.settings }}
   {{- $name := include "nodens.setting" (list $ $key) }}
   {{- if and (eq $name "routes") (kindIs "map" $value) }}{{ include "nodens.checkRoutes" (list $ $value) }}{{ end }}

@@ -3,6 +3,7 @@
 {{- $inPod := and .Values.rollout.settings (not .Values.teardown) }}
 {{- $files := include "nodens.files" . | fromYaml }}
 {{- if and $inPod (gt (len (toJson $files)) 250000) }}{{ fail "with rollout.settings, settings and files may have 250 kB in all" }}{{ end }}
+{{- $corefileFolders := include "nodens.corefileFolders" . | fromJson }}
 {{- $podSecurity := dict "seccompProfile" (dict "type" "RuntimeDefault") }}
 {{- $security := include "nodens.unprivileged" . | fromYaml }}
 {{- if $host }}
@@ -104,7 +105,10 @@ spec:
         volumeMounts:
         - {name: run, mountPath: /run/nodens}
         - {name: settings, mountPath: /etc/nodens, readOnly: true}
-        {{- if .Values.kubeDnsConfigMap }}
+        {{- range $index, $path := keys $corefileFolders | sortAlpha }}
+        - {name: nodens-corefile-{{ $index }}, mountPath: {{ quote $path }}, readOnly: true}
+        {{- end }}
+        {{- if include "nodens.kubeDnsConfigMap" . }}
         - {name: kube-dns, mountPath: /etc/kube-dns, readOnly: true}
         {{- end }}
         {{- with .Values.extraVolumeMounts }}{{ toYaml . | nindent 8 }}{{ end }}
@@ -119,7 +123,12 @@ spec:
       {{- else }}
       - {name: settings, configMap: {name: nodens}}
       {{- end }}
-      {{- with .Values.kubeDnsConfigMap }}
+      {{- range $index, $path := keys $corefileFolders | sortAlpha }}
+      - name: nodens-corefile-{{ $index }}
+        projected:
+          sources: {{- get $corefileFolders $path | toYaml | nindent 10 }}
+      {{- end }}
+      {{- with include "nodens.kubeDnsConfigMap" . }}
       - {name: kube-dns, configMap: {name: {{ quote . }}, optional: true}}
       {{- end }}
       - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}

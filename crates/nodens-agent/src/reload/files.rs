@@ -1,12 +1,13 @@
 //! Noticing that a file behind the settings has changed.
 
+use std::collections::BTreeSet;
 use std::fs::{File, Metadata};
 use std::io;
 use std::os::unix::fs::MetadataExt as _;
 use std::path::{Path, PathBuf};
 use std::time::Duration;
 
-use nodens_config::text_of;
+use nodens_config::{FileSystem, file_names, text_of};
 
 use crate::privileges::Privileges;
 use crate::threads::off_main_thread;
@@ -28,23 +29,69 @@ impl Version {
 #[derive(Default)]
 pub(crate) struct WatchedFiles {
     paths: Vec<PathBuf>,
-    versions: Vec<Version>,
+    versions: Vec<Seen>,
 }
 
-impl WatchedFiles {
-    pub(crate) fn read(&mut self, path: &Path, file: io::Result<File>) -> io::Result<String> {
-        let metadata = file
-            .as_ref()
-            .map_or_else(|_| path.metadata(), File::metadata);
-        self.paths.push(path.to_owned());
-        self.versions.push(Version::of(metadata.ok()));
+/// Reads files, and notes each.
+pub(crate) struct Reader {
+    /// `None` while the process still has its own.
+    pub privileges: Option<Privileges>,
+    pub files: WatchedFiles,
+}
+
+impl FileSystem for Reader {
+    fn read(&mut self, path: &Path) -> io::Result<String> {
+        let file = (self.privileges.as_ref()).map_or_else(|| File::open(path), |it| it.open(path));
+        let metadata = (file.as_ref()).map_or_else(|_| path.metadata(), File::metadata);
+        self.files
+            .note(path, Seen::File(Version::of(metadata.ok())));
         text_of(file?)
     }
 
+    fn list(&mut self, folder: &Path) -> io::Result<Vec<String>> {
+        let names =
+            (self.privileges.as_ref()).map_or_else(|| file_names(folder), |it| it.list(folder));
+        self.files.note(folder, Seen::folder(&names));
+        names
+    }
+}
+
+#[derive(Clone, PartialEq, Eq)]
+pub(super) enum Seen {
+    File(Version),
+    /// The names in it.
+    Folder(Option<BTreeSet<String>>),
+}
+
+impl Seen {
+    fn folder(names: &io::Result<Vec<String>>) -> Self {
+        let names = names.as_ref().ok();
+        Self::Folder(names.map(|names| names.iter().cloned().collect()))
+    }
+}
+
+impl WatchedFiles {
+    fn note(&mut self, path: &Path, seen: Seen) {
+        self.paths.push(path.to_owned());
+        self.versions.push(seen);
+    }
+
     /// How they are now, if that differs.
-    pub(super) async fn changes(&self, privileges: &Privileges) -> Option<Vec<Version>> {
+    pub(super) async fn changes(&self, privileges: &Privileges) -> Option<Vec<Seen>> {
         let mut now = Vec::new();
-        for path in &self.paths {
+        for (path, seen) in self.paths.iter().zip(&self.versions) {
+            if let Seen::Folder(_) = seen {
+                let mut names = file_names(path);
+                if names
+                    .as_ref()
+                    .is_err_and(|error| error.kind() == io::ErrorKind::PermissionDenied)
+                {
+                    let (path, privileges) = (path.clone(), privileges.clone());
+                    names = off_main_thread(move || privileges.list(&path)).await;
+                }
+                now.push(Seen::folder(&names));
+                continue;
+            }
             let metadata = match path.metadata() {
                 // It is in a folder that only root may look into.
                 Err(error) if error.kind() == io::ErrorKind::PermissionDenied => {
@@ -53,7 +100,7 @@ impl WatchedFiles {
                 }
                 seen => seen,
             };
-            now.push(Version::of(metadata.ok()));
+            now.push(Seen::File(Version::of(metadata.ok())));
         }
         (now != self.versions).then_some(now)
     }

@@ -8,7 +8,7 @@ use std::os::unix::fs::OpenOptionsExt as _;
 use std::path::{Path, PathBuf};
 
 use nix::libc;
-use nodens_config::{Flags, ZoneSource, named_files};
+use nodens_config::{Flags, ZoneSource, file_names, named_by_corefile, named_files};
 use nodens_kube::{Api, source};
 
 use crate::credentials::CA_VARIABLE;
@@ -16,10 +16,14 @@ use crate::memory;
 use crate::reload::Version;
 use crate::threads::off_main_thread;
 
+const NOT_NAMED: &str = "the supervisor does not find this file in the settings";
+
 #[derive(Default)]
 pub(super) struct NamedFiles {
     /// By the settings, with the version of the settings file that named them.
-    settings: Option<(Version, HashSet<PathBuf>)>,
+    settings: Option<(Version, nodens_config::NamedFiles)>,
+    /// By the Corefile, when it was last read.
+    of_corefile: HashSet<PathBuf>,
     /// By the kubeconfig, or as the pod's service account.
     credentials: Option<Vec<PathBuf>>,
 }
@@ -32,9 +36,7 @@ impl NamedFiles {
         cluster: &ZoneSource,
     ) -> io::Result<OwnedFd> {
         if !self.is_setting(&path, flags).await && !self.is_credential(&path, cluster).await {
-            return Err(io::Error::other(
-                "the supervisor does not find this file in the settings",
-            ));
+            return Err(io::Error::other(NOT_NAMED));
         }
         // It must not wait for a pipe's writer.
         let flags = libc::O_NONBLOCK | libc::O_NOCTTY;
@@ -47,6 +49,13 @@ impl NamedFiles {
             return Err(nix::errno::Errno::EISDIR.into());
         }
         Ok(file.into())
+    }
+
+    pub(super) async fn list(&mut self, folder: &Path, flags: &Flags) -> io::Result<Vec<String>> {
+        if !self.is_setting(folder, flags).await || !self.of_corefile.contains(folder) {
+            return Err(io::Error::other(NOT_NAMED));
+        }
+        file_names(folder)
     }
 
     async fn is_setting(&mut self, path: &Path, flags: &Flags) -> bool {
@@ -64,7 +73,20 @@ impl NamedFiles {
             self.settings = Some((version, off_main_thread(move || named_files(&flags)).await));
             memory::trim();
         }
-        self.settings.iter().any(|(_, files)| files.contains(path))
+        let Some((_, named)) = &self.settings else {
+            return false;
+        };
+        if named.others.contains(path) {
+            return true;
+        }
+        let Some(corefile) = named.corefile.clone() else {
+            return false;
+        };
+        // Each reload starts with the Corefile, and any of its imports may name more by then.
+        if path == corefile || !self.of_corefile.contains(path) {
+            self.of_corefile = off_main_thread(move || named_by_corefile(&corefile)).await;
+        }
+        self.of_corefile.contains(path)
     }
 
     async fn is_credential(&mut self, path: &Path, cluster: &ZoneSource) -> bool {

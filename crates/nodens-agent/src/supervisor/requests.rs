@@ -116,6 +116,7 @@ impl Supervisor {
                 );
                 Value::Null
             }
+            Request::List(folder) => self.files.list(&folder, &self.flags).await?.into(),
             Request::NodeAddresses => to_value(crate::clients::node_addresses())?,
             Request::IsShared(address) => self.is_shared(address)?.into(),
             Request::Listen(endpoint) => {

@@ -3,20 +3,16 @@
 use std::path::Path;
 
 use anyhow::{Context as _, Result, anyhow, bail};
-use nodens_config::{ZoneSource, read_text};
-use nodens_kube::{ApiError, UserClient};
+use nodens_config::{CorefileFolder, Disk, ZoneSource, read_text};
+use nodens_kube::UserClient;
 use serde_json::Value;
 
+use crate::corefile::{CUSTOM, Folder, Mount};
 use crate::objects::{items, printable, some_of, text};
-use nodens_corefile::{CUSTOM, ConfigMaps, Files};
+use nodens_corefile::{Fault, Source};
 use nodens_kube::source;
 
-/// The Corefile, and the files beside it.
-pub(super) async fn read(
-    name: &str,
-    source: &ZoneSource,
-    context: Option<&str>,
-) -> Result<(String, Files)> {
+pub(super) async fn read(name: &str, source: &ZoneSource, context: Option<&str>) -> Result<Source> {
     let path = Path::new(name);
     let map = name.trim_start_matches("configmap/");
     let (namespace, map) = map.split_once('/').unwrap_or(("kube-system", map));
@@ -24,54 +20,36 @@ pub(super) async fn read(
         let is_allowed = |byte| matches!(byte, b'a'..=b'z' | b'0'..=b'9' | b'-');
         !part.is_empty() && part.bytes().all(is_allowed)
     };
-    let maps = if is_label(namespace) && is_label(map) && !path.is_file() {
-        let fetched = from_cluster(namespace, map, source, context).await;
-        fetched.with_context(|| {
+    let in_file = |fault| anyhow!("{name}, {fault}");
+    let mut folder = if is_label(namespace) && is_label(map) && !path.is_file() {
+        let fetched = async {
+            let api = UserClient::new(&source::api(source, context).await?)?;
+            anyhow::Ok(Folder::fetch(&api, namespace, &Mount::usual(map)).await?)
+        };
+        fetched.await.with_context(|| {
             format!("there is no file {name}, and the ConfigMap {namespace}/{map} cannot be read")
         })?
     } else {
         let text = read_text(path).with_context(|| format!("cannot read {name}"))?;
         if !is_manifest(&text) {
-            return Ok((text, beside(path)));
+            return beside(&text, path).map_err(in_file);
         }
         from_manifests(&text).with_context(|| name.to_owned())?
     };
-    let corefile = text(&maps.main["Corefile"]).to_owned();
-    Ok((corefile, Files::ConfigMaps(maps)))
+    let source = folder.source("Corefile").with_context(|| {
+        format!("there is no file {name}, and no ConfigMap {namespace}/{map} with the key Corefile")
+    })?;
+    source.map_err(in_file)
 }
 
-fn beside(corefile: &Path) -> Files {
+fn beside(text: &str, corefile: &Path) -> Result<Source, Fault> {
     let path = std::path::absolute(corefile).unwrap_or_default();
     // As for /dev/stdin, whose neighbours have nothing to do with it.
-    let is_stream = path.starts_with("/dev") || path.starts_with("/proc");
-    let folder = path.parent().filter(|_| !is_stream);
-    folder.map_or(Files::None, |folder| Files::Folder(folder.to_owned()))
-}
-
-async fn from_cluster(
-    namespace: &str,
-    name: &str,
-    source: &ZoneSource,
-    context: Option<&str>,
-) -> Result<ConfigMaps> {
-    let api = UserClient::new(&source::api(source, context).await?)?;
-    let data = async |name: &str| {
-        let path = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
-        api.get(&path).await.map(|mut map| map["data"].take())
-    };
-    let main = data(name).await?;
-    if !main["Corefile"].is_string() {
-        bail!("it has no key Corefile");
+    if path.starts_with("/dev") || path.starts_with("/proc") {
+        Source::read(text, &mut Folder::default())
+    } else {
+        Source::read(text, &mut CorefileFolder::new(&path, &mut Disk))
     }
-    let custom = match data(CUSTOM).await {
-        Err(ApiError::NotFound(_)) => Ok(Value::Null),
-        read => read.map_err(|error| error.to_string()),
-    };
-    Ok(ConfigMaps {
-        main,
-        custom,
-        mountable: None,
-    })
 }
 
 /// No line of a Corefile starts so.
@@ -85,7 +63,7 @@ fn is_manifest(text: &str) -> bool {
     })
 }
 
-fn from_manifests(manifests: &str) -> Result<ConfigMaps> {
+fn from_manifests(manifests: &str) -> Result<Folder> {
     let documents: Vec<Value> = serde_saphyr::from_multiple(manifests)
         .map_err(|error| anyhow!("it looks like a manifest, but is not valid YAML: {error}"))?;
     let objects =
@@ -106,9 +84,12 @@ fn from_manifests(manifests: &str) -> Result<ConfigMaps> {
         }
     };
     let custom = objects().find(|object| name(object) == CUSTOM);
-    Ok(ConfigMaps {
-        main: main["data"].clone(),
-        custom: Ok(custom.map_or(Value::Null, |custom| custom["data"].clone())),
-        mountable: None,
-    })
+    let mut folder = Folder::default();
+    for (mount, map) in Mount::usual("")
+        .iter()
+        .zip([main, custom.unwrap_or(&Value::Null)])
+    {
+        folder.add(mount, &map["data"]);
+    }
+    Ok(folder)
 }

@@ -73,6 +73,7 @@ pub(super) async fn compare(
         rules: Arc::default(),
         routes: vec![route.clone()],
         cluster_dns: route,
+        corefile: None,
         own: Vec::new(),
     });
 

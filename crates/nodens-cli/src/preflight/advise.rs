@@ -5,11 +5,12 @@ use std::collections::BTreeSet;
 use serde_json::{Value, json};
 
 use super::node_cache::NodeCache;
+use super::pod_spec::is_ready;
 use super::report::{Level, Report};
 use super::survey::{Node, Survey};
 use super::{listen, rules, sizing};
 use crate::objects::{full_name, items, some_of, text};
-use nodens_corefile::Translation;
+use nodens_corefile::Corefile;
 
 pub(super) fn advise(survey: &Survey) -> Report {
     let mut report = Report::new();
@@ -19,12 +20,18 @@ pub(super) fn advise(survey: &Survey) -> Report {
     }
     if let Some(service) = report.checked("DNS Service", &survey.dns) {
         dns_service(service, &mut report);
+        if let Some(pods) = report.checked("DNS pods", &survey.dns_pods)
+            && !service.is_null()
+            && !pods.iter().any(is_ready)
+        {
+            let text = "none is ready. The agents need one for the Corefile's rules, and for the times when they are down";
+            report.say(Level::Harm, "DNS pods", text);
+        }
     }
     let kubelet = kubelet(survey, &mut report);
     let kubelets_domain = text(&kubelet["clusterDomain"]);
-    let coredns = rules::of_coredns(survey, kubelets_domain);
-    let translation = coredns.as_ref().ok().and_then(Option::as_ref);
-    cluster_domain(kubelets_domain, translation, &mut report);
+    let coredns = rules::of_coredns(survey, kubelets_domain).and_then(Result::ok);
+    cluster_domain(kubelets_domain, coredns.as_ref(), &mut report);
     if let Some(cache) = &survey.node_cache {
         node_cache(cache, &mut report);
     }
@@ -34,11 +41,8 @@ pub(super) fn advise(survey: &Survey) -> Report {
     }
     let asked = text(&kubelet["clusterDNS"][0]).parse().ok();
     listen::choose(survey, asked, &mut report);
-    let settings = rules::settings(survey, &coredns, &mut report);
-    if !settings.is_empty() {
-        report.values["settings"] = settings.into();
-    }
-    size(survey, &mut report);
+    let needs_all_slices = rules::advise(survey, &mut report);
+    size(survey, needs_all_slices, &mut report);
     report.findings.sort_by_key(|finding| finding.level);
     report
 }
@@ -151,13 +155,15 @@ fn kubelet(survey: &Survey, report: &mut Report) -> Value {
     running.or(of_kubeadm).unwrap_or_default()
 }
 
-/// The Corefile has the last word, because the settings are translated from it: its other domains
-/// become aliases of this one. `of_kubelet` is empty if it is not known.
-fn cluster_domain(of_kubelet: &str, coredns: Option<&Translation>, report: &mut Report) {
+/// The kubelet's, if CoreDNS serves that. `of_kubelet` is empty if it is not known.
+fn cluster_domain(of_kubelet: &str, coredns: Option<&Corefile>, report: &mut Report) {
     const TOPIC: &str = "cluster domain";
     let of_kubelet = of_kubelet.trim_end_matches('.').to_ascii_lowercase();
-    let of_coredns = coredns.and_then(|coredns| coredns.domain.as_ref());
-    let domain = of_coredns.unwrap_or(&of_kubelet);
+    let served = coredns.into_iter().flat_map(Corefile::cluster_domains);
+    let served = served.map(|name| name.to_string().trim_end_matches('.').to_owned());
+    let served = served.filter(|name| !name.is_empty());
+    let of_coredns = served.min_by_key(|name| *name != of_kubelet);
+    let domain = of_coredns.as_ref().unwrap_or(&of_kubelet);
     if domain.is_empty() {
         let text = "could not check it. If it is not cluster.local, the agents stay unready and report the right one";
         return report.say(Level::Unchecked, TOPIC, text);
@@ -202,7 +208,7 @@ fn node_cache(cache: &NodeCache, report: &mut Report) {
     report.say(Level::Change, TOPIC, text);
 }
 
-fn size(survey: &Survey, report: &mut Report) {
+fn size(survey: &Survey, needs_all_slices: bool, report: &mut Report) {
     let Some(&services) = report.checked("size", &survey.service_count) else {
         return;
     };
@@ -222,11 +228,11 @@ fn size(survey: &Survey, report: &mut Report) {
     if !sizing::is_large(nodes, services, pods) {
         return;
     }
-    let text = if report.values.pointer("/settings/empty-services").is_none() {
+    let text = if needs_all_slices {
+        "watch: headless would lighten the load on the API server, but the Corefile's ignore empty_service needs every EndpointSlice"
+    } else {
         report.values["watch"] = "headless".into();
         "the agents will watch only the EndpointSlices of headless Services, to lighten the load on the API server. They pass queries for other endpoints' names to the cluster's DNS"
-    } else {
-        "watch: headless would lighten the load on the API server, but empty-services needs every EndpointSlice"
     };
     report.say(Level::Found, "size", text);
 }

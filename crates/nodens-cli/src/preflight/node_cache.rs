@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use serde_json::Value;
 
 use super::pod_spec::{flag_values, pod_of};
-use crate::objects::text;
+use crate::objects::{items, text};
 
 pub(super) struct NodeCache {
     pub namespace: String,
@@ -47,7 +47,18 @@ impl NodeCache {
         self.pod["hostNetwork"] != true
     }
 
-    pub(super) fn corefile(&self) -> Option<&str> {
+    /// The one from which it reads stub domains. Empty if it mounts none.
+    pub(super) fn kube_dns_config_map(&self) -> &str {
+        let folder = flag_values(&self.pod, "kubednscm").pop();
+        let folder = folder.unwrap_or("/etc/kube-dns").trim_end_matches('/');
+        let mut mounts = items(&self.pod["containers"]).flat_map(|it| items(&it["volumeMounts"]));
+        let mount = mounts.find(|mount| text(&mount["mountPath"]).trim_end_matches('/') == folder);
+        let is_its = |volume: &&Value| mount.is_some_and(|mount| mount["name"] == volume["name"]);
+        let volume = items(&self.pod["volumes"]).find(is_its);
+        volume.map_or("", |volume| text(&volume["configMap"]["name"]))
+    }
+
+    fn corefile(&self) -> Option<&str> {
         self.config.as_ref().ok()?["Corefile"].as_str()
     }
 

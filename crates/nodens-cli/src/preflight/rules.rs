@@ -1,199 +1,174 @@
-//! The settings that keep what the Corefiles of CoreDNS and of a node cache do today.
-
-use std::collections::BTreeSet;
+//! The values that make the agents follow CoreDNS's Corefile, and keep what a node cache does today.
 
 use nodens_config::ServerAddress;
+use nodens_corefile::{Corefile, Settings, Source};
 use nodens_wire::Name;
 use serde_json::{Map, Value, json};
 
 use super::node_cache::NodeCache;
 use super::report::{Level, Report};
-use super::survey::{Survey, cluster_ips};
-use crate::objects::{some_of, text};
-use nodens_corefile::{CLUSTER_OPTIONS, CUSTOM, ConfigMaps, Files, Mount, Settings, Translation};
+use super::survey::{DnsCorefile, Survey, cluster_ips};
+use crate::compare::translation;
+use crate::corefile::{Folder, Mount};
+use crate::objects::{items, some_of, text};
 
 const TOPIC: &str = "Corefile";
-/// The chart has values of its own for the first two. The last needs a right to list all Pods.
-const LEFT_OUT: [&str; 3] = ["cluster-domain", "cluster-dns-service", "search-shortcut"];
-/// They decide about names that would else go on to CoreDNS.
-const FOR_OUTSIDE_NAMES: [&str; 8] = [
-    "routes",
-    "order",
-    "protocol",
-    "tls-server-name",
-    "aaaa",
-    "dns64",
-    "external-domain",
-    "multicluster",
-];
 
-/// `None` if there is none, as with kube-dns. `domain` is the kubelet's.
-pub(super) fn of_coredns(survey: &Survey, domain: &str) -> Result<Option<Translation>, String> {
-    let usual = &survey.config_maps["coredns"];
-    let mut config = survey.dns_config.as_ref()?;
-    if !config["Corefile"].is_string() {
-        config = usual.as_ref()?;
+fn domain(text: &str) -> Name {
+    let default = || "cluster.local".parse().expect("it is a name");
+    text.parse().unwrap_or_else(|_| default())
+}
+
+/// CoreDNS's, as an agent with the cluster domain `of` would read it.
+pub(super) fn of_coredns(survey: &Survey, of: &str) -> Option<Result<Corefile, String>> {
+    let source = survey.corefile.as_ref().ok()?.as_ref()?.source.as_ref();
+    let source = source.map_err(ToString::to_string);
+    Some(source.and_then(|source| translation::rules(source, &domain(of))))
+}
+
+/// Returns whether the agents will need every EndpointSlice.
+pub(super) fn advise(survey: &Survey, report: &mut Report) -> bool {
+    let cluster_domain = text(&report.values["clusterDomain"]).to_owned();
+    let mut settings = Settings::new();
+    if let Some(cache) = &survey.node_cache {
+        settings = in_place_of(cache, survey, &cluster_domain, report);
     }
-    let Some(corefile) = config["Corefile"].as_str() else {
-        return Ok(None);
-    };
-    // The agents run beside the DNS Service, and can mount only what is in its namespace.
-    let is_beside =
-        (survey.dns.as_ref()).is_ok_and(|dns| dns["metadata"]["namespace"] == "kube-system");
-    let is_mountable = is_beside && usual.as_ref() == Ok(config);
-    let files = Files::ConfigMaps(ConfigMaps {
-        main: config.clone(),
-        custom: survey.config_maps[CUSTOM].clone(),
-        mountable: is_mountable.then(|| "coredns".to_owned()),
-    });
-    translate(corefile, &files, domain).map(Some)
-}
-
-/// `domain` is empty where it is not known.
-fn translate(corefile: &str, files: &Files, domain: &str) -> Result<Translation, String> {
-    let domain = domain.parse::<Name>().or_else(|_| "cluster.local".parse());
-    let domain = domain.map_err(|error| error.to_string())?;
-    nodens_corefile::translate(corefile, files, &domain).map_err(|fault| fault.to_string())
-}
-
-/// What nodens cannot do as the Corefile does.
-fn untranslated(translation: &Translation) -> Vec<&str> {
-    let mut directives: Vec<_> = translation
-        .reported(false)
-        .map(|remark| &*remark.directive)
-        .collect();
-    directives.dedup();
-    directives
-}
-
-/// These are no reason to give up answering on the node.
-fn say_differences(translation: &Translation, report: &mut Report) {
-    for remark in translation.reported(true) {
-        let text = format!(
-            "`{}` is kept only in part: {}",
-            remark.directive, remark.why
-        );
-        report.say(Level::Warning, TOPIC, text);
-    }
-}
-
-pub(super) fn settings(
-    survey: &Survey,
-    coredns: &Result<Option<Translation>, String>,
-    report: &mut Report,
-) -> Settings {
-    let coredns = report.checked(TOPIC, coredns);
-    let mut settings = match (&survey.node_cache, coredns) {
-        (Some(cache), _) => in_place_of(cache, survey, coredns, report),
-        (None, Some(Some(coredns))) => in_front_of(coredns, report),
-        (None, Some(None)) => {
-            let text =
-                "there is none. nodens reads the stub domains of the kube-dns ConfigMap itself";
-            report.say(Level::Found, TOPIC, text);
-            Settings::new()
-        }
-        (None, None) => {
-            let text = "the agents will pass every name that they do not know to the cluster's DNS, in case it has rules for some";
+    let mut through_coredns = |why: &str, report: &mut Report| {
+        // A node cache asks its own upstreams today, and so will the agents.
+        if survey.node_cache.is_none() {
+            settings.insert("upstream".to_owned(), "cluster-dns".into());
+            let text = format!("{why}, so the agents will pass outside names to the cluster's DNS");
             report.say(Level::Change, TOPIC, text);
-            through_coredns(Settings::new())
         }
     };
-    if settings.contains_key("search-shortcut") {
-        let text = "autopath is left out. To get the same effect, set watchPods and settings.search-shortcut";
-        report.say(Level::Change, TOPIC, text);
-    }
-    settings.retain(|key, _| !LEFT_OUT.contains(&&**key));
-    settings
-}
-
-fn through_coredns(mut settings: Settings) -> Settings {
-    settings.retain(|key, _| !FOR_OUTSIDE_NAMES.contains(&&**key));
-    settings.insert("upstream".to_owned(), "cluster-dns".into());
-    settings.insert("fallthrough".to_owned(), true.into());
-    settings
-}
-
-fn in_front_of(coredns: &Translation, report: &mut Report) -> Settings {
-    let untranslated = untranslated(coredns);
-    if !untranslated.is_empty() {
-        let text = format!(
-            "nodens has no equivalent of {}. So the agents will pass every name that they do not know to CoreDNS. \
-             They still bypass a rule for a cluster name that exists. Run `nodens compare` to find any",
-            some_of(&untranslated)
-        );
-        report.say(Level::Warning, TOPIC, text);
-        return through_coredns(coredns.settings.clone());
-    }
-    match &coredns.rules()[..] {
-        [] => report.say(Level::Found, TOPIC, "CoreDNS has no rules of its own"),
-        rules => {
-            let text = format!(
-                "CoreDNS's {} are copied into the values. Make later changes in both places, because CoreDNS answers while an agent is down",
-                rules.join(", ")
+    let corefile = of_coredns(survey, &cluster_domain);
+    match (report.checked(TOPIC, &survey.corefile), &corefile) {
+        (Some(Some(found)), Some(corefile)) => {
+            mount(found, report);
+            say_rules(corefile, survey, report);
+            let mut pods = survey.dns_pods.iter().flatten();
+            if pods.any(|pod| has_own_resolvers(&pod["spec"])) {
+                through_coredns(
+                    "the DNS pods have name servers or hosts of their own",
+                    report,
+                );
+            }
+        }
+        (Some(_), _) => {
+            report.values["corefile"] = json!({"follow": false});
+            report.say(
+                Level::Found,
+                TOPIC,
+                "the DNS pods have none from a ConfigMap",
             );
-            report.say(Level::Change, TOPIC, text);
+            through_coredns("the rules of the cluster's DNS are not known", report);
+            settings.insert("fallthrough".to_owned(), true.into());
+        }
+        (None, _) => {
+            through_coredns("the rules of the cluster's DNS are not known", report);
+            settings.insert("fallthrough".to_owned(), true.into());
         }
     }
-    say_differences(coredns, report);
-    let mut settings = coredns.settings.clone();
-    if !coredns.mounts.is_empty() {
-        settings.insert("hosts-file".to_owned(), mount(&coredns.mounts, report));
+    if !settings.is_empty() {
+        report.values["settings"] = settings.into();
     }
-    settings
+    let corefile = corefile.iter().flatten();
+    let mut defaults = corefile.flat_map(Corefile::cluster_defaults);
+    defaults.any(|setting| setting.key == "empty-services")
 }
 
-/// Gives the agents each ConfigMap that holds a hosts file, and returns the files' paths. A copy
-/// would go stale: k3s rewrites `NodeHosts` whenever a node joins.
-fn mount(mounts: &[Mount], report: &mut Report) -> Value {
-    let maps: BTreeSet<_> = mounts.iter().map(|mount| &mount.config_map).collect();
-    let volume = |map| json!({"name": map, "configMap": {"name": map}});
-    let place = |map| json!({"name": map, "mountPath": format!("/etc/{map}"), "readOnly": true});
-    report.values["extraVolumes"] = maps.iter().map(volume).collect();
-    report.values["extraVolumeMounts"] = maps.iter().map(place).collect();
-    let path = |Mount { config_map, key }: &Mount| format!("/etc/{config_map}/{key}");
-    let paths: Vec<_> = mounts.iter().map(path).collect();
+/// Whether /etc/resolv.conf or /etc/hosts has more in this pod than in an agent's.
+fn has_own_resolvers(pod: &Value) -> bool {
+    let mut mounts = items(&pod["containers"]).flat_map(|it| items(&it["volumeMounts"]));
+    let is_replaced =
+        |it: &Value| matches!(text(&it["mountPath"]), "/etc/resolv.conf" | "/etc/hosts");
+    pod["dnsPolicy"] == "None"
+        || items(&pod["dnsConfig"]["nameservers"]).len() > 0
+        || items(&pod["hostAliases"]).len() > 0
+        || mounts.any(is_replaced)
+}
+
+fn mount(corefile: &DnsCorefile, report: &mut Report) {
+    report.values["corefile"] = json!({"file": corefile.file, "configMaps": corefile.mounts});
+    let names: Vec<_> = corefile.mounts.iter().map(|mount| &mount.name).collect();
     let text = format!(
-        "the agents mount {}, and follow its changes",
-        some_of(&paths)
+        "the agents will mount the ConfigMaps {}, and follow their changes",
+        some_of(&names)
     );
-    report.say(Level::Change, TOPIC, text);
-    paths.into()
+    report.say(Level::Found, TOPIC, text);
 }
 
-/// The node cache's own routes stay. It sent every cluster name to CoreDNS, and nodens does not.
+fn say_rules(corefile: &Result<Corefile, String>, survey: &Survey, report: &mut Report) {
+    let corefile = match corefile {
+        Ok(corefile) => corefile,
+        Err(fault) => {
+            let text = format!(
+                "the agents could not read it, and so would not apply an acl in it: {fault}"
+            );
+            return report.say(Level::Harm, TOPIC, text);
+        }
+    };
+    if let Some(line) = corefile.rule_for_each_client(survey.dns_addresses().len() > 1) {
+        let text = format!(
+            "{line}, whose answers may depend on the client. The agents would leave every query to CoreDNS, and stay unready. \
+             Remove that rule, or set corefile.follow to false, which bypasses the whole Corefile"
+        );
+        report.say(Level::Harm, TOPIC, text);
+    }
+    for line in corefile.unknown() {
+        let text = format!(
+            "{line}, which the agents cannot read or do not know. They will ask CoreDNS about every name that the cluster lacks, \
+             but would bypass a rule there for a client, or for a cluster name that exists"
+        );
+        report.say(Level::Warning, TOPIC, text);
+    }
+    for (line, zone) in corefile.acls_for_some_clients() {
+        if corefile.needs_coredns_beside(&zone) {
+            let text = format!(
+                "{line}. The agents will apply it, but it must allow the nodes' own addresses, or they stay unready"
+            );
+            report.say(Level::Warning, TOPIC, text);
+        }
+    }
+}
+
+/// The node cache's own rules are translated, since its Corefile goes with it.
 fn in_place_of(
     cache: &NodeCache,
     survey: &Survey,
-    coredns: Option<&Option<Translation>>,
+    cluster_domain: &str,
     report: &mut Report,
 ) -> Settings {
     let name = &cache.name;
-    let corefile = cache.config.clone().and_then(|main| {
-        let files = Files::ConfigMaps(ConfigMaps {
-            main,
-            custom: Ok(Value::Null),
-            mountable: None,
-        });
-        let corefile = cache
-            .corefile()
-            .ok_or(format!("{name} mounts no Corefile"))?;
-        translate(corefile, &files, text(&report.values["clusterDomain"]))
+    let translated = cache.config.clone().and_then(|data| {
+        let mut folder = Folder::default();
+        folder.add(&Mount::usual(name)[0], &data);
+        let source: Result<Source, _> =
+            (folder.source("Corefile")).ok_or(format!("{name} mounts no Corefile"))?;
+        translation::translate(
+            &source.map_err(|fault| fault.to_string())?,
+            &domain(cluster_domain),
+        )
     });
-    let mut settings = match report.checked(TOPIC, &corefile) {
-        Some(translation) => {
-            let untranslated = untranslated(translation);
-            if !untranslated.is_empty() {
-                let list = some_of(&untranslated);
-                let text = format!(
-                    "nodens has no equivalent of {list}, which {name} has. Move that to CoreDNS, and forward its zone there"
-                );
-                report.say(Level::Harm, TOPIC, text);
-            }
-            say_differences(translation, report);
-            translation.settings.clone()
+    let mut settings = Settings::new();
+    if let Some(translation) = report.checked(TOPIC, &translated) {
+        let bypassed = translation.bypassed.iter();
+        let mut bypassed: Vec<_> = bypassed.map(|it| &it.remark.directive).collect();
+        bypassed.dedup();
+        if !bypassed.is_empty() {
+            let list = some_of(&bypassed);
+            let text = format!(
+                "nodens has no equivalent of {list}, which {name} has. Move that to CoreDNS"
+            );
+            report.say(Level::Harm, TOPIC, text);
         }
-        None => through_coredns(Settings::new()),
-    };
+        settings.clone_from(&translation.settings);
+    } else {
+        settings.insert("upstream".to_owned(), "cluster-dns".into());
+    }
+    // The chart has a value of its own for it.
+    settings.remove("cluster-dns-service");
+
     // It may be about to take such an address, and Services come and go.
     let selector = survey.dns.as_ref().map(|dns| &dns["spec"]["selector"]);
     let to_dns_pods =
@@ -214,27 +189,10 @@ fn in_place_of(
     // As that program has them.
     settings.entry("max-ttl").or_insert("30s".into());
     settings.insert("pod-names".to_owned(), "alias".into());
-    if let Some(Some(coredns)) = coredns {
-        let options = coredns.settings.clone().into_iter();
-        settings.extend(options.filter(|(key, _)| CLUSTER_OPTIONS.contains(&&**key)));
-    }
-    let beneath_cluster = format!(".{}", text(&report.values["clusterDomain"]));
-    let is_plain = |coredns: &Translation| {
-        let has = |key| coredns.settings.contains_key(key);
-        let routes = coredns.settings.get("routes").and_then(Value::as_object);
-        let mut zones = routes.into_iter().flat_map(Map::keys);
-        untranslated(coredns).is_empty()
-            && !has("aliases")
-            && !has("hosts")
-            && !zones.any(|zone| zone.ends_with(&beneath_cluster))
-    };
-    if coredns.is_none_or(|coredns| coredns.as_ref().is_some_and(|coredns| !is_plain(coredns))) {
-        settings.insert("fallthrough".to_owned(), true.into());
-        let text = "CoreDNS may have rules for cluster names, so the agents will pass it those that they do not know. \
-                    They still bypass a rule for a cluster name that exists. Run `nodens compare` to find any";
-        report.say(Level::Warning, TOPIC, text);
-    }
-    let text = format!("the routes and the cap on TTLs of {name} are copied into the values");
+    report.values["kubeDnsConfigMap"] = cache.kube_dns_config_map().into();
+    let text = format!(
+        "the routes and the cap on TTLs of {name} are copied into the values. CoreDNS's own rules will apply to all other names"
+    );
     report.say(Level::Change, TOPIC, text);
     settings
 }

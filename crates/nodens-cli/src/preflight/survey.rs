@@ -4,10 +4,13 @@ use std::collections::BTreeMap;
 use std::net::IpAddr;
 
 use anyhow::{Context as _, Result};
+use nodens_corefile::{Fault, Source};
 use nodens_kube::{ApiError, UserClient};
 use serde_json::{Value, json};
 
 use super::node_cache::NodeCache;
+use super::pod_spec::{container_flag_values, is_ready};
+use crate::corefile::{Folder, Mount};
 use crate::fleet::REAL_NODES;
 use crate::objects::{items, text};
 
@@ -17,10 +20,8 @@ pub(super) type Read<T> = Result<T, String>;
 /// Where distributions put their DNS.
 const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
 /// Those that are read, beside the ones that the DNS pods and a node cache mount.
-const CONFIG_MAPS: [&str; 6] = [
+const CONFIG_MAPS: [&str; 4] = [
     "cilium-config",
-    "coredns",
-    "coredns-custom",
     "kube-proxy",
     "kube-proxy-config",
     "kubelet-config",
@@ -35,8 +36,10 @@ pub(super) struct Survey {
     pub dns: Read<Value>,
     /// Those beside it.
     pub services: Vec<Value>,
-    /// The ConfigMap that its pods mount.
-    pub dns_config: Read<Value>,
+    /// Those that it selects, with the ready ones first.
+    pub dns_pods: Read<Vec<Value>>,
+    /// `None` if they have none from a ConfigMap, as with kube-dns.
+    pub corefile: Read<Option<DnsCorefile>>,
     pub daemon_sets: Read<Vec<Value>>,
     pub node_cache: Option<NodeCache>,
     /// One of kube-proxy's pods, which may be a static one.
@@ -48,6 +51,13 @@ pub(super) struct Survey {
     pub policies: Read<Vec<Value>>,
     pub service_count: Read<u64>,
     pub pod_count: Read<u64>,
+}
+
+pub(super) struct DnsCorefile {
+    /// Its name in its folder.
+    pub file: String,
+    pub mounts: Vec<Mount>,
+    pub source: Result<Source, Fault>,
 }
 
 #[derive(Clone, Default)]
@@ -64,12 +74,10 @@ pub(super) struct Node {
 impl Node {
     fn new(node: &Value) -> Self {
         let info = &node["status"]["nodeInfo"];
-        let mut conditions = items(&node["status"]["conditions"]);
         let k3s_arguments = node["metadata"]["annotations"]["k3s.io/node-args"].as_str();
         Self {
             name: text(&node["metadata"]["name"]).to_owned(),
-            is_ready: conditions
-                .any(|condition| condition["type"] == "Ready" && condition["status"] == "True"),
+            is_ready: is_ready(node),
             is_linux: info["operatingSystem"] != "windows",
             kernel: text(&info["kernelVersion"]).to_owned(),
             architecture: text(&info["architecture"]).to_owned(),
@@ -84,6 +92,7 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
     let nodes = list(api, "/api/v1/nodes", Some(REAL_NODES), Node::new).await;
     let services = services(api).await;
     let dns = services.clone().map(|services| dns_service(&services));
+    let dns_pods = dns_pods(api, &dns).await;
     let daemon_sets = list(api, "/apis/apps/v1/daemonsets", None, Value::clone).await;
     // With rights in kube-system alone, a node cache can still be found.
     let seen = if let Ok(all) = &daemon_sets {
@@ -106,7 +115,8 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
         version: text(&version["gitVersion"]).to_owned(),
         kubelet: kubelet(api, &nodes).await,
         nodes,
-        dns_config: dns_config(api, &dns).await,
+        corefile: dns_corefile(api, &dns, &dns_pods).await,
+        dns_pods,
         dns,
         services: services.unwrap_or_default(),
         daemon_sets,
@@ -217,23 +227,52 @@ fn dns_service(services: &[Value]) -> Value {
     best.map_or(Value::Null, |(_, service)| service.clone())
 }
 
-/// With no pod to look at, it is `Null`.
-async fn dns_config(api: &UserClient, dns: &Read<Value>) -> Read<Value> {
+async fn dns_pods(api: &UserClient, dns: &Read<Value>) -> Read<Vec<Value>> {
     let dns = dns.as_ref()?;
     let Some(selector) = dns["spec"]["selector"].as_object() else {
-        return Ok(Value::Null);
+        return Ok(Vec::new());
     };
-    let labels = selector
-        .iter()
-        .map(|(key, value)| format!("{key}%3D{}", text(value)));
+    let labels = (selector.iter()).map(|(key, value)| format!("{key}={}", text(value)));
     let labels = labels.collect::<Vec<_>>().join(",");
     let namespace = text(&dns["metadata"]["namespace"]);
-    let pod = first_pod(api, namespace, &labels).await?;
-    match mounted_corefile(api, namespace, &pod["spec"]).await? {
-        // As RKE2 and OpenShift name it.
-        Value::Null => config_map(api, namespace, text(&dns["metadata"]["name"])).await,
-        config => Ok(config),
+    let path = format!("/api/v1/namespaces/{namespace}/pods");
+    let mut pods = list(api, &path, Some(&labels), Value::clone).await?;
+    pods.sort_by_key(|pod| !is_ready(pod));
+    Ok(pods)
+}
+
+/// Found as CoreDNS finds it: by its argument `-conf`, among the volumes of its own container.
+async fn dns_corefile(
+    api: &UserClient,
+    dns: &Read<Value>,
+    pods: &Read<Vec<Value>>,
+) -> Read<Option<DnsCorefile>> {
+    let namespace = text(&dns.as_ref()?["metadata"]["namespace"]);
+    let pod = &pods
+        .as_ref()?
+        .first()
+        .ok_or("the cluster's DNS has no pod")?["spec"];
+    for container in items(&pod["containers"]) {
+        let conf = container_flag_values(container, "conf").pop();
+        let path = match conf.unwrap_or("Corefile") {
+            path if path.starts_with('/') => path.to_owned(),
+            path => format!(
+                "{}/{path}",
+                text(&container["workingDir"]).trim_end_matches('/')
+            ),
+        };
+        let mounts = Mount::beside(&path, container, pod);
+        let folder = Folder::fetch(api, namespace, &mounts).await;
+        let file = path.rsplit('/').next().unwrap_or_default().to_owned();
+        if let Some(source) = folder.map_err(|error| error.to_string())?.source(&file) {
+            return Ok(Some(DnsCorefile {
+                file,
+                mounts,
+                source,
+            }));
+        }
     }
+    Ok(None)
 }
 
 /// The data of the pod's ConfigMap that has a Corefile.

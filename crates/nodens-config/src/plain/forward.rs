@@ -19,6 +19,8 @@ pub struct ForwardConfig {
     /// A name whose route answers by itself never goes to the upstreams of a route above.
     pub rules: Arc<RouteRules>,
     pub cluster_dns: RouteSpec,
+    /// The digest of the Corefile that the agent follows. When it changes, CoreDNS's answers are dropped.
+    pub corefile: Option<u64>,
     /// Where the agent listens. An upstream there is never asked.
     pub own: Vec<SocketAddr>,
 }

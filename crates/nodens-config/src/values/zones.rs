@@ -38,7 +38,7 @@ impl Zones {
     pub(crate) fn names(&self) -> Vec<Name> {
         match self {
             Self::Name(name) => vec![name.to_name()],
-            Self::Network(network) => reverse_zones(*network),
+            Self::Network(network) => Name::reverse_zones(*network),
         }
     }
 
@@ -50,19 +50,6 @@ impl Zones {
     pub(crate) fn is_mistyped_network(&self) -> bool {
         matches!(self, Self::Name(name) if name.0.contains(&b'/') && !name.to_name().is_reverse_v4())
     }
-}
-
-/// One zone if the prefix ends where a label does, and else each zone of the next longer prefix that does.
-pub fn reverse_zones(network: IpNet) -> Vec<Name> {
-    let label_bits = if network.addr().is_ipv4() { 8 } else { 4 };
-    let length = network.prefix_len().next_multiple_of(label_bits);
-    let host_labels = usize::from((network.max_prefix_len() - length) / label_bits);
-    let zone = |subnet: IpNet| {
-        let address = Name::reverse(subnet.network());
-        Name::from_wire(address.suffixes().nth(host_labels)?)
-    };
-    let subnets = network.trunc().subnets(length).into_iter().flatten();
-    subnets.filter_map(zone).collect()
 }
 
 impl FromStr for Zones {

@@ -1,91 +1,73 @@
 //! `cache`: how long answers are kept.
 
-use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone, Zones};
+use nodens_wire::Name;
 
-pub(crate) struct Cache<'a> {
-    pub directive: &'a Directive,
-    pub zones: Zones,
-    success: Bounds,
-    denial: Bounds,
-    pub failure_ttl: Option<String>,
-    pub serve_stale: Option<String>,
+use super::{Directive, Setting, Zones};
+
+#[derive(Debug)]
+pub(crate) struct Cache {
+    zones: Zones,
+    settings: Vec<Setting>,
+    /// Where nothing is cached, each with the settings that say so.
+    pub disabled: Vec<(Zones, Vec<Setting>)>,
 }
 
-/// In seconds.
-#[derive(Default)]
-struct Bounds {
+/// The settings for the longest and the shortest time.
+fn bounds(class: &str) -> Option<[&'static str; 2]> {
+    match class {
+        "success" => Some(["max-ttl", "min-ttl"]),
+        "denial" => Some(["max-negative-ttl", "min-negative-ttl"]),
+        _ => None,
+    }
+}
+
+impl Cache {
     /// CoreDNS's own floor of 5 s is not carried over, since nobody asked for it.
-    min: u32,
-    max: u32,
-    disabled: Zones,
-}
-
-impl Bounds {
-    fn read(&mut self, times: &[&str]) -> Read<()> {
-        for (bound, time) in [&mut self.max, &mut self.min].into_iter().zip(times) {
-            *bound = time.parse().or(Err("its times are not whole seconds"))?;
-        }
-        Ok(())
-    }
-
-    fn at(&self, zone: &Zone) -> (u32, u32) {
-        let max = if zone.is_in(&self.disabled) {
-            0
-        } else {
-            self.max
-        };
-        (self.min.min(max), max)
-    }
-}
-
-impl<'a> Cache<'a> {
-    pub(super) fn read(
-        directive: &'a Directive,
-        zones: &Zones,
-        draft: &mut Draft<'a>,
-    ) -> Read<Self> {
+    pub(super) fn read(directive: &Directive, default: &Zones) -> Option<Self> {
+        let seconds = |key, time: u32, from| Setting::new(key, format!("{time}s"), from);
         let arguments = directive.arguments();
-        let ttl = arguments.first().and_then(|ttl| ttl.parse().ok());
-        let bounds = |default| Bounds {
-            max: ttl.unwrap_or(default),
-            ..Bounds::default()
-        };
+        let ttl: Option<u32> = arguments.first().and_then(|ttl| ttl.parse().ok());
         let mut cache = Self {
-            directive,
-            zones: draft.zones(&arguments[ttl.iter().count()..], zones)?,
-            success: bounds(3600),
-            denial: bounds(1800),
-            failure_ttl: None,
-            serve_stale: None,
+            zones: Zones::parse(&arguments[ttl.iter().count()..], default)?,
+            settings: Vec::from_iter(ttl.map(|ttl| seconds("max-ttl", ttl, directive))),
+            disabled: Vec::new(),
         };
         for option in &directive.block {
-            if let Err(why) = cache.read_option(&option.lower_case().words(), draft) {
-                draft.remarks.minor(option, why);
+            let keywords = option.keywords();
+            let words: Vec<_> = keywords.split_whitespace().collect();
+            let settings = &mut cache.settings;
+            match (option.name().as_str(), &words[..]) {
+                ("disable", [class, zones @ ..]) => {
+                    let off = bounds(class)?.map(|key| seconds(key, 0, option));
+                    (cache.disabled).push((Zones::parse(zones, &Zones::root())?, off.into()));
+                }
+                (class @ ("success" | "denial"), [_capacity, times @ ..]) => {
+                    let times = times.iter().map(|time| time.parse().ok());
+                    let times: Vec<u32> = times.collect::<Option<_>>()?;
+                    for (key, &time) in bounds(class)?.into_iter().zip(&times) {
+                        settings.push(seconds(key, time.min(times[0]), option));
+                    }
+                }
+                ("servfail", [time]) => settings.push(Setting::new("failure-ttl", *time, option)),
+                ("serve_stale", [time, ..]) => {
+                    settings.push(Setting::new("serve-stale", *time, option));
+                }
+                ("serve_stale" | "prefetch" | "keepttl", _) => {}
+                _ => return None,
             }
         }
-        Ok(cache)
+        Some(cache)
     }
 
-    fn read_option(&mut self, words: &[&str], draft: &mut Draft<'a>) -> Read<()> {
-        match words {
-            ["success", _capacity, times @ ..] => self.success.read(times)?,
-            ["denial", _capacity, times @ ..] => self.denial.read(times)?,
-            ["disable", "success", zones @ ..] => {
-                self.success.disabled = draft.zones(zones, &[Zone::ROOT].into())?;
-            }
-            ["disable", "denial", zones @ ..] => {
-                self.denial.disabled = draft.zones(zones, &[Zone::ROOT].into())?;
-            }
-            ["servfail", time] => self.failure_ttl = Some((*time).to_owned()),
-            ["serve_stale", time, ..] => self.serve_stale = Some((*time).to_owned()),
-            ["serve_stale"] | ["prefetch", ..] => {}
-            _ => return Err(NO_SUCH_OPTION),
-        }
-        Ok(())
+    /// A later setting replaces an earlier one.
+    pub(crate) fn settings_at(&self, zone: &Name) -> impl Iterator<Item = &Setting> {
+        let disabled = self.disabled.iter().filter(|(zones, _)| zones.hold(zone));
+        let all = (self.settings.iter()).chain(disabled.flat_map(|(_, off)| off));
+        all.filter(|_| self.zones.hold(zone))
     }
 
-    /// The least and the most, for positive answers and then for negative ones.
-    pub(crate) fn bounds(&self, zone: &Zone) -> [(u32, u32); 2] {
-        [self.success.at(zone), self.denial.at(zone)]
+    pub(crate) fn zone_lists(&self) -> impl Iterator<Item = &Zones> {
+        let disabled = self.disabled.iter().map(|(zones, _)| zones);
+        disabled.chain([&self.zones])
     }
 }

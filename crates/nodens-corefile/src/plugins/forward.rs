@@ -1,12 +1,11 @@
 //! `forward`.
 
-use nodens_config::ServerAddress;
-use serde_json::{Value, json};
+use std::net::{IpAddr, SocketAddr};
 
-use super::{Directive, Draft, NO_SUCH_OPTION, Read, Zone, Zones};
-use crate::translation::Settings;
+use super::{Directive, Effect, Rule, Setting, Zones};
 
-const MAX_UPSTREAMS: usize = 64;
+/// As many as CoreDNS takes.
+const MAX_UPSTREAMS: usize = 15;
 
 /// They tune what nodens decides for itself.
 const TUNING: [&str; 9] = [
@@ -21,141 +20,82 @@ const TUNING: [&str; 9] = [
     "read_timeout",
 ];
 
-pub(crate) struct Forward<'a> {
-    pub directive: &'a Directive,
-    from: Zone,
-    except: Zones,
-    /// Those of a route, without `upstream` for the node's resolvers. `None` if there is no equivalent.
-    pub settings: Option<Settings>,
+#[derive(Debug)]
+pub(crate) struct Forward {
+    /// Those of a route that does the same, without `upstream` for the node's resolvers. `None` if no route can.
+    pub settings: Option<Vec<Setting>>,
+    /// Whether an upstream is on loopback, and so is in the server's own pod.
+    pub is_to_sidecar: bool,
 }
 
-impl<'a> Forward<'a> {
-    pub(super) fn read(directive: &'a Directive, draft: &mut Draft<'a>) -> Read<Self> {
-        let lower_case = directive.lower_case();
-        let [_, from, ref to @ ..] = lower_case.words()[..] else {
-            return Err("it names no zone");
-        };
-        let mut forward = Self {
-            directive,
-            // Of a network that takes several zones, CoreDNS uses the first.
-            from: draft.zones(&[from], &Zones::new())?[0].clone(),
-            except: Zones::new(),
-            settings: None,
-        };
-        let mut settings = upstreams(to)
-            .inspect_err(|why| draft.remarks.lost(directive, why))
-            .ok();
-        for option in &directive.block {
-            let read = match (option.name().as_str(), &mut settings) {
-                ("except", _) => (draft.zones(&option.arguments(), &Zones::new()))
-                    .map(|zones| forward.except.extend(zones)),
-                (_, Some(settings)) => read_option(&option.lower_case().words(), settings),
-                (_, None) => Ok(()),
-            };
-            if let Err(why) = read {
-                draft.remarks.lost(option, why);
-            }
-        }
-        if let Some(settings) = &mut settings
-            && is_tls(settings)
-            && !settings.contains_key("tls-server-name")
-        {
-            let names: Vec<_> = to.iter().map(|to| name_in_certificate(to)).collect();
-            if names.iter().any(|name| *name != names[0]) {
-                let why = "a route checks one name in all its upstreams' certificates";
-                draft.remarks.lost(directive, why);
-            }
-            settings.insert("tls-server-name".to_owned(), json!(names[0]));
-        }
-        forward.settings = settings;
-        Ok(forward)
-    }
-
-    pub(crate) fn takes(&self, name: &Zone) -> bool {
-        self.from.holds(name) && !name.is_in(&self.except)
+impl Forward {
+    pub(crate) fn is_to_nodes_resolvers(&self) -> bool {
+        let has_none = |all: &Vec<Setting>| all.iter().all(|setting| setting.key != "upstream");
+        self.settings.as_ref().is_some_and(has_none)
     }
 }
 
-fn is_tls(settings: &Settings) -> bool {
-    settings
-        .get("protocol")
-        .is_some_and(|protocol| protocol == "tls")
+pub(super) fn read(directive: &Directive) -> Option<Rule> {
+    let keywords = directive.keywords();
+    let words: Vec<_> = keywords.split_whitespace().collect();
+    let (from, to) = words.split_first()?;
+    let exceptions = directive.block.iter().filter(|it| it.name() == "except");
+    let exceptions: Vec<_> = exceptions.flat_map(Directive::arguments).collect();
+    let none = Zones::default();
+    // Of a network that takes several zones, CoreDNS uses the first.
+    let zone = Zones::parse(&[from], &none)?.iter().take(1).collect();
+    let mut addresses = to.iter().filter_map(|upstream| address(upstream));
+    Some(Rule {
+        except: Zones::parse(&exceptions, &none)?,
+        effect: Effect::Forward(Forward {
+            settings: settings(directive, to),
+            is_to_sidecar: addresses.any(|(_, ip)| ip.is_loopback() || ip.is_unspecified()),
+        }),
+        ..Rule::new(&directive.line, &zone)
+    })
 }
 
-/// `tls://192.0.2.1%dns.example:853` without its scheme and its name, and that name.
-fn split_tls(upstream: &str) -> Option<(String, Option<&str>)> {
-    let address = upstream.strip_prefix("tls://")?;
-    let Some((host, rest)) = address.split_once('%') else {
-        return Some((address.to_owned(), None));
+/// An upstream without its scheme, and its IP address.
+fn address(upstream: &str) -> Option<(&str, IpAddr)> {
+    let text = (upstream.trim_start_matches("dns://")).trim_start_matches("tls://");
+    let with_port = || text.parse().map(|address: SocketAddr| address.ip());
+    Some((text, text.parse().or_else(|_| with_port()).ok()?))
+}
+
+fn settings(directive: &Directive, to: &[&str]) -> Option<Vec<Setting>> {
+    let is_tls = |upstream: &&str| upstream.starts_with("tls://");
+    let over_tls = to.iter().any(is_tls);
+    let mut settings = Vec::new();
+    let mut set = |key, value: &str| settings.push(Setting::new(key, value, directive));
+    if over_tls {
+        // Without a name, each certificate is checked against its own server's address.
+        (to.iter().all(is_tls) && directive.has("tls_servername")).then_some(())?;
+        set("protocol", "tls");
+    }
+    if to.len() > 1 {
+        set("order", "random");
+    }
+    for option in &directive.block {
+        match (option.name().as_str(), option.keywords().as_str()) {
+            ("force_tcp", _) if !over_tls => set("protocol", "tcp"),
+            ("tls_servername", name) if over_tls => set("tls-server-name", name),
+            ("policy", "sequential") => set("order", "sequential"),
+            ("policy", "random" | "round_robin") if to.len() > 1 => set("order", "random"),
+            ("policy" | "force_tcp" | "except" | "max_age", _) | ("tls", "") => {}
+            (name, _) if TUNING.contains(&name) => {}
+            _ => return None,
+        }
+    }
+    // NodeLocal DNSCache's manifest has placeholders.
+    let values = match to {
+        ["/etc/resolv.conf" | "__pillar__upstream__servers__"] => return Some(settings),
+        ["__pillar__cluster__dns__"] => vec!["cluster-dns".to_owned()],
+        _ if to.is_empty() || to.len() > MAX_UPSTREAMS => return None,
+        _ => (to.iter().map(|it| Some(address(it)?.0.to_owned()))).collect::<Option<_>>()?,
     };
-    let (name, end) = rest.split_at(rest.find([']', ':']).unwrap_or(rest.len()));
-    Some((format!("{host}{end}"), Some(name)))
-}
-
-fn name_in_certificate(upstream: &str) -> Option<String> {
-    let (address, name) = split_tls(upstream)?;
-    let ip = || Some(address.parse::<ServerAddress>().ok()?.0.ip().to_string());
-    name.map(str::to_owned).or_else(ip)
-}
-
-fn upstreams(to: &[&str]) -> Read<Settings> {
-    let mut settings = Settings::new();
-    let mut set = |key: &str, value: Value| settings.insert(key.to_owned(), value);
-    match to {
-        [] => return Err("it names no upstream"),
-        _ if to.len() > MAX_UPSTREAMS => return Err("a route has at most 64 upstreams"),
-        // NodeLocal DNSCache's manifest has placeholders.
-        ["/etc/resolv.conf" | "__pillar__upstream__servers__"] => {}
-        ["__pillar__cluster__dns__"] => drop(set("upstream", json!(["cluster-dns"]))),
-        [first, ..] => {
-            let over_tls = split_tls(first).is_some();
-            let address = |to: &&str| {
-                let address = if over_tls {
-                    split_tls(to)?.0
-                } else {
-                    to.trim_start_matches("dns://").to_owned()
-                };
-                address.parse::<ServerAddress>().is_ok().then_some(address)
-            };
-            let addresses: Option<Vec<_>> = to.iter().map(address).collect();
-            let why = "a route takes /etc/resolv.conf alone, or addresses that are all plain DNS or all TLS";
-            set("upstream", addresses.ok_or(why)?.into());
-            if to.len() > 1 {
-                set("order", "random".into());
-            }
-            if over_tls {
-                set("protocol", "tls".into());
-            }
-        }
-    }
-    Ok(settings)
-}
-
-fn read_option(words: &[&str], settings: &mut Settings) -> Read<()> {
-    let over_tls = is_tls(settings);
-    let (key, value) = match *words {
-        ["force_tcp"] if !over_tls => ("protocol", "tcp"),
-        ["tls_servername", name] if over_tls => ("tls-server-name", name),
-        ["policy", "sequential"] => ("order", "sequential"),
-        ["policy", "random" | "round_robin"] => ("order", "random"),
-        // With no limit, nodens keeps its own.
-        ["max_age", "0" | "0s"] => return Ok(()),
-        ["max_age", age] => ("max-connection-age", age),
-        ["tls", _ca] if over_tls => {
-            return Err(
-                "its CA is a file in CoreDNS's pods; give the agents a copy, and set tls-ca",
-            );
-        }
-        ["tls", _, _, ..] if over_tls => return Err("nodens presents no client certificate"),
-        ["force_tcp" | "tls_servername" | "tls", ..] => return Ok(()),
-        ["failover", ref codes @ ..] => {
-            let is_built_in = |code: &&str| ["servfail", "refused"].contains(code);
-            let why = "nodens tries the next upstream after SERVFAIL and REFUSED alone";
-            return codes.iter().all(is_built_in).then_some(()).ok_or(why);
-        }
-        [option, ..] if TUNING.contains(&option) => return Ok(()),
-        _ => return Err(NO_SUCH_OPTION),
-    };
-    settings.insert(key.to_owned(), value.into());
-    Ok(())
+    settings.push(Setting {
+        values,
+        ..Setting::new("upstream", "", directive)
+    });
+    Some(settings)
 }

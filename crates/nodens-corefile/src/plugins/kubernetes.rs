@@ -1,13 +1,12 @@
-//! `kubernetes`, and `k8s_external`, which answers from its objects.
+//! `kubernetes`.
 
-use std::collections::BTreeMap;
+use nodens_wire::Name;
 
-use serde_json::Value;
+use super::{Directive, Line, Setting, Zones, fallthrough};
+use crate::zones::is_reverse;
 
-use super::{Directive, Draft, NO_SUCH_OPTION, Read, Scope, Zone, Zones};
-
-/// `fallthrough` is part of the [`Scope`], and nodens has pod names anyway. The rest are about
-/// CoreDNS's own connection to the API, or are left over from old releases.
+/// nodens has pod names anyway. The rest are about CoreDNS's own connection to the API, or are left
+/// over from old releases.
 const NEED_NO_SETTING: [&str; 9] = [
     "fallthrough",
     "endpoint_pod_names",
@@ -20,126 +19,90 @@ const NEED_NO_SETTING: [&str; 9] = [
     "upstream",
 ];
 
-pub(crate) struct Kubernetes<'a> {
-    pub directive: &'a Directive,
-    pub scope: Scope,
-    /// Its zones, less the reverse ones and those of `multicluster`. There is at least one.
-    pub domains: Zones,
+#[derive(Debug)]
+pub(crate) struct Kubernetes {
+    pub line: Line,
+    pub zones: Zones,
+    pub fallthrough: Zones,
+    /// Its zones that have ServiceImports in place of Services.
     pub multicluster: Zones,
-    /// Each with the option that it comes from.
-    pub settings: BTreeMap<&'static str, (Value, &'a Directive)>,
+    /// The domain that its PTR records point into.
+    pub first_domain: Option<Name>,
+    /// A later setting replaces an earlier one.
+    pub settings: Vec<Setting>,
     /// The option that names an API server, in place of the pod's own.
-    pub api: Option<&'a Directive>,
+    api: Vec<String>,
+    /// Whether the agent has the same names as this plugin. The Corefile as a whole decides that.
+    pub is_like_agent: bool,
 }
 
-impl<'a> Kubernetes<'a> {
-    pub(super) fn read(
-        directive: &'a Directive,
-        zones: &Zones,
-        draft: &mut Draft<'a>,
-    ) -> Read<Self> {
+impl Kubernetes {
+    pub(super) fn read(directive: &Directive, default: &Zones) -> Option<Self> {
+        let zones = Zones::parse(&directive.arguments(), default)?;
         let mut plugin = Self {
-            directive,
-            scope: Scope::read(directive, &directive.arguments(), zones, draft)?,
-            domains: Zones::new(),
-            multicluster: Zones::new(),
-            settings: BTreeMap::from([("pod-records", (false.into(), directive))]),
-            api: None,
+            line: directive.line.clone(),
+            first_domain: zones.iter().find(|zone| !is_reverse(zone)),
+            zones: zones.clone(),
+            fallthrough: fallthrough(directive)?,
+            multicluster: Zones::default(),
+            settings: vec![Setting::new("pod-records", "off", directive)],
+            api: Vec::new(),
+            is_like_agent: false,
         };
         for option in &directive.block {
-            if let Err(why) = plugin.read_option(option, draft) {
-                draft.remarks.lost(option, why);
-            }
+            plugin.read_option(option)?;
         }
-        let is_domain = |zone: &&Zone| !zone.is_reverse() && !plugin.multicluster.contains(*zone);
-        plugin.domains = plugin
-            .scope
-            .zones
-            .iter()
-            .filter(is_domain)
-            .cloned()
-            .collect();
-        if plugin.domains.is_empty() || plugin.domains.contains(&Zone::ROOT) {
-            return Err("nodens needs a cluster domain, which cannot be the root");
-        }
-        Ok(plugin)
+        Some(plugin)
     }
 
-    fn read_option(&mut self, option: &'a Directive, draft: &mut Draft<'a>) -> Read<()> {
-        let selector = || Value::from(option.arguments().join(" "));
-        let lower_case = option.lower_case();
-        let (key, value) = match lower_case.words()[..] {
-            ["pods", "disabled"] => ("pod-records", false.into()),
-            ["pods", "verified"] => ("pod-records", "verified".into()),
-            ["pods", "insecure"] => {
-                self.settings.remove("pod-records");
-                return Ok(());
+    fn read_option(&mut self, option: &Directive) -> Option<()> {
+        let settings = &mut self.settings;
+        let selector = || option.arguments().join(" ");
+        let (key, value) = match (option.name().as_str(), option.keywords().as_str()) {
+            ("pods", "disabled") => ("pod-records", "off".to_owned()),
+            ("pods", "verified") => ("pod-records", "verified".to_owned()),
+            ("pods", "insecure") => {
+                settings.retain(|setting| setting.key != "pod-records");
+                return Some(());
             }
-            ["ttl", seconds] => ("ttl", format!("{seconds}s").into()),
+            ("ttl", seconds) => ("ttl", format!("{seconds}s")),
             // Unlike the others, it adds to an earlier line.
-            ["namespaces", ref names @ ..] if !names.is_empty() => {
-                let entry = self.settings.entry("namespaces");
-                let (all, _) = entry.or_insert((Value::Array(Vec::new()), option));
-                if let Value::Array(all) = all {
-                    all.extend(names.iter().map(|&name| name.into()));
+            ("namespaces", names) => {
+                let names = names.split_whitespace().map(str::to_owned);
+                match settings.iter_mut().find(|it| it.key == "namespaces") {
+                    Some(earlier) => earlier.values.extend(names),
+                    None => settings.push(Setting {
+                        values: names.collect(),
+                        ..Setting::new("namespaces", "", option)
+                    }),
                 }
-                return Ok(());
+                return Some(());
             }
-            ["namespace_labels", _, ..] => ("namespace-labels", selector()),
-            ["labels", _, ..] => ("service-labels", selector()),
-            ["ignore", "empty_service"] => ("empty-services", "nxdomain".into()),
-            ["zonal"] => ("zonal", true.into()),
-            ["multicluster", ref zones @ ..] => {
-                self.multicluster = draft.zones(zones, &Zones::new())?;
-                return Ok(());
+            ("namespace_labels", _) => ("namespace-labels", selector()),
+            ("labels", _) => ("service-labels", selector()),
+            ("ignore", "empty_service") => ("empty-services", "nxdomain".to_owned()),
+            ("zonal", "") => ("zonal", "on".to_owned()),
+            ("multicluster", _) => {
+                self.multicluster = Zones::parse(&option.arguments(), &Zones::default())?;
+                return Some(());
             }
-            ["endpoint" | "kubeconfig", ..] => {
-                self.api = Some(option);
-                return Ok(());
+            ("endpoint" | "kubeconfig", _) => {
+                self.api.clone_from(&option.words);
+                return Some(());
             }
-            ["noendpoints"] => return Err("nodens answers for endpoints and headless Services"),
-            [name, ..] if NEED_NO_SETTING.contains(&name) => return Ok(()),
-            _ => return Err(NO_SUCH_OPTION),
+            (name, _) => return NEED_NO_SETTING.contains(&name).then_some(()),
         };
-        self.settings.insert(key, (value, option));
-        Ok(())
+        settings.retain(|setting| setting.key != key);
+        settings.push(Setting::new(key, value, option));
+        Some(())
     }
 
-    /// Whether both have the same names, with the same answers.
-    pub(crate) fn agrees_with(&self, other: &Self) -> bool {
-        let [ours, theirs] = [self, other].map(|plugin| {
-            let settings = plugin.settings.iter().filter(|(key, _)| **key != "ttl");
-            let settings: Vec<_> = settings.map(|(&key, (value, _))| (key, value)).collect();
-            (settings, plugin.api.map(|option| &option.words))
-        });
-        ours == theirs
-    }
-}
-
-pub(crate) struct External<'a> {
-    pub directive: &'a Directive,
-    pub scope: Scope,
-}
-
-impl<'a> External<'a> {
-    pub(super) fn read(
-        directive: &'a Directive,
-        zones: &Zones,
-        draft: &mut Draft<'a>,
-    ) -> Read<Self> {
-        let scope = Scope::read(directive, &directive.arguments(), zones, draft)?;
-        if scope.zones.contains(&Zone::ROOT) {
-            return Err("the external domain cannot be the root");
-        }
-        for option in &directive.block {
-            match option.name().as_str() {
-                "fallthrough" | "ttl" => {}
-                "apex" => draft
-                    .remarks
-                    .minor(option, "the zone's SOA and NS keep nodens's names"),
-                _ => draft.remarks.lost(option, NO_SUCH_OPTION),
-            }
-        }
-        Ok(Self { directive, scope })
+    /// Two plugins with the same result have the same names, with the same records.
+    pub(crate) fn options(&self) -> Vec<(&'static str, Vec<String>)> {
+        let settings = self.settings.iter().filter(|it| it.key != "ttl");
+        let mut options: Vec<_> = settings.map(|it| (it.key, it.values.clone())).collect();
+        options.sort();
+        options.push(("api", self.api.clone()));
+        options
     }
 }

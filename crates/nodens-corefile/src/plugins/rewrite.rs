@@ -1,146 +1,69 @@
-//! `rewrite`: rules that change one name or a suffix, and the one that turns AAAA into A.
+//! `rewrite`.
 
-use super::{Directive, Draft, Effect, Intercept, Names, Plugins, Read, Zone};
-use crate::pattern::{Group, Pattern};
+use nodens_wire::Name;
 
-pub(crate) struct Rewrite<'a> {
-    pub directive: &'a Directive,
-    pub names: Vec<Names>,
-    pub target: Target,
-    /// Later rules see the new name.
-    pub continues: bool,
-}
+use super::{Block, Directive, Effect, Pattern, Rule, Zones};
+use crate::block::Renaming;
 
-#[derive(Clone, PartialEq)]
-pub(crate) enum Target {
-    One(Zone),
-    Suffix { from: Zone, to: Zone },
-}
-
-impl Target {
-    /// `None` if the new names would be too long.
-    pub(crate) fn of(&self, names: &Names) -> Option<Names> {
-        match self {
-            Self::One(name) => Some(Names::Exact(name.clone())),
-            Self::Suffix { from, to } => names.moved(from, to),
-        }
-    }
-}
-
-const NOT_A_SUFFIX: &str = "an alias stands for one name, or for all names under a suffix";
-
-/// A rule for names, and how an alias would differ from it.
-struct Rule {
-    names: Vec<Names>,
-    target: Target,
-    difference: Option<&'static str>,
-}
-
-pub(super) fn read<'a>(
-    directive: &'a Directive,
-    plugins: &mut Plugins<'a>,
-    draft: &mut Draft<'a>,
-) -> Read<()> {
+pub(super) fn read(directive: &Directive, block: &mut Block) -> Option<()> {
     // A rule may be spread over the lines of a block.
-    let inner = directive.block.iter().flat_map(|line| &line.words);
-    let words: Vec<_> = directive.words[1..].iter().chain(inner).collect();
-    let lower_case: Vec<_> = words.iter().map(|word| word.to_ascii_lowercase()).collect();
-    let lower_case: Vec<_> = lower_case.iter().map(String::as_str).collect();
-    let mode = lower_case
-        .first()
-        .filter(|word| ["stop", "continue"].contains(word));
-    let start = mode.iter().count();
-    let (rule, answers) = match lower_case[start..] {
-        ["name", from, to] => (exact(from, to), &[][..]),
-        ["name", "exact", from, to, ref answers @ ..] => (exact(from, to), answers),
-        ["name", "suffix", from, to, ref answers @ ..] => (suffix(from, to), answers),
-        ["name", "regex", _, to, ref answers @ ..] => (regex(words[start + 2], to), answers),
-        ["name", ..] => return Err(NOT_A_SUFFIX),
-        ["type", "aaaa", "a"] => {
-            let why = "AAAA questions get no records, where CoreDNS gives them A records";
-            draft.remarks.minor(directive, why);
-            let intercepts = Intercept::each(directive, &[Zone::ROOT].into(), &Effect::NoAaaa);
-            plugins.intercepts.extend(intercepts);
-            return Ok(());
+    let words: Vec<_> = directive.all_words().skip(1).collect();
+    let is = |word: &str, keyword: &str| word.eq_ignore_ascii_case(keyword);
+    let continues = is(words.first()?, "continue");
+    let start = usize::from(continues || is(words[0], "stop"));
+    let (field, arguments) = words[start..].split_first()?;
+    let line = &directive.line;
+    let everything = Rule::new(line, &block.zones);
+    let (pattern, replacement) = match (field.to_ascii_lowercase().as_str(), arguments) {
+        ("name", [from, to]) => (Pattern::new("exact", from)?, Some(to)),
+        ("name", [kind, from, to, ..]) => (Pattern::new(kind, from)?, Some(to)),
+        ("ttl", [name, _]) | ("rcode", [name, _, _]) => (Pattern::new("exact", name)?, None),
+        ("ttl", [kind, name, _]) | ("rcode", [kind, name, _, _]) => {
+            (Pattern::new(kind, name)?, None)
         }
-        _ => return Err("nodens rewrites names alone"),
+        ("type", [from, _]) => {
+            let qtype = Some(from.parse().ok()?);
+            block.before_kubernetes.push(Rule {
+                qtype,
+                ..everything
+            });
+            return Some(());
+        }
+        // Only upstreams read such options. A placeholder in braces may stand for the client.
+        ("edns0", _) => {
+            let tells_of_client = |word: &&str| is(word, "subnet") || word.starts_with('{');
+            if arguments.iter().any(tells_of_client) {
+                block.for_each_client.get_or_insert(line.clone());
+            }
+            block.after_kubernetes.push(everything);
+            return Some(());
+        }
+        _ => return None,
     };
-    let has_root = |rule: &Rule| matches!(&rule.target, Target::Suffix { from, to } if [from, to].contains(&&Zone::ROOT));
-    let rule = rule.filter(|rule| !has_root(rule)).ok_or(NOT_A_SUFFIX)?;
-    if let Some(why) = rule.difference {
-        draft.remarks.minor(directive, why);
+
+    let only_renames = arguments.len() <= 3 && !continues;
+    let single = match &pattern {
+        Pattern::Exact(name) => name.parse::<Name>().ok(),
+        _ => None,
+    };
+    if let Some(name) = single {
+        let target = replacement.filter(|_| only_renames);
+        let target = target.and_then(|target| target.parse().ok());
+        let entry = (line.clone(), target.map_or(Effect::Other, Effect::Alias));
+        // Of two rules for one name, CoreDNS alone knows which counts.
+        let earlier = block.names.entry(name.as_bytes().into());
+        (earlier.and_modify(|earlier| earlier.1 = Effect::Other)).or_insert(entry);
+    } else {
+        let zones = pattern.zone().map(|zone| Zones::from_iter([zone]));
+        block.before_kubernetes.push(Rule {
+            pattern: Some(pattern.clone()),
+            ..Rule::new(line, zones.as_ref().unwrap_or(&block.zones))
+        });
     }
-    if !only_restores(answers, &rule) {
-        let why = "nodens answers under the name asked, and renames nothing else";
-        draft.remarks.minor(directive, why);
-    }
-    let continues = mode == Some(&"continue");
-    plugins.continuing_rewrites += usize::from(continues);
-    plugins.rewrites.push(Rewrite {
-        directive,
-        names: rule.names,
-        target: rule.target,
+    block.renamings.extend(replacement.map(|text| Renaming {
+        pattern,
+        replacement: (*text).to_owned(),
         continues,
-    });
-    Ok(())
-}
-
-fn exact(from: &str, to: &str) -> Option<Rule> {
-    Some(Rule {
-        names: vec![Names::Exact(Zone::parse(from)?)],
-        target: Target::One(Zone::parse(to)?),
-        difference: None,
-    })
-}
-
-/// CoreDNS compares text, so only a leading dot ties the suffix to a label.
-fn suffix(from: &str, to: &str) -> Option<Rule> {
-    let (is_at_label, from, to) = match (from.strip_prefix('.'), to.strip_prefix('.')) {
-        (Some(from), Some(to)) => (true, Zone::parse(from)?, Zone::parse(to)?),
-        _ => (false, Zone::parse(from)?, Zone::parse(to)?),
-    };
-    let mut names = Vec::from(Names::whole(&from));
-    names.drain(..usize::from(is_at_label));
-    let why = "without a leading dot it also matches within a label, and an alias does not";
-    Some(Rule {
-        names,
-        target: Target::Suffix { from, to },
-        difference: (!is_at_label).then_some(why),
-    })
-}
-
-fn regex(regex: &str, replacement: &str) -> Option<Rule> {
-    let pattern = Pattern::parse(regex).filter(|pattern| pattern.suffix != Zone::ROOT)?;
-    let new_suffix = match pattern.group {
-        Group::Labels => replacement.strip_prefix("{1}."),
-        Group::LabelsAndDot => replacement.strip_prefix("{1}"),
-        Group::Other => None,
-    };
-    let target = match new_suffix {
-        Some(to) => Target::Suffix {
-            from: pattern.suffix.clone(),
-            to: Zone::parse(to)?,
-        },
-        None => Target::One(Zone::parse(replacement)?),
-    };
-    Some(Rule {
-        names: pattern.names(),
-        target,
-        difference: pattern.difference(),
-    })
-}
-
-/// Whether the words after a rule do no more than put the name asked back into the answer.
-fn only_restores(answers: &[&str], rule: &Rule) -> bool {
-    match *answers {
-        [] | ["answer", "auto"] => true,
-        ["answer", "name", from, to] => regex(from, to).is_some_and(|back| {
-            rule.names.iter().all(|asked| {
-                let new = rule.target.of(asked);
-                let new = new.filter(|new| back.names.iter().any(|names| names.covers(new)));
-                new.and_then(|new| back.target.of(&new)).as_ref() == Some(asked)
-            })
-        }),
-        _ => false,
-    }
+    }));
+    Some(())
 }

@@ -4,7 +4,9 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
-use nodens_wire::{Answer, AnswerKind, BadAnswer, Edns, Name, Question, Rcode, Reason, Type};
+use nodens_wire::{
+    Answer, AnswerKind, BadAnswer, Edns, Name, Owners, Question, Rcode, Reason, Type,
+};
 use tokio::time::{sleep, timeout};
 
 use super::Query;
@@ -25,6 +27,7 @@ const LOSS_CHECK: Duration = Duration::from_millis(50);
 #[derive(Clone, Copy)]
 pub(super) struct QueryOptions {
     pub edns: Edns,
+    pub owners: Owners,
     pub timeout: Duration,
     pub max_connection_age: Duration,
 }
@@ -151,7 +154,7 @@ impl Exchange<'_> {
     /// The first reply that is not unrelated. Each send has an id of its own, which tells a lost
     /// packet from a slow name.
     async fn datagrams(&mut self) -> Result<Result<Answer, BadAnswer>, ExchangeError> {
-        let (server, query) = (self.server, self.query);
+        let (server, query, owners) = (self.server, self.query, self.options.owners);
         let socket = server.shared.sockets.connect(server.target.address)?;
         let mut sends = Vec::with_capacity(1);
         loop {
@@ -163,7 +166,7 @@ impl Exchange<'_> {
             let parse = |packet: &[u8]| {
                 let at =
                     (sends.iter()).position(|(id, _)| packet.starts_with(&id.to_be_bytes()))?;
-                let reply = Answer::parse(packet, sends[at].0, &query.question);
+                let reply = Answer::parse_with(packet, sends[at].0, &query.question, owners);
                 (reply != Err(BadAnswer::Unrelated)).then_some((at, reply))
             };
             let mut resend = pin!(async {
@@ -209,7 +212,13 @@ impl Exchange<'_> {
             let _waiting = (account.admit_answer(reply.len())).or(Err(ExchangeError::OverLimit))?;
             account.turn().await;
         }
-        Ok(Answer::parse(&reply, 0, &self.query.question)?)
+        let question = &self.query.question;
+        Ok(Answer::parse_with(
+            &reply,
+            0,
+            question,
+            self.options.owners,
+        )?)
     }
 }
 

@@ -3,7 +3,6 @@
 use std::net::{Ipv4Addr, Ipv6Addr};
 use std::ops::ControlFlow::Continue;
 
-use nodens_cache::Via;
 use nodens_wire::{AnswerKind, Name, Question, Rcode, Record, Section, Type};
 
 use super::{Forwarded, Link, OrFetch, Resolver, Verdict};
@@ -47,7 +46,7 @@ impl Resolver<'_, '_> {
         let mut longest_ttl = DEFAULT_TTL;
         let mut negative = None;
         if asks_for_aaaa {
-            let real = self.fetch(link, Via::Routes)?;
+            let real = self.fetch(link, self.via(link))?;
             let addresses = answers(&real, link.shown).filter(|record| record.rtype == Type::AAAA);
             let usable = addresses
                 .clone()
@@ -73,7 +72,7 @@ impl Resolver<'_, '_> {
             qtype: Type::A,
             ..*self.question
         };
-        let v4 = self.fetch_question(&question, Via::Routes)?;
+        let v4 = self.fetch_question(&question, self.via(link))?;
         if v4.served.answer().kind == AnswerKind::Positive {
             return Continue(self.write_changed(link, &v4, prefix, longest_ttl));
         }

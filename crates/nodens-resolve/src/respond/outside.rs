@@ -69,8 +69,8 @@ impl Resolver<'_, '_> {
     }
 
     #[inline]
-    fn forward(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
-        let forwarded = self.fetch(link, Via::Routes)?;
+    pub(super) fn forward(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
+        let forwarded = self.fetch(link, self.via(link))?;
         let mut verdict = self.relay(link, &forwarded);
         // A reverse name becomes the zone's as soon as a pod has that address, and a name in one
         // of its domains as soon as a Service has it.
@@ -82,6 +82,7 @@ impl Resolver<'_, '_> {
             )
             && link.name.reversed_address().is_none()
             && !self.inputs.config.routes_missing_name(link.name)
+            && (link.if_missing.is_none() || self.is_always_left_to_coredns(link.name))
         {
             verdict.cacheable_for = forwarded.served.cacheable_for();
         }

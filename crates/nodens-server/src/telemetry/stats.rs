@@ -190,7 +190,8 @@ impl WorkerStats {
             | Source::Zone
             | Source::Shortcut
             | Source::Local
-            | Source::Route => {}
+            | Source::Route
+            | Source::Acl => {}
             Source::CachedSuccess => zone.cached_successes.add(1),
             Source::CachedNegative => zone.cached_negatives.add(1),
             Source::Upstream => zone.cache_misses.add(1),
