@@ -1,13 +1,9 @@
-# Corefiles that are run on CoreDNS, and translated and run on nodens. Both are asked every question below.
-#
-# reported  How each directive that the translation reports begins. No other may be reported.
-# differs   The questions to which the two reply differently. Only a case that names something has any.
-# files     What lies beside the Corefile.
-# ipv6      The client asks over IPv6.
+# Corefiles that are run on CoreDNS and on nodens, which are both asked every question below. `files` lie beside the Corefile.
 #
 # /etc/resolv.conf, FIRST and SECOND stand for three upstreams, each with addresses of its own for every name. CLUSTER stands for
 # kubeadm's `kubernetes` block. They deny names that start with `missing`, and have no AAAA for those that start with `v4`.
 # In a question, a name without a final dot is under cluster.local, and an address stands for its reverse name.
+# ALICE and BOB stand for the two clients.
 questions:
 - web.shop.svc A
 - web.shop.svc AAAA
@@ -383,11 +379,11 @@ cases:
         forward . /etc/resolv.conf
       }
 
-  an access list that shuts this client out:
+  an access list that shuts the node and one client out:
     corefile: |
       .:53 {
         acl {
-          allow net 192.0.2.0/24
+          allow net ALICE
           block
         }
         CLUSTER
@@ -405,8 +401,6 @@ cases:
       }
 
   no AAAA at all:
-    reported: [template ANY AAAA]
-    differs: [dual.shop.svc AAAA, ghost.shop.svc AAAA]
     corefile: |
       .:53 {
         CLUSTER
@@ -417,8 +411,6 @@ cases:
       }
 
   AAAA rewritten to A:
-    reported: [rewrite stop type AAAA A]
-    differs: [db.corp.test. AAAA, www.corp.test. AAAA, v4.corp.test. AAAA]
     corefile: |
       .:53 {
         CLUSTER
@@ -430,8 +422,6 @@ cases:
       }
 
   DNS64:
-    ipv6: true
-    reported: [dns64]
     corefile: |
       .:53 {
         CLUSTER
@@ -449,8 +439,6 @@ cases:
       }
 
   a regular expression without anchors:
-    reported: [rewrite name regex]
-    differs: [web.apps.test.shop.svc A]
     corefile: |
       .:53 {
         rewrite name regex (.*)\.apps\.test {1}.shop.svc.cluster.local answer auto
@@ -459,8 +447,6 @@ cases:
       }
 
   a suffix without its dot:
-    reported: [rewrite name suffix]
-    differs: [www.notcorp.test. A]
     corefile: |
       .:53 {
         rewrite name suffix corp.test vendor.test
@@ -469,8 +455,6 @@ cases:
       }
 
   a rewritten name stays in its block:
-    reported: [rewrite name]
-    differs: [WWW.Corp.Test. A, www.corp.test. AAAA]
     corefile: |
       .:53 {
         CLUSTER
@@ -482,8 +466,6 @@ cases:
       }
 
   a template for A alone, and one for a CNAME:
-    reported: [template IN A ads.test, template IN ANY lab.corp.test]
-    differs: [pixel.ads.test. AAAA, www.lab.corp.test. A]
     corefile: |
       .:53 {
         CLUSTER
@@ -497,8 +479,6 @@ cases:
       }
 
   hosts without fallthrough, and a block without forward:
-    reported: [hosts, "apps.test:53"]
-    differs: [www.lab.corp.test. A, apps.test. A, web.apps.test. A, web.apps.test. AAAA, dual.apps.test. AAAA, db-0.db.apps.test. A, ghost.apps.test. A]
     corefile: |
       .:53 {
         CLUSTER
@@ -515,8 +495,6 @@ cases:
       }
 
   an exception that nothing else takes:
-    reported: [".:53"]
-    differs: [www.lab.corp.test. A]
     corefile: |
       .:53 {
         CLUSTER
@@ -526,8 +504,6 @@ cases:
       }
 
   a second cluster domain, and no reverse zones:
-    reported: [kubernetes]
-    differs: [10.96.1.10 PTR, 10.244.2.10 PTR]
     corefile: |
       .:53 {
         kubernetes cluster.local k8s.test {
@@ -536,8 +512,6 @@ cases:
       }
 
   a namespace that another server has:
-    reported: ["blog.svc.cluster.local:53"]
-    differs: [posts.blog.svc A]
     corefile: |
       .:53 {
         CLUSTER

@@ -24,7 +24,10 @@ data:
         ready
         kubernetes cluster.local in-addr.arpa ip6.arpa {
            pods insecure
+           fallthrough in-addr.arpa ip6.arpa
         }
+        forward . /etc/resolv.conf
+        reload 2s 1s
     }
 ---
 apiVersion: v1

@@ -3,6 +3,7 @@
 mod admin;
 mod cache;
 mod clients;
+mod corefile;
 mod files;
 mod forwarding;
 mod handover;

@@ -313,7 +313,7 @@ mod tests {
 
         fn facts(&self) -> Facts {
             Facts {
-            corefile_objection: None,
+                corefile_objection: None,
                 synced: self.has("synced"),
                 check_domain: self.0.contains("domain-"),
                 cluster_dns_is_down: self.has("dns-down"),

@@ -229,8 +229,7 @@ impl Corefile {
                 } else {
                     zones
                 };
-                let is_own =
-                    move |zone: &Name| self.owns(block, zone);
+                let is_own = move |zone: &Name| self.owns(block, zone);
                 zones.iter().filter(is_own).map(|zone| (zone, &off[..]))
             })
         });

@@ -18,7 +18,6 @@ pub use self::report::{Remark, Settings, Translation};
 use crate::block::{Block, Effect, Rule, first_match};
 use crate::caddyfile::Line;
 use crate::corefile::Corefile;
-use crate::decision::Decision;
 use crate::plugins::Setting;
 use crate::zones::{Zones, is_reverse};
 
@@ -169,7 +168,12 @@ impl Translator<'_> {
                 Some(route)
             }
             // The names of a zone whose upstreams are lost must not go to others.
-            (denial, _) => Some(to(denial.unwrap_or("refuse").into())),
+            (denial, _) => {
+                let mut route = above.clone();
+                route.retain(|key, _| !TRANSPORT.contains(key));
+                route.append(&mut to(denial.unwrap_or("refuse").into()));
+                Some(route)
+            }
         }
     }
 
@@ -219,9 +223,7 @@ impl Translator<'_> {
     /// Hosts and rewrites of one name.
     fn single_names(&mut self, block: &Block) {
         let corefile = self.corefile;
-        let is_own = |name: &Name| {
-            corefile.owns(block, name)
-        };
+        let is_own = |name: &Name| corefile.owns(block, name);
         let has_other_rule = |name: &Name| {
             let mut rules = block.before_kubernetes.iter();
             let is_other =
@@ -328,12 +330,14 @@ impl Translator<'_> {
             self.in_cluster(line);
         }
         // Where the cluster's DNS leaves the PTR of a cluster address to others.
-        let address = Name::reverse([10, 96, 0, 1].into());
-        if self.has_coredns && !matches!(corefile.decide(&address, Type::PTR), Decision::Cluster(_))
+        let plugins = corefile.blocks.iter().flat_map(|block| &block.kubernetes);
+        let mut own =
+            plugins.filter(|it| it.is_like_agent && it.first_domain.as_ref() == Some(domain));
+        if self.has_coredns && !own.any(|plugin| plugin.zones.iter().any(|zone| is_reverse(&zone)))
         {
             let why =
                 "nodens answers the PTR of every cluster address itself, in its one cluster domain";
-            self.result.note(&corefile.first_line, why);
+            self.result.differ(&corefile.first_line, why);
         }
     }
 

@@ -37,8 +37,8 @@ pub struct Routes {
     by_zone: HashMap<Box<[u8]>, Arc<Route>>,
     rules: Arc<RouteRules>,
     cluster_dns: Option<Arc<Route>>,
-    /// With the digest of the Corefile that it was made for.
-    corefile: Option<(u64, Arc<Route>)>,
+    corefile: Option<Arc<Route>>,
+    corefile_digest: Option<u64>,
     /// There is one for each target, however many routes name it. The root's come first.
     pub(crate) servers: Vec<Arc<NameServer>>,
 }
@@ -76,16 +76,21 @@ impl Routes {
             (zone.into(), keep_or_make(self.by_zone.get(zone), spec))
         });
         let by_zone = by_zone.collect();
-        let corefile = config.corefile.map(|digest| {
+        // What the cluster's DNS has said holds only for the Corefile that it had then.
+        let is_current = |_: &&Arc<Route>| self.corefile_digest == config.corefile;
+        let corefile = config.corefile.map(|_| {
             let spec = RouteSpec::new(Name::ROOT, config.cluster_dns.upstreams.clone());
-            let old = self.corefile.as_ref().filter(|(old, _)| *old == digest);
-            (digest, keep_or_make(old.map(|(_, route)| route), &spec))
+            keep_or_make(self.corefile.as_ref().filter(is_current), &spec)
         });
         let mut routes = Self {
             by_zone,
             corefile,
+            corefile_digest: config.corefile,
             rules: Arc::clone(&config.rules),
-            cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), &config.cluster_dns)),
+            cluster_dns: Some(keep_or_make(
+                self.cluster_dns.as_ref().filter(is_current),
+                &config.cluster_dns,
+            )),
             servers: Vec::new(),
         };
         let mut in_use: Vec<_> = routes.by_zone.values().chain(&routes.cluster_dns).collect();
@@ -112,7 +117,7 @@ impl Routes {
             Via::Routes if !self.rules.forwards(name) => None,
             Via::Routes => name.suffixes().find_map(|zone| self.by_zone.get(zone)),
             Via::ClusterDns => self.cluster_dns.as_ref(),
-            Via::Corefile => self.corefile.as_ref().map(|(_, route)| route),
+            Via::Corefile => self.corefile.as_ref(),
         }
     }
 
@@ -132,7 +137,7 @@ impl Routes {
         self.by_zone
             .values()
             .chain(&self.cluster_dns)
-            .chain(self.corefile.iter().map(|(_, route)| route))
+            .chain(&self.corefile)
             .flat_map(|route| &route.upstreams)
     }
 }

@@ -40,6 +40,7 @@ pub enum Owners {
     /// Those of the name asked, and of the names that its CNAMEs lead to. Others are dropped.
     Asked,
     /// After a `rewrite`, CoreDNS may answer under the new name. musl and Go take such records.
+    /// Older releases, such as 1.8.4, even leave the new name in the question.
     Any,
 }
 
@@ -86,7 +87,10 @@ impl Answer {
         let has_no_question = header.questions == 0 || cursor.rest().is_empty();
         let is_ours = header.questions == 1
             && header.flags & OPCODE == 0
-            && repeats(&mut cursor, question) == Some(true);
+            && match owners {
+                Owners::Asked => repeats(&mut cursor, question) == Some(true),
+                Owners::Any => cursor.skip_name().and_then(|_| cursor.take(4)).is_some(),
+            };
         let errors = is_ours.then(|| extended_errors(cursor.clone(), header.counts));
         let errors = errors.flatten().unwrap_or_default();
         // Servers refuse in many shapes, and a refusal has no records to forge. So its id is enough.

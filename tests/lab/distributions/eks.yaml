@@ -59,3 +59,18 @@ spec:
       hostNetwork: true
       containers:
       - {name: main, image: none, env: [{name: ENABLE_POD_ENI, value: "true"}, {name: POD_SECURITY_GROUP_ENFORCING_MODE, value: standard}]}
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: coredns, namespace: kube-system}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: coredns-1, namespace: kube-system, labels: {k8s-app: kube-dns}}
+spec:
+  serviceAccountName: coredns
+  dnsPolicy: Default
+  containers:
+  - name: coredns
+    image: none
+    args: [-conf, /etc/coredns/Corefile]
+    volumeMounts: [{name: config, mountPath: /etc/coredns}]
+  volumes: [{name: config, configMap: {name: coredns, items: [{key: Corefile, path: Corefile}]}}]

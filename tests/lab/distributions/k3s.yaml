@@ -40,3 +40,18 @@ kind: ConfigMap
 metadata: {name: coredns-custom, namespace: kube-system}
 data:
   names.override: "rewrite name api.example api.shop.svc.cluster.local"
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: coredns, namespace: kube-system}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: coredns-1, namespace: kube-system, labels: {k8s-app: kube-dns}}
+spec:
+  serviceAccountName: coredns
+  dnsPolicy: Default
+  containers:
+  - name: coredns
+    image: none
+    args: [-conf, /etc/coredns/Corefile]
+    volumeMounts: [{name: config, mountPath: /etc/coredns}, {name: custom, mountPath: /etc/coredns/custom}]
+  volumes: [{name: config, configMap: {name: coredns, items: [{key: Corefile, path: Corefile}, {key: NodeHosts, path: NodeHosts}]}}, {name: custom, configMap: {name: coredns-custom, optional: true}}]

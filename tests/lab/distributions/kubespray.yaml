@@ -104,3 +104,18 @@ data:
         forward . /etc/resolv.conf
         prometheus :9253
     }
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: coredns, namespace: kube-system}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: coredns-1, namespace: kube-system, labels: {k8s-app: kube-dns}}
+spec:
+  serviceAccountName: coredns
+  dnsPolicy: Default
+  containers:
+  - name: coredns
+    image: none
+    args: [-conf, /etc/coredns/Corefile]
+    volumeMounts: [{name: config, mountPath: /etc/coredns}]
+  volumes: [{name: config, configMap: {name: coredns, items: [{key: Corefile, path: Corefile}]}}]

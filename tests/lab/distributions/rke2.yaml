@@ -49,3 +49,18 @@ kind: Pod
 metadata: {name: kube-proxy-one, namespace: kube-system, labels: {component: kube-proxy}}
 spec:
   containers: [{name: main, image: none, command: [kube-proxy], args: [--proxy-mode=nftables]}]
+---
+{apiVersion: v1, kind: ServiceAccount, metadata: {name: coredns, namespace: kube-system}}
+---
+apiVersion: v1
+kind: Pod
+metadata: {name: coredns-1, namespace: kube-system, labels: {k8s-app: kube-dns}}
+spec:
+  serviceAccountName: coredns
+  dnsPolicy: Default
+  containers:
+  - name: coredns
+    image: none
+    args: [-conf, /etc/coredns/Corefile]
+    volumeMounts: [{name: config, mountPath: /etc/coredns}]
+  volumes: [{name: config, configMap: {name: rke2-coredns-rke2-coredns, items: [{key: Corefile, path: Corefile}]}}]

@@ -69,10 +69,10 @@ fn a_new_agent_that_cannot_sync_takes_nothing_and_is_not_ready() {
 
 #[test]
 fn a_failure_of_the_clusters_dns_does_not_approve_a_domain_that_it_has_denied() {
-    let start = std::sync::OnceLock::new();
+    let asked = std::sync::atomic::AtomicUsize::new(0);
     let cluster_dns = Mock::new(move |request| {
-        let first = !request.is_probe()
-            && start.get_or_init(|| request.message.metadata.id) == &request.message.metadata.id;
+        // The first check has two questions.
+        let first = !request.is_probe() && asked.fetch_add(1, Relaxed) < 2;
         Some(deny(
             request,
             if first {
@@ -86,7 +86,7 @@ fn a_failure_of_the_clusters_dns_does_not_approve_a_domain_that_it_has_denied() 
         .objects("")
         .flag("--cluster-dns", cluster_dns.address.to_string());
     let agent = launch.flags("--ttl 0 --check-cluster-domain on").spawn();
-    eventually("it has asked again", || cluster_dns.count() >= 3);
+    eventually("it has asked again", || cluster_dns.count() >= 4);
     assert!(
         agent
             .http("/readyz")

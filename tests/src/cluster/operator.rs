@@ -55,6 +55,77 @@ fn the_readmes_three_commands_install_it_and_the_guide_verifies_that() {
 
 #[test]
 #[ignore = "needs root and Kubernetes; scripts/test runs it"]
+fn an_edit_of_the_corefile_reaches_pods_with_no_helm_command() {
+    with_the_release(|cluster| {
+        let edit = |script: &str| {
+            let editor = format!("KUBE_EDITOR=\"sed -i '{script}'\"");
+            typed(
+                cluster,
+                &format!("{editor} kubectl -n kube-system edit configmap coredns"),
+            );
+        };
+        let await_answer = |question: &str, want: &str| {
+            eventually(&format!("{question} gives {want}"), || {
+                cluster.sh("kubectl -n kube-system annotate pods --all --overwrite touched=$RANDOM; kubectl -n kube-system exec daemonset/nodens -- nodens flush corp.test");
+                cluster
+                    .pod
+                    .run(|| Client::routed(LINK_LOCAL[0]).ask(question))
+                    == want
+            });
+        };
+        let stub = r"    corp.test:1053 { # new\n forward . 127.0.0.1:5353 # new\n } # new\n .:5353 { # new\n hosts { # new\n 192.0.2.7 db.corp.test # new\n } # new\n } # new";
+        edit(&format!(
+            r"/^  Corefile:/a\{}",
+            stub.replace(r"\n", r"\n   ")
+        ));
+        await_answer("db.corp.test. A", "A 192.0.2.7");
+        let said = typed(
+            cluster,
+            "nodens explain db.corp.test. --pod default/client; nodens status",
+        );
+        assert_has(
+            &said,
+            &["line 2 of the Corefile has `forward . 127.0.0.1:5353`"],
+        );
+        assert!(
+            !said.contains("Behind") && !said.contains("Could not"),
+            "{said}"
+        );
+
+        // The kubelet looks at a pod once a minute, and may happen to do so just after an edit.
+        eventually("status shows the lag", || {
+            edit(r"/^  Corefile:/a\    # new");
+            typed(cluster, "nodens status").contains("Behind the last edit of the Corefile: node")
+        });
+
+        // With a view, the node's queries go to CoreDNS, which has no name of nodens's own.
+        cluster.sh(r"kubectl -n kube-system create configmap coredns-custom --from-literal a.server=$'a.test:1053 {\n view inner\n}'");
+        edit(r"/# new/d; /^  Corefile:/a\    import custom/*.server # new");
+        let touch = "kubectl -n kube-system annotate pods -l app.kubernetes.io/name=nodens --overwrite touched=$RANDOM";
+        eventually("CoreDNS answers in the agent's place", || {
+            cluster.sh(touch);
+            !cluster.agent_answers_everywhere()
+        });
+        assert!(
+            LINK_LOCAL
+                .into_iter()
+                .all(|address| cluster.resolves(address))
+        );
+        assert_has(
+            &typed(cluster, "! nodens status"),
+            &["custom/a.server has `view inner`"],
+        );
+        edit("/# new/d");
+        cluster.sh("kubectl -n kube-system delete configmap coredns-custom");
+        eventually("the agent is back", || {
+            cluster.sh(touch);
+            cluster.agent_answers_everywhere()
+        });
+    });
+}
+
+#[test]
+#[ignore = "needs root and Kubernetes; scripts/test runs it"]
 fn the_tools_reach_a_pods_agent_through_the_api() {
     with_the_release(|cluster| {
         let seen = typed(

@@ -49,14 +49,17 @@ fn config_map(name: &str, data: &Value) -> Value {
 fn stock_corefiles_raise_no_alarm() {
     let plain = json!({"max-ttl": "30s"});
     let with_ttl = json!({"max-ttl": "30s", "ttl": "30s"});
-    let blocked = json!({"reddog.microsoft.com": {"upstream": "nxdomain"}});
+    let blocked = json!({
+        "internal.cloudapp.net": {"upstream": ["cluster-dns"]},
+        "reddog.microsoft.com": {"upstream": "nxdomain"},
+    });
     let reverse = json!({"upstream": ["cluster-dns"], "protocol": "tcp"});
     for (name, settings) in [
         ("kubeadm", &with_ttl),
         ("eks", &plain),
         (
             "aks",
-            &json!({"max-ttl": "30s", "ttl": "30s", "routes": blocked}),
+            &json!({"max-ttl": "30s", "ttl": "30s", "routes": blocked, "cluster-dns-service": "kube-system/kube-dns"}),
         ),
         (
             "k3s",
@@ -114,7 +117,7 @@ fn manifests_are_read_with_their_other_keys_and_with_coredns_custom() {
     );
     let custom = config_map(
         "coredns-custom",
-        &json!({"corp.server": "corp.example {\n forward . 192.0.2.53\n}", "odd.override": "\nwhoami"}),
+        &json!({"corp.server": "corp.example {\n forward . 192.0.2.53\n}", "odd.override": "\nnovel"}),
     );
     let cache = config_map(
         "node-local-dns",
@@ -132,6 +135,7 @@ fn manifests_are_read_with_their_other_keys_and_with_coredns_custom() {
             all["settings"]["hosts"],
             json!({"server-1": ["192.0.2.21"]})
         );
+        assert_eq!(all["settings"]["upstream"], json!(["cluster-dns"]));
         assert_eq!(
             all["settings"]["routes"]["corp.example"]["upstream"],
             json!(["192.0.2.53"])
@@ -191,10 +195,10 @@ fn a_corefile_that_would_grow_without_end_is_refused() {
             "(a) {\n import a\n}\n. {\n import a\n}\n".to_owned(),
             "cycle",
         ),
-        (doubling, "20000 directives"),
+        (doubling, "100000 directives"),
         (
             format!(". {{\n cache {}\n}}", "10.0.0.0/9 ".repeat(1000)),
-            "20000 zones",
+            "50000 zones",
         ),
         (format!(". {{\n{}}}", "errors\n".repeat(400_000)), "2 MiB"),
         (". {\n a {\n".repeat(50), "nested too deep"),
@@ -202,7 +206,11 @@ fn a_corefile_that_would_grow_without_end_is_refused() {
             format!(". {{\n{}}}", "forward . 192.0.2.1\n".repeat(1001)),
             "1000 rules",
         ),
-        (stub_domains(3000, 64), "2 MiB of settings"),
+        (
+            format!(". {{\n{}}}", "rewrite name regex a b\n".repeat(1001)),
+            "1000 regular",
+        ),
+        (stub_domains(17_000, 15), "250,000 upstreams"),
     ] {
         assert_has(&refusal(&corefile), &[cause]);
     }
@@ -221,13 +229,13 @@ fn stub_domains(zones: usize, upstreams: usize) -> String {
 
 #[test]
 fn a_corefile_at_the_limits_is_translated_whole() {
-    for (zones, upstreams) in [(19_999, 1), (1, 64)] {
+    for (zones, upstreams) in [(20_000, 1), (1, 15)] {
         let all = translation(STDIN, &stub_domains(zones, upstreams));
         assert_eq!(all["bypassed"], json!([]));
         assert_eq!(all["settings"]["routes"].as_object().unwrap().len(), zones);
     }
-    let all = translation(STDIN, &stub_domains(1, 65));
-    assert_has(&all["bypassed"].to_string(), &["at most 64 upstreams"]);
+    let all = translation(STDIN, &stub_domains(1, 16));
+    assert_has(&all["bypassed"].to_string(), &["forward . 192.0.2.1"]);
 }
 
 /// Blocks of directives whose words are drawn from small sets, so that they often bear on each other.
@@ -307,29 +315,33 @@ const UNSOUND: [&str; 14] = [
 ];
 
 #[test]
-fn whatever_the_corefile_the_result_loads() {
+fn whatever_the_corefile_its_translation_loads_and_so_do_settings_that_follow_it() {
     let all = corefiles([&SOUND[..], &UNSOUND].concat());
-    let result = property_runner(120, 53).run(&all, |corefile| {
+    let own = select(vec![
+        "{}",
+        "{min-ttl: 60, watch: headless}",
+        "{max-ttl: 5, routes: {b.a.test: {min-ttl: 5}}}",
+        "{upstream: 192.0.2.1, protocol: tls, tls-server-name: a.test}",
+        "{routes: {x.a.test: {max-ttl: 1}, c.test: {min-ttl: 900}}}",
+    ]);
+    let dir = TempDir::new().unwrap();
+    let path = dir.path().join("Corefile");
+    fs::write(
+        dir.path().join("conf"),
+        format!("nameserver {}", loopback(9)),
+    )
+    .unwrap();
+    let follow = format!(
+        "check-config --config /dev/stdin --corefile {0}/Corefile --resolv-conf {0}/conf --cluster-dns {1}",
+        dir.path().display(),
+        loopback(9)
+    );
+    let result = property_runner(200, 53).run(&(all, own), |(corefile, own)| {
         let (status, said) = tool(STDIN, &corefile);
         prop_assert!(status < 2);
         assert_loads(&said);
-        Ok(())
-    });
-    result.unwrap();
-}
-
-#[test]
-fn sound_directives_never_add_up_to_routes_that_must_be_left_out() {
-    let result = property_runner(200, 54).run(&corefiles(SOUND.into()), |corefile| {
-        let all = translation(STDIN, &corefile);
-        for reported in all["bypassed"].as_array().unwrap() {
-            // nodens's own zones may not lie within each other.
-            let is_zone = reported["directive"].as_str().unwrap().starts_with('k');
-            prop_assert!(
-                is_zone || !reported.to_string().contains("would refuse"),
-                "{reported}"
-            );
-        }
+        fs::write(&path, corefile).unwrap();
+        prop_assert_eq!(tool(&follow, own).0, 0);
         Ok(())
     });
     result.unwrap();

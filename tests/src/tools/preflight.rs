@@ -32,7 +32,15 @@ impl Dressed {
         }
         let plane = ControlPlane::shared();
         plane.apply(&objects);
-        Self { plane, objects }
+        let cluster = Self { plane, objects };
+        cluster.set_dns_ready("True");
+        cluster
+    }
+
+    fn set_dns_ready(&self, is_ready: &str) {
+        let status = json!({"status": {"conditions": [{"type": "Ready", "status": is_ready}]}});
+        let patch = "-n kube-system patch pod coredns-1 --subresource=status --type=merge -p";
+        self.plane.kubectl(&format!("{patch} {status}"), "");
     }
 
     fn preflight(&self) -> Outcome {
@@ -58,8 +66,6 @@ fn preflight(kubeconfig: &Path) -> Outcome {
     let mut helm = Command::new("helm");
     helm.args(["template", "nodens", "-f", "-"]);
     let manifests = run(helm.arg(repo("manifests/chart")), &values);
-    // This machine has no such mount.
-    let manifests = manifests.replace("/etc/coredns/NodeHosts", "/dev/null");
     crate::chart::check_config(&manifests, "--upstream 127.0.0.1");
     Outcome {
         status: done.status.code().unwrap(),
@@ -78,10 +84,7 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
             vec![
                 ("/takeClusterIP", json!(true)),
                 ("/clusterDomain", json!("k8s.example")),
-                (
-                    "/settings/routes/corp.example/upstream",
-                    json!(["127.0.0.53"]),
-                ),
+                ("/corefile/configMaps/0/name", json!("coredns")),
                 ("/resources/requests/memory", json!("32Mi")),
             ],
         ),
@@ -95,6 +98,7 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
                 ("/podLabels", json!({"k8s-app": "nodelocaldns"})),
                 ("/metrics", json!({"prefix": "coredns", "port": 9253})),
                 ("/settings/max-ttl", json!("30s")),
+                ("/kubeDnsConfigMap", json!("")),
                 (
                     "/settings/routes/in-addr.arpa/upstream",
                     json!(["cluster-dns"]),
@@ -109,6 +113,10 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
                 ("/clusterDomain", json!("cluster.local")),
                 ("/clusterDns/service", json!("rke2-coredns-rke2-coredns")),
                 (
+                    "/corefile/configMaps/0/name",
+                    json!("rke2-coredns-rke2-coredns"),
+                ),
+                (
                     "/clusterDns/targetPorts",
                     json!({"udp": "udp-53", "tcp": "tcp-53"}),
                 ),
@@ -116,15 +124,13 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
         ),
         (
             "k3s",
-            "the agents mount /etc/coredns/NodeHosts",
+            "will mount the ConfigMaps coredns, coredns-custom",
             vec![
                 ("/takeClusterIP", json!(true)),
-                ("/settings/hosts-file", json!(["/etc/coredns/NodeHosts"])),
-                ("/extraVolumes/0/configMap/name", json!("coredns")),
-                ("/extraVolumeMounts/0/mountPath", json!("/etc/coredns")),
+                ("/corefile/configMaps/0/items/1/key", json!("NodeHosts")),
                 (
-                    "/settings/aliases",
-                    json!({"api.example": "api.shop.svc.cluster.local"}),
+                    "/corefile/configMaps/1",
+                    json!({"name": "coredns-custom", "folder": "custom"}),
                 ),
             ],
         ),
@@ -155,49 +161,62 @@ fn each_distribution_gets_values_that_the_chart_and_the_agent_take() {
 
 #[test]
 #[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
-fn a_corefiles_rules_become_values_and_only_a_lost_one_sends_names_to_coredns() {
-    let lines = |text: &str| text.replace("; ", "\n        ");
-    let options = lines(
-        "pods verified; namespaces shop; labels tier in (a, b); ignore empty_service; zonal; multicluster clusterset.local",
-    );
-    let rules = lines(
-        "errors; log . { class error }; k8s_external edge.test; dns64; template IN AAAA; \
-         template ANY ANY ads.test { rcode NXDOMAIN }; rewrite name suffix .a.test .b.test",
-    );
-    let with_rules = |rules: &str| {
-        let edits = [
-            ("pods insecure", &*options),
-            (
-                "kubernetes cluster.local",
-                "kubernetes cluster.local clusterset.local",
-            ),
-            ("errors", rules),
-        ];
-        Dressed::with("eks", &edits).preflight()
-    };
-    let outcome = with_rules(&rules);
+fn no_rule_of_coredns_is_copied_and_what_the_agents_cannot_follow_is_said() {
+    let through_coredns = json!({"upstream": "cluster-dns"});
+    let own_servers = "dnsPolicy: None\n  dnsConfig: {nameservers: [192.0.2.53]}";
+    for (edit, status, settings, finding) in [
+        (
+            ("errors", "rewrite name a.test b.test"),
+            0,
+            &Value::Null,
+            "follow their changes",
+        ),
+        (
+            ("errors", "import /opt/*.conf"),
+            0,
+            &Value::Null,
+            "which the agents cannot read",
+        ),
+        (
+            ("errors", "view inner"),
+            1,
+            &Value::Null,
+            "may depend on the client",
+        ),
+        (
+            ("dnsPolicy: Default", own_servers),
+            0,
+            &through_coredns,
+            "name servers or hosts of their own",
+        ),
+        (
+            ("-conf, /etc/coredns/Corefile", "-conf, /opt/Corefile"),
+            0,
+            &json!({"upstream": "cluster-dns", "fallthrough": true}),
+            "have none from a ConfigMap",
+        ),
+    ] {
+        let outcome = Dressed::with("kubeadm", &[edit]).preflight();
+        assert_eq!(
+            (outcome.status, &outcome.values["settings"]),
+            (status, settings),
+            "{finding}"
+        );
+        assert_has(&outcome.findings, &[finding]);
+    }
+
+    let one_file = [(
+        "mountPath: /etc/coredns}",
+        "mountPath: /etc/coredns/Corefile, subPath: Corefile}",
+    )];
+    let cluster = Dressed::with("kubeadm", &one_file);
+    cluster.set_dns_ready("False");
+    let outcome = cluster.preflight();
     assert_eq!(
-        outcome.values["settings"],
-        json!({
-            "pod-records": "verified", "namespaces": ["shop"], "service-labels": "tier in (a, b)",
-            "empty-services": "nxdomain", "zonal": true, "multicluster": "clusterset.local",
-            "query-log": {"rcodes": ["SERVFAIL", "REFUSED", "FORMERR", "NOTIMP"]},
-            "external-domain": "edge.test", "dns64": "64:ff9b::/96", "aaaa": false, "max-ttl": "30s",
-            "routes": {"ads.test": {"upstream": "nxdomain"}}, "aliases": {"*.a.test": "*.b.test"},
-        })
+        outcome.values["corefile"]["configMaps"][0]["items"][0]["key"],
+        "Corefile"
     );
-    assert_has(
-        &outcome.findings,
-        &["`template IN AAAA` is kept only in part"],
-    );
-
-    let outcome = with_rules(&(rules + &lines("; whoami")));
-    assert_eq!(outcome.values["settings"]["upstream"], "cluster-dns");
-    assert_has(&outcome.findings, &["no equivalent of whoami."]);
-
-    // A node cache left cluster names to CoreDNS, whose options nodens now needs.
-    let outcome = Dressed::with("kubespray", &[("pods insecure", "namespaces shop")]).preflight();
-    assert_eq!(outcome.values["settings"]["namespaces"], json!(["shop"]));
+    assert_has(&outcome.findings, &["HARM      DNS pods: none is ready"]);
 }
 
 #[test]
@@ -341,8 +360,7 @@ fn every_cluster_domain_that_coredns_serves_still_resolves_on_the_node() {
     let both = "kubernetes k8s.example cluster.local";
     let kubelet = "clusterDomain: k8s.example";
     let second_block = "cluster.local:53 {\n        kubernetes {\n            pods insecure\n        }\n    }\n    corp.example:53";
-    let rewritten = "rewrite name suffix .k8s.example .cluster.local answer auto\n        kubernetes cluster.local";
-    let cases: [(&[_], _); 7] = [
+    let cases: [(&[_], _); 6] = [
         (&[(own, both)], "k8s.example"),
         (
             &[(own, "kubernetes cluster.local k8s.example")],
@@ -356,17 +374,24 @@ fn every_cluster_domain_that_coredns_serves_still_resolves_on_the_node() {
             &[(own, both), (kubelet, "clusterDomain: cluster.local")],
             "cluster.local",
         ),
-        (&[(own, both), (kubelet, "maxPods: 110")], "cluster.local"),
+        (&[(own, both), (kubelet, "maxPods: 110")], "k8s.example"),
         (&[("corp.example:53", second_block)], "k8s.example"),
-        (&[(own, rewritten)], "cluster.local"),
     ];
     for (edits, domain) in cases {
-        let outcome = Dressed::with("kubeadm", edits).preflight();
-        assert_eq!(outcome.status, 0);
-        let upstream = Mock::constant(1);
+        let cluster = Dressed::with("kubeadm", edits);
+        let outcome = cluster.preflight();
+        assert_eq!(
+            (outcome.status, &outcome.values["settings"]),
+            (0, &Value::Null)
+        );
+        let get = "-n kube-system get configmap coredns -o jsonpath={.data.Corefile}";
+        let corefile = cluster.plane.kubectl(get, "");
+        let (upstream, coredns) = (Mock::constant(1), Mock::constant(2));
         let agent = Launch::new()
             .objects(&cluster_ip("cart", "10.96.0.5"))
-            .config(&outcome.values["settings"].to_string())
+            .file("Corefile", corefile)
+            .flags("--corefile Corefile")
+            .flag("--cluster-dns", coredns.address.to_string())
             .flag(
                 "--cluster-domain",
                 outcome.values["clusterDomain"].as_str().unwrap(),

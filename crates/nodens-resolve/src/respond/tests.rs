@@ -90,7 +90,7 @@ impl Setup {
                         Via::ClusterDns if missing.question.qtype == Type::SRV => {
                             self.cluster_dns_srv.to(&missing.question)
                         }
-                        Via::ClusterDns => self.cluster_dns.to(&missing.question),
+                        Via::ClusterDns | Via::Corefile => self.cluster_dns.to(&missing.question),
                     };
                     fetched.push((*missing, served));
                 }
