@@ -36,14 +36,13 @@ impl AclCheck {
             |(digest, at): (_, Instant)| digest == rules.digest && at.elapsed() < INTERVAL;
         if !self.last.is_some_and(is_recent) {
             self.last = Some((rules.digest, Instant::now()));
-            let acls = rules.acls_for_some_clients().take(MAX_QUERIES);
-            let acls = acls.filter(|(_, zone)| rules.needs_coredns_beside(zone));
-            let queries = acls.map(async |(line, zone)| {
+            let queries = corefile.acls_before_coredns.iter().take(MAX_QUERIES);
+            let queries = queries.map(async |(line, zone)| {
                 // An upstream of CoreDNS's might refuse the root by itself.
-                let name = if zone == Name::ROOT {
+                let name = if *zone == Name::ROOT {
                     domain.clone()
                 } else {
-                    zone
+                    zone.clone()
                 };
                 let question = Question::new(name, Type::A);
                 let served = forwarder.resolve(&question, Via::ClusterDns, Caller::default());

@@ -138,7 +138,7 @@ impl Loaded {
             );
         }
         let server = ServerConfig {
-            corefile: self.followed_corefile(&rules, &cluster_dns),
+            corefile: self.followed_corefile(&rules, &cluster_dns, needs_cluster_dns),
             zone: rules,
             rewrites: Arc::clone(&self.aliases),
             hosts: Arc::clone(&self.hosts.table),
@@ -170,6 +170,7 @@ impl Loaded {
         &self,
         zone: &ZoneConfig,
         cluster_dns: &[SocketAddr],
+        needs_cluster_dns: bool,
     ) -> Option<Arc<FollowedCorefile>> {
         let corefile = self.corefile.as_ref()?;
         let has = |family: fn(&SocketAddr) -> bool| cluster_dns.iter().any(family);
@@ -180,7 +181,10 @@ impl Loaded {
             pod_records: PodRecords::On,
             ..zone.clone()
         });
+        let sends_all = needs_cluster_dns || self.settings.startup.watch != Watch::All;
+        let acls = corefile.rules.acls_before_coredns(sends_all);
         Some(Arc::new(FollowedCorefile {
+            acls_before_coredns: acls.map(|(line, zone)| (line.clone(), zone)).collect(),
             rules: Arc::clone(&corefile.rules),
             defaults: corefile.defaults.clone(),
             for_each_client: corefile.rules.rule_for_each_client(is_dual_stack).cloned(),

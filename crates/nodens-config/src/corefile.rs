@@ -98,12 +98,13 @@ impl Operator<'_> {
         let seconds = |values: &[String]| Some(Seconds::parse(values.first()?).ok()?.0);
         let floors = layers.clone().filter_map(|layer| layer.get("min-ttl"));
         let highest_floor = floors.filter_map(|values| seconds(values)).max();
-        let has_ceiling = layers.clone().any(|layer| layer.contains_key("max-ttl"));
+        let ceilings = layers.clone().filter_map(|layer| layer.get("max-ttl"));
+        let lowest_ceiling = ceilings.filter_map(|values| seconds(values)).min();
         move |setting| {
             let fits = match setting.key {
                 "max-ttl" => seconds(&setting.values) >= highest_floor,
                 "min-ttl" | "max-negative-ttl" | "min-negative-ttl" => {
-                    !has_ceiling || seconds(&setting.values) == Some(0)
+                    lowest_ceiling.is_none() || seconds(&setting.values) <= lowest_ceiling
                 }
                 "empty-services" => self.settings.startup.watch == Watch::All,
                 _ => true,

@@ -11,7 +11,7 @@ use nodens_wire::{Name, Type};
 
 use crate::acl::Acl;
 use crate::caddyfile::Line;
-use crate::pattern::{Pattern, text_of};
+use crate::pattern::{Pattern, has_unusual_bytes, text_of};
 use crate::plugins::{Cache, Forward, Kubernetes};
 use crate::zones::Zones;
 
@@ -91,7 +91,7 @@ impl Rule {
 /// The first of `rules` that may touch a query.
 #[inline]
 pub(crate) fn first_match<'a>(rules: &'a [Rule], name: &Name, qtype: Type) -> Option<&'a Rule> {
-    let text = LazyCell::new(|| text_of(name));
+    let text = LazyCell::new(|| (!has_unusual_bytes(name)).then(|| text_of(name)));
     rules.iter().find(|rule| {
         let matches = |pattern: &Pattern| text.as_ref().is_none_or(|text| pattern.matches(text));
         (rule.qtype.is_none_or(|own| own == qtype) || qtype == Type::ANY)
@@ -127,7 +127,7 @@ impl Block {
     /// What its rewrites make of `name`, if any applies.
     pub(crate) fn renamed(&self, name: &Name) -> Option<Name> {
         self.renamings.first()?;
-        let mut text = text_of(name)?;
+        let mut text = text_of(name);
         for renaming in &self.renamings {
             if renaming.pattern.matches(&text) {
                 text = renaming.pattern.rewritten(&text, &renaming.replacement);

@@ -10,7 +10,7 @@ use crate::block::{Block, Effect, first_match};
 use crate::caddyfile::Line;
 use crate::corefile::Corefile;
 use crate::plugins::Kubernetes;
-use crate::zones::is_reverse;
+use crate::zones::{Zones, is_reverse};
 
 /// Each line is the one that sends the name to CoreDNS.
 #[derive(Debug, PartialEq, Eq)]
@@ -147,35 +147,43 @@ impl Corefile {
         acl.map(|acl| &acl.line)
     }
 
-    /// Each `acl` that tells clients apart, with a zone of it.
-    pub fn acls_for_some_clients(&self) -> impl Iterator<Item = (&Line, Name)> {
-        self.guarded.iter().flat_map(|&index| {
+    /// Each `acl` that tells clients apart and guards names that go to CoreDNS, with a zone of it. It
+    /// must allow the node. `sends_all` says that the agent's settings may send CoreDNS any name.
+    pub fn acls_before_coredns(&self, sends_all: bool) -> impl Iterator<Item = (&Line, Name)> {
+        self.guarded.iter().flat_map(move |&index| {
             let block = &self.blocks[index];
             let acls = block.acls.iter().filter(|acl| acl.depends_on_client());
-            acls.filter_map(|acl| {
-                let own = |zone: &Name| self.owns(block, zone);
+            acls.filter_map(move |acl| {
                 let mut zones = acl.zones.iter().chain(block.zones.iter());
-                Some((
-                    &acl.line,
-                    zones.find(|zone| own(zone) && acl.zones.hold(zone))?,
-                ))
+                let zone = zones.find(|zone| self.owns(block, zone) && acl.zones.hold(zone))?;
+                (sends_all || self.sends_any_of(block, &acl.zones)).then_some((&acl.line, zone))
             })
         })
     }
 
-    /// Whether any name in the block of `zone` is sent to CoreDNS.
-    pub fn needs_coredns_beside(&self, zone: &Name) -> bool {
-        let Some(block) = self.owner(zone) else {
-            return true;
-        };
+    fn sends_any_of(&self, block: &Block, zones: &Zones) -> bool {
         let is_sent = |zone: Name| {
-            let is_own = self.owns(block, &zone);
-            let decision = self.decide(&zone, Type::SRV);
-            is_own && !matches!(decision, Decision::Cluster(None) | Decision::Outside(None))
+            let is_on_node = |it| matches!(it, Decision::Cluster(None) | Decision::Outside(None));
+            let has_rule = block.before_kubernetes.iter().any(|rule| {
+                let is_for_zone =
+                    !matches!(rule.effect, Effect::PodsOwnHosts) || zone == Name::ROOT;
+                is_for_zone && rule.holds(&zone)
+            });
+            zones.hold(&zone)
+                && self.owns(block, &zone)
+                && (has_rule || !is_on_node(self.decide(&zone, Type::SRV)))
         };
-        let lists = [&block.zones].into_iter().chain(block.zone_lists());
-        !block.names.is_empty()
-            || !block.before_kubernetes.is_empty()
-            || lists.flat_map(crate::zones::Zones::iter).any(is_sent)
+        let own_lists = block
+            .zone_lists()
+            .filter(|it| it.len_beside(&block.zones) > 0);
+        let lists = [zones, &block.zones].into_iter().chain(own_lists);
+        // What follows a rewrite's last placeholder shows the zone of its new names.
+        let targets = block.renamings.iter().filter_map(|renaming| {
+            let end = renaming.replacement.rsplit('}').next()?;
+            end.trim_start_matches('.').parse::<Name>().ok()
+        });
+        let names = block.names.keys().filter_map(|name| Name::from_wire(name));
+        names.chain(targets).any(|name| zones.hold(&name))
+            || lists.flat_map(Zones::iter).any(is_sent)
     }
 }

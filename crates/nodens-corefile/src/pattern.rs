@@ -92,14 +92,22 @@ fn means_the_same_in_go(regex: &str) -> bool {
     !has_boundary && !regex.split('[').skip(1).any(has_operator)
 }
 
-/// `None` for a name with unusual bytes, which CoreDNS escapes in a way of its own.
-pub(crate) fn text_of(name: &Name) -> Option<String> {
-    let is_plain = |byte: &u8| byte.is_ascii_alphanumeric() || b"-_*/".contains(byte);
-    let mut text = Vec::with_capacity(name.as_bytes().len());
+fn is_usual(byte: u8) -> bool {
+    byte.is_ascii_alphanumeric() || b"-_*/".contains(&byte)
+}
+
+/// CoreDNS escapes such bytes in a way of its own, so any pattern may match the name.
+pub(crate) fn has_unusual_bytes(name: &Name) -> bool {
+    !name.labels().flatten().all(|&byte| is_usual(byte))
+}
+
+/// With `_` for each unusual byte.
+pub(crate) fn text_of(name: &Name) -> String {
+    let mut text = String::with_capacity(name.as_bytes().len());
     for label in name.labels() {
-        label.iter().all(is_plain).then(|| text.extend(label))?;
-        text.push(b'.');
+        text.extend((label.iter()).map(|&byte| if is_usual(byte) { byte.into() } else { '_' }));
+        text.push('.');
     }
-    text.extend(text.is_empty().then_some(b'.'));
-    String::from_utf8(text).ok()
+    text.extend(text.is_empty().then_some('.'));
+    text
 }

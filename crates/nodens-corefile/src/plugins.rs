@@ -89,6 +89,7 @@ impl Block {
             zones,
             ..Self::default()
         };
+        let mut unread_rewrite = None;
         for directive in &server.block {
             let name = directive.name();
             if HARMLESS.contains(&&*name) {
@@ -96,6 +97,14 @@ impl Block {
             }
             let is_understood = !directive.all_words().any(has_variable)
                 && block.add(directive, server, source).is_some();
+            if !is_understood
+                && name == "rewrite"
+                && directive
+                    .all_words()
+                    .any(|it| it.eq_ignore_ascii_case("name"))
+            {
+                unread_rewrite = Some(directive.line.clone());
+            }
             let everything = || Rule::new(&directive.line, &block.zones);
             match &*name {
                 _ if is_understood => {}
@@ -108,6 +117,9 @@ impl Block {
                 _ => block.unknown.push(everything()),
             }
         }
+        // It may lead to a name that an `acl` guards.
+        let unread_rewrite = unread_rewrite.filter(|_| block.has_acl_for_some_clients());
+        block.for_each_client = block.for_each_client.or(unread_rewrite);
         (block.after_kubernetes).sort_by_key(|rule| matches!(rule.effect, Effect::Forward(_)));
         block
     }

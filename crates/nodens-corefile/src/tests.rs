@@ -321,6 +321,45 @@ fn the_first_policy_that_matches_decides_and_no_rewrite_lifts_it() {
 }
 
 #[test]
+fn a_list_must_allow_the_node_only_if_it_guards_names_that_go_to_coredns() {
+    for (zone, more, want) in [
+        ("", "errors", 0),
+        ("", "forward a.test 192.0.2.1", 1),
+        (
+            "vault.svc.cluster.local",
+            "hosts { 192.0.2.1 a.test; fallthrough }",
+            0,
+        ),
+        (
+            "vault.svc.cluster.local",
+            "rewrite name a.test db.vault.svc.cluster.local",
+            1,
+        ),
+        ("vault.svc.cluster.local", "template IN AAAA", 1),
+    ] {
+        let corefile = read(&stock_with(&format!(
+            "acl {zone} {{ block net 10.0.0.0/8 }}; {more}"
+        )));
+        let counts = [false, true].map(|sends_all| corefile.acls_before_coredns(sends_all).count());
+        assert_eq!(counts, [want, 1], "{zone} {more}");
+    }
+}
+
+#[test]
+fn a_wildcard_host_and_an_odd_name_are_not_missed() {
+    let corefile = read(&stock_with(
+        r"hosts { 192.0.2.1 *.apps.test; fallthrough }; acl b.test { block net 10.0.0.0/8 }; rewrite name regex .*\.a\.test db.b.test",
+    ));
+    assert_eq!(asked(&corefile, "web.apps.test"), "CoreDNS by hosts");
+    let odd = Name::from_wire(b"\x03a+b\x01a\x04test\0").unwrap();
+    assert!(
+        corefile
+            .judge(&odd, Type::A, Some([10, 0, 0, 1].into()))
+            .is_some()
+    );
+}
+
+#[test]
 fn a_fault_names_its_file_and_line() {
     for (text, want) in [
         (". { a \"b; c\"; }; }", "line 4: this } closes nothing"),

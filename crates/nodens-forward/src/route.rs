@@ -1,5 +1,6 @@
 //! Which upstreams a name goes to.
 
+use std::borrow::Cow;
 use std::collections::HashMap;
 use std::sync::Arc;
 
@@ -11,7 +12,15 @@ use crate::upstream::name_server::{NameServer, Shared};
 use nodens_cache::{CachePolicy, Via};
 use nodens_config::{ForwardConfig, RouteSpec, Target};
 
-const COREFILE_TTL: u32 = 30;
+/// For CoreDNS's answers. It may take up an edit later than the agent does, and nothing shows when.
+fn briefly(policy: CachePolicy) -> CachePolicy {
+    const SECONDS: u32 = 30;
+    CachePolicy {
+        max_ttl: policy.max_ttl.min(SECONDS),
+        max_negative_ttl: policy.max_negative_ttl.min(SECONDS),
+        ..policy
+    }
+}
 
 pub(crate) struct Route {
     /// New whenever the spec changes.
@@ -55,20 +64,35 @@ impl Routes {
         let mut servers: HashMap<_, _> = (self.servers.iter())
             .map(|server| (server.target.clone(), Arc::clone(server)))
             .collect();
-        let mut keep_or_make = |old: Option<&Arc<Route>>, spec: &RouteSpec| match old {
-            Some(old) if old.spec == *spec => Arc::clone(old),
-            _ => {
-                let upstreams = spec.upstreams.iter().map(|target| {
-                    let server = servers
-                        .entry(target.clone())
-                        .or_insert_with_key(&make_server);
-                    Arc::new(Upstream::new(Arc::clone(server), spec, config))
-                });
-                Arc::new(Route {
-                    id: rand::random(),
-                    upstreams: upstreams.collect(),
-                    spec: spec.clone(),
-                })
+        let mut keep_or_make = |mut old: Option<&Arc<Route>>, spec: &RouteSpec| {
+            let mut spec = Cow::Borrowed(spec);
+            if spec
+                .upstreams
+                .iter()
+                .any(|target| config.is_cluster_dns(target))
+            {
+                // What the cluster's DNS has said holds only for the Corefile that it had then.
+                old = old.filter(|_| self.corefile_digest == config.corefile);
+                if config.corefile.is_some() {
+                    spec.to_mut().cache = briefly(spec.cache);
+                }
+            }
+            let spec = &*spec;
+            match old {
+                Some(old) if old.spec == *spec => Arc::clone(old),
+                _ => {
+                    let upstreams = spec.upstreams.iter().map(|target| {
+                        let server = servers
+                            .entry(target.clone())
+                            .or_insert_with_key(&make_server);
+                        Arc::new(Upstream::new(Arc::clone(server), spec, config))
+                    });
+                    Arc::new(Route {
+                        id: rand::random(),
+                        upstreams: upstreams.collect(),
+                        spec: spec.clone(),
+                    })
+                }
             }
         };
         let by_zone = config.routes.iter().map(|spec| {
@@ -76,21 +100,16 @@ impl Routes {
             (zone.into(), keep_or_make(self.by_zone.get(zone), spec))
         });
         let by_zone = by_zone.collect();
-        // What the cluster's DNS has said holds only for the Corefile that it had then.
-        let is_current = |_: &&Arc<Route>| self.corefile_digest == config.corefile;
         let corefile = config.corefile.map(|_| {
             let spec = RouteSpec::new(Name::ROOT, config.cluster_dns.upstreams.clone());
-            keep_or_make(self.corefile.as_ref().filter(is_current), &spec)
+            keep_or_make(self.corefile.as_ref(), &spec)
         });
         let mut routes = Self {
             by_zone,
             corefile,
             corefile_digest: config.corefile,
             rules: Arc::clone(&config.rules),
-            cluster_dns: Some(keep_or_make(
-                self.cluster_dns.as_ref().filter(is_current),
-                &config.cluster_dns,
-            )),
+            cluster_dns: Some(keep_or_make(self.cluster_dns.as_ref(), &config.cluster_dns)),
             servers: Vec::new(),
         };
         let mut in_use: Vec<_> = routes.by_zone.values().chain(&routes.cluster_dns).collect();
@@ -122,15 +141,10 @@ impl Routes {
     }
 
     /// How to keep CoreDNS's answer for a name that its Corefile has a rule for: as the name's own route
-    /// would, but briefly. CoreDNS takes up an edit later than the agent may, and nothing shows when.
+    /// would, but briefly.
     pub(crate) fn corefile_policy(&self, name: &Name) -> CachePolicy {
         let own = self.find(name, Via::Routes).map(|route| route.spec.cache);
-        let own = own.unwrap_or_default();
-        CachePolicy {
-            max_ttl: own.max_ttl.min(COREFILE_TTL),
-            max_negative_ttl: own.max_negative_ttl.min(COREFILE_TTL),
-            ..own
-        }
+        briefly(own.unwrap_or_default())
     }
 
     pub(crate) fn upstreams(&self) -> impl Iterator<Item = &Arc<Upstream>> {

@@ -21,7 +21,7 @@ use self::exchange::QueryOptions;
 use self::loop_check::LoopCheck;
 use self::name_server::NameServer;
 use crate::now;
-use nodens_config::{ForwardConfig, RouteSpec, Target};
+use nodens_config::{ForwardConfig, RouteSpec};
 
 /// By then a query that is going to come back has done so.
 const LOOP_CHECK_TIMEOUT: Duration = Duration::from_secs(5);
@@ -48,13 +48,11 @@ pub(crate) struct Upstream {
 
 impl Upstream {
     pub(crate) fn new(server: Arc<NameServer>, route: &RouteSpec, config: &ForwardConfig) -> Self {
-        let is_cluster_dns = |target: &Target| target.address == server.target.address;
-        let is_cluster_dns = config.cluster_dns.upstreams.iter().any(is_cluster_dns);
         let upstream = Self {
             zone: route.zone.clone(),
             options: QueryOptions {
                 edns: if route.edns { Edns::On } else { Edns::Off },
-                owners: if is_cluster_dns {
+                owners: if config.is_cluster_dns(&server.target) {
                     Owners::Any
                 } else {
                     Owners::Asked

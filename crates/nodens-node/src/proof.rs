@@ -71,15 +71,16 @@ impl DivertProof {
     }
 }
 
-/// A failure is no answer. A negative answer is, since the name may be in the wrong cluster domain.
+/// SERVFAIL is no answer. A denial is, since the name may be in the wrong cluster domain. So is a
+/// refusal, since an `acl` may allow the pods and not the node.
 fn is_answered(socket: &UdpSocket, local: SocketAddr) -> bool {
-    const NOERROR_OR_NXDOMAIN: [u8; 2] = [0, 3];
+    const NOERROR_NXDOMAIN_REFUSED: [u8; 3] = [0, 3, 5];
     let mut reply = [0; 512];
     socket.recv_from(&mut reply).is_ok_and(|(len, from)| {
         from == local
             && len > 3
             && reply.starts_with(&ID)
-            && NOERROR_OR_NXDOMAIN.contains(&(reply[3] & 0xf))
+            && NOERROR_NXDOMAIN_REFUSED.contains(&(reply[3] & 0xf))
     })
 }
 

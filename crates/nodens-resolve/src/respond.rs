@@ -286,6 +286,7 @@ impl Link<'_> {
 struct Forwarded {
     served: Served,
     source: Source,
+    via: Via,
 }
 
 impl Forwarded {
@@ -522,7 +523,16 @@ impl<'a, 'q> Resolver<'a, 'q> {
 
     #[inline]
     fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
-        let Forwarded { served, source } = forwarded;
+        let Forwarded {
+            served,
+            source,
+            via,
+        } = forwarded;
+        if *via != Via::Routes
+            && let Some(verdict) = self.cut_at_acl(link, served)
+        {
+            return verdict;
+        }
         if link.is_host && forwarded.rcode() == Rcode::NXDOMAIN && !has_answers(served) {
             self.write_negative(link.shown, None);
             return link.not_found_in(*source);
@@ -571,6 +581,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
             Forwarded {
                 served: served.clone(),
                 source: Source::Upstream,
+                via,
             }
         } else if let Some(served) = (self.inputs.cache)(question, via) {
             if served.is_due_for_prefetch() {
@@ -580,7 +591,11 @@ impl<'a, 'q> Resolver<'a, 'q> {
                 AnswerKind::Positive => Source::CachedSuccess,
                 AnswerKind::Negative | AnswerKind::Incomplete => Source::CachedNegative,
             };
-            Forwarded { served, source }
+            Forwarded {
+                served,
+                source,
+                via,
+            }
         } else {
             return Break(Missing::Answer(Box::new(upstream_query())));
         };

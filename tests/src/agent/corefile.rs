@@ -7,6 +7,8 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Duration;
 
 use hickory_proto::op::ResponseCode;
+use hickory_proto::rr::RData;
+use hickory_proto::rr::rdata::CNAME;
 
 use crate::support::{
     Agent, Launch, Mock, address_record, answer, assert_has, cluster_ip, deny, eventually, query,
@@ -201,6 +203,25 @@ fn an_acl_judges_each_client_before_any_cache() {
         &agent.command("explain a.test.").1,
         &["has `acl`, which may stop some clients"],
     );
+}
+
+#[test]
+fn no_cname_that_coredns_follows_for_the_node_leads_a_client_past_an_acl() {
+    let servers = Servers::with(Mock::new(|request| {
+        let mut records = [0, 1].map(|_| address_record(request, 60, [192, 0, 2, 2]));
+        records[1].name = "db.secret.test.".parse().unwrap();
+        records[0].data = RData::CNAME(CNAME(records[1].name.clone()));
+        Some(answer(request, records))
+    }));
+    let plugins = "acl secret.test {; block net 127.0.0.2; }; rewrite name a.test alias.shop.svc.cluster.local";
+    let launch = servers.launch().config("routes: {local: nxdomain}");
+    let plugins = format!("{plugins}; rewrite name old.cluster.local a.test");
+    let agent = launch.file("dns/Corefile", corefile("", &plugins)).start();
+    for question in ["a.test. A", "old A"] {
+        agent.expect(&[(question, "A 192.0.2.2, CNAME db.secret.test."); 5]);
+        let blocked = agent.from([127, 0, 0, 2].into());
+        blocked.expect(&[(question, "CNAME db.secret.test.")]);
+    }
 }
 
 #[test]

@@ -65,7 +65,7 @@ fn a_backup_that_only_fails_is_no_proof() {
     let _node = Node::enter();
     sh("ip address add 10.96.0.12 dev veth");
     let _backup = Mock::raw_at("10.96.0.12:5300".parse().unwrap(), |request| {
-        vec![deny(request, ResponseCode::Refused).to_vec().unwrap()]
+        vec![deny(request, ResponseCode::ServFail).to_vec().unwrap()]
     });
     let agent = bare().objects("").flags("--cluster-dns 10.96.0.12").start();
     // It has turned ready all the same, after its wait.

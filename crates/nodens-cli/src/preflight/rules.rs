@@ -122,13 +122,12 @@ fn say_rules(corefile: &Result<Corefile, String>, survey: &Survey, report: &mut 
         );
         report.say(Level::Warning, TOPIC, text);
     }
-    for (line, zone) in corefile.acls_for_some_clients() {
-        if corefile.needs_coredns_beside(&zone) {
-            let text = format!(
-                "{line}. The agents will apply it, but it must allow the nodes' own addresses, or they stay unready"
-            );
-            report.say(Level::Warning, TOPIC, text);
-        }
+    let sends_all = (survey.dns_pods.iter().flatten()).any(|pod| has_own_resolvers(&pod["spec"]));
+    for (line, _) in corefile.acls_before_coredns(sends_all) {
+        let text = format!(
+            "{line}. The agents will apply it, but it must allow the nodes' own addresses, or they stay unready"
+        );
+        report.say(Level::Warning, TOPIC, text);
     }
 }
 

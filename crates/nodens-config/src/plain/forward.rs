@@ -25,6 +25,13 @@ pub struct ForwardConfig {
     pub own: Vec<SocketAddr>,
 }
 
+impl ForwardConfig {
+    pub fn is_cluster_dns(&self, target: &Target) -> bool {
+        let mut own = self.cluster_dns.upstreams.iter();
+        own.any(|own| own.address == target.address)
+    }
+}
+
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub struct RouteSpec {
     pub zone: Name,

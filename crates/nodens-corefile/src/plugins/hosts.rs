@@ -39,6 +39,7 @@ pub(super) fn read(
         _ => {}
     }
 
+    let mut wildcards = Vec::new();
     let gives_pointers = !directive.has("no_reverse");
     let mut add = |words: &[&str]| {
         let Some((Ok(address), names)) =
@@ -49,6 +50,11 @@ pub(super) fn read(
         let address = address.to_canonical();
         let names = names.iter().filter_map(|name| name.parse::<Name>().ok());
         for name in names.filter(|name| zones.hold(name)) {
+            // Newer releases take it for the names beneath its parent.
+            if name.labels().next() == Some(b"*") {
+                wildcards.extend(name.suffixes().nth(1).and_then(Name::from_wire));
+                continue;
+            }
             let pointer = gives_pointers.then(|| (Name::reverse(address), None));
             for (name, address) in pointer.into_iter().chain([(name, Some(address))]) {
                 let empty = || (directive.line.clone(), Effect::Addresses(Vec::new()));
@@ -65,6 +71,10 @@ pub(super) fn read(
     }
     for option in &directive.block {
         add(&option.all_words().collect::<Vec<_>>());
+    }
+    if !wildcards.is_empty() {
+        let rule = Rule::new(&directive.line, &wildcards.into_iter().collect());
+        block.before_kubernetes.push(rule);
     }
     Some(())
 }

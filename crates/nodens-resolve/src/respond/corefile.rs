@@ -2,9 +2,9 @@
 
 use std::sync::Arc;
 
-use nodens_cache::Via;
+use nodens_cache::{Served, Via};
 use nodens_corefile::{AclAction, Corefile, Decision, Line, Setting};
-use nodens_wire::{Name, Rcode, Reason, Type};
+use nodens_wire::{Name, Rcode, Reason, Section, Type};
 use nodens_zone::{Lookup, Zone, ZoneConfig};
 
 use super::{Link, OrFetch, Resolver, Source, Verdict};
@@ -18,6 +18,8 @@ pub struct FollowedCorefile {
     /// A rule that depends on the client. The agent then leaves the node's queries to CoreDNS, and
     /// passes on those that reach it all the same.
     pub for_each_client: Option<Line>,
+    /// Each list that must allow the node, with a zone of it.
+    pub acls_before_coredns: Vec<(Line, Name)>,
     /// The zone with all its names, if the operator's own settings hide some.
     pub whole_zone: Option<ZoneConfig>,
 }
@@ -52,7 +54,10 @@ impl FollowedCorefile {
         };
         let is_hidden = |whole| exists(whole) && !exists(&config.zone);
         let is_operators = || {
-            config.routes.is_claimed(name)
+            // A route above the cluster domain gets none of its names.
+            let is_outside = config.zone.domain_of(name).is_none();
+            is_outside && config.routes.is_claimed(name)
+                || config.routes_missing_name(name)
                 || config.zone.is_extension(name)
                 || self.whole_zone.as_ref().is_some_and(is_hidden)
         };
@@ -78,6 +83,28 @@ impl Resolver<'_, '_> {
             // As from CoreDNS, a chain ends with the CNAME that leads to a blocked name.
             _ => Verdict::new(Rcode::NOERROR, Source::Acl),
         })
+    }
+
+    /// CoreDNS has followed the CNAMEs in `served` with the node's rights. If this client may not
+    /// ask for one of their targets, this writes the chain up to that name.
+    pub(super) fn cut_at_acl(&mut self, link: Link<'_>, served: &Served) -> Option<Verdict> {
+        let corefile = self.inputs.config.corefile.as_ref()?;
+        if corefile.rules.is_unrestricted(self.inputs.client) {
+            return None;
+        }
+        let cnames = served.records(link.shown);
+        let cnames =
+            cnames.filter(|(section, it)| *section == Section::Answer && it.rtype == Type::CNAME);
+        let mut targets = cnames
+            .clone()
+            .map(|(_, record)| Name::from_wire(record.rdata));
+        let last =
+            targets.position(|it| it.is_some_and(|it| self.apply_acl(&it, false).is_some()))?;
+        for (section, record) in cnames.take(last + 1) {
+            // `Reply` sets TC if it does not fit.
+            let _ = self.reply.push(section, record);
+        }
+        Some(Verdict::new(Rcode::NOERROR, Source::Acl))
     }
 
     #[inline]

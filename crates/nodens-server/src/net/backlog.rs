@@ -10,6 +10,10 @@ use crate::mmsg::{BATCH, Buffers};
 
 /// A worker is behind when a query that arrives now would wait this long.
 const BEHIND: Duration = Duration::from_millis(2);
+/// The same, for [`CONTENDED`] after a client was turned away beside another. Otherwise that client would fill every
+/// batch with [`BEHIND`] of work, and the worker would never be idle when a neighbour asks.
+const BEHIND_AGAIN: Duration = Duration::from_micros(100);
+const CONTENDED: Duration = Duration::from_secs(1);
 /// A client that has the worker to itself keeps only itself waiting. But the queue must stay short
 /// for a neighbour, which cannot be seen until its query is read.
 const BEHIND_ALONE: Duration = Duration::from_millis(50);
@@ -34,6 +38,7 @@ pub(crate) struct Backlog {
     queue_time: Duration,
     last_client: IpAddr,
     shared_until: Instant,
+    contended_until: Instant,
 }
 
 impl Backlog {
@@ -42,6 +47,7 @@ impl Backlog {
             queue_time: Duration::ZERO,
             last_client: Ipv4Addr::UNSPECIFIED.into(),
             shared_until: now,
+            contended_until: now,
         }
     }
 
@@ -58,15 +64,25 @@ impl Backlog {
             self.shared_until = began + ALONE_AFTER;
         }
         let wait = self.queue_time.max(so_far);
-        if wait <= BEHIND {
+        if wait <= BEHIND_AGAIN {
             return None;
         }
         let is_shared = began < self.shared_until;
+        if wait <= BEHIND {
+            return (is_shared && began < self.contended_until).then_some(Refusal::Truncate);
+        }
         let limit = if is_shared { BEHIND } else { BEHIND_ALONE };
         if wait > limit * FLOOD {
             Some(Refusal::Drop)
         } else {
             (wait > limit).then_some(Refusal::Truncate)
+        }
+    }
+
+    /// Notes that a client was turned away, with the same times as for [`Self::refusal`].
+    pub(crate) fn turned_away(&mut self, began: Instant, so_far: Duration) {
+        if self.queue_time.max(so_far) > BEHIND {
+            self.contended_until = began + CONTENDED;
         }
     }
 
@@ -115,6 +131,24 @@ mod tests {
             assert_eq!(refusals, [shared, alone], "{batches}");
             backlog.end_batch(Duration::from_secs(1), None);
             assert_eq!(backlog.refusal(other, start, Duration::ZERO), None);
+        }
+    }
+
+    #[test]
+    fn after_a_client_is_turned_away_a_short_wait_counts_too_but_does_not_prolong_that() {
+        let start = Instant::now();
+        let mut backlog = Backlog::new(start);
+        let mut clients = (1..).map(|last| IpAddr::from([10, 0, 0, last]));
+        let short = BEHIND / 2;
+        backlog.turned_away(start, BEHIND * 2);
+        for (after, so_far, want) in [
+            (CONTENDED / 2, BEHIND_AGAIN, None),
+            (CONTENDED / 2, short, Some(Truncate)),
+            (CONTENDED, short, None),
+        ] {
+            let client = clients.next().unwrap();
+            assert_eq!(backlog.refusal(client, start + after, so_far), want);
+            backlog.turned_away(start + after, so_far);
         }
     }
 }

@@ -133,6 +133,7 @@ fn work(stats: &WorkerStats, batches: &Count, sender: &Arc<DeferredSender>) {
                 .filter(|account| !account.is_over_worker_share(Instant::now()))
                 .map(|account| (account, cpu_time()));
             let handled = if refusal.is_some() && timed.is_none() {
+                backlog.turned_away(context.now, so_far);
                 if refusal == Some(Refusal::Truncate) {
                     truncate(query, reply);
                 }
