@@ -1,4 +1,4 @@
-# The namespace of the cluster's DNS pods. The chart installs everything there, whatever `helm -n` says.
+# The namespace of the cluster's DNS pods, and no other. The chart installs everything there, whatever `helm -n` says.
 namespace: kube-system
 
 image:
@@ -12,8 +12,11 @@ imagePullSecrets: []
 
 # With host, the agent listens on a link-local address of the node, and adds rules that send queries to the
 # cluster's DNS while the agent is down. With pod, it listens on its pod's address and changes nothing on the
-# node; use that with Cilium's Local Redirect Policy. docs/install.md explains the choice.
+# node; use that under Cilium. docs/install.md explains the choice.
 network: host
+# With network: pod, whether the chart makes the Local Redirect Policy that sends pods' queries to the agents.
+# With auto it does if the cluster has that kind. It never does if the DNS Service has another such policy.
+redirect: auto
 # The addresses to listen on. If this is empty, they are 169.254.20.10 and fd00:169:254:20::10.
 listen: []
 # Also answer on the cluster IP of clusterDns.service, so that no kubelet has to be reconfigured.
@@ -37,6 +40,8 @@ clusterDns:
   selector: {}
   # For example {udp: 1053, tcp: 1053}.
   targetPorts: {}
+  # The names of that Service's own ports, for network: pod. They are found in the same way.
+  portNames: {}
 # The agents read CoreDNS's Corefile, and send it the names that it has rules for (docs/corefile.md).
 corefile:
   # With false, the agents bypass those rules.
@@ -73,6 +78,9 @@ watchPods: false
 settings: {}
 # Before an install or upgrade, a Job runs `nodens check-config` on the new settings, with the new image.
 checkSettings: true
+# If the cluster has network policies, another Job stops an install or upgrade that would change which pods have
+# DNS (docs/network-policies.md). With true, it does not run.
+acceptPolicyHarm: false
 # A map from file names to their content. The chart puts these files beside the settings file, for the settings
 # hosts-file and tls-ca.
 files: {}

@@ -1,4 +1,5 @@
-# Sends the kube-dns Service to the agent on the same node. It has not been run against Cilium.
+# Sends the kube-dns Service to the agent on the same node, for an install whose chart does not (redirect: false).
+# It has not been run against Cilium.
 apiVersion: cilium.io/v2
 kind: CiliumLocalRedirectPolicy
 metadata: {name: nodens, namespace: kube-system}

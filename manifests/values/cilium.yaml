@@ -1,2 +1,2 @@
-# The pod network, with no set-up of the node. Apply examples/cilium-redirect.yaml with it.
+# The pod network, with no set-up of the node. The chart adds Cilium's Local Redirect Policy.
 network: pod

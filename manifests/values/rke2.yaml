@@ -2,3 +2,4 @@
 clusterDns:
   service: rke2-coredns-rke2-coredns
   targetPorts: {udp: udp-53, tcp: tcp-53}
+  portNames: {udp: udp-53, tcp: tcp-53}

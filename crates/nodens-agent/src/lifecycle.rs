@@ -31,6 +31,8 @@ pub(crate) struct Facts {
     pub check_domain: bool,
     /// Why the Corefile cannot be kept on this node.
     pub corefile_objection: Option<String>,
+    /// Why an older agent should keep the queries.
+    pub handover_objection: Option<String>,
     /// Whether an address of the cluster's DNS counts as down.
     pub cluster_dns_is_down: bool,
     /// `None` without `--node-setup`.
@@ -210,9 +212,13 @@ impl Lifecycle {
         matches!(self.domain, DomainCheck::Denied(_)) || self.facts.corefile_objection.is_some()
     }
 
+    fn has_no_objection(&self) -> bool {
+        !self.is_denied() && self.facts.handover_objection.is_none()
+    }
+
     fn finish_checks(&mut self, now: Instant) -> Task {
         self.round.phase = Phase::AfterChecks;
-        let role = if self.facts.synced && !self.is_denied() {
+        let role = if self.facts.synced && self.has_no_objection() {
             Role::Owner
         } else {
             Role::Standby
@@ -240,7 +246,7 @@ impl Lifecycle {
 
     fn listen_or_wait(&mut self, node: Status, now: Instant) -> Task {
         let another_answers = self.round.older_agent || node.fails_open;
-        let serves_well = !self.waits_for_sync() && !self.is_denied() && node.errors.is_empty();
+        let serves_well = !self.waits_for_sync() && self.has_no_objection() && node.errors.is_empty();
         self.round.node = node;
         match self.round.phase {
             _ if !another_answers => Task::Listen,
@@ -256,6 +262,7 @@ impl Lifecycle {
             problems.push(objection.clone());
         }
         problems.extend(self.facts.corefile_objection.clone());
+        problems.extend(self.facts.handover_objection.clone());
         let mut new_problems = problems.clone();
         new_problems.retain(|problem| !self.logged.contains(problem));
         self.logged.clone_from(&problems);
@@ -314,6 +321,7 @@ mod tests {
         fn facts(&self) -> Facts {
             Facts {
                 corefile_objection: None,
+                handover_objection: self.has("cut-off").then(|| "no upstream".to_owned()),
                 synced: self.has("synced"),
                 check_domain: self.0.contains("domain-"),
                 cluster_dns_is_down: self.has("dns-down"),
@@ -418,6 +426,7 @@ mod tests {
             ("older synced", "look admin listen", ""),
             ("older synced domain-wrong", "look admin check", "wrong domain; not listening"),
             ("older node synced broken", "look standby admin own", "no nft; not listening"),
+            ("older node synced cut-off", "look standby admin", "no upstream; not listening"),
             // The cluster's DNS answers.
             ("node fails-open", "look standby admin listen", UNCHECKED),
             ("node fails-open domain-right", "look standby admin check listen", UNCHECKED),

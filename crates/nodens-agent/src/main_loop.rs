@@ -17,7 +17,8 @@ use tokio::signal::unix::Signal;
 
 use super::acl_check::AclCheck;
 use super::admin::AdminPort;
-use super::domain_check;
+use super::redirect::{self, RedirectCheck};
+use super::{domain_check, handover, peer};
 use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
 use super::privileges::Privileges;
 use super::protocol::{NodeReport, Request, ServiceAddresses};
@@ -49,6 +50,7 @@ pub(crate) struct MainLoop {
     pub server_names: ServerNames,
     pub query_log: QueryLog,
     pub acl_check: AclCheck,
+    pub redirect_check: RedirectCheck,
     /// Each address as the settings give it, and with the port that 0 stood for.
     pub bound: HashMap<SocketAddr, SocketAddr>,
 }
@@ -68,14 +70,10 @@ impl MainLoop {
                 self.read_node_addresses().await;
             }
             self.step().await?;
-            self.server_names.start(
-                &self.settings.active.server_names,
-                &Resolver {
-                    zone: self.zone.load_full(),
-                    config: self.server.config(),
-                    forwarder: Arc::clone(&self.forwarder),
-                },
-            );
+            self.check_redirect().await;
+            let resolver = self.resolver();
+            (self.server_names).start(&self.settings.active.server_names, &resolver);
+            drop(resolver);
             let told = tokio::select! {
                 () = tokio::time::sleep(TICK) => false,
                 () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
@@ -100,12 +98,17 @@ impl MainLoop {
         self.query_log.set(config.query_log.clone());
         self.readiness
             .watch_imports(config.server.zone.clusterset_domain.is_some());
+        let zone = &config.server.zone;
+        if zone.same_zone && zone.node_zone.is_none() {
+            self.readiness.learn_node_zone();
+        }
         // First, so that an agent which counts as synced also knows the Services' addresses.
         let synced = self.lifecycle.is_synced() || self.zone.load().is_synced();
         self.settings.follow_addresses(self.zone.load_full()).await;
         let facts = Facts {
             synced,
             corefile_objection: self.corefile_objection().await,
+            handover_objection: self.handover_objection(synced).await?,
             check_domain: self.settings.active.config.startup.check_domain,
             cluster_dns_is_down: self.cluster_dns_is_down(),
             node: self.settings.active.config.node.clone(),
@@ -116,7 +119,7 @@ impl MainLoop {
         loop {
             event = match self.lifecycle.next(event, Instant::now()) {
                 Task::LookForOlderAgent => {
-                    LifecycleEvent::OlderAgent(self.has_older_agent().await?)
+                    LifecycleEvent::OlderAgent(self.older_agent().await?.is_some())
                 }
                 Task::SetUpNode(config, role) => {
                     LifecycleEvent::NodeSetUp(role, self.set_up_node(config, role).await?)
@@ -152,6 +155,46 @@ impl MainLoop {
                 }
             };
         }
+    }
+
+    fn resolver(&self) -> Resolver {
+        Resolver {
+            zone: self.zone.load_full(),
+            config: self.server.config(),
+            forwarder: Arc::clone(&self.forwarder),
+        }
+    }
+
+    /// A plugin redirects only to a pod that is ready.
+    async fn check_redirect(&mut self) {
+        if let Some(service) = &self.settings.active.config.startup.redirected_service
+            && self.readiness.not_ready_reasons().is_empty()
+        {
+            let zone = self.zone.load_full();
+            let problem = self.redirect_check.problem(service, &zone).await;
+            *self.board.redirect_problem.lock() = problem;
+        }
+    }
+
+    async fn handover_objection(&self, synced: bool) -> Result<Option<String>> {
+        let config = &self.settings.active.config;
+        let mut older = None;
+        if !synced || !self.lifecycle.is_starting() {
+            return Ok(None);
+        } else if let Some(service) = &config.startup.redirected_service {
+            let address = redirect::address_of(service, &self.zone.load());
+            if let Some(address) = address
+                && peer::is_nodens(address).await == Some(true)
+            {
+                older = Some(address);
+            }
+        } else if self.bound.is_empty() {
+            older = self.older_agent().await?;
+        }
+        Ok(match older {
+            Some(older) => handover::objection(&self.resolver(), &config.forward.routes, older).await,
+            None => None,
+        })
     }
 
     async fn corefile_objection(&mut self) -> Option<String> {
@@ -208,16 +251,19 @@ impl MainLoop {
                 .any(|upstream| upstream.fault.is_some() && targets.contains(&upstream.target))
     }
 
-    async fn has_older_agent(&self) -> Result<bool> {
-        let mut shared = false;
+    /// One of this agent's addresses at which another listens.
+    async fn older_agent(&self) -> Result<Option<SocketAddr>> {
         for &address in &self.settings.active.config.listen {
-            shared |= match self.privileges.is_shared(address).await {
+            let is_shared = match self.privileges.is_shared(address).await {
                 // The address may be yet to come, and `listen` reports the rest.
                 Err(_) if self.settings.active.config.node.is_some() => false,
                 outcome => outcome.with_context(|| format!("cannot listen on {address}"))?,
             };
+            if is_shared {
+                return Ok(Some(address));
+            }
         }
-        Ok(shared)
+        Ok(None)
     }
 
     async fn set_up_node(&mut self, config: NodeConfig, role: Role) -> Result<Status> {

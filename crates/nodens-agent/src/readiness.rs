@@ -58,6 +58,10 @@ impl Readiness {
         }
     }
 
+    pub(crate) fn learn_node_zone(&self) {
+        self.reflector.iter().for_each(Reflector::learn_node_zone);
+    }
+
     pub(crate) fn import_problem(&self) -> Option<String> {
         self.reflector.as_ref()?.import_problem()
     }

@@ -28,6 +28,7 @@ use crate::privileges::{Privileges, SupervisorLink};
 use crate::protocol::{Request, Welcome};
 use crate::query_log::QueryLog;
 use crate::readiness::Readiness;
+use crate::redirect::{DRAIN, RedirectCheck};
 use crate::reload::{Reader, Reloader, WatchedFiles};
 use crate::server_names::ServerNames;
 use crate::signals::stop_signal;
@@ -197,6 +198,7 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
         node_addresses,
         server_names: ServerNames::default(),
         acl_check: AclCheck::default(),
+        redirect_check: RedirectCheck::default(),
         query_log,
         settings,
         zone,
@@ -213,6 +215,10 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
     // The addresses and rules stay, for the next agent and for failing open until it comes.
     tracing::info!("stopping");
     main_loop.readiness.set(vec!["stopping".to_owned()]);
+    let startup = &main_loop.settings.active.config.startup;
+    if outcome.is_ok() && startup.redirected_service.is_some() {
+        tokio::time::sleep(DRAIN).await;
+    }
     main_loop.privileges.stop().await;
     tokio::join!(main_loop.listeners.drain(), main_loop.admin.drain());
     outcome

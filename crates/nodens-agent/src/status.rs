@@ -27,6 +27,7 @@ pub(crate) struct StatusBoard {
     pub corefile: Mutex<Option<CorefileState>>,
     /// `None` without `--node-setup`.
     pub node: Mutex<Option<NodeFindings>>,
+    pub redirect_problem: Mutex<Option<String>>,
     pub traffic: Mutex<Traffic>,
     pub restarts: Mutex<Option<Restarts>>,
     pub supervisor_metrics: Mutex<String>,
@@ -106,6 +107,7 @@ impl StatusBoard {
         problems.extend(refusal.map(|cause| format!("new settings are refused: {cause}")));
         let corefile = self.corefile.lock().clone();
         problems.extend(corefile.as_ref().and_then(CorefileState::problem));
+        problems.extend(self.redirect_problem.lock().clone());
         let node = self.node.lock().clone();
         let fails_open = node.as_ref().map(|node| node.fail_open.is_empty());
         let node = node.unwrap_or_default();

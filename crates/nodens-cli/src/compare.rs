@@ -76,7 +76,7 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             Transport::Udp
         };
         // A server that does not reply is reported by the comparison.
-        if let Ok(Some(who)) = identity::of_nodens(server, transport) {
+        if let Ok(Some(who)) = (Way { server, transport, ttl: None }).nodens() {
             bail!(
                 "{server} is {who}, and a comparison with itself would show nothing; \
                  the cluster's own DNS is at the cluster IP of the Service nodens-cluster-dns"

@@ -3,6 +3,7 @@
 //! A command reads the cluster through the API, or asks agents: the one beside it through its
 //! private socket, or those that `fleet` finds in the cluster.
 
+mod await_teardown;
 mod check_config;
 mod compare;
 mod corefile;
@@ -36,6 +37,7 @@ Exit status: 0 if it found no harm, 1 if installing would do harm, 2 for an erro
 
 Examples:
   nodens preflight > values.yaml
+  nodens preflight --policies > policies.yaml
   nodens preflight | Set-Content values.yaml    (in Windows PowerShell, whose > writes UTF-16 that Helm rejects)"
     )]
     Preflight(preflight::Args),
@@ -102,6 +104,9 @@ Examples:
     CheckConfig(Flags),
     /// Check from a pod that nodens answers at these addresses. Exits with 1 if not
     Test(test_dns::Args),
+    /// Wait until the chart's teardown has cleaned every node
+    #[command(hide = true)]
+    AwaitTeardown(await_teardown::Args),
 }
 
 impl Command {
@@ -117,6 +122,7 @@ impl Command {
             Self::Flush(args) => flush::run(args).await,
             Self::CheckConfig(flags) => check_config::run(flags).await,
             Self::Test(args) => test_dns::run(&args),
+            Self::AwaitTeardown(args) => await_teardown::run(args).await,
         };
         outcome.unwrap_or_else(|error| {
             output::note(&format!("nodens: {error:#}"));
@@ -132,7 +138,7 @@ impl Command {
             | Self::Explain(_)
             | Self::Compare(_)
             | Self::Tail(_) => 2,
-            Self::Top(_) | Self::Flush(_) | Self::CheckConfig(_) | Self::Test(_) => 1,
+            Self::Top(_) | Self::Flush(_) | Self::CheckConfig(_) | Self::Test(_) | Self::AwaitTeardown(_) => 1,
         }
     }
 }

@@ -124,7 +124,7 @@ impl fmt::Display for Summary {
         if wasted >= 30 {
             writeln!(
                 f,
-                "To waste fewer, end outside names with a dot, lower the pods' ndots, or turn on search-shortcut"
+                "To waste fewer, end outside names with a dot, or lower the pods' ndots"
             )?;
         }
         for (title, rows) in [("POD", &self.pods), ("NAME", &self.names)] {

@@ -9,7 +9,7 @@ use std::time::Duration;
 use anyhow::{Result, ensure};
 use nodens_cache::CachePolicy;
 use nodens_resolve::{FollowedCorefile, ServerConfig, SpecialNames};
-use nodens_zone::{PodRecords, Selection, ZoneConfig};
+use nodens_zone::{Id, PodRecords, Selection, ZoneConfig};
 
 use crate::corefile::CorefileState;
 use crate::discovery::{self, Discovered};
@@ -47,6 +47,7 @@ pub struct StartupConfig {
     /// The node that this agent serves.
     pub node_name: Option<String>,
     pub namespace_metrics: bool,
+    pub redirected_service: Option<Id>,
 }
 
 /// The part of that which the supervisor needs too.
@@ -384,6 +385,7 @@ impl StartupSettings {
             process: self.process(),
             node_name: self.node_name(),
             namespace_metrics: self.namespace_metrics.0,
+            redirected_service: self.redirected_service.clone().map(|name| name.0),
             cache_size: self.cache_size.0,
             limits: Limits {
                 in_flight: Limit {

@@ -44,7 +44,7 @@ pub use load::Machine;
 pub use plain::filter::EventFilter;
 pub use plain::forward::{ForwardConfig, Order, Protocol, RouteSpec, Target};
 pub use plain::limits::{Limit, Limits};
-pub use plain::node::{LOCAL_V4, LOCAL_V6, NodeConfig, is_node_local};
+pub use plain::node::{FAIL_OPEN_TTL, LOCAL_V4, LOCAL_V6, NodeConfig, is_node_local};
 pub use plain::tls::Tls;
 pub use plain::watch::{Slices, WatchOptions};
 pub use routes::upstream_list;

@@ -86,7 +86,7 @@ settings! {
         /// With prefer, a headless Service that sets its traffic distribution resolves to the endpoints in this
         /// node's zone or on this node
         same_zone: SameZone, "MODE", default "off";
-        /// The topology zone of this node [default: `$NODE_ZONE`, or else what the EndpointSlices say]
+        /// The topology zone of this node [default: `$NODE_ZONE`, or the Node's label, or else what the EndpointSlices say]
         node_zone: Option<NodeZone>, "ZONE";
         /// The cluster's own DNS server, which is asked about names that nodens cannot answer itself. Repeatable
         cluster_dns: Vec<ServerAddress>, "IP[:PORT]";
@@ -217,6 +217,12 @@ settings! {
         supervise: Switch, "on|off", default "off";
         /// Also listen on the cluster IPs of this Service, such as kube-system/kube-dns
         take_service: Option<ServiceName>, "NAMESPACE/NAME";
+        /// The Service that a network plugin redirects to this agent. The agent checks that it does, and serves on
+        /// for 5 s after SIGTERM, until the plugin has seen that it is not ready
+        redirected_service: Option<ServiceName>, "NAMESPACE/NAME";
+        /// Any text. If the flag and the settings file both give one, and they differ, the agent refuses the file. The
+        /// chart sets both, so that a new rollout's settings do not reach the agents that it replaces
+        rollout_id: Option<String>, "TEXT";
         /// Let conntrack track UDP queries to the agent, for network plugins that need it
         conntrack: Switch, "on|off", default "off";
         /// Remove the rules and the link that a killed node-local-dns left behind, once nothing else listens on its

@@ -5,6 +5,7 @@
 
 pub mod client;
 pub mod explanation;
+pub mod identity;
 pub mod protocol;
 pub mod query_line;
 pub mod status;

@@ -27,6 +27,9 @@ pub struct UserClient(Client);
 pub enum ApiError {
     #[error("{0}")]
     NotFound(String),
+    /// The API server has answered, with another error than 404.
+    #[error("{0}")]
+    Refused(String),
     #[error("{0}")]
     Other(String),
 }
@@ -35,7 +38,7 @@ impl From<kube::Error> for ApiError {
     fn from(error: kube::Error) -> Self {
         match error {
             kube::Error::Api(status) if status.code == 404 => Self::NotFound(status.message),
-            kube::Error::Api(status) => Self::Other(status.message),
+            kube::Error::Api(status) => Self::Refused(status.message),
             kube::Error::UpgradeConnection(ProtocolSwitch(StatusCode::FORBIDDEN)) => {
                 Self::Other("forbidden: this needs get and create on pods/exec".to_owned())
             }
@@ -65,6 +68,14 @@ impl UserClient {
     pub async fn get(&self, path: &str) -> Result<Value, ApiError> {
         let request = Request::get(path).body(Vec::new()).map_err(other)?;
         in_time(self.0.request(request)).await
+    }
+
+    /// Has the API server admit `object` to the collection at `path`, but not store it.
+    pub async fn dry_run(&self, path: &str, object: &Value) -> Result<(), ApiError> {
+        let request = Request::post(format!("{path}?dryRun=All"))
+            .header(http::header::CONTENT_TYPE, "application/json")
+            .body(object.to_string().into_bytes());
+        in_time(self.0.request::<Value>(request.map_err(other)?)).await.map(drop)
     }
 
     /// What `keep` makes of each object of a collection. One page is in memory at a time.

@@ -179,6 +179,9 @@ impl Checks {
 fn divert_target(observed: &Observed, wanted: &Wanted<'_>, ipv4: bool) -> Result<IpAddr, String> {
     let cannot_detect = wanted.detection(observed) == Detection::None;
     let why_not = match wanted.config.backup(ipv4) {
+        _ if observed.bpf_plugin.is_some() => {
+            "the network plugin handles pods' packets in BPF, so the node's own queries prove nothing for them; `helm test` tries from a pod"
+        }
         _ if cannot_detect && !wanted.unsupported.contains(&Detection::Tag) => {
             "another server keeps the queries until this agent is synced"
         }

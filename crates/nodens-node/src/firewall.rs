@@ -26,6 +26,19 @@ impl Chain {
     pub(crate) fn may_drop(&self) -> bool {
         self.drops_by_policy || self.id.is_iptables()
     }
+
+    /// How many of its first rules reach as far as the last jump to a plugin's network policies. An
+    /// accept rule above those would give DNS to pods that a policy isolates.
+    pub(crate) fn leading_policy_jumps(&self) -> usize {
+        let is_jump = |rule: &Rule| {
+            let comment = rule.comment().unwrap_or_default();
+            comment.starts_with("cali:") || comment.starts_with("kube-router netpol")
+        };
+        let is_ours = |rule: &Rule| AcceptRule::recognise(rule).is_some();
+        let leading = self.rules.iter().take_while(|rule| is_jump(rule) || is_ours(rule));
+        let last = leading.enumerate().filter(|(_, rule)| is_jump(rule)).last();
+        (last.filter(|_| self.id.hook == Hook::Input)).map_or(0, |(at, _)| at + 1)
+    }
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -81,8 +94,8 @@ impl AcceptRule {
         terms
     }
 
-    /// The arguments for the chain's [`program`].
-    pub(crate) fn command(self, chain: &ChainId) -> String {
+    /// The arguments for the chain's [`program`]. In iptables, the rule goes `behind` so many others.
+    pub(crate) fn command(self, chain: &ChainId, behind: usize) -> String {
         let ChainId {
             family,
             table,
@@ -101,8 +114,9 @@ impl AcceptRule {
         };
         if chain.is_iptables() {
             let lo = if self.on_loopback { iptables_lo } else { "" };
+            let place = if behind == 0 { String::new() } else { format!(" {}", behind + 1) };
             format!(
-                "-I {name}{lo} -{end} {address} -p {protocol} --{end}port {port} -m comment --comment {comment} -j ACCEPT"
+                "-I {name}{place}{lo} -{end} {address} -p {protocol} --{end}port {port} -m comment --comment {comment} -j ACCEPT"
             )
         } else {
             let lo = if self.on_loopback { nft_lo } else { "" };

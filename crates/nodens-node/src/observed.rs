@@ -23,6 +23,7 @@ pub(crate) struct Observed {
     pub chains: Vec<Chain>,
     /// The link named `nodelocaldns`.
     pub nodelocaldns_link: Option<Link>,
+    pub bpf_plugin: Option<BpfPlugin>,
     /// The UDP sockets of other processes.
     pub other_sockets: Vec<SocketAddr>,
 }
@@ -37,6 +38,11 @@ impl Observed {
             address.link == LOOPBACK && address.is_single && address.metric == Some(ADDRESS_METRIC)
         });
         ours.map(|address| address.ip)
+    }
+
+    /// Until cilium#41778, its BPF host routing delivers nothing to an address with host scope.
+    pub(crate) fn needs_site_scope(&self) -> bool {
+        self.bpf_plugin == Some(BpfPlugin::Cilium)
     }
 
     pub(crate) fn rules(&self) -> impl Iterator<Item = &Rule> {
@@ -58,6 +64,19 @@ pub(crate) struct Address {
     /// Whether its prefix is /32, or /128 for IPv6.
     pub is_single: bool,
     pub metric: Option<u32>,
+    pub has_host_scope: bool,
+}
+
+/// A network plugin that takes pods' packets on their own links, before the node's rules see them.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum BpfPlugin {
+    Cilium,
+    Calico,
+}
+
+impl BpfPlugin {
+    /// Each with a link that it makes on every node.
+    pub(crate) const LINKS: [(Self, &str); 2] = [(Self::Cilium, "cilium_host"), (Self::Calico, "bpfin.cali")];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

@@ -124,6 +124,13 @@ pub(crate) fn set_up(observed: &Observed, wanted: &Wanted<'_>) -> Vec<Action> {
         );
     }
 
+    // A scope cannot be changed, so the next plan adds the address again.
+    if is_owner && observed.needs_site_scope() {
+        let has_host_scope = |ip: &IpAddr| (observed.addresses.iter()).any(|it| it.ip == *ip && it.has_host_scope);
+        let narrow = observed.our_addresses().filter(has_host_scope);
+        actions.extend(narrow.map(Action::RemoveAddress));
+    }
+
     // An agent whose own set-up has failed will not serve, so the older one keeps what it has.
     let is_complete = has_table && actions.is_empty();
     for chain in observed.chains.iter().filter(|chain| chain.may_drop()) {

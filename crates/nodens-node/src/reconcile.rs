@@ -180,7 +180,7 @@ impl Node {
                 let program = firewall::program(chain);
                 let commands = rules
                     .iter()
-                    .map(|rule| format!("{program} {}", rule.command(chain)));
+                    .map(|rule| format!("{program} {}", rule.command(chain, 0)));
                 let commands = commands.collect::<Vec<_>>().join("; ");
                 format!(
                     "cannot open the host's firewall ({error}); if it drops DNS, add: {commands}"

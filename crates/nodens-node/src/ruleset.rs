@@ -7,7 +7,7 @@ mod outside;
 
 use std::net::{IpAddr, SocketAddr};
 
-use nodens_config::{NodeConfig, is_node_local};
+use nodens_config::{FAIL_OPEN_TTL, NodeConfig, is_node_local};
 use siphasher::sip::SipHasher13;
 
 use crate::observed::Observed;
@@ -213,6 +213,9 @@ impl Ruleset {
                 format!("{ip} daddr != @absent{n}"),
             )
         };
+
+        let hops = if address.is_ipv4() { "ip ttl" } else { "ip6 hoplimit" };
+        let here = format!("{here} {hops} != {}-{FAIL_OPEN_TTL}", FAIL_OPEN_TTL - 5);
 
         // For TCP only a SYN decides, so that a connection stays with whoever accepted it.
         self.add("prerouting", format!("{udp} {here} {notrack} accept"));

@@ -13,9 +13,11 @@ use std::net::{IpAddr, SocketAddr};
 
 use nix::libc::ERESTART;
 
+use nix::net::if_::if_nametoindex;
+
 use crate::error::Error;
 use crate::nodelocaldns;
-use crate::observed::{ChainId, Family, Observed, Table};
+use crate::observed::{Chain, BpfPlugin, ChainId, Family, Observed, Table};
 use crate::plan::Action;
 
 /// A set-up takes a few actions. More means that something undoes them as fast as they are done.
@@ -84,6 +86,8 @@ pub(crate) fn observe(extras: Extras<'_>) -> Result<Observed, Error> {
         table,
         chains,
         nodelocaldns_link: addresses::link(nodelocaldns::LINK)?,
+        bpf_plugin: (BpfPlugin::LINKS.into_iter())
+            .find_map(|(plugin, link)| if_nametoindex(link).is_ok().then_some(plugin)),
         other_sockets: if extras.sockets {
             sockets::of_other_processes()?
         } else {
@@ -100,10 +104,12 @@ fn apply(
     match action {
         Action::LoadTable(ruleset) => nft(&ruleset.script(observed.intact_table())),
         Action::DeleteTable => nftables::delete_table(generation?),
-        Action::AddAddress(ip) => addresses::add(*ip),
+        Action::AddAddress(ip) => addresses::add(*ip, observed.needs_site_scope()),
         Action::RemoveAddress(ip) => addresses::remove(*ip),
         Action::InsertRules(chain, rules) => {
-            let commands: Vec<_> = rules.iter().map(|rule| rule.command(chain)).collect();
+            let found = observed.chains.iter().find(|found| found.id == *chain);
+            let behind = found.map_or(0, Chain::leading_policy_jumps);
+            let commands: Vec<_> = rules.iter().map(|rule| rule.command(chain, behind)).collect();
             insert(chain, &commands.join("\n"))
         }
         Action::DeleteRules(rules) => nftables::delete_rules(rules, generation?),

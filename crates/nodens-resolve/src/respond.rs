@@ -6,6 +6,7 @@
 pub(crate) mod corefile;
 mod dns64;
 mod outside;
+mod pointers;
 mod search_path;
 pub(crate) mod syncing;
 #[cfg(test)]
@@ -427,6 +428,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
         match lookup {
             Lookup::Unknown => self.leave_to_cluster_dns(link),
             Lookup::NotOurs => self.route(link),
+            Lookup::Found(node) if node.may_lack_pointers() && self.question.qtype == Type::PTR => {
+                self.join_pointers(link, node)
+            }
             Lookup::Found(node) => match self.write_node(shown, node) {
                 Ok(()) => Continue(Verdict {
                     // After an overflow the subset is fixed for the client, but its order still varies.

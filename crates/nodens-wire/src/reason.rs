@@ -121,6 +121,19 @@ impl Reason {
         )
     }
 
+    /// Whether no upstream of the route gave a reply that could be used.
+    pub fn is_unreachable_upstream(self) -> bool {
+        matches!(
+            self,
+            Self::UpstreamTimeout
+                | Self::UpstreamSlow
+                | Self::UpstreamUnreachable
+                | Self::UpstreamBadReply
+                | Self::UpstreamsDown
+                | Self::ForwardingLoop
+        )
+    }
+
     /// The Extended DNS Error for a reply with `rcode`. NOERROR and NXDOMAIN mean a stale answer.
     pub fn extended_error(self, rcode: Rcode) -> ExtendedError<'static> {
         let code = match rcode {

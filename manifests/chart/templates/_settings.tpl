@@ -26,7 +26,7 @@
 {{- $name := include "nodens.setting" . }}
 {{- $charts := list
   "admin" "cluster-dns-service" "cluster-domain" "conntrack" "from" "kubeconfig" "list-spread" "listen"
-  "metrics-prefix" "node-setup" "remove-nodelocaldns" "socket" "supervise" "take-service" "watch" "watch-pods"
+  "metrics-prefix" "node-setup" "redirected-service" "remove-nodelocaldns" "rollout-id" "socket" "supervise" "take-service" "watch" "watch-pods"
 }}
 {{- if not $name }}
   {{- fail (printf "settings.%s: there is no such setting; docs/settings.md lists them" $key) }}
@@ -56,6 +56,7 @@
 {{/* The data of a ConfigMap: the settings that are not flags, and the files beside them. */}}
 {{- define "nodens.files" -}}
 {{- $live := dict "kube-dns-config" "/etc/kube-dns" }}
+{{- with include "nodens.rolloutId" . }}{{ $_ := set $live "rollout-id" . }}{{ end }}
 {{- if and (include "nodens.followsCorefile" .) (not (include "nodens.valueOf" (list . "corefile"))) }}
   {{- $_ := set $live "corefile" (printf "/etc/cluster-dns/%s" (dig "corefile" "file" "Corefile" .Values.AsMap)) }}
 {{- end }}

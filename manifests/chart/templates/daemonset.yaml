@@ -71,6 +71,15 @@ spec:
       imagePullSecrets: {{- toYaml . | nindent 6 }}
       {{- end }}
       securityContext: {{- include "nodens.overlaid" (list $podSecurity .Values.podSecurityContext) | nindent 8 }}
+      {{- if .Values.teardown }}
+      # So the pod is ready only once the node is clean.
+      initContainers:
+      - name: teardown
+        {{- include "nodens.image" . | nindent 8 }}
+        securityContext: {{- include "nodens.overlaid" (list $security .Values.securityContext) | nindent 10 }}
+        resources: {{- toYaml .Values.resources | nindent 10 }}
+        args: [teardown]
+      {{- end }}
       containers:
       - name: nodens
         {{- include "nodens.image" . | nindent 8 }}
@@ -87,14 +96,25 @@ spec:
         {{- if $host }}
         # There are no ports: on the host's network they would keep a surge pod Pending.
         {{- else }}
+        {{- $ports := include "nodens.portNames" . | fromJson }}
         ports:
-        - {name: dns, containerPort: 53, protocol: UDP}
-        - {name: dns-tcp, containerPort: 53, protocol: TCP}
+        - {name: {{ $ports.udp }}, containerPort: 53, protocol: UDP}
+        - {name: {{ $ports.tcp }}, containerPort: 53, protocol: TCP}
         {{- end }}
-        # Not HTTP: the old pod shares the port, and could answer for a broken new one.
         readinessProbe:
+          {{- if or $host .Values.metrics.address }}
+          # Not HTTP: the old pod shares the port, and could answer for a broken new one.
           exec: {command: [nodens, probe, ready]}
+          {{- else }}
+          httpGet: {path: /readyz, port: {{ .Values.metrics.port }}}
+          {{- end }}
+          {{- if $host }}
           periodSeconds: 5
+          {{- else }}
+          # An agent that stops serves on for 5 s. The redirect must have left it by then.
+          periodSeconds: 1
+          failureThreshold: 2
+          {{- end }}
           timeoutSeconds: 3
         # For a pod that is frozen as a whole. It would not hear SIGTERM either.
         livenessProbe:

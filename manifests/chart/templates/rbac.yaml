@@ -27,6 +27,17 @@ rules:
   resources: [serviceimports]
   verbs: [list, watch]
 {{- end }}
+{{- if eq (include "nodens.valueOf" (list . "same-zone") | lower) "prefer" }}
+- apiGroups: [""]
+  resources: [nodes]
+  verbs: [get]
+{{- end }}
+{{- if .Values.teardown }}
+- apiGroups: [apps]
+  resources: [daemonsets]
+  resourceNames: [nodens]
+  verbs: [get]
+{{- end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding

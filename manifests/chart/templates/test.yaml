@@ -30,5 +30,6 @@ spec:
     {{- include "nodens.image" . | nindent 4 }}
     securityContext: {{- include "nodens.unprivileged" . | nindent 6 }}
     resources: {{- toYaml .Values.resources | nindent 6 }}
-    args: {{ concat (list "test" "--cluster-domain" .Values.clusterDomain) $servers | toJson }}
+    {{- $fallback := eq .Values.network "host" | ternary "--fails-open" "--cluster-dns=$(NODENS_CLUSTER_DNS_SERVICE_HOST)" }}
+    args: {{ concat (list "test" "--cluster-domain" .Values.clusterDomain $fallback) $servers | toJson }}
 {{- end }}

@@ -186,13 +186,14 @@ impl Mock {
         mock
     }
 
-    /// What it was asked, less the agent's probes and its checks for a loop.
+    /// What it was asked, less the agent's probes and its own checks.
     pub(crate) fn requests(&self) -> Vec<Request> {
         self.requests
             .lock()
             .unwrap()
             .iter()
-            .filter(|request| !request.is_probe() && !request.name().starts_with("nodens-loop-"))
+            .filter(|request| !request.is_probe())
+            .filter(|request| !["nodens-loop-", "nodens-check-"].iter().any(|it| request.name().starts_with(it)))
             .cloned()
             .collect()
     }

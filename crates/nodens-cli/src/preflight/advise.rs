@@ -8,7 +8,7 @@ use super::node_cache::NodeCache;
 use super::pod_spec::is_ready;
 use super::report::{Level, Report};
 use super::survey::{Node, Survey};
-use super::{listen, rules, sizing};
+use super::{listen, policies, rules, sizing};
 use crate::objects::{full_name, items, some_of, text};
 use nodens_corefile::Corefile;
 
@@ -43,7 +43,7 @@ pub(super) fn advise(survey: &Survey) -> Report {
     listen::choose(survey, asked, &mut report);
     let needs_all_slices = rules::advise(survey, &mut report);
     size(survey, needs_all_slices, &mut report);
-    report.findings.sort_by_key(|finding| finding.level);
+    policies::check_search_shortcut(survey, survey.has_search_shortcut(), &mut report);
     report
 }
 

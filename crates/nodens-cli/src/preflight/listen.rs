@@ -6,15 +6,14 @@ use nodens_config::ServerAddress;
 use nodens_config::{LOCAL_V4, LOCAL_V6};
 use serde_json::json;
 
-use super::network::{self, Cilium};
 use super::pod_spec::{flag_values, pod_of};
-use super::policies::{self, Target};
+use super::policies::{Agent, Check};
 use super::report::{Level, Report};
 use super::survey::Survey;
-use crate::objects::{items, some_of, text};
+use super::{agent_pod, network};
+use crate::objects::{items, text};
 
 const TOPIC: &str = "listen";
-const POLICIES: &str = "NetworkPolicies";
 
 /// What holds addresses on the nodes today: a node cache, or nodens itself.
 struct Holder {
@@ -29,10 +28,13 @@ struct Holder {
 pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report) {
     let sees_all = report.checked("DaemonSets", &survey.daemon_sets).is_some();
     let mode = network::proxy_mode(survey, report);
-    let cilium = network::cilium(survey, mode.as_deref(), report);
+    let has_cilium = survey.has_cilium();
+    if has_cilium {
+        network::check_cilium(survey, report);
+    }
     let cluster_ips = survey.dns_addresses();
     let holder = holder(survey, &cluster_ips);
-    let is_redirected = cilium == Cilium::InPlaceOfKubeProxy && holder.is_none();
+    let is_redirected = has_cilium && holder.is_none();
     let own = match &holder {
         _ if is_redirected => Vec::new(),
         Some(holder) if !holder.addresses.is_empty() => holder.addresses.clone(),
@@ -48,8 +50,8 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
     if is_redirected {
         return by_redirect(survey, report);
     }
-    if cilium == Cilium::InPlaceOfKubeProxy {
-        let text = "nodens takes over the addresses on the host, but without kube-proxy it may not fail open. Check that with `nodens status` after the install";
+    if has_cilium {
+        let text = "nodens takes over the addresses on the host, but under Cilium it may not fail open. Check that with `helm test` after the install";
         report.say(Level::Warning, TOPIC, text);
     }
     if !own.iter().all(|address| *address == usual_address(address)) {
@@ -57,6 +59,7 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
     }
 
     let is_everywhere = holder.as_ref().is_some_and(|holder| holder.is_everywhere);
+    let can_work = network::check_link_local(survey, report);
     let is_calico_in_bpf = network::is_calico_in_bpf(survey, report);
     let cuts_pods_off = network::has_strict_security_groups(survey, is_everywhere, report);
     let mut takes = match &holder {
@@ -64,7 +67,7 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
         None => {
             sees_all
                 && matches!(mode.as_deref(), Some("iptables" | "nftables"))
-                && cilium == Cilium::None
+                && can_work
                 && !is_calico_in_bpf
                 && !cuts_pods_off
         }
@@ -72,6 +75,10 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
     if !is_everywhere {
         let wanted = if takes { &cluster_ips[..] } else { &[] };
         takes &= policies_let_through(survey, &own, wanted, report);
+    }
+    if !can_work {
+        report.values["takeClusterIP"] = false.into();
+        return;
     }
     report.values["takeClusterIP"] = takes.into();
 
@@ -91,7 +98,7 @@ pub(super) fn choose(survey: &Survey, asked: Option<IpAddr>, report: &mut Report
     report.say(Level::Change, TOPIC, text);
 }
 
-fn usual_address(family: &IpAddr) -> IpAddr {
+pub(super) fn usual_address(family: &IpAddr) -> IpAddr {
     match family {
         IpAddr::V4(_) => LOCAL_V4.into(),
         IpAddr::V6(_) => LOCAL_V6.into(),
@@ -130,69 +137,79 @@ fn holder(survey: &Survey, cluster_ips: &[IpAddr]) -> Option<Holder> {
     (pod["hostNetwork"] == true).then(|| Holder {
         addresses: listen.map(|address| address.0.ip()).collect(),
         has_cluster_ip: !flag_values(pod, "take-service").is_empty(),
-        // It may be a canary.
+        // Its addresses may be in no kubelet's settings yet.
         is_everywhere: false,
     })
 }
 
-fn by_redirect(survey: &Survey, report: &mut Report) {
-    report.values["network"] = "pod".into();
-    let dns = survey.dns.clone().unwrap_or_default();
-    let ports = items(&dns["spec"]["ports"]).filter(|port| port["port"] == 53);
-    let ports: Vec<_> = ports.map(|port| text(&port["name"])).collect();
-    let text = format!(
-        "pods will reach the agents through a Local Redirect Policy. After the install, apply examples/cilium-redirect.yaml, with the serviceName {} and the port names {}. Until then, pods query CoreDNS",
-        text(&dns["metadata"]["name"]),
-        ports.join(" and ")
-    );
-    report.say(Level::Change, TOPIC, text);
-    if let Some(policies) = report.checked(POLICIES, &survey.policies) {
-        let blocking = policies::blocking(policies, &[Target::AgentsPods]);
-        report_blocking(&blocking, "the agents' pods", report);
+/// The addresses at which a node cache, or nodens itself, answers on every node.
+pub(super) fn served_everywhere(survey: &Survey) -> Vec<IpAddr> {
+    let cluster_ips = survey.dns_addresses();
+    let is_whole = |holder: &Holder| holder.is_everywhere || is_installed_everywhere(survey);
+    let Some(mut holder) = holder(survey, &cluster_ips).filter(is_whole) else {
+        return Vec::new();
+    };
+    if holder.addresses.is_empty() {
+        holder.addresses.extend(cluster_ips.iter().map(usual_address));
     }
+    (holder.addresses).extend(cluster_ips.iter().filter(|_| holder.has_cluster_ip));
+    holder.addresses
 }
 
-/// Returns whether pods could reach all of these.
+fn is_installed_everywhere(survey: &Survey) -> bool {
+    let linux = survey.nodes.iter().flatten().filter(|node| node.is_linux);
+    let nodes = survey.daemon_set(&["nodens"]).and_then(|it| it["status"]["desiredNumberScheduled"].as_u64());
+    nodes.is_some_and(|nodes| nodes >= linux.count() as u64)
+}
+
+/// Whether Cilium already sends the DNS Service's queries to agents on every node.
+pub(super) fn is_redirected(survey: &Survey) -> bool {
+    let mut names = survey.dns.iter().map(|dns| &dns["metadata"]["name"]);
+    let redirects = |name| {
+        let mut redirects = survey.redirects.iter();
+        redirects.any(|it| it["spec"]["redirectFrontend"]["serviceMatcher"]["serviceName"] == *name)
+    };
+    is_installed_everywhere(survey) && names.any(|name: &serde_json::Value| redirects(name))
+}
+
+fn by_redirect(survey: &Survey, report: &mut Report) {
+    report.values["network"] = "pod".into();
+    let ports = survey.dns.iter().flat_map(|dns| items(&dns["spec"]["ports"]));
+    for port in ports.filter(|port| port["port"] == 53) {
+        let protocol = text(&port["protocol"]).to_ascii_lowercase();
+        report.values["clusterDns"]["portNames"][protocol] = port["name"].clone();
+    }
+    let agent = Agent::InAPod(agent_pod::from_values(&report.values, ""));
+    let check = Check::new(survey, &agent);
+    check.report(Level::Harm, "the agents' pods", report);
+    report.wanted = Some(agent);
+    let text = if check.is_proven_harmless() || is_redirected(survey) {
+        "the chart adds a Local Redirect Policy, unless there is one. Running pods use the agent as soon as it is ready"
+    } else {
+        report.values["redirect"] = false.into();
+        "the chart will add no Local Redirect Policy, so pods keep querying CoreDNS. Once the network policies are known to allow the agents, set redirect to auto"
+    };
+    report.say(Level::Change, TOPIC, text);
+}
+
+/// Returns whether it is shown that no pod's DNS would change at any of these addresses.
 fn policies_let_through(
     survey: &Survey,
     own: &[IpAddr],
-    taken: &[IpAddr],
+    cluster_ips: &[IpAddr],
     report: &mut Report,
 ) -> bool {
-    let Some(policies) = report.checked(POLICIES, &survey.policies) else {
-        return false;
-    };
-    let blocking = |addresses: &[IpAddr]| {
-        let targets: Vec<_> = addresses.iter().copied().map(Target::Address).collect();
-        policies::blocking(policies, &targets)
-    };
-    if !report_blocking(&blocking(own), &list(own), report) {
-        return false;
+    report.wanted = Some(Agent::OnTheNode([own, cluster_ips].concat()));
+    let check = Check::new(survey, &Agent::OnTheNode(own.to_vec()));
+    check.report(Level::Harm, &list(own), report);
+    if !check.is_proven_harmless() || cluster_ips.is_empty() {
+        return check.is_proven_harmless();
     }
-    let blocking = blocking(taken);
-    if !blocking.is_empty() {
-        let text = format!(
-            "{} would keep pods from {} on their node, so the agents will not take the cluster IP",
-            some_of(&blocking),
-            list(taken)
-        );
-        report.say(Level::Warning, POLICIES, text);
+    let check = Check::new(survey, &Agent::OnTheNode(cluster_ips.to_vec()));
+    if !check.is_proven_harmless() {
+        check.report(Level::Warning, &list(cluster_ips), report);
+        let text = "because of those policies, the agents will not take the cluster IP";
+        report.say(Level::Warning, TOPIC, text);
     }
-    blocking.is_empty()
-}
-
-/// Returns whether there are none.
-fn report_blocking(blocking: &[String], target: &str, report: &mut Report) -> bool {
-    if blocking.is_empty() {
-        let text =
-            format!("none blocks {target}. A network plugin's own kinds of policy were not read");
-        report.say(Level::Found, POLICIES, text);
-    } else {
-        let text = format!(
-            "{} would keep pods from port 53 of {target}. Allow that traffic, as examples/network-policy.yaml does",
-            some_of(blocking)
-        );
-        report.say(Level::Harm, POLICIES, text);
-    }
-    blocking.is_empty()
+    check.is_proven_harmless()
 }

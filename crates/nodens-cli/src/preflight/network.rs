@@ -68,33 +68,26 @@ fn find_proxy_mode(survey: &Survey) -> Result<Option<String>, String> {
     Err("its settings are in a file on the nodes".to_owned())
 }
 
-#[derive(PartialEq, Eq)]
-pub(super) enum Cilium {
-    None,
-    /// It still translates cluster IPs in BPF, before any rule on the node.
-    BesideKubeProxy,
-    InPlaceOfKubeProxy,
-}
-
-pub(super) fn cilium(survey: &Survey, proxy_mode: Option<&str>, report: &mut Report) -> Cilium {
-    if survey.daemon_set(&["cilium", "anetd"]).is_none() {
-        return Cilium::None;
-    }
-    let config = report.checked("Cilium", &survey.config_maps["cilium-config"]);
-    let config = config.unwrap_or(&Value::Null);
-    let replaces = matches!(text(&config["kube-proxy-replacement"]), "true" | "strict");
-    if !replaces && proxy_mode.is_some() {
-        let text = "it runs beside kube-proxy. It translates cluster IPs itself, so the agents cannot take the cluster IP of the DNS Service";
-        report.say(Level::Found, "Cilium", text);
-        return Cilium::BesideKubeProxy;
-    }
-    let text = "it runs in place of kube-proxy. nodens has not been tested with that, so try one node first";
+/// With or without kube-proxy, Cilium translates cluster IPs in BPF, before any rule on the node.
+pub(super) fn check_cilium(survey: &Survey, report: &mut Report) {
+    let text = "nodens has been tested only with a stand-in for it, so try one node first";
     report.say(Level::Warning, "Cilium", text);
-    if config["enable-local-redirect-policy"] != "true" {
+    report.checked("Cilium", &survey.config_maps["cilium-config"]);
+    if survey.cilium_setting("enable-local-redirect-policy") != "true" {
         let text = "Local Redirect Policies do not seem to be enabled. Set localRedirectPolicies.enabled in Cilium's chart";
         report.say(Level::Warning, "Cilium", text);
     }
-    Cilium::InPlaceOfKubeProxy
+}
+
+/// Under OVN-Kubernetes, pods' packets skip the host's stack. OpenShift also reserves 169.254.0.0/17.
+pub(super) fn check_link_local(survey: &Survey, report: &mut Report) -> bool {
+    let is_openshift = (survey.dns.iter()).any(|dns| dns["metadata"]["namespace"] == "openshift-dns");
+    let cannot_work = is_openshift || survey.daemon_set(&["ovnkube-node"]).is_some();
+    if cannot_work {
+        let text = "nodens cannot run on OpenShift or under OVN-Kubernetes, because pods there cannot reach an address on their node. Do not install it";
+        report.say(Level::Harm, "network", text);
+    }
+    !cannot_work
 }
 
 /// True also where that cannot be told.
@@ -110,7 +103,7 @@ pub(super) fn is_calico_in_bpf(survey: &Survey, report: &mut Report) -> bool {
         },
     };
     if is_on {
-        let text = "it runs in eBPF mode, in which the agents cannot take the cluster IP of the DNS Service. Failing open has not been tested in that mode";
+        let text = "it runs in eBPF mode, in which the agents cannot take the cluster IP of the DNS Service. Nodes may not fail open in that mode: `helm test` shows whether they do";
         report.say(Level::Warning, "Calico", text);
     } else {
         report.say(Level::Found, "Calico", "not in eBPF mode");

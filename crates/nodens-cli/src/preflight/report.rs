@@ -6,6 +6,7 @@ use anyhow::Result;
 use serde::Serialize;
 use serde_json::{Value, json};
 
+use super::policies::Agent;
 use crate::objects::printable;
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -16,7 +17,7 @@ pub(super) enum Level {
     Change,
     Unchecked,
     Warning,
-    /// Pods would lose names or DNS.
+    /// Pods would lose names or DNS, or gain DNS that a policy denies them.
     Harm,
 }
 
@@ -27,11 +28,14 @@ pub(super) struct Finding {
     pub text: String,
 }
 
-#[derive(Debug, Serialize)]
+#[derive(Serialize)]
 pub(super) struct Report {
     /// The chart's.
     pub values: Value,
     pub findings: Vec<Finding>,
+    /// Where the agents would best listen, if network policies allowed it.
+    #[serde(skip)]
+    pub wanted: Option<Agent>,
 }
 
 impl Report {
@@ -39,6 +43,7 @@ impl Report {
         Self {
             values: json!({}),
             findings: Vec::new(),
+ wanted: None,
         }
     }
 
@@ -88,7 +93,7 @@ impl fmt::Display for Report {
         }
         let verdict = match (self.count(Level::Harm), self.count(Level::Unchecked)) {
             (0, 0) => "No harm found.",
-            (0, _) => "No harm found, but not everything could be checked.",
+            (0, _) => "Harm cannot be ruled out, since not everything could be checked.",
             _ => "Installing would do harm. Fix what is marked HARM, and run this again.",
         };
         writeln!(f, "\n{verdict}")

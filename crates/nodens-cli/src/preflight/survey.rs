@@ -1,4 +1,4 @@
-//! Reading what `preflight` needs of a cluster. It only gets and lists.
+//! Reading what `preflight` needs of a cluster.
 
 use std::collections::BTreeMap;
 use std::net::IpAddr;
@@ -6,10 +6,11 @@ use std::net::IpAddr;
 use anyhow::{Context as _, Result};
 use nodens_corefile::{Fault, Source};
 use nodens_kube::{ApiError, UserClient};
-use serde_json::{Value, json};
+use serde_json::Value;
 
 use super::node_cache::NodeCache;
 use super::pod_spec::{container_flag_values, is_ready};
+use super::policies::{self, Policies};
 use crate::corefile::{Folder, Mount};
 use crate::fleet::REAL_NODES;
 use crate::objects::{items, text};
@@ -20,12 +21,15 @@ pub(super) type Read<T> = Result<T, String>;
 /// Where distributions put their DNS.
 const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
 /// Those that are read, beside the ones that the DNS pods and a node cache mount.
-const CONFIG_MAPS: [&str; 4] = [
+const CONFIG_MAPS: [&str; 5] = [
+"nodens",
     "cilium-config",
     "kube-proxy",
     "kube-proxy-config",
     "kubelet-config",
 ];
+
+const REDIRECTS: &str = "/apis/cilium.io/v2/namespaces/kube-system/ciliumlocalredirectpolicies";
 
 pub(super) struct Survey {
     pub version: String,
@@ -48,7 +52,9 @@ pub(super) struct Survey {
     pub config_maps: BTreeMap<&'static str, Read<Value>>,
     /// Calico's settings.
     pub felix: Read<Value>,
-    pub policies: Read<Vec<Value>>,
+    /// Cilium's Local Redirect Policies, beside the DNS Service.
+    pub redirects: Vec<Value>,
+    pub policies: Policies,
     pub service_count: Read<u64>,
     pub pod_count: Read<u64>,
 }
@@ -67,6 +73,8 @@ pub(super) struct Node {
     pub is_linux: bool,
     pub kernel: String,
     pub architecture: String,
+    /// Its own, and those of Calico's tunnels.
+    pub addresses: Vec<IpAddr>,
     /// k3s runs kube-proxy inside itself, and records its own arguments.
     pub k3s_arguments: Option<String>,
 }
@@ -75,7 +83,12 @@ impl Node {
     fn new(node: &Value) -> Self {
         let info = &node["status"]["nodeInfo"];
         let k3s_arguments = node["metadata"]["annotations"]["k3s.io/node-args"].as_str();
+        let own = items(&node["status"]["addresses"]).filter(|it| it["type"] == "InternalIP");
+        let annotations = node["metadata"]["annotations"].as_object().into_iter().flatten();
+        let tunnels = annotations.filter(|(key, _)| key.starts_with("projectcalico.org/") && key.ends_with("Addr"));
+        let addresses = own.map(|it| &it["address"]).chain(tunnels.map(|(_, value)| value));
         Self {
+            addresses: addresses.flat_map(|it| text(it).parse()).collect(),
             name: text(&node["metadata"]["name"]).to_owned(),
             is_ready: is_ready(node),
             is_linux: info["operatingSystem"] != "windows",
@@ -128,18 +141,8 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
             "/apis/crd.projectcalico.org/v1/felixconfigurations/default",
         )
         .await,
-        policies: list(
-            api,
-            "/apis/networking.k8s.io/v1/networkpolicies",
-            None,
-            |policy| {
-                let metadata = &policy["metadata"];
-                let metadata =
-                    json!({"namespace": metadata["namespace"], "name": metadata["name"]});
-                json!({"metadata": metadata, "spec": policy["spec"]})
-            },
-        )
-        .await,
+        redirects: list(api, REDIRECTS, None, Value::clone).await.unwrap_or_default(),
+        policies: policies::read(api).await,
         service_count: (api.count("/api/v1/services").await).map_err(|error| error.to_string()),
         pod_count: (api.count("/api/v1/pods").await).map_err(|error| error.to_string()),
     })
@@ -290,6 +293,26 @@ impl Survey {
     pub(super) fn daemon_set(&self, names: &[&str]) -> Option<&Value> {
         let mut all = self.daemon_sets.iter().flatten();
         all.find(|daemon_set| names.contains(&text(&daemon_set["metadata"]["name"])))
+    }
+
+    pub(super) fn has_cilium(&self) -> bool {
+        self.daemon_set(&["cilium", "anetd"]).is_some()
+    }
+
+    /// Empty if it is not set, or cannot be read.
+    pub(super) fn cilium_setting(&self, key: &str) -> &str {
+        let config = self.config_maps.get("cilium-config");
+        (config.and_then(|data| data.as_ref().ok())).map_or("", |data| text(&data[key]))
+    }
+
+    /// In the settings of the agents that are installed.
+    pub(super) fn has_search_shortcut(&self) -> bool {
+        let file = self.config_maps["nodens"].as_ref().map(|data| text(&data["nodens.yaml"]));
+        let settings: Value = serde_saphyr::from_str(file.unwrap_or_default()).unwrap_or_default();
+        settings.as_object().into_iter().flatten().any(|(key, value)| {
+            let is_it = key.replace(['-', '_'], "").eq_ignore_ascii_case("searchshortcut");
+            is_it && (*value == true || ["on", "yes", "true"].contains(&&*text(value).to_lowercase()))
+        })
     }
 
     /// The cluster IPs of its DNS.

@@ -4,6 +4,9 @@ use std::net::{IpAddr, Ipv4Addr, Ipv6Addr, SocketAddr};
 
 use ipnet::IpNet;
 
+/// A node treats a pod's query that was sent with this TTL as if no agent listened, so that a test can
+/// take that way. No system sends with it by itself.
+pub const FAIL_OPEN_TTL: u32 = 205;
 pub const LOCAL_V4: Ipv4Addr = Ipv4Addr::new(169, 254, 20, 10);
 pub const LOCAL_V6: Ipv6Addr = Ipv6Addr::new(0xfd00, 0x169, 0x254, 0x20, 0, 0, 0, 0x10);
 

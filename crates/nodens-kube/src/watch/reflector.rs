@@ -11,10 +11,11 @@ use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_config::{Slices, WatchOptions};
 use nodens_metrics::Registry;
 use nodens_zone::{Change, Feed, Index, Kind, Object, Pods, Zone};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 use tokio::task::LocalSet;
 
 use super::client::Api;
+use crate::UserClient;
 use super::health::{Health, Metrics};
 use super::pods::PodWriter;
 use super::resource::Resource;
@@ -36,6 +37,7 @@ pub struct Reflector {
     synced: watch::Receiver<bool>,
     /// `None` while ServiceImports are not watched.
     imports: watch::Sender<Option<Arc<Health>>>,
+    wants_node_zone: Arc<Notify>,
     metrics: Metrics,
     /// When the first lists begin.
     first_list: Instant,
@@ -97,6 +99,7 @@ impl Reflector {
                 .collect(),
             synced,
             imports: watch::Sender::default(),
+            wants_node_zone: Arc::default(),
             metrics: metrics.clone(),
             first_list: Instant::now() + wait,
         };
@@ -106,6 +109,7 @@ impl Reflector {
             metrics,
             watches,
             imports: reflector.imports.subscribe(),
+            wants_node_zone: Arc::clone(&reflector.wants_node_zone),
             zone: ZoneWriter {
                 node,
                 index,
@@ -142,7 +146,12 @@ impl Reflector {
         }
     }
 
-    /// Why that watch is not running, though it is wanted.
+    /// Has the zone read from the label of the agent's Node, once.
+    pub fn learn_node_zone(&self) {
+        self.wants_node_zone.notify_one();
+    }
+
+    /// Why the watch of ServiceImports is not running, though it is wanted.
     pub fn import_problem(&self) -> Option<String> {
         Some(self.imports.borrow().as_ref()?.problem()?.text)
     }
@@ -206,6 +215,7 @@ struct WatchThread {
     metrics: Metrics,
     watches: Vec<ZoneWatch>,
     imports: watch::Receiver<Option<Arc<Health>>>,
+    wants_node_zone: Arc<Notify>,
     zone: ZoneWriter,
     pods: PodWriter,
 }
@@ -228,6 +238,8 @@ impl WatchThread {
             let watcher = Watcher::new(connect(), resource, health, sink);
             tasks.spawn_local(watcher.run(self.options.timeout));
         }
+        let (api, wanted) = (self.api.clone(), self.wants_node_zone);
+        tasks.spawn_local(learn_node_zone(api, wanted, Rc::clone(&zone)));
         let api = self.api.clone();
         tasks.spawn_local(follow_imports(
             api,
@@ -250,6 +262,25 @@ impl WatchThread {
 fn connector(api: &Api) -> Connect {
     let api = api.clone();
     Box::new(move || api.pinging_client())
+}
+
+async fn learn_node_zone(api: Api, wanted: Arc<Notify>, zone: Rc<RefCell<ZoneWriter>>) -> Option<()> {
+    wanted.notified().await;
+    let path = format!("/api/v1/nodes/{}", zone.borrow().node.as_ref()?);
+    let mut pause = Duration::from_secs(1);
+    let node = loop {
+        match async { UserClient::new(&api)?.get(&path).await }.await {
+            Ok(node) => break node,
+            Err(error) => tracing::warn!("cannot read this node's zone, and goes by the EndpointSlices for now: {error}"),
+        }
+        tokio::time::sleep(pause).await;
+        pause = (pause * 4).min(Duration::from_hours(1));
+    };
+    let label = node["metadata"]["labels"]["topology.kubernetes.io/zone"].as_str()?;
+    let mut zone = zone.borrow_mut();
+    zone.index.set_node_zone(label);
+    zone.publish();
+    Some(())
 }
 
 /// Watches ServiceImports whenever they are wanted.

@@ -36,6 +36,7 @@ fn config(listen: &[&str]) -> NodeConfig {
 
 fn our_address(ip: IpAddr) -> Address {
     Address {
+        has_host_scope: false,
         link: LOOPBACK,
         ip,
         is_single: true,

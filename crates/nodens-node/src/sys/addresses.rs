@@ -22,14 +22,15 @@ const IFADDRMSG_LEN: usize = 8;
 pub(super) const IFINFOMSG_LEN: usize = 16;
 
 /// An `ifaddrmsg` and the address. With host scope, or for IPv6 no preferred lifetime, the node
-/// never picks it as a source address.
+/// never picks it as a source address. With site scope, it never does for a route through a gateway.
 #[expect(
     clippy::cast_possible_truncation,
     reason = "address families are small"
 )]
-fn message(address: IpAddr) -> Vec<u8> {
+fn message(address: IpAddr, has_site_scope: bool) -> Vec<u8> {
     // The family, the length of the prefix, flags and the scope.
     let head = match address {
+        IpAddr::V4(_) if has_site_scope => [libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_SITE],
         IpAddr::V4(_) => [libc::AF_INET as u8, 32, 0, libc::RT_SCOPE_HOST],
         IpAddr::V6(_) => [libc::AF_INET6 as u8, 128, 0, libc::RT_SCOPE_UNIVERSE],
     };
@@ -47,7 +48,7 @@ pub(crate) fn list() -> Result<Vec<Address>, Error> {
     let replies = request(NetlinkRoute, RTM_GETADDR, NLM_F_DUMP, &[0; IFADDRMSG_LEN])
         .map_err(Error::system("list the addresses"))?;
     let parse = |reply: &Vec<u8>| {
-        let (&[_, prefix_len, _, _, link @ ..], attributes) =
+        let (&[_, prefix_len, _, scope, link @ ..], attributes) =
             reply.split_first_chunk::<IFADDRMSG_LEN>()?;
         let octets = find(attributes, IFA_LOCAL).or_else(|| find(attributes, IFA_ADDRESS))?;
         let metric = find(attributes, IFA_RT_PRIORITY).and_then(<[u8]>::first_chunk);
@@ -55,14 +56,15 @@ pub(crate) fn list() -> Result<Vec<Address>, Error> {
             link: u32::from_ne_bytes(link),
             ip: ip_address(octets)?,
             is_single: usize::from(prefix_len) == 8 * octets.len(),
+            has_host_scope: scope == libc::RT_SCOPE_HOST,
             metric: metric.copied().map(u32::from_ne_bytes),
         })
     };
     Ok(replies.iter().filter_map(parse).collect())
 }
 
-pub(crate) fn add(address: IpAddr) -> Result<(), Error> {
-    let mut body = message(address);
+pub(crate) fn add(address: IpAddr, has_site_scope: bool) -> Result<(), Error> {
+    let mut body = message(address, has_site_scope);
     body.extend(attribute(IFA_RT_PRIORITY, &ADDRESS_METRIC.to_ne_bytes()));
     if address.is_ipv6() {
         body.extend(attribute(
@@ -89,7 +91,7 @@ pub(crate) fn add(address: IpAddr) -> Result<(), Error> {
 }
 
 pub(crate) fn remove(address: IpAddr) -> Result<(), Error> {
-    match request(NetlinkRoute, RTM_DELADDR, NLM_F_ACK, &message(address)) {
+    match request(NetlinkRoute, RTM_DELADDR, NLM_F_ACK, &message(address, false)) {
         Err(error) if error.kind() != io::ErrorKind::AddrNotAvailable => {
             Err(Error::system(format!("remove {address} from lo"))(error))
         }

@@ -72,6 +72,17 @@ impl ZoneConfig {
             .find(|domain| name.below(domain).is_some())
     }
 
+    /// The namespace that owns `name`, if it is at or beneath a namespace's name in one of the domains.
+    pub fn namespace_of<'a>(&self, name: &'a Name) -> Option<&'a [u8]> {
+        let domain = self.domain_of(name)?;
+        let labels = name.below(domain)?;
+        let (before_last, last) = labels.fold((None, None), |(_, last), label| (last, Some(label)));
+        match last? {
+            b"svc" | b"pod" if Some(domain) != self.external_domain.as_ref() => before_last,
+            namespace => Some(namespace).filter(|_| Some(domain) == self.external_domain.as_ref()),
+        }
+    }
+
     /// Whether only a setting gives `name` a meaning, so that the cluster's DNS may not know it.
     pub fn is_extension(&self, name: &Name) -> bool {
         match self.domain_of(name) {

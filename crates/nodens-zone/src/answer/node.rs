@@ -9,6 +9,7 @@ use crate::answer::endpoints::Endpoints;
 use crate::answer::members::Members;
 use crate::answer::ports::PortFilter;
 use crate::index::budget::Budget;
+use crate::index::snapshot::Coverage;
 use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{Service, Zone, ZoneConfig};
@@ -89,6 +90,11 @@ impl<'a> ZoneNode<'a> {
             self.kind,
             NameKind::Label(_, Label::PodName(_) | Label::Address(_))
         )
+    }
+
+    /// Whether slices that this zone lacks may give it more PTRs.
+    pub fn may_lack_pointers(self) -> bool {
+        matches!(self.kind, NameKind::ReverseOfEndpoints(_)) && self.zone.coverage != Coverage::All
     }
 
     /// Whether it is there only for the names beneath it.

@@ -84,6 +84,13 @@ impl Index {
         }
     }
 
+    /// As the Node's own label gives it. The slices no longer count.
+    pub fn set_node_zone(&mut self, zone: &str) {
+        self.votes.is_closed = true;
+        self.zone.node_location = Some(zone.to_ascii_lowercase().into());
+        self.changed = true;
+    }
+
     /// For when their watch ends. Until their next list, their names are unknown.
     pub fn forget_imports(&mut self) {
         self.lists.remove(&(Kind::ServiceImport, Feed::Main));

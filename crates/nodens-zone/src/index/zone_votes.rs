@@ -15,6 +15,7 @@ pub(crate) struct ZoneVotes {
     /// Once a slice in `kube-system` has voted, no other counts, even while none of its pods is on
     /// the node.
     has_system_voted: bool,
+    pub is_closed: bool,
 }
 
 fn vote(slice: &Slice) -> Option<(bool, &str)> {
@@ -30,7 +31,7 @@ impl ZoneVotes {
     pub(crate) fn change(&mut self, old: Option<&Slice>, new: Option<&Slice>) -> Option<Arc<str>> {
         let before = old.and_then(vote);
         let after = new.and_then(vote);
-        if before == after {
+        if before == after || self.is_closed {
             return None;
         }
         if let Some((is_system, zone)) = before {
