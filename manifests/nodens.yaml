@@ -24,7 +24,9 @@ metadata:
   annotations: {helm.sh/resource-policy: keep}
 data:
   nodens.yaml: |
+    corefile: /etc/cluster-dns/Corefile
     kube-dns-config: /etc/kube-dns
+    rollout-id: rfccfa0ead2
 
 ---
 # Source: nodens/templates/rbac.yaml
@@ -165,13 +167,14 @@ spec:
         - --node-setup
         - --list-spread
         - 10s
+        - --rollout-id=rfccfa0ead2
         env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
         - {name: NODE_ZONE, valueFrom: {fieldRef: {fieldPath: "metadata.labels['topology.kubernetes.io/zone']"}}}
         # There are no ports: on the host's network they would keep a surge pod Pending.
-        # Not HTTP: the old pod shares the port, and could answer for a broken new one.
         readinessProbe:
+          # Not HTTP: the old pod shares the port, and could answer for a broken new one.
           exec: {command: [nodens, probe, ready]}
           periodSeconds: 5
           timeoutSeconds: 3
@@ -184,10 +187,22 @@ spec:
         volumeMounts:
         - {name: run, mountPath: /run/nodens}
         - {name: settings, mountPath: /etc/nodens, readOnly: true}
-        - {name: kube-dns, mountPath: /etc/kube-dns, readOnly: true}
+        - {name: nodens-corefile-0, mountPath: "/etc/cluster-dns", readOnly: true}
+        - {name: nodens-corefile-1, mountPath: "/etc/cluster-dns/custom", readOnly: true}
       volumes:
       - {name: settings, configMap: {name: nodens}}
-      - {name: kube-dns, configMap: {name: "kube-dns", optional: true}}
+      - name: nodens-corefile-0
+        projected:
+          sources:
+          - configMap:
+              name: coredns
+              optional: true
+      - name: nodens-corefile-1
+        projected:
+          sources:
+          - configMap:
+              name: coredns-custom
+              optional: true
       - {name: run, emptyDir: {medium: Memory, sizeLimit: 1Mi}}
 
 ---

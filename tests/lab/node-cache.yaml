@@ -15,7 +15,9 @@ data:
         cache 30
         hosts {
             192.0.2.9 printer.example
+            fallthrough
         }
+        forward . /etc/resolv.conf
         prometheus :9253
     }
 ---

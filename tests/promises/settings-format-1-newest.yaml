@@ -3,3 +3,5 @@ supervise: on
 max-rate: 1000
 corefile: files/Corefile
 cluster-dns: 127.0.0.1:9
+redirected-service: kube-system/kube-dns
+rollout-id: r1

@@ -91,8 +91,8 @@ fn what_can_be_reloaded_goes_in_the_file_and_nothing_else_does() {
             "check-config",
             "--config",
             "nodens.yaml",
-            "--upstream",
-            "127.0.0.1",
+            "--upstream=127.0.0.1",
+            "--cluster-dns=127.0.0.2",
         ]),
         "",
     );
@@ -133,7 +133,10 @@ fn a_key_means_the_same_in_every_spelling() {
         assert_eq!(manifests.matches("9Mi").count(), 1);
     }
     let live = "--set settings.MAXTTL=7,settings.ROUTES.corp.Min_Ttl=3,settings.kubeDnsConfig=/own";
-    let map = rendered(live, "ConfigMap");
+    let map = rendered(
+        &format!("{live},corefile.follow=false,updateStrategy.type=OnDelete"),
+        "ConfigMap",
+    );
     assert_eq!(
         map["data"]["nodens.yaml"],
         "MAXTTL: 7\nROUTES:\n  corp:\n    Min_Ttl: 3\nkube-dns-config: /own\n"
@@ -170,7 +173,9 @@ fn the_check_of_the_settings_runs_where_an_agent_could_and_avoids_nodes_that_are
         "apply --dry-run=server --validate=strict -f -",
         &render(&arguments),
     );
-    for without in ["checkSettings=false", "teardown=true", "nodeSelector.a=b"] {
+    let teardown = render(&format!("{arguments},teardown=true"));
+    assert!(teardown.contains("name: nodens-await-teardown") && !teardown.contains("check-config"));
+    for without in ["checkSettings=false", "nodeSelector.a=b"] {
         assert!(!render(&format!("{arguments},{without}")).contains("kind: Job"));
     }
     plane.kubectl("delete node up down", "");
@@ -226,6 +231,11 @@ fn a_mistyped_or_contradictory_value_is_refused() {
         (
             "-f values/cilium.yaml -f values/cluster-ip.yaml",
             "need network: host",
+        ),
+        ("--set podLabels.k8s-app=kube-dns", "behind the DNS Service"),
+        (
+            "--set commonLabels.a=b,clusterDns.selector.a=b",
+            "behind the DNS Service",
         ),
     ] {
         let refusal = output(&mut helm(arguments), "");

@@ -6,6 +6,7 @@
 
 mod iptables;
 mod lab;
+mod network_policies;
 mod nftables;
 mod operator;
 mod prometheus;

@@ -17,10 +17,18 @@ const MAX_ROUTES: usize = 256;
 const OLDER_AGENT_TIMEOUT: Duration = Duration::from_secs(5);
 
 /// Why this agent should leave the queries to the one at `older`.
-pub(crate) async fn objection(resolver: &Resolver, routes: &[RouteSpec], older: SocketAddr) -> Option<String> {
+pub(crate) async fn objection(
+    resolver: &Resolver,
+    routes: &[RouteSpec],
+    older: SocketAddr,
+) -> Option<String> {
     let mut seen = HashSet::new();
-    let routes = routes.iter().filter(|route| seen.insert(upstream_list(&route.upstreams)));
-    let checks = routes.take(MAX_ROUTES).map(|route| check(resolver, route, older));
+    let routes = routes
+        .iter()
+        .filter(|route| seen.insert(upstream_list(&route.upstreams)));
+    let checks = routes
+        .take(MAX_ROUTES)
+        .map(|route| check(resolver, route, older));
     join_all(checks).await.into_iter().flatten().next()
 }
 
@@ -29,7 +37,10 @@ async fn check(resolver: &Resolver, route: &RouteSpec, older: SocketAddr) -> Opt
     let label = format!("nodens-check-{:016x}", fastrand::u64(..));
     let name: Name = route.zone.child([label.as_bytes()])?;
     let question = Question::new(name, Type::HINFO);
-    let reason = resolver.trace(&question, None, TraceMode::Ask).await.reason?;
+    let reason = resolver
+        .trace(&question, None, TraceMode::Ask)
+        .await
+        .reason?;
     if !reason.is_unreachable_upstream() {
         return None;
     }

@@ -246,7 +246,8 @@ impl Lifecycle {
 
     fn listen_or_wait(&mut self, node: Status, now: Instant) -> Task {
         let another_answers = self.round.older_agent || node.fails_open;
-        let serves_well = !self.waits_for_sync() && self.has_no_objection() && node.errors.is_empty();
+        let serves_well =
+            !self.waits_for_sync() && self.has_no_objection() && node.errors.is_empty();
         self.round.node = node;
         match self.round.phase {
             _ if !another_answers => Task::Listen,

@@ -17,17 +17,17 @@ use tokio::signal::unix::Signal;
 
 use super::acl_check::AclCheck;
 use super::admin::AdminPort;
-use super::redirect::{self, RedirectCheck};
-use super::{domain_check, handover, peer};
 use super::lifecycle::{self, Facts, Lifecycle, LifecycleEvent, RoundReport, Task};
 use super::privileges::Privileges;
 use super::protocol::{NodeReport, Request, ServiceAddresses};
 use super::query_log::QueryLog;
 use super::readiness::Readiness;
+use super::redirect::{self, RedirectCheck};
 use super::reload::Reloader;
 use super::server_names::ServerNames;
 use super::sockets::Endpoint;
 use super::status::StatusBoard;
+use super::{domain_check, handover, peer};
 
 const TICK: Duration = Duration::from_secs(1);
 const NODE_ADDRESS_INTERVAL: Duration = Duration::from_secs(30);
@@ -192,7 +192,9 @@ impl MainLoop {
             older = self.older_agent().await?;
         }
         Ok(match older {
-            Some(older) => handover::objection(&self.resolver(), &config.forward.routes, older).await,
+            Some(older) => {
+                handover::objection(&self.resolver(), &config.forward.routes, older).await
+            }
             None => None,
         })
     }

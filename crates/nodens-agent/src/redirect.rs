@@ -38,6 +38,8 @@ impl RedirectCheck {
                 None => "does not answer",
             },
         };
-        Some(format!("No redirect is in force: from this agent's pod, the Service {service} {outcome}"))
+        Some(format!(
+            "No redirect is in force: from this agent's pod, the Service {service} {outcome}"
+        ))
     }
 }

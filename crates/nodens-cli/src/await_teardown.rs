@@ -17,7 +17,10 @@ pub struct Args {
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let api = Access::default().connect().await?;
-    let path = format!("/apis/apps/v1/namespaces/{}/daemonsets/nodens", args.namespace);
+    let path = format!(
+        "/apis/apps/v1/namespaces/{}/daemonsets/nodens",
+        args.namespace
+    );
     let mut said = String::new();
     loop {
         let news = match api.get(&path).await.map(|it| nodes_left(&it)) {
@@ -50,9 +53,13 @@ mod tests {
 
     #[test]
     fn a_node_counts_once_its_new_pod_is_ready() {
-        for (seen, updated, ready, left) in [(1, 3, 3, 3), (2, 1, 3, 2), (2, 3, 2, 1), (2, 3, 3, 0)] {
+        for (seen, updated, ready, left) in [(1, 3, 3, 3), (2, 1, 3, 2), (2, 3, 2, 1), (2, 3, 3, 0)]
+        {
             let status = json!({"observedGeneration": seen, "desiredNumberScheduled": 3, "updatedNumberScheduled": updated, "numberReady": ready});
-            assert_eq!(super::nodes_left(&json!({"metadata": {"generation": 2}, "status": status})), left);
+            assert_eq!(
+                super::nodes_left(&json!({"metadata": {"generation": 2}, "status": status})),
+                left
+            );
         }
     }
 }

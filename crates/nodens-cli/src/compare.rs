@@ -18,7 +18,7 @@ use nodens_wire::Transport;
 use serde::Serialize;
 
 use self::scan::Comparison;
-use crate::identity;
+use crate::identity::Way;
 use crate::output::Output;
 use nodens_corefile::Translation;
 use nodens_kube::source;
@@ -76,7 +76,13 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
             Transport::Udp
         };
         // A server that does not reply is reported by the comparison.
-        if let Ok(Some(who)) = (Way { server, transport, ttl: None }).nodens() {
+        if let Ok(Some(who)) = (Way {
+            server,
+            transport,
+            ttl: None,
+        })
+        .nodens()
+        {
             bail!(
                 "{server} is {who}, and a comparison with itself would show nothing; \
                  the cluster's own DNS is at the cluster IP of the Service nodens-cluster-dns"

@@ -40,7 +40,9 @@ impl Way {
             socket.send(query)?;
             socket.read(&mut reply)?
         } else {
-            let mut prefix = u16::try_from(query.len()).map_err(io::Error::other)?.to_be_bytes();
+            let mut prefix = u16::try_from(query.len())
+                .map_err(io::Error::other)?
+                .to_be_bytes();
             socket.write_all(&[&prefix, query].concat())?;
             socket.read_exact(&mut prefix)?;
             let len = u16::from_be_bytes(prefix).into();

@@ -138,7 +138,11 @@ impl Command {
             | Self::Explain(_)
             | Self::Compare(_)
             | Self::Tail(_) => 2,
-            Self::Top(_) | Self::Flush(_) | Self::CheckConfig(_) | Self::Test(_) | Self::AwaitTeardown(_) => 1,
+            Self::Top(_)
+            | Self::Flush(_)
+            | Self::CheckConfig(_)
+            | Self::Test(_)
+            | Self::AwaitTeardown(_) => 1,
         }
     }
 }

@@ -79,6 +79,8 @@ fn print_policies(survey: &survey::Survey, output: Output) -> Result<Report> {
     } else {
         print(&serde_saphyr::to_string(&list)?)?;
     }
-    output::write_stderr(&format!("Policies to add: {count}. With those applied:\n{report}"));
+    output::write_stderr(&format!(
+        "Policies to add: {count}. With those applied:\n{report}"
+    ));
     Ok(report)
 }

@@ -55,7 +55,11 @@ const TRANSPORTS: [(Transport, &str); 2] = [(Transport::Udp, "UDP"), (Transport:
 fn ask_agent(server: SocketAddr, name: &Name) -> Result<bool> {
     const NO_ROUTE: [ErrorKind; 2] = [ErrorKind::NetworkUnreachable, ErrorKind::AddrNotAvailable];
     for (transport, label) in TRANSPORTS {
-        let way = Way { server, transport, ttl: None };
+        let way = Way {
+            server,
+            transport,
+            ttl: None,
+        };
         let who = match way.nodens() {
             Ok(Some(who)) => who,
             Ok(None) => bail!("another server than nodens answers over {label}"),
@@ -70,19 +74,34 @@ fn ask_agent(server: SocketAddr, name: &Name) -> Result<bool> {
 
 fn ask_cluster_dns(server: SocketAddr, ttl: Option<u32>, name: &Name) -> Result<()> {
     for (transport, label) in TRANSPORTS {
-        let way = Way { server, transport, ttl };
+        let way = Way {
+            server,
+            transport,
+            ttl,
+        };
         resolve(way, name, "the cluster's DNS").with_context(|| format!("over {label}"))?;
         // Other servers may drop that question.
-        ensure!(!matches!(way.nodens(), Ok(Some(_))), "the agent answered over {label}, and not the cluster's DNS");
-        print(&format!("{server}: without the agent, the cluster's DNS resolves {name} over {label}\n"))?;
+        ensure!(
+            !matches!(way.nodens(), Ok(Some(_))),
+            "the agent answered over {label}, and not the cluster's DNS"
+        );
+        print(&format!(
+            "{server}: without the agent, the cluster's DNS resolves {name} over {label}\n"
+        ))?;
     }
     Ok(())
 }
 
 fn resolve(way: Way, name: &Name, who: &str) -> Result<()> {
     let question = Question::new(name.clone(), Type::TXT);
-    let reply = way.exchange(&question.encode(1, Edns::On)).context("no reply")?;
+    let reply = way
+        .exchange(&question.encode(1, Edns::On))
+        .context("no reply")?;
     let answer = Answer::parse(&reply, 1, &question)?;
-    ensure!(answer.kind == AnswerKind::Positive, "{who} does not resolve {name} ({})", answer.rcode);
+    ensure!(
+        answer.kind == AnswerKind::Positive,
+        "{who} does not resolve {name} ({})",
+        answer.rcode
+    );
     Ok(())
 }

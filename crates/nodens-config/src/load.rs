@@ -70,8 +70,13 @@ impl Loaded {
             file = SettingsFile::parse(&read(&path)?, path.parent().unwrap_or(&path))
                 .map_err(|fault| fault.in_file(&path))?;
         }
-        if let (Some(own), Some(files)) = (given.get("rollout-id"), file.settings.get("rollout-id")) {
-            ensure!(own == files, "{} belongs to another rollout than this agent", path.display());
+        if let (Some(own), Some(files)) = (given.get("rollout-id"), file.settings.get("rollout-id"))
+        {
+            ensure!(
+                own == files,
+                "{} belongs to another rollout than this agent",
+                path.display()
+            );
         }
         flags.drop_overridden(&mut file.settings);
         let mut settings = Settings::from_layers(&[&file.settings, given])?;

@@ -133,7 +133,10 @@ impl ActiveSettings {
 
 fn of_zone(zone: &ZoneConfig) -> impl Iterator<Item = String> {
     let selection = &zone.selection;
-    let node_zone = zone.node_zone.as_deref().unwrap_or("as the cluster gives it");
+    let node_zone = zone
+        .node_zone
+        .as_deref()
+        .unwrap_or("as the cluster gives it");
     let other_pods = match zone.pod_records {
         PodRecords::On | PodRecords::Off => None,
         PodRecords::Verified => Some("ask the cluster's DNS about others"),

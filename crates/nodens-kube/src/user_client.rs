@@ -75,7 +75,9 @@ impl UserClient {
         let request = Request::post(format!("{path}?dryRun=All"))
             .header(http::header::CONTENT_TYPE, "application/json")
             .body(object.to_string().into_bytes());
-        in_time(self.0.request::<Value>(request.map_err(other)?)).await.map(drop)
+        in_time(self.0.request::<Value>(request.map_err(other)?))
+            .await
+            .map(drop)
     }
 
     /// What `keep` makes of each object of a collection. One page is in memory at a time.

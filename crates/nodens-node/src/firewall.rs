@@ -35,7 +35,10 @@ impl Chain {
             comment.starts_with("cali:") || comment.starts_with("kube-router netpol")
         };
         let is_ours = |rule: &Rule| AcceptRule::recognise(rule).is_some();
-        let leading = self.rules.iter().take_while(|rule| is_jump(rule) || is_ours(rule));
+        let leading = self
+            .rules
+            .iter()
+            .take_while(|rule| is_jump(rule) || is_ours(rule));
         let last = leading.enumerate().filter(|(_, rule)| is_jump(rule)).last();
         (last.filter(|_| self.id.hook == Hook::Input)).map_or(0, |(at, _)| at + 1)
     }
@@ -114,7 +117,11 @@ impl AcceptRule {
         };
         if chain.is_iptables() {
             let lo = if self.on_loopback { iptables_lo } else { "" };
-            let place = if behind == 0 { String::new() } else { format!(" {}", behind + 1) };
+            let place = if behind == 0 {
+                String::new()
+            } else {
+                format!(" {}", behind + 1)
+            };
             format!(
                 "-I {name}{place}{lo} -{end} {address} -p {protocol} --{end}port {port} -m comment --comment {comment} -j ACCEPT"
             )

@@ -76,7 +76,8 @@ pub(crate) enum BpfPlugin {
 
 impl BpfPlugin {
     /// Each with a link that it makes on every node.
-    pub(crate) const LINKS: [(Self, &str); 2] = [(Self::Cilium, "cilium_host"), (Self::Calico, "bpfin.cali")];
+    pub(crate) const LINKS: [(Self, &str); 2] =
+        [(Self::Cilium, "cilium_host"), (Self::Calico, "bpfin.cali")];
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]

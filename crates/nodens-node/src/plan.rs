@@ -126,7 +126,8 @@ pub(crate) fn set_up(observed: &Observed, wanted: &Wanted<'_>) -> Vec<Action> {
 
     // A scope cannot be changed, so the next plan adds the address again.
     if is_owner && observed.needs_site_scope() {
-        let has_host_scope = |ip: &IpAddr| (observed.addresses.iter()).any(|it| it.ip == *ip && it.has_host_scope);
+        let has_host_scope =
+            |ip: &IpAddr| (observed.addresses.iter()).any(|it| it.ip == *ip && it.has_host_scope);
         let narrow = observed.our_addresses().filter(has_host_scope);
         actions.extend(narrow.map(Action::RemoveAddress));
     }

@@ -214,7 +214,11 @@ impl Ruleset {
             )
         };
 
-        let hops = if address.is_ipv4() { "ip ttl" } else { "ip6 hoplimit" };
+        let hops = if address.is_ipv4() {
+            "ip ttl"
+        } else {
+            "ip6 hoplimit"
+        };
         let here = format!("{here} {hops} != {}-{FAIL_OPEN_TTL}", FAIL_OPEN_TTL - 5);
 
         // For TCP only a SYN decides, so that a connection stays with whoever accepted it.

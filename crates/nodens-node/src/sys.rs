@@ -17,7 +17,7 @@ use nix::net::if_::if_nametoindex;
 
 use crate::error::Error;
 use crate::nodelocaldns;
-use crate::observed::{Chain, BpfPlugin, ChainId, Family, Observed, Table};
+use crate::observed::{BpfPlugin, Chain, ChainId, Family, Observed, Table};
 use crate::plan::Action;
 
 /// A set-up takes a few actions. More means that something undoes them as fast as they are done.
@@ -109,7 +109,10 @@ fn apply(
         Action::InsertRules(chain, rules) => {
             let found = observed.chains.iter().find(|found| found.id == *chain);
             let behind = found.map_or(0, Chain::leading_policy_jumps);
-            let commands: Vec<_> = rules.iter().map(|rule| rule.command(chain, behind)).collect();
+            let commands: Vec<_> = rules
+                .iter()
+                .map(|rule| rule.command(chain, behind))
+                .collect();
             insert(chain, &commands.join("\n"))
         }
         Action::DeleteRules(rules) => nftables::delete_rules(rules, generation?),

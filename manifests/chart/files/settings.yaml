@@ -12,6 +12,7 @@ zonal: answers
 same-zone: answers
 node-zone: answers
 cluster-dns: answers
+corefile: answers
 fallthrough: answers
 private-reverse: answers
 max-stale: answers
@@ -61,6 +62,8 @@ max-tcp-connections-per-client: startup
 node-setup: startup
 supervise: startup
 take-service: startup
+redirected-service: startup
+rollout-id: startup
 conntrack: startup
 remove-nodelocaldns: startup
 admin: startup

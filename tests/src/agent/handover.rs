@@ -6,7 +6,10 @@ use hickory_proto::op::ResponseCode;
 use nix::sys::signal::Signal;
 use socket2::{Domain, Socket, Type};
 
-use crate::support::{Launch, Load, Mock, cluster_ip, deny, eventually, loopback, query, summary};
+use crate::support::{
+    Launch, Load, Mock, assert_has, cluster_ip, deny, eventually, loopback, output, query, summary,
+    text,
+};
 
 const CART: (&str, &str) = ("cart.shop.svc A", "A 10.96.0.5");
 
@@ -143,4 +146,49 @@ fn rollbacks_lose_no_tcp_handshake() {
     for answer in [CART.1, "A 10.96.0.6"] {
         eventually(answer, || summary(&client.tcp(&query(CART.0))) == answer);
     }
+}
+
+#[test]
+fn a_new_agent_does_not_replace_one_that_can_reach_what_it_cannot() {
+    let upstream = Mock::constant(1);
+    let dead = loopback(9);
+    let launch = |address, settings: String| Launch::at(address).objects("").config(&settings);
+    let with_dead_route = format!(
+        "upstream: {}\nroutes: {{gone.test: '{dead}'}}",
+        upstream.address
+    );
+    let old = launch(loopback(1053), with_dead_route.clone()).start();
+
+    let new = launch(old.address, format!("upstream: {dead}")).spawn();
+    new.await_log("while the older agent answers such names");
+    assert_has(
+        &new.command("probe ready").1,
+        &["cannot be reached", "not listening"],
+    );
+    for n in 0..20 {
+        assert_eq!(old.ask(&format!("{n}.example. A")), "A 192.0.2.1");
+    }
+    drop(new);
+
+    // What neither can reach holds up no rollout.
+    launch(old.address, with_dead_route).start();
+}
+
+#[test]
+fn behind_a_redirect_an_agent_says_whether_it_is_in_force_and_serves_on_while_unready() {
+    // Nothing redirects here, and the Service's address is one of loopback's.
+    let service = cluster_ip("dns", &loopback(53).ip().to_string());
+    let launch = Launch::new().objects(&(service + &cluster_ip("cart", "10.96.0.5")));
+    let mut agent = launch.flags("--redirected-service shop/dns").start();
+    eventually("the status says so", || {
+        let status = output(&mut agent.tool("relay"), "\"status\"\n");
+        text(&status.stdout).contains("No redirect is in force")
+    });
+    agent.signal(Signal::SIGTERM);
+    let told = std::time::Instant::now();
+    eventually("it is not ready", || {
+        agent.http("/readyz") == (503, "stopping\n".to_owned())
+    });
+    agent.expect(&[CART]);
+    assert!(agent.wait().success() && told.elapsed().as_secs() >= 5);
 }

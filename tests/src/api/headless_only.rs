@@ -56,9 +56,9 @@ fn every_answer_is_right_and_those_of_headless_services_need_no_other_server() {
     for case in crate::conformance::cases() {
         let question = case["ask"].as_str().unwrap();
         let answer = alone.ask(question);
-        // The five faults of docs/records.md are all in this namespace, or are PTRs to it.
+        // The five faults of docs/records.md are in this namespace. A PTR needs the other Services too.
         let expected = cluster_dns.ask(question);
-        let is_pets = question.contains(".pets.svc") || expected.contains(".pets.svc");
+        let is_pets = question.contains(".pets.svc");
         if is_pets || !answer.starts_with("SERVFAIL") {
             assert_eq!(answer, expected, "{question}");
         }
@@ -104,4 +104,19 @@ fn a_slice_is_followed_from_one_watch_to_the_other_and_out_of_both() {
     agent.await_answer(db.0, db.1);
     label("service.kubernetes.io/headless-");
     agent.await_answer(db.0, "NXDOMAIN");
+}
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn a_tenants_slice_does_not_displace_the_ptr_of_another_pod() {
+    let plane = ControlPlane::shared();
+    let own = cluster_ip("cart", "10.96.0.5") + &slice("cart", 1, ["10.1.0.1"]);
+    let tenants = (headless("db") + &slice("db", 1, ["10.1.0.1"])).replace("shop", "default");
+    plane.apply(&(own + &tenants));
+    label_as_the_controller_does(&plane);
+    let cluster_dns = Launch::new()
+        .flag("--kubeconfig", plane.kubeconfig())
+        .start();
+    let both = "PTR 10-1-0-1.cart.shop.svc, PTR 10-1-0-1.db.default.svc";
+    (launch(&plane, cluster_dns.address).start()).expect(&[("1.0.1.10.in-addr.arpa. PTR", both)]);
 }

@@ -166,3 +166,22 @@ fn a_supervised_server_gets_a_renewed_token_that_it_cannot_read_itself() {
     fs::rename(new, token).unwrap();
     agent.await_answer("cart.shop.svc A", "A 10.96.0.5");
 }
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn the_nodes_own_label_gives_its_zone() {
+    let plane = ControlPlane::shared();
+    let service = headless("db").replace(
+        "clusterIP: None",
+        "clusterIP: None, trafficDistribution: PreferClose",
+    );
+    let endpoints = slice("db", 1, ["10.1.0.1 zone: east", "10.1.0.2 zone: west"]);
+    let node = "---\n{apiVersion: v1, kind: Node, metadata: {name: one, labels: {topology.kubernetes.io/zone: west}}}";
+    plane.apply(&(service + &endpoints + node));
+    let launch = Launch::new().flag("--kubeconfig", plane.kubeconfig());
+    let agent = launch
+        .env("NODE_NAME", "one")
+        .flags("--same-zone prefer")
+        .start();
+    agent.await_answer("db.shop.svc A", "A 10.1.0.2");
+}

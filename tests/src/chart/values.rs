@@ -5,7 +5,7 @@ use std::process::Command;
 use serde_json::{Value, json};
 
 use super::{render, rendered};
-use crate::support::{ControlPlane, assert_has, repo, run};
+use crate::support::{ControlPlane, assert_has, output, repo, run, text};
 
 #[test]
 #[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
@@ -40,10 +40,10 @@ fn each_reaches_its_place_and_a_real_api_server_takes_the_result() {
             "/template/spec/securityContext/seccompProfile/type",
             json!("RuntimeDefault"),
         ),
-        ("/template/spec/volumes/3/configMap/name", json!("mark03")),
+        ("/template/spec/volumes/4/configMap/name", json!("mark03")),
         ("/template/spec/containers/0/env/3/value", json!("mark02")),
         (
-            "/template/spec/containers/0/volumeMounts/3/mountPath",
+            "/template/spec/containers/0/volumeMounts/4/mountPath",
             json!("/mark04"),
         ),
         (
@@ -90,7 +90,19 @@ fn another_namespace_for_helm_is_not_ignored_in_silence() {
         said.split_once("NOTES:").unwrap().1.to_owned()
     };
     let warning = "WARNING: nodens goes into kube-system";
-    assert_has(&notes("shop"), &[warning, "nodens status"]);
+    assert_has(
+        &notes("shop"),
+        &[warning, "-n shop; kubectl -n kube-system logs nodens-test"],
+    );
+    let elsewhere = format!(
+        "--dry-run=server --kubeconfig {} --set namespace=shop",
+        plane.kubeconfig().display()
+    );
+    let refusal = output(&mut super::helm(&elsewhere), "");
+    assert_has(
+        &text(&refusal.stderr),
+        &["the cluster's DNS is not in the namespace shop"],
+    );
     assert!(!notes("kube-system").contains(warning));
     assert_has(&render("-n shop"), &[warning]);
 }
@@ -127,8 +139,8 @@ fn the_readme_has_every_value() {
 
 #[test]
 #[ignore = "needs Helm; scripts/test runs it"]
-fn a_grant_or_a_service_comes_only_with_the_setting_that_needs_it() {
-    let parts = ["serviceimports", "name: nodens-zones"];
+fn a_grant_comes_only_with_the_setting_that_needs_it() {
+    let parts = ["serviceimports", "resources: [nodes]"];
     let plain = render("--set settings.same-zone=off,settings.multicluster=Off");
     assert!(parts.iter().all(|part| !plain.contains(part)));
     let settings = "settings.sameZone=prefer,settings.MultiCluster=clusterset.local,settings.query-log.rcodes={SERVFAIL}";
@@ -149,4 +161,48 @@ fn the_metrics_can_be_put_on_loopback_and_a_pod_on_its_own_network_is_supervised
         &["'[127.0.0.1]:9253'"],
     );
     assert_has(&render("--set network=pod"), &["- --supervise"]);
+}
+
+#[test]
+#[ignore = "needs Helm; scripts/test runs it"]
+fn the_settings_of_one_rollout_are_refused_by_the_agents_of_another() {
+    let split = |values: &str| {
+        let manifests = render(&format!("--set {values}"));
+        let objects = manifests.split("---\n").map(str::to_owned);
+        objects.partition::<Vec<_>, _>(|it| it.contains("kind: DaemonSet"))
+    };
+    let agent = split("settings.ttl=1").0;
+    for (values, is_taken) in [
+        ("settings.ttl=2", true),
+        ("clusterDomain=a.example", false),
+        ("image.tag=b", false),
+    ] {
+        let mixed = [split(values).1, agent.clone()].concat().join("---\n");
+        let checked =
+            std::panic::catch_unwind(|| super::check_config(&mixed, "--upstream 127.0.0.1"));
+        let refusal = checked
+            .err()
+            .and_then(|panic| panic.downcast::<String>().ok());
+        let is_refused = refusal.is_some_and(|text| text.contains("belongs to another rollout"));
+        assert_eq!(is_refused, !is_taken, "{values}");
+    }
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn the_redirect_is_rendered_where_cilium_has_the_kind_and_nobody_has_made_one() {
+    let plane = ControlPlane::start();
+    let has_redirect = |values: &str| {
+        let kubeconfig = plane.kubeconfig();
+        let arguments = format!(
+            "--dry-run=server --kubeconfig {} -f values/cilium.yaml {values}",
+            kubeconfig.display()
+        );
+        render(&arguments).contains("kind: CiliumLocalRedirectPolicy")
+    };
+    assert!(!has_redirect("") && has_redirect("--set redirect=true"));
+    plane.add_kind("cilium.io/v2", "CiliumLocalRedirectPolicy", "Namespaced");
+    assert!(has_redirect("") && !has_redirect("--set redirect=false"));
+    plane.apply(&std::fs::read_to_string(repo("manifests/examples/cilium-redirect.yaml")).unwrap());
+    assert!(!has_redirect("") && !has_redirect("--set redirect=true"));
 }

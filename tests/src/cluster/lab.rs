@@ -137,6 +137,17 @@ impl Cluster {
         )
     }
 
+    /// Starts a pod in a new namespace, and gives its network. `number` tells its process from the others.
+    pub(super) fn add_pod(&self, namespace: &str, name: &str, number: u32) -> Namespace {
+        self.sh(&format!(
+            "kubectl get namespace {namespace} || kubectl create namespace {namespace}
+             until kubectl -n {namespace} get serviceaccount default; do sleep 0.1; done
+             kubectl -n {namespace} run {name} --image localhost/client:test --overrides '{{\"spec\": {{\"terminationGracePeriodSeconds\": 0}}}}' --command -- sleep 9876{number}
+             kubectl -n {namespace} wait pod/{name} --for condition=Ready --timeout 90s"
+        ));
+        self.node.network(&format!("-xf 'sleep 9876{number}'"))
+    }
+
     pub(super) fn dir(&self) -> &std::path::Path {
         self.node.dir.path()
     }

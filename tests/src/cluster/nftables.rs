@@ -4,13 +4,13 @@ use super::lab::Cluster;
 use super::{API, CLUSTER_IP, EVERYWHERE, LINK_LOCAL, NO_WAITS};
 use crate::support::{Client, assert_has, eventually, nodens, output, query, summary, text};
 
-const REPLACE: &str = "-f values/replace-nodelocaldns.yaml";
+pub(super) const REPLACE: &str = "-f values/replace-nodelocaldns.yaml";
 const PODS: &str = "kubectl -n kube-system get pods -l app.kubernetes.io/name=nodens";
 
 /// The check of the settings takes some seconds, so only the tests of it ask for it.
-fn upgrade_command(values: &str) -> String {
+pub(super) fn upgrade_command(values: &str) -> String {
     format!(
-        "cd manifests; helm upgrade --install nodens chart -n kube-system {NO_WAITS},checkSettings=false {values}"
+        "cd manifests; helm upgrade --install nodens chart -n kube-system {NO_WAITS},checkSettings=false,acceptPolicyHarm=true {values}"
     )
 }
 
@@ -23,8 +23,10 @@ pub(super) fn install(cluster: &Cluster, values: &str) {
     cluster.await_rollout();
 }
 
-fn uninstall(cluster: &Cluster) {
-    install(cluster, &format!("{REPLACE} -f values/teardown.yaml"));
+/// Nothing but Helm itself waits for the teardown.
+pub(super) fn uninstall(cluster: &Cluster) {
+    helm(cluster, &format!("{REPLACE} -f values/teardown.yaml"));
+    assert_eq!(cluster.traces(), cluster.first_traces);
     cluster.sh("helm uninstall nodens -n kube-system --wait");
 }
 

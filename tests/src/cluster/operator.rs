@@ -11,7 +11,7 @@ use crate::promises::hold_json_keys;
 use crate::support::{Client, assert_has, eventually, nodens, repo};
 
 /// The first block of shell under a heading.
-fn commands(page: &str, heading: &str) -> String {
+pub(super) fn commands(page: &str, heading: &str) -> String {
     let page = fs::read_to_string(repo(page)).unwrap();
     let (_, section) = page.split_once(&format!("# {heading}\n")).unwrap();
     let (_, block) = section.split_once("```sh\n").unwrap();
@@ -19,7 +19,7 @@ fn commands(page: &str, heading: &str) -> String {
 }
 
 /// In a folder of its own, with the binary installed under both of its names.
-fn typed(cluster: &Cluster, commands: &str) -> String {
+pub(super) fn typed(cluster: &Cluster, commands: &str) -> String {
     let home = cluster.dir().join("operator").display().to_string();
     let binary = nodens().get_program().display().to_string();
     cluster.sh(&format!(
@@ -49,7 +49,13 @@ fn the_readmes_three_commands_install_it_and_the_guide_verifies_that() {
             cluster,
             &commands("docs/install.md", "Verifying an install"),
         );
-        assert_has(&said, &["Phase:          Succeeded", "over TCP"]);
+        assert_has(
+            &said,
+            &[
+                "Phase:          Succeeded",
+                "[fd00:169:254:20::10]:53: without the agent, the cluster's DNS resolves",
+            ],
+        );
     });
 }
 

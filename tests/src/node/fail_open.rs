@@ -189,3 +189,58 @@ fn leftover_notrack_rules_are_reported() {
         agent.metric("nodens_node_fail_open") == 1
     });
 }
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn a_pod_can_try_the_way_to_the_clusters_dns_while_the_agent_runs() {
+    let node = Node::enter();
+    let _agent = launch().start();
+    let test = || {
+        let mut test = crate::support::nodens();
+        let done = node
+            .pod
+            .run(|| crate::support::output(test.args(["test", "--fails-open"]).args(LOCAL), ""));
+        crate::support::text(&[done.stdout, done.stderr].concat())
+    };
+    // The mock's address record is no answer to that question, but shows who got it.
+    assert_has(
+        &test(),
+        &[
+            "resolves dns-version",
+            "would not fail open: over UDP: the cluster's DNS does not resolve",
+        ],
+    );
+    sh(
+        "nft 'add table inet cut; add chain inet cut in { type filter hook input priority 0; }; add rule inet cut in th dport 5300 drop'",
+    );
+    assert_has(&test(), &["would not fail open: over UDP: no reply"]);
+    node.expect(FROM_AGENT);
+}
+
+/// cilium#41778
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn under_a_plugin_in_bpf_the_address_has_site_scope_and_failing_open_is_not_claimed() {
+    let node = Node::enter();
+    let agent = launch().start();
+    let scope = || sh("ip -oneline address show lo to 169.254.20.10");
+    assert_has(&scope(), &["scope host"]);
+    sh("ip link add cilium_host type veth peer cilium_net");
+    eventually("the scope has changed", || scope().contains("scope site"));
+    eventually("nothing is claimed", || {
+        agent.metric("nodens_node_fail_open") == 0
+    });
+    node.expect(FROM_AGENT);
+}
+
+#[test]
+#[ignore = "needs root; scripts/test runs it"]
+fn the_accept_rules_go_behind_the_jump_to_calicos_policies() {
+    Node::enter();
+    sh(
+        "iptables-nft -N cali-INPUT; iptables-nft -A INPUT -m comment --comment cali:Cz_u1IQiXIMmKD4c -j cali-INPUT; iptables-nft -A INPUT -p sctp -j DROP",
+    );
+    let _agent = launch().start();
+    let rules = sh("iptables-nft -S INPUT | sed 1d | grep -oE '[^ ]+$' | uniq");
+    assert_eq!(rules, "cali-INPUT\nACCEPT\nDROP\n");
+}

@@ -87,7 +87,7 @@ fn every_json_output_keeps_its_keys() {
     );
     let compared = output(
         nodens().current_dir(repo("")).args(compare.split(' ')),
-        ".:53 {\n whoami\n import custom/*.override\n}\n",
+        ".:53 {\n kubernetes cluster.local\n whoami\n import custom/*.override\n}\n",
     );
     add_lines("compare", &text(&compared.stdout), &mut keys);
     hold("json.txt", &keys);

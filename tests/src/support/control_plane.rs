@@ -82,6 +82,22 @@ impl ControlPlane {
         self.kubectl("apply --validate=false -f -", yaml);
     }
 
+    /// Installs a CRD that takes any object. `kind` ends in "Policy".
+    pub(crate) fn add_kind(&self, api_version: &str, kind: &str, scope: &str) {
+        let (group, version) = api_version.split_once('/').unwrap();
+        let plural = kind.to_lowercase().replace("policy", "policies");
+        self.apply(&format!(
+            "---\n{{apiVersion: apiextensions.k8s.io/v1, kind: CustomResourceDefinition, metadata: {{name: {plural}.{group}}}, \
+             spec: {{group: {group}, scope: {scope}, names: {{plural: {plural}, kind: {kind}}}, versions: [{{name: {version}, served: true, \
+             storage: true, schema: {{openAPIV3Schema: {{type: object, x-kubernetes-preserve-unknown-fields: true}}}}}}]}}}}"
+        ));
+        super::eventually("the kind is served", || {
+            super::output(&mut self.command(&format!("get {plural}.{group}")), "")
+                .status
+                .success()
+        });
+    }
+
     /// A kubeconfig for `user`, who may do only what RBAC grants.
     pub(crate) fn kubeconfig_as(&self, user: &str) -> PathBuf {
         let path = self.dir.path().join(format!("kubeconfig-{user}"));

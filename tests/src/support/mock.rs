@@ -193,7 +193,11 @@ impl Mock {
             .unwrap()
             .iter()
             .filter(|request| !request.is_probe())
-            .filter(|request| !["nodens-loop-", "nodens-check-"].iter().any(|it| request.name().starts_with(it)))
+            .filter(|request| {
+                !["nodens-loop-", "nodens-check-"]
+                    .iter()
+                    .any(|it| request.name().starts_with(it))
+            })
             .cloned()
             .collect()
     }

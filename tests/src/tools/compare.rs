@@ -66,7 +66,7 @@ fn a_real_coredns_on_the_api_differs_only_by_design_but_for_a_planted_answer() {
             "",
         )
         .1,
-        &["upstream: refuse", "in-addr.arpa"],
+        &["nothing in the Corefile would be bypassed"],
     );
     plane.kubectl(
         "-n kube-system create configmap rules --from-file=Corefile=/dev/stdin",
@@ -95,7 +95,7 @@ fn a_corefile_becomes_valid_settings_and_what_has_no_equivalent_is_named() {
         &[
             "line 4: rewrite name regex",
             "line 7: whoami",
-            "*.old.example",
+            "line 3: rewrite name suffix",
         ],
     );
     let checked = tool("check-config --config /dev/stdin", &settings).1;
@@ -147,29 +147,25 @@ fn a_rule_that_needs_settings_is_not_called_safe() {
         "compare --corefile /dev/stdin",
         "corp.example {\n forward . 192.0.2.53\n}\n",
     );
-    assert_has(&said, &["stub domains would be BYPASSED until"]);
-    assert!(!said.contains("Nothing"));
+    assert_has(&said, &["With these settings, nothing", "corp.example:"]);
 }
 
 #[test]
 fn what_the_settings_would_do_otherwise_is_not_called_equivalent() {
     let root = ".:53 {\n kubernetes cluster.local in-addr.arpa\n forward . 192.0.2.1\n}\n";
-    for (block, bypassed) in [
-        (".:5353 {\n forward . 192.0.2.9\n}", "line 5: .:5353"),
-        (
-            "cluster.local {\n forward . 192.0.2.9\n}",
-            "line 5: cluster.local",
-        ),
-        (
-            "old.example {\n rewrite name suffix .old.example .ad.internal\n forward . 192.0.2.53\n}",
-            "line 6: rewrite",
-        ),
+    for block in [
+        ".:5353 {\n forward . 192.0.2.9\n}",
+        "old.example {\n rewrite name suffix .old.example .ad.internal\n forward . 192.0.2.9\n}",
     ] {
-        let (status, said) = tool("compare --corefile /dev/stdin", &format!("{root}{block}"));
-        assert_eq!(status, 1, "{said}");
-        assert_has(&said, &[bypassed]);
+        let (_, said) = tool("compare --corefile /dev/stdin", &format!("{root}{block}"));
+        let mut settings = said.lines().filter(|line| !line.starts_with('#'));
         assert!(
-            !said.contains("192.0.2.9") && !said.contains("aliases"),
+            !settings.any(|line| line.contains("192.0.2.9") || line.contains("aliases")),
+            "{said}"
+        );
+        assert_eq!(
+            said.contains("cluster-dns"),
+            block.contains("rewrite"),
             "{said}"
         );
     }

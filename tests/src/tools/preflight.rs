@@ -10,6 +10,9 @@ use crate::support::{
     ControlPlane, Launch, Mock, Shared, assert_has, cluster_ip, nodens, output, repo, run, text,
 };
 
+const CILIUM: &str = "{apiVersion: apps/v1, kind: DaemonSet, metadata: {name: cilium, namespace: kube-system}, spec: {selector: {matchLabels: {a: b}}, \
+                      template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b}]}}}}";
+
 struct Dressed {
     plane: Shared,
     objects: String,
@@ -32,13 +35,14 @@ impl Dressed {
         }
         let plane = ControlPlane::shared();
         plane.apply(&objects);
+        plane.kubectl("-n kube-system create serviceaccount default", "");
         let cluster = Self { plane, objects };
         cluster.set_dns_ready("True");
         cluster
     }
 
     fn set_dns_ready(&self, is_ready: &str) {
-        let status = json!({"status": {"conditions": [{"type": "Ready", "status": is_ready}]}});
+        let status = json!({"status": {"conditions": [{"type": "Ready", "status": is_ready}], "podIPs": [{"ip": "10.244.0.53"}]}});
         let patch = "-n kube-system patch pod coredns-1 --subresource=status --type=merge -p";
         self.plane.kubectl(&format!("{patch} {status}"), "");
     }
@@ -228,7 +232,7 @@ fn the_cluster_ip_is_left_alone_where_taking_it_would_not_work_or_would_do_harm(
                   template: {metadata: {labels: {a: b}}, spec: {containers: [{name: a, image: b, env: [{name: FELIX_BPFENABLED, value: 'true'}]}]}}}}\n---";
     let allowed = policy.replace(
         "{namespaceSelector: {}}",
-        "{ipBlock: {cidr: 169.254.20.10/32}}",
+        "{namespaceSelector: {}}, {ipBlock: {cidr: 169.254.20.10/32}}",
     );
     let cilium = "name: cilium, namespace";
     for (distribution, edit, status, finding) in [
@@ -236,13 +240,13 @@ fn the_cluster_ip_is_left_alone_where_taking_it_would_not_work_or_would_do_harm(
             "kubeadm",
             ("---", &*allowed),
             0,
-            "so the agents will not take the cluster IP",
+            "policies, the agents will not take the cluster IP",
         ),
         (
             "kubespray",
             ("name: calico-node, namespace", cilium),
             0,
-            "Cilium: it runs beside",
+            "under Cilium it may not fail open",
         ),
         ("kubeadm", ("mode: \"\"", "mode: ipvs"), 0, "IPVS mode"),
         ("kubeadm", ("---", calico), 0, "in eBPF mode"),
@@ -250,7 +254,16 @@ fn the_cluster_ip_is_left_alone_where_taking_it_would_not_work_or_would_do_harm(
             "kubeadm",
             ("---", policy),
             1,
-            "shop/dns-only would keep pods",
+            "under shop/dns-only, a new pod in shop would lose DNS over UDP at",
+        ),
+        (
+            "kubeadm",
+            (
+                "name: kube-proxy, namespace",
+                "name: ovnkube-node, namespace",
+            ),
+            1,
+            "Do not install it",
         ),
         (
             "eks",
@@ -349,8 +362,16 @@ fn under_cilium_a_node_caches_address_is_kept_and_policies_are_read() {
     assert_eq!(outcome.status, 1);
     assert_has(
         &outcome.findings,
-        &["shop/dns-only would keep pods", "port names udp and tcp"],
+        &["under shop/dns-only", "will add no Local Redirect Policy"],
     );
+    assert_eq!(outcome.values["redirect"], false);
+    assert_eq!(
+        outcome.values["clusterDns"]["portNames"],
+        json!({"udp": "udp", "tcp": "tcp"})
+    );
+
+    let outcome = Dressed::with("kubeadm", &[("---", &format!("---\n{CILIUM}\n---"))]).preflight();
+    assert_eq!(outcome.values["network"], "pod");
 }
 
 #[test]
@@ -407,4 +428,61 @@ fn every_cluster_domain_that_coredns_serves_still_resolves_on_the_node() {
         assert_eq!(upstream.count(), 0, "{edits:?}");
         assert_eq!(outcome.values["clusterDomain"], domain, "{edits:?}");
     }
+}
+
+#[test]
+#[ignore = "needs Kubernetes and Helm; scripts/test runs it"]
+fn every_kind_of_policy_is_found_and_the_printed_fix_makes_preflight_pass() {
+    // Its own server, since a CRD would outlive the test.
+    let plane = ControlPlane::start();
+    plane.apply(&fs::read_to_string(repo("tests/lab/distributions/kubeadm.yaml")).unwrap());
+    plane.apply(&format!("---\n{}", CILIUM.replace("cilium", "calico-node")));
+    plane.kubectl("-n kube-system create serviceaccount default", "");
+    let ready = r#"{"status":{"conditions":[{"type":"Ready","status":"True"}],"podIPs":[{"ip":"10.244.0.53"}]}}"#;
+    plane.kubectl(
+        &format!("-n kube-system patch pod coredns-1 --subresource=status --type=merge -p {ready}"),
+        "",
+    );
+    let verdict = || {
+        let outcome = preflight(&plane.kubeconfig());
+        let says_so = outcome.findings.contains("No harm found");
+        (
+            outcome.status,
+            outcome.values["takeClusterIP"] == true,
+            says_so,
+        )
+    };
+    assert_eq!(verdict(), (0, true, true));
+
+    plane.add_kind("crd.projectcalico.org/v1", "GlobalNetworkPolicy", "Cluster");
+    plane.apply(
+        "---\n{apiVersion: crd.projectcalico.org/v1, kind: GlobalNetworkPolicy, metadata: {name: default.deny}, spec: {types: [Egress], \
+         egress: [{action: Allow, protocol: UDP, destination: {selector: 'k8s-app == \"kube-dns\"', ports: [53]}}]}}",
+    );
+    assert_eq!(verdict(), (1, false, false));
+    let mut fix = nodens();
+    plane.apply(&run(
+        fix.args(["preflight", "--policies", "--kubeconfig"])
+            .arg(plane.kubeconfig()),
+        "",
+    ));
+    assert_eq!(verdict(), (0, true, true));
+
+    plane.kubectl(
+        "label namespace kube-system pod-security.kubernetes.io/enforce=baseline",
+        "",
+    );
+    let findings = preflight(&plane.kubeconfig()).findings;
+    assert_has(
+        &findings,
+        &["HARM      admission: ", "violates PodSecurity"],
+    );
+    plane.kubectl(
+        "label namespace kube-system pod-security.kubernetes.io/enforce-",
+        "",
+    );
+
+    plane.add_kind("crd.antrea.io/v1beta1", "ClusterNetworkPolicy", "Cluster");
+    plane.apply("---\n{apiVersion: crd.antrea.io/v1beta1, kind: ClusterNetworkPolicy, metadata: {name: any}}");
+    assert_eq!(verdict(), (0, false, false));
 }

@@ -18,18 +18,26 @@ pub(super) fn from_values(values: &Value, image: &str) -> Value {
     let mut ports = Value::Null;
     if is_on_host {
         security["runAsUser"] = 0.into();
-        security["capabilities"]["add"] = json!(["NET_ADMIN", "NET_BIND_SERVICE", "SETUID", "SETGID", "KILL"]);
+        security["capabilities"]["add"] =
+            json!(["NET_ADMIN", "NET_BIND_SERVICE", "SETUID", "SETGID", "KILL"]);
     } else {
         security["runAsUser"] = 65532.into();
         security["runAsNonRoot"] = true.into();
-        pod_security["sysctls"] = json!([{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}]);
-        let name = |protocol, usual| values["clusterDns"]["portNames"][protocol].as_str().unwrap_or(usual);
+        pod_security["sysctls"] =
+            json!([{"name": "net.ipv4.ip_unprivileged_port_start", "value": "53"}]);
+        let name = |protocol, usual| {
+            values["clusterDns"]["portNames"][protocol]
+                .as_str()
+                .unwrap_or(usual)
+        };
         ports = json!([
             {"name": name("udp", "dns"), "containerPort": 53, "protocol": "UDP"},
             {"name": name("tcp", "dns-tcp"), "containerPort": 53, "protocol": "TCP"},
         ]);
     }
-    let memory = values["resources"]["requests"]["memory"].as_str().unwrap_or("48Mi");
+    let memory = values["resources"]["requests"]["memory"]
+        .as_str()
+        .unwrap_or("48Mi");
     let probe = |check| json!({"exec": {"command": ["nodens", "probe", check]}});
     json!({
         "apiVersion": "v1",
@@ -60,11 +68,23 @@ pub(super) async fn try_admission(api: &UserClient, image: &str, report: &mut Re
     let mut pod = from_values(&report.values, image);
     // The agents' own does not exist yet.
     pod["spec"]["serviceAccountName"] = "default".into();
-    let path = format!("/api/v1/namespaces/{}/pods", text(&pod["metadata"]["namespace"]));
+    let path = format!(
+        "/api/v1/namespaces/{}/pods",
+        text(&pod["metadata"]["namespace"])
+    );
     let (level, text) = match api.dry_run(&path, &pod).await {
-        Ok(()) => (Level::Found, "the API server would admit the agent's pod".to_owned()),
-        Err(ApiError::Refused(why)) if !why.contains("cannot create resource") && !why.contains("looking up service account") => {
-            (Level::Harm, format!("the API server would refuse the agents' pods: {why}"))
+        Ok(()) => (
+            Level::Found,
+            "the API server would admit the agent's pod".to_owned(),
+        ),
+        Err(ApiError::Refused(why))
+            if !why.contains("cannot create resource")
+                && !why.contains("looking up service account") =>
+        {
+            (
+                Level::Harm,
+                format!("the API server would refuse the agents' pods: {why}"),
+            )
         }
         Err(error) => (Level::Unchecked, format!("could not check: {error}")),
     };
@@ -77,8 +97,13 @@ mod tests {
 
     fn is_part(part: &Value, whole: &Value) -> bool {
         match part {
-            Value::Object(fields) => fields.iter().all(|(key, value)| is_part(value, &whole[key])),
-            Value::Array(list) => list.iter().enumerate().all(|(at, value)| is_part(value, &whole[at])),
+            Value::Object(fields) => fields
+                .iter()
+                .all(|(key, value)| is_part(value, &whole[key])),
+            Value::Array(list) => list
+                .iter()
+                .enumerate()
+                .all(|(at, value)| is_part(value, &whole[at])),
             _ => part == whole,
         }
     }
@@ -91,7 +116,11 @@ mod tests {
         let charts = &daemon_set.unwrap()["spec"]["template"]["spec"];
         let ours = &from_values(&json!({}), text(&charts["containers"][0]["image"]))["spec"];
         assert!(is_part(ours, charts), "{ours:#}");
-        for path in ["/securityContext", "/containers/0/securityContext", "/containers/0/resources"] {
+        for path in [
+            "/securityContext",
+            "/containers/0/securityContext",
+            "/containers/0/resources",
+        ] {
             assert_eq!(ours.pointer(path), charts.pointer(path));
         }
     }

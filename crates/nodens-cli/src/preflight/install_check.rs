@@ -13,7 +13,8 @@ pub(super) fn check(survey: &Survey, values: Value) -> Report {
     let mut report = Report::new();
     let cluster_ips = survey.dns_addresses();
     let is_in_a_pod = values["network"] == "pod";
-    let given = items(&values["listen"]).flat_map(|it| text(it).parse::<nodens_config::ServerAddress>());
+    let given =
+        items(&values["listen"]).flat_map(|it| text(it).parse::<nodens_config::ServerAddress>());
     let mut addresses: Vec<_> = given.map(|address| address.0.ip()).collect();
     if addresses.is_empty() {
         addresses.extend(cluster_ips.iter().map(listen::usual_address));
@@ -26,11 +27,17 @@ pub(super) fn check(survey: &Survey, values: Value) -> Report {
     let moves_pods = if is_in_a_pod {
         values["redirect"] == true && !listen::is_redirected(survey)
     } else {
-        addresses.iter().any(|address| cluster_ips.contains(address))
+        addresses
+            .iter()
+            .any(|address| cluster_ips.contains(address))
     };
 
     if moves_pods || !is_in_a_pod && !addresses.is_empty() {
-        let agent = if is_in_a_pod { Agent::InAPod(agent_pod::from_values(&values, "")) } else { Agent::OnTheNode(addresses) };
+        let agent = if is_in_a_pod {
+            Agent::InAPod(agent_pod::from_values(&values, ""))
+        } else {
+            Agent::OnTheNode(addresses)
+        };
         Check::new(survey, &agent).report(Level::Harm, "the agent", &mut report);
     }
     if moves_pods && report.count(Level::Unchecked) > 0 {
@@ -39,7 +46,11 @@ pub(super) fn check(survey: &Survey, values: Value) -> Report {
     }
     policies::check_search_shortcut(survey, values["searchShortcut"] == true, &mut report);
     if report.count(Level::Harm) > 0 {
-        report.say(Level::Change, "values", "to install all the same, set acceptPolicyHarm=true");
+        report.say(
+            Level::Change,
+            "values",
+            "to install all the same, set acceptPolicyHarm=true",
+        );
     }
     report.values = values;
     report

@@ -150,7 +150,9 @@ pub(super) fn served_everywhere(survey: &Survey) -> Vec<IpAddr> {
         return Vec::new();
     };
     if holder.addresses.is_empty() {
-        holder.addresses.extend(cluster_ips.iter().map(usual_address));
+        holder
+            .addresses
+            .extend(cluster_ips.iter().map(usual_address));
     }
     (holder.addresses).extend(cluster_ips.iter().filter(|_| holder.has_cluster_ip));
     holder.addresses
@@ -158,23 +160,28 @@ pub(super) fn served_everywhere(survey: &Survey) -> Vec<IpAddr> {
 
 fn is_installed_everywhere(survey: &Survey) -> bool {
     let linux = survey.nodes.iter().flatten().filter(|node| node.is_linux);
-    let nodes = survey.daemon_set(&["nodens"]).and_then(|it| it["status"]["desiredNumberScheduled"].as_u64());
+    let nodes = survey
+        .daemon_set(&["nodens"])
+        .and_then(|it| it["status"]["desiredNumberScheduled"].as_u64());
     nodes.is_some_and(|nodes| nodes >= linux.count() as u64)
 }
 
 /// Whether Cilium already sends the DNS Service's queries to agents on every node.
 pub(super) fn is_redirected(survey: &Survey) -> bool {
     let mut names = survey.dns.iter().map(|dns| &dns["metadata"]["name"]);
-    let redirects = |name| {
+    let redirects = |name: &serde_json::Value| {
         let mut redirects = survey.redirects.iter();
         redirects.any(|it| it["spec"]["redirectFrontend"]["serviceMatcher"]["serviceName"] == *name)
     };
-    is_installed_everywhere(survey) && names.any(|name: &serde_json::Value| redirects(name))
+    is_installed_everywhere(survey) && names.any(redirects)
 }
 
 fn by_redirect(survey: &Survey, report: &mut Report) {
     report.values["network"] = "pod".into();
-    let ports = survey.dns.iter().flat_map(|dns| items(&dns["spec"]["ports"]));
+    let ports = survey
+        .dns
+        .iter()
+        .flat_map(|dns| items(&dns["spec"]["ports"]));
     for port in ports.filter(|port| port["port"] == 53) {
         let protocol = text(&port["protocol"]).to_ascii_lowercase();
         report.values["clusterDns"]["portNames"][protocol] = port["name"].clone();

@@ -81,7 +81,8 @@ pub(super) fn check_cilium(survey: &Survey, report: &mut Report) {
 
 /// Under OVN-Kubernetes, pods' packets skip the host's stack. OpenShift also reserves 169.254.0.0/17.
 pub(super) fn check_link_local(survey: &Survey, report: &mut Report) -> bool {
-    let is_openshift = (survey.dns.iter()).any(|dns| dns["metadata"]["namespace"] == "openshift-dns");
+    let is_openshift =
+        (survey.dns.iter()).any(|dns| dns["metadata"]["namespace"] == "openshift-dns");
     let cannot_work = is_openshift || survey.daemon_set(&["ovnkube-node"]).is_some();
     if cannot_work {
         let text = "nodens cannot run on OpenShift or under OVN-Kubernetes, because pods there cannot reach an address on their node. Do not install it";

@@ -43,7 +43,7 @@ impl Report {
         Self {
             values: json!({}),
             findings: Vec::new(),
- wanted: None,
+            wanted: None,
         }
     }
 

@@ -22,7 +22,7 @@ pub(super) type Read<T> = Result<T, String>;
 const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
 /// Those that are read, beside the ones that the DNS pods and a node cache mount.
 const CONFIG_MAPS: [&str; 5] = [
-"nodens",
+    "nodens",
     "cilium-config",
     "kube-proxy",
     "kube-proxy-config",
@@ -84,9 +84,15 @@ impl Node {
         let info = &node["status"]["nodeInfo"];
         let k3s_arguments = node["metadata"]["annotations"]["k3s.io/node-args"].as_str();
         let own = items(&node["status"]["addresses"]).filter(|it| it["type"] == "InternalIP");
-        let annotations = node["metadata"]["annotations"].as_object().into_iter().flatten();
-        let tunnels = annotations.filter(|(key, _)| key.starts_with("projectcalico.org/") && key.ends_with("Addr"));
-        let addresses = own.map(|it| &it["address"]).chain(tunnels.map(|(_, value)| value));
+        let annotations = node["metadata"]["annotations"]
+            .as_object()
+            .into_iter()
+            .flatten();
+        let tunnels = annotations
+            .filter(|(key, _)| key.starts_with("projectcalico.org/") && key.ends_with("Addr"));
+        let addresses = own
+            .map(|it| &it["address"])
+            .chain(tunnels.map(|(_, value)| value));
         Self {
             addresses: addresses.flat_map(|it| text(it).parse()).collect(),
             name: text(&node["metadata"]["name"]).to_owned(),
@@ -141,7 +147,9 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
             "/apis/crd.projectcalico.org/v1/felixconfigurations/default",
         )
         .await,
-        redirects: list(api, REDIRECTS, None, Value::clone).await.unwrap_or_default(),
+        redirects: list(api, REDIRECTS, None, Value::clone)
+            .await
+            .unwrap_or_default(),
         policies: policies::read(api).await,
         service_count: (api.count("/api/v1/services").await).map_err(|error| error.to_string()),
         pod_count: (api.count("/api/v1/pods").await).map_err(|error| error.to_string()),
@@ -307,12 +315,22 @@ impl Survey {
 
     /// In the settings of the agents that are installed.
     pub(super) fn has_search_shortcut(&self) -> bool {
-        let file = self.config_maps["nodens"].as_ref().map(|data| text(&data["nodens.yaml"]));
+        let file = self.config_maps["nodens"]
+            .as_ref()
+            .map(|data| text(&data["nodens.yaml"]));
         let settings: Value = serde_saphyr::from_str(file.unwrap_or_default()).unwrap_or_default();
-        settings.as_object().into_iter().flatten().any(|(key, value)| {
-            let is_it = key.replace(['-', '_'], "").eq_ignore_ascii_case("searchshortcut");
-            is_it && (*value == true || ["on", "yes", "true"].contains(&&*text(value).to_lowercase()))
-        })
+        settings
+            .as_object()
+            .into_iter()
+            .flatten()
+            .any(|(key, value)| {
+                let is_it = key
+                    .replace(['-', '_'], "")
+                    .eq_ignore_ascii_case("searchshortcut");
+                is_it
+                    && (*value == true
+                        || ["on", "yes", "true"].contains(&&*text(value).to_lowercase()))
+            })
     }
 
     /// The cluster IPs of its DNS.

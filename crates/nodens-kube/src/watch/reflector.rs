@@ -15,11 +15,11 @@ use tokio::sync::{Notify, watch};
 use tokio::task::LocalSet;
 
 use super::client::Api;
-use crate::UserClient;
 use super::health::{Health, Metrics};
 use super::pods::PodWriter;
 use super::resource::Resource;
 use super::watcher::{Connect, Event, Watcher};
+use crate::UserClient;
 
 /// What is watched of `kind`, if anything.
 fn resource(slices: &Slices, kind: Kind) -> Option<Resource<Object>> {
@@ -264,14 +264,20 @@ fn connector(api: &Api) -> Connect {
     Box::new(move || api.pinging_client())
 }
 
-async fn learn_node_zone(api: Api, wanted: Arc<Notify>, zone: Rc<RefCell<ZoneWriter>>) -> Option<()> {
+async fn learn_node_zone(
+    api: Api,
+    wanted: Arc<Notify>,
+    zone: Rc<RefCell<ZoneWriter>>,
+) -> Option<()> {
     wanted.notified().await;
     let path = format!("/api/v1/nodes/{}", zone.borrow().node.as_ref()?);
     let mut pause = Duration::from_secs(1);
     let node = loop {
         match async { UserClient::new(&api)?.get(&path).await }.await {
             Ok(node) => break node,
-            Err(error) => tracing::warn!("cannot read this node's zone, and goes by the EndpointSlices for now: {error}"),
+            Err(error) => tracing::warn!(
+                "cannot read this node's zone, and goes by the EndpointSlices for now: {error}"
+            ),
         }
         tokio::time::sleep(pause).await;
         pause = (pause * 4).min(Duration::from_hours(1));

@@ -91,7 +91,12 @@ pub(crate) fn add(address: IpAddr, has_site_scope: bool) -> Result<(), Error> {
 }
 
 pub(crate) fn remove(address: IpAddr) -> Result<(), Error> {
-    match request(NetlinkRoute, RTM_DELADDR, NLM_F_ACK, &message(address, false)) {
+    match request(
+        NetlinkRoute,
+        RTM_DELADDR,
+        NLM_F_ACK,
+        &message(address, false),
+    ) {
         Err(error) if error.kind() != io::ErrorKind::AddrNotAvailable => {
             Err(Error::system(format!("remove {address} from lo"))(error))
         }

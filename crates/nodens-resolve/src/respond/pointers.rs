@@ -25,10 +25,15 @@ impl Resolver<'_, '_> {
             return Continue(self.relay(link, &forwarded));
         }
         let records = forwarded.served.records(link.shown);
-        let records = records.filter(|(section, it)| *section == Section::Answer && it.rtype == Type::PTR);
+        let records =
+            records.filter(|(section, it)| *section == Section::Answer && it.rtype == Type::PTR);
         for target in records.filter_map(|(_, record)| Name::from_wire(record.rdata)) {
             let namespace = config.namespace_of(&target);
-            if namespace.is_some() && targets.iter().all(|it| config.namespace_of(it) != namespace) {
+            if namespace.is_some()
+                && targets
+                    .iter()
+                    .all(|it| config.namespace_of(it) != namespace)
+            {
                 targets.push(target);
             }
         }

@@ -26,7 +26,11 @@ pub(super) fn parse(object: &Value, services: &[Value]) -> Vec<Policy> {
             ..policy
         }
     };
-    Direction::BOTH.into_iter().filter(applies).map(one).collect()
+    Direction::BOTH
+        .into_iter()
+        .filter(applies)
+        .map(one)
+        .collect()
 }
 
 fn subject(spec: &Value) -> Match {
@@ -83,9 +87,15 @@ fn rule(rule: &Value, direction: Direction, namespace: Option<&str>, services: &
         ("action" | "metadata", _) => Some(Match::ALWAYS),
         ("protocol", _) => Some(protocol(value)),
         ("notProtocol", _) => Some(protocol(value).not()),
-        ("ipVersion", _) => Some(if *value == 4 { Match::Ipv4 } else { Match::Ipv4.not() }),
+        ("ipVersion", _) => Some(if *value == 4 {
+            Match::Ipv4
+        } else {
+            Match::Ipv4.not()
+        }),
         ("icmp" | "notICMP", _) => Some(Match::NEVER),
-        ("source", Direction::Ingress) if value["ports"].is_null() && value["services"].is_null() => {
+        ("source", Direction::Ingress)
+            if value["ports"].is_null() && value["services"].is_null() =>
+        {
             Some(peer(value, namespace, services))
         }
         ("destination", Direction::Egress) => Some(peer(value, namespace, services)),
@@ -133,7 +143,11 @@ fn peer(peer: &Value, namespace: Option<&str>, services: &[Value]) -> Match {
         "serviceAccounts" => {
             let name = |name: &Value| Match::is(Field::ServiceAccount, text(name));
             let accounts = Match::any_listed(&value["names"], name);
-            Some(Match::All(vec![scope(), accounts, service_accounts(&value["selector"])]))
+            Some(Match::All(vec![
+                scope(),
+                accounts,
+                service_accounts(&value["selector"]),
+            ]))
         }
         "services" => {
             let namespace = value["namespace"].as_str().or(namespace)?;

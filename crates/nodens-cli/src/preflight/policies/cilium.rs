@@ -13,7 +13,10 @@ pub(super) fn parse(object: &Value, services: &[Value]) -> Vec<Policy> {
     let specs = std::iter::once(&object["spec"]).chain(items(&object["specs"]));
     let mut policies = Vec::new();
     for spec in specs {
-        for (direction, allows) in Direction::BOTH.into_iter().flat_map(|it| [(it, true), (it, false)]) {
+        for (direction, allows) in Direction::BOTH
+            .into_iter()
+            .flat_map(|it| [(it, true), (it, false)])
+        {
             let rules = &spec[list_key(direction, allows)];
             if items(rules).len() == 0 {
                 continue;
@@ -22,7 +25,11 @@ pub(super) fn parse(object: &Value, services: &[Value]) -> Vec<Policy> {
             let namespace = policy.namespace.as_deref();
             let rule = |it: &Value| rule(it, allows, namespace, services);
             policies.push(Policy {
-                order: if allows { policy.order } else { f64::NEG_INFINITY },
+                order: if allows {
+                    policy.order
+                } else {
+                    f64::NEG_INFINITY
+                },
                 subject: subject(spec),
                 isolates: spec["enableDefaultDeny"][direction.key()] != false,
                 rules: items(rules).map(rule).collect(),
@@ -75,7 +82,9 @@ fn endpoints(labels: &Value, namespace: Option<&str>) -> Match {
     if let Some(key) = keys.iter().find(|key| key.starts_with("reserved:")) {
         return Match::Unknown(format!("the label {key}"));
     }
-    let names_one = keys.iter().any(|key| *key == NAMESPACE || key.starts_with(NAMESPACE_LABELS));
+    let names_one = keys
+        .iter()
+        .any(|key| *key == NAMESPACE || key.starts_with(NAMESPACE_LABELS));
     let scope = match namespace {
         Some(namespace) if !names_one => Match::is(Field::Namespace, namespace),
         _ => Match::Pod,
@@ -105,23 +114,30 @@ fn rule(rule: &Value, allows: bool, namespace: Option<&str>, services: &[Value])
     let service = |it: &Value| match &it["k8sService"] {
         Value::Null => Match::Unknown("a selector of Services".to_owned()),
         named => {
-            let namespace = named["namespace"].as_str().or(namespace).unwrap_or_default();
+            let namespace = named["namespace"]
+                .as_str()
+                .or(namespace)
+                .unwrap_or_default();
             behind_service(services, namespace, text(&named["serviceName"])).0
         }
     };
     let condition = Match::fields(rule, |key, list| {
         let any = |each: &dyn Fn(&Value) -> Match| Match::Any(items(list).map(each).collect());
-        Some(match key.trim_start_matches("to").trim_start_matches("from") {
-            "Endpoints" => any(&|it| endpoints(it, namespace)),
-            "Entities" => any(&entity),
-            "CIDR" => any(&|it| outside(it, &Value::Null)),
-            "CIDRSet" => any(&|it| outside(&it["cidr"], &it["except"])),
-            "Services" => any(&service),
-            "FQDNs" | "Groups" => Match::Outside.and(Match::Unknown(format!("the field {key}"))),
-            "Ports" => Match::any_listed(list, |it| Match::any_listed(&it["ports"], port)),
-            "icmps" => Match::NEVER,
-            _ => return None,
-        })
+        Some(
+            match key.trim_start_matches("to").trim_start_matches("from") {
+                "Endpoints" => any(&|it| endpoints(it, namespace)),
+                "Entities" => any(&entity),
+                "CIDR" => any(&|it| outside(it, &Value::Null)),
+                "CIDRSet" => any(&|it| outside(&it["cidr"], &it["except"])),
+                "Services" => any(&service),
+                "FQDNs" | "Groups" => {
+                    Match::Outside.and(Match::Unknown(format!("the field {key}")))
+                }
+                "Ports" => Match::any_listed(list, |it| Match::any_listed(&it["ports"], port)),
+                "icmps" => Match::NEVER,
+                _ => return None,
+            },
+        )
     });
     // A rule with no field only turns the default deny on.
     let is_empty = rule.as_object().is_none_or(serde_json::Map::is_empty);

@@ -27,7 +27,10 @@ pub(super) struct Fixer<'a> {
 }
 
 fn object(version: &str, kind: &str, namespace: Option<&str>, name: &str, spec: Value) -> Value {
-    let name: String = format!("nodens-{}", name.trim_start_matches("default.")).chars().take(MAX_NAME).collect();
+    let name: String = format!("nodens-{}", name.trim_start_matches("default."))
+        .chars()
+        .take(MAX_NAME)
+        .collect();
     let mut object = json!({"apiVersion": version, "kind": kind, "metadata": {"name": name}});
     if let Some(namespace) = namespace {
         object["metadata"]["namespace"] = namespace.into();
@@ -37,7 +40,13 @@ fn object(version: &str, kind: &str, namespace: Option<&str>, name: &str, spec: 
 }
 
 fn kubernetes_policy(namespace: &str, name: &str, spec: Value) -> Value {
-    object("networking.k8s.io/v1", "NetworkPolicy", Some(namespace), name, spec)
+    object(
+        "networking.k8s.io/v1",
+        "NetworkPolicy",
+        Some(namespace),
+        name,
+        spec,
+    )
 }
 
 fn cilium_policy(namespace: Option<&str>, name: &str, spec: Value) -> Value {
@@ -50,12 +59,18 @@ fn cilium_policy(namespace: Option<&str>, name: &str, spec: Value) -> Value {
 
 /// Cilium writes the number as text.
 fn ports(protocols: &[Protocol], port: &Value) -> Value {
-    (protocols.iter().map(|protocol| json!({"protocol": protocol.name(), "port": port}))).collect()
+    (protocols
+        .iter()
+        .map(|protocol| json!({"protocol": protocol.name(), "port": port})))
+    .collect()
 }
 
 fn cilium_ports(protocols: &[Protocol], rule: &Rule) -> Value {
     let mut to_ports = json!({"ports": ports(protocols, &json!("53"))});
-    let names = rule.proxy_rules.iter().flat_map(|it| serde_json::from_str::<Value>(it));
+    let names = rule
+        .proxy_rules
+        .iter()
+        .flat_map(|it| serde_json::from_str::<Value>(it));
     if !rule.proxy_rules.is_empty() {
         to_ports["rules"] = json!({"dns": names.collect::<Value>()});
     }
@@ -64,15 +79,24 @@ fn cilium_ports(protocols: &[Protocol], rule: &Rule) -> Value {
 
 impl Fixer<'_> {
     /// `changed` are the pods whose DNS would change, and `pods` all that there are.
-    pub(super) fn write(&self, changed: &[&Pod], pods: &[Pod], agents_get_through: bool) -> Vec<Value> {
+    pub(super) fn write(
+        &self,
+        changed: &[&Pod],
+        pods: &[Pod],
+        agents_get_through: bool,
+    ) -> Vec<Value> {
         let mut objects = Vec::new();
         for policy in self.policies.iter().filter(|_| !changed.is_empty()) {
             let selects = |pod: &Pod| policy.selects(pod) == Ok(true);
             // What a twin allows, the twin of a denial may have to take back.
             let denies = policy.rules.iter().any(|rule| !rule.allows);
             objects.extend(match policy.direction {
-                Direction::Egress if denies || changed.iter().any(|pod| selects(pod)) => self.egress_twin(policy),
-                Direction::Ingress if self.network.dns_pods.iter().any(selects) => self.ingress_twin(policy, pods),
+                Direction::Egress if denies || changed.iter().any(|pod| selects(pod)) => {
+                    self.egress_twin(policy)
+                }
+                Direction::Ingress if self.network.dns_pods.iter().any(selects) => {
+                    self.ingress_twin(policy, pods)
+                }
                 _ => None,
             });
         }
@@ -81,7 +105,9 @@ impl Fixer<'_> {
         }
         let mut counts = HashMap::<_, u32>::new();
         for object in &mut objects {
-            let count = counts.entry(json!([object["kind"], object["metadata"]]).to_string()).or_default();
+            let count = counts
+                .entry(json!([object["kind"], object["metadata"]]).to_string())
+                .or_default();
             *count += 1;
             if let Value::String(name) = &mut object["metadata"]["name"]
                 && *count > 1
@@ -93,18 +119,39 @@ impl Fixer<'_> {
     }
 
     /// Each rule that matches a query from one of `clients` to a DNS pod, with the protocols for which it does.
-    fn rules_for_dns<'a>(&self, policy: &'a Policy, clients: &[Pod]) -> Vec<(&'a Rule, Vec<Protocol>)> {
+    fn rules_for_dns<'a>(
+        &self,
+        policy: &'a Policy,
+        clients: &[Pod],
+    ) -> Vec<(&'a Rule, Vec<Protocol>)> {
         let matches = |rule: &Rule, protocol| {
             let holds = |it: Connection<'_>| {
-                let peer = if policy.direction == Direction::Egress { it.to } else { it.from };
+                let peer = if policy.direction == Direction::Egress {
+                    it.to
+                } else {
+                    it.from
+                };
                 rule.condition.holds(peer, &it) == Ok(true)
             };
-            let mut ways = clients.iter().flat_map(|pod| self.network.families.iter().map(move |&it| (pod, it)));
-            ways.any(|(pod, is_ipv4)| self.network.to_dns_pods(Party::Pod(pod), protocol, is_ipv4).any(holds))
+            let mut ways = clients
+                .iter()
+                .flat_map(|pod| self.network.families.iter().map(move |&it| (pod, it)));
+            ways.any(|(pod, is_ipv4)| {
+                self.network
+                    .to_dns_pods(Party::Pod(pod), protocol, is_ipv4)
+                    .any(holds)
+            })
         };
-        let with_protocols = |rule| (rule, Vec::from_iter(Protocol::BOTH.into_iter().filter(|&it| matches(rule, it))));
+        let with_protocols = |rule| {
+            (
+                rule,
+                Vec::from_iter(Protocol::BOTH.into_iter().filter(|&it| matches(rule, it))),
+            )
+        };
         let rules = policy.rules.iter().map(with_protocols);
-        rules.filter(|(_, protocols)| !protocols.is_empty()).collect()
+        rules
+            .filter(|(_, protocols)| !protocols.is_empty())
+            .collect()
     }
 
     fn egress_twin(&self, policy: &Policy) -> Option<Value> {
@@ -117,7 +164,9 @@ impl Fixer<'_> {
         Some(match policy.dialect {
             Dialect::Kubernetes if is_in_a_pod || !self.is_cilium => {
                 let blocks = networks.map(|cidr| json!({"ipBlock": {"cidr": cidr}}));
-                let to: Value = blocks.chain(is_in_a_pod.then(|| self.agents_as_peer())).collect();
+                let to: Value = blocks
+                    .chain(is_in_a_pod.then(|| self.agents_as_peer()))
+                    .collect();
                 let rule = |(_, protocols): &(_, Vec<_>)| json!({"to": to, "ports": ports(protocols, &json!(53))});
                 let egress: Value = rules.iter().map(rule).collect();
                 let spec = json!({"podSelector": spec["podSelector"], "policyTypes": ["Egress"], "egress": egress});
@@ -126,11 +175,16 @@ impl Fixer<'_> {
             // To Cilium, an address on the node is the entity `host`, which only its own kinds can name.
             Dialect::Kubernetes | Dialect::Cilium => {
                 let agents = json!([{"matchLabels": {cilium::NAMESPACE: self.namespace, AGENTS.0: AGENTS.1}}]);
-                let (key, to) = if is_in_a_pod { ("toEndpoints", agents) } else { ("toEntities", json!(["host"])) };
-                let rule = |(rule, protocols): &(_, Vec<_>)| json!({key: to, "toPorts": cilium_ports(protocols, rule)});
+                let (key, to) = if is_in_a_pod {
+                    ("toEndpoints", agents)
+                } else {
+                    ("toEntities", json!(["host"]))
+                };
+                let rule = |(rule, protocols): &(&Rule, Vec<_>)| json!({key: to, "toPorts": cilium_ports(protocols, rule)});
                 let selector = spec.get("endpointSelector").unwrap_or(&spec["podSelector"]);
                 let mut twin = json!({"endpointSelector": selector});
-                twin[cilium::list_key(Direction::Egress, allows)] = rules.iter().map(rule).collect();
+                twin[cilium::list_key(Direction::Egress, allows)] =
+                    rules.iter().map(rule).collect();
                 if !policy.isolates {
                     twin["enableDefaultDeny"] = json!({"egress": false});
                 }
@@ -141,7 +195,9 @@ impl Fixer<'_> {
                 twin.as_object_mut()?.remove("ingress");
                 twin["types"] = json!(["Egress"]);
                 // A rule can have networks of only one family.
-                let ways = rules.iter().flat_map(|(rule, protocols)| protocols.iter().map(move |it| (rule, it)));
+                let ways = rules
+                    .iter()
+                    .flat_map(|(rule, protocols)| protocols.iter().map(move |it| (rule, it)));
                 let twins = ways.flat_map(|(rule, protocol)| {
                     networks.clone().map(move |network| {
                         let destination = json!({"nets": [network], "ports": [53]});
@@ -151,7 +207,11 @@ impl Fixer<'_> {
                 twin["egress"] = twins.collect();
                 // Just before the original, which may end by denying everything else.
                 twin["order"] = (policy.order.min(f64::from(u32::MAX)) - 0.001).into();
-                let kind = if namespace.is_some() { "NetworkPolicy" } else { "GlobalNetworkPolicy" };
+                let kind = if namespace.is_some() {
+                    "NetworkPolicy"
+                } else {
+                    "GlobalNetworkPolicy"
+                };
                 object(self.calico_version, kind, namespace, name, twin)
             }
         })
@@ -178,7 +238,8 @@ impl Fixer<'_> {
                 Some(kubernetes_policy(self.namespace, &name, spec))
             }
             Dialect::Cilium => {
-                let agents = json!({"matchLabels": {cilium::NAMESPACE: self.namespace, AGENTS.0: AGENTS.1}});
+                let agents =
+                    json!({"matchLabels": {cilium::NAMESPACE: self.namespace, AGENTS.0: AGENTS.1}});
                 let key = cilium::list_key(Direction::Ingress, allows);
                 let spec = json!({"endpointSelector": agents, key: twins.collect::<Value>()});
                 Some(cilium_policy(policy.namespace.as_deref(), &name, spec))
@@ -196,8 +257,15 @@ impl Fixer<'_> {
 
     /// What lets the agents themselves ask the DNS pods, and from a pod reach all else.
     fn for_the_agents(&self) -> Vec<Value> {
-        let Network { dns_pods, target_ports, agent_pod, node_addresses, .. } = self.network;
-        let is_isolated = |pod| (self.policies.of(pod, Direction::Ingress).iter()).any(|it| it.isolates);
+        let Network {
+            dns_pods,
+            target_ports,
+            agent_pod,
+            node_addresses,
+            ..
+        } = self.network;
+        let is_isolated =
+            |pod| (self.policies.of(pod, Direction::Ingress).iter()).any(|it| it.isolates);
         let has_closed_dns = dns_pods.iter().any(is_isolated);
         let mut objects = Vec::new();
         if agent_pod.is_some() {
@@ -215,8 +283,16 @@ impl Fixer<'_> {
             return objects;
         }
         let targets = |as_text: bool| -> Value {
-            let port = |it: &Value| if as_text && it.is_u64() { it.to_string().into() } else { it.clone() };
-            (Protocol::BOTH.map(|it| json!({"protocol": it.name(), "port": port(&target_ports[it as usize])}))).into()
+            let port = |it: &Value| {
+                if as_text && it.is_u64() {
+                    it.to_string().into()
+                } else {
+                    it.clone()
+                }
+            };
+            (Protocol::BOTH
+                .map(|it| json!({"protocol": it.name(), "port": port(&target_ports[it as usize])})))
+            .into()
         };
         let selector = json!({"matchLabels": self.dns_labels});
         objects.push(if self.is_cilium && agent_pod.is_none() {

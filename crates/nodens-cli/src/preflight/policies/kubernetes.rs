@@ -11,7 +11,11 @@ pub(super) fn parse(object: &Value, is_cilium: bool) -> Vec<Policy> {
     let namespace = text(&object["metadata"]["namespace"]);
     let has = |it: &Direction| items(&spec["policyTypes"]).any(|word| word == it.word());
     let one = |direction: Direction| {
-        let peers = if direction == Direction::Egress { "to" } else { "from" };
+        let peers = if direction == Direction::Egress {
+            "to"
+        } else {
+            "from"
+        };
         let rule = |rule: &Value| Rule {
             allows: true,
             condition: Match::any_listed(&rule[peers], |it| peer(it, namespace, is_cilium))
@@ -65,7 +69,11 @@ fn peer(peer: &Value, namespace: &str, is_cilium: bool) -> Match {
     let block = &peer["ipBlock"];
     if !block.is_null() {
         let network = Match::network(&block["cidr"], &block["except"]);
-        return if is_cilium { Match::Outside.and(network) } else { network };
+        return if is_cilium {
+            Match::Outside.and(network)
+        } else {
+            network
+        };
     }
     let namespaces = match &peer["namespaceSelector"] {
         Value::Null => Match::is(Field::Namespace, namespace),
@@ -73,7 +81,11 @@ fn peer(peer: &Value, namespace: &str, is_cilium: bool) -> Match {
             test(Field::NamespaceLabel(key.to_owned()), values)
         }),
     };
-    Match::All(vec![Match::Pod, namespaces, selector(&peer["podSelector"], &label)])
+    Match::All(vec![
+        Match::Pod,
+        namespaces,
+        selector(&peer["podSelector"], &label),
+    ])
 }
 
 fn port(port: &Value) -> Match {
@@ -97,7 +109,8 @@ pub(super) fn ports(first: &Value, last: &Value) -> Match {
 /// The pods and ports behind a Service. `services` are those of the namespace of the DNS pods, and
 /// no other Service can lead to those pods or to the agents.
 pub(super) fn behind_service(services: &[Value], namespace: &str, name: &str) -> (Match, Match) {
-    let is_it = |it: &&Value| it["metadata"]["namespace"] == namespace && it["metadata"]["name"] == name;
+    let is_it =
+        |it: &&Value| it["metadata"]["namespace"] == namespace && it["metadata"]["name"] == name;
     let Some(spec) = services.iter().find(is_it).map(|service| &service["spec"]) else {
         return (Match::NEVER, Match::NEVER);
     };
@@ -106,6 +119,11 @@ pub(super) fn behind_service(services: &[Value], namespace: &str, name: &str) ->
         Value::Null => Match::Unknown(format!("the Service {name}, which has no selector")),
         _ => Match::is(Field::Namespace, namespace).and(selector(&labels, &label)),
     };
-    let target = |it: &Value| port(&serde_json::json!({"protocol": it["protocol"], "port": it["targetPort"]}));
-    (pods, Match::Any(items(&spec["ports"]).map(target).collect()))
+    let target = |it: &Value| {
+        port(&serde_json::json!({"protocol": it["protocol"], "port": it["targetPort"]}))
+    };
+    (
+        pods,
+        Match::Any(items(&spec["ports"]).map(target).collect()),
+    )
 }

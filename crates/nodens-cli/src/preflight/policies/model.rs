@@ -357,7 +357,9 @@ impl PolicySet {
     pub(super) fn new(policies: impl IntoIterator<Item = Policy>) -> Self {
         let mut set = BTreeMap::<_, Vec<_>>::new();
         for policy in policies {
-            set.entry(policy.namespace.clone()).or_default().push(policy);
+            set.entry(policy.namespace.clone())
+                .or_default()
+                .push(policy);
         }
         Self(set)
     }
@@ -390,7 +392,11 @@ impl PolicySet {
             return Ok(egress);
         }
         let ingress = self.one_side(to, Direction::Ingress, from, connection)?;
-        Ok(if ingress == Access::Denied { ingress } else { egress })
+        Ok(if ingress == Access::Denied {
+            ingress
+        } else {
+            egress
+        })
     }
 
     fn one_side(
@@ -423,6 +429,8 @@ impl PolicySet {
             }
         }
         let by_default = (!is_isolated).then(BTreeSet::new);
-        Ok(allowed.or(by_default).map_or(Access::Denied, Access::Allowed))
+        Ok(allowed
+            .or(by_default)
+            .map_or(Access::Denied, Access::Allowed))
     }
 }

@@ -42,8 +42,20 @@ pub(super) enum Change {
     OtherProxyRules,
 }
 
-fn connection<'a>(from: Party<'a>, to: Party<'a>, protocol: Protocol, port: u16, is_ipv4: bool) -> Connection<'a> {
-    Connection { from, to, protocol, port, is_ipv4 }
+fn connection<'a>(
+    from: Party<'a>,
+    to: Party<'a>,
+    protocol: Protocol,
+    port: u16,
+    is_ipv4: bool,
+) -> Connection<'a> {
+    Connection {
+        from,
+        to,
+        protocol,
+        port,
+        is_ipv4,
+    }
 }
 
 impl Network {
@@ -62,9 +74,17 @@ impl Network {
         })
     }
 
-    fn dns_access(&self, policies: &PolicySet, from: Party<'_>, protocol: Protocol, is_ipv4: bool) -> Result<Access, String> {
+    fn dns_access(
+        &self,
+        policies: &PolicySet,
+        from: Party<'_>,
+        protocol: Protocol,
+        is_ipv4: bool,
+    ) -> Result<Access, String> {
         let mut each = self.to_dns_pods(from, protocol, is_ipv4);
-        each.try_fold(Access::Denied, |best, it| Ok(best.max(policies.access(&it)?)))
+        each.try_fold(Access::Denied, |best, it| {
+            Ok(best.max(policies.access(&it)?))
+        })
     }
 
     fn agents(&self, is_ipv4: bool) -> impl Iterator<Item = Party<'_>> {
@@ -82,7 +102,11 @@ impl Network {
     ///
     /// Today its queries go to a DNS pod. They do so too while its node fails open: the node then
     /// rewrites them before any policy sees them, and keeps their source.
-    pub(super) fn changes(&self, policies: &PolicySet, pod: &Pod) -> Result<BTreeSet<Change>, String> {
+    pub(super) fn changes(
+        &self,
+        policies: &PolicySet,
+        pod: &Pod,
+    ) -> Result<BTreeSet<Change>, String> {
         let from = Party::Pod(pod);
         let mut changes = BTreeSet::new();
         let mut has_dns = false;
@@ -109,7 +133,10 @@ impl Network {
     /// Whether the agents could ask the DNS pods, and from a pod also the outside, as those do.
     pub(super) fn agents_get_through(&self, policies: &PolicySet) -> Result<bool, String> {
         for (protocol, is_ipv4) in self.ways() {
-            let nodes = self.node_addresses.iter().filter(|it| it.is_ipv4() == is_ipv4);
+            let nodes = self
+                .node_addresses
+                .iter()
+                .filter(|it| it.is_ipv4() == is_ipv4);
             let agents: Vec<_> = match &self.agent_pod {
                 Some(pod) => vec![Party::Pod(pod)],
                 None => nodes.copied().map(Party::OtherNode).collect(),
@@ -126,13 +153,24 @@ impl Network {
     }
 
     /// To port 53 of some server on the internet.
-    pub(super) fn outside_access(policies: &PolicySet, from: Party<'_>, protocol: Protocol, is_ipv4: bool) -> Result<Access, String> {
+    pub(super) fn outside_access(
+        policies: &PolicySet,
+        from: Party<'_>,
+        protocol: Protocol,
+        is_ipv4: bool,
+    ) -> Result<Access, String> {
         let address = if is_ipv4 {
             Ipv4Addr::new(192, 0, 2, 53).into()
         } else {
             Ipv6Addr::new(0x2001, 0xdb8, 0, 0, 0, 0, 0, 0x53).into()
         };
-        policies.access(&connection(from, Party::Outside(address), protocol, 53, is_ipv4))
+        policies.access(&connection(
+            from,
+            Party::Outside(address),
+            protocol,
+            53,
+            is_ipv4,
+        ))
     }
 
     /// The pods that run, and those that may come: in each namespace one with no label, and one for
@@ -148,13 +186,18 @@ impl Network {
                 service_account: "default".to_owned(),
                 ..Pod::default()
             };
-            let dressed = (policies.in_namespace(namespace).iter().chain(global())).filter_map(|policy| {
-                let mut pod = plain.clone();
-                policy.subject.dress(&mut pod);
-                (policy.selects(&pod) != Ok(false)).then_some(pod)
-            });
+            let dressed =
+                (policies.in_namespace(namespace).iter().chain(global())).filter_map(|policy| {
+                    let mut pod = plain.clone();
+                    policy.subject.dress(&mut pod);
+                    (policy.selects(&pod) != Ok(false)).then_some(pod)
+                });
             for mut pod in std::iter::once(plain.clone()).chain(dressed) {
-                let labels: Vec<_> = pod.labels.iter().map(|(key, value)| format!("{key}={value}")).collect();
+                let labels: Vec<_> = pod
+                    .labels
+                    .iter()
+                    .map(|(key, value)| format!("{key}={value}"))
+                    .collect();
                 pod.name = match &*labels.join(",") {
                     "" => format!("a new pod in {namespace}"),
                     labels => format!("a new pod in {namespace} with {labels}"),

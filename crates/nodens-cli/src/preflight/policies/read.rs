@@ -35,7 +35,10 @@ pub(in crate::preflight) struct Policies {
 fn is_policy(kind: &str) -> bool {
     let is_enforced = !kind.starts_with("Staged");
     is_enforced && (kind.ends_with("NetworkPolicy") || kind.ends_with("NetworkSet"))
-        || matches!(kind, "EgressFirewall" | "SecurityGroupPolicy" | "SecurityPolicy")
+        || matches!(
+            kind,
+            "EgressFirewall" | "SecurityGroupPolicy" | "SecurityPolicy"
+        )
 }
 
 pub(in crate::preflight) async fn read(api: &UserClient) -> Policies {
@@ -78,7 +81,11 @@ impl Policies {
                 let (kind, plural) = (text(&resource["kind"]), text(&resource["name"]));
                 // Envoy Gateway has a SecurityPolicy too.
                 let is_other = kind == "SecurityPolicy" && !name.contains("nsx");
-                if !is_policy(kind) || is_other || plural.contains('/') || !done.insert(kind.to_owned()) {
+                if !is_policy(kind)
+                    || is_other
+                    || plural.contains('/')
+                    || !done.insert(kind.to_owned())
+                {
                     continue;
                 }
                 let keep = |object: &Value| {
@@ -89,8 +96,13 @@ impl Policies {
                     let group = if name == CALICO_API { CALICO } else { name };
                     (group.to_owned(), object)
                 };
-                match api.list(&format!("/apis/{version}/{plural}"), None, None, keep).await {
-                    Ok(objects) => self.objects.extend(objects.into_iter().filter(|(_, it)| !is_the_charts(it))),
+                match api
+                    .list(&format!("/apis/{version}/{plural}"), None, None, keep)
+                    .await
+                {
+                    Ok(objects) => self
+                        .objects
+                        .extend(objects.into_iter().filter(|(_, it)| !is_the_charts(it))),
                     Err(error) => self.faults.push(error.to_string()),
                 }
             }
@@ -100,16 +112,24 @@ impl Policies {
     async fn read_pods(&mut self, api: &UserClient) -> Result<(), String> {
         let namespace = |it: &Value| {
             let metadata = &it["metadata"];
-            (text(&metadata["name"]).to_owned(), Rc::new(labels(&metadata["labels"])))
+            (
+                text(&metadata["name"]).to_owned(),
+                Rc::new(labels(&metadata["labels"])),
+            )
         };
         let namespaces = api.list("/api/v1/namespaces", None, None, namespace).await;
         self.namespaces = BTreeMap::from_iter(namespaces.map_err(|error| error.to_string())?);
         let seen = RefCell::new(HashSet::new());
         let keep = |pod: &Value| {
             let (metadata, spec) = (&pod["metadata"], &pod["spec"]);
-            let kind = json!([metadata["namespace"], metadata["labels"], spec["serviceAccountName"]]);
+            let kind = json!([
+                metadata["namespace"],
+                metadata["labels"],
+                spec["serviceAccountName"]
+            ]);
             let asks_the_cluster = spec["hostNetwork"] != true && spec["dnsPolicy"] != "Default";
-            (asks_the_cluster && seen.borrow_mut().insert(kind.to_string())).then(|| Box::new(self.pod(pod)))
+            (asks_the_cluster && seen.borrow_mut().insert(kind.to_string()))
+                .then(|| Box::new(self.pod(pod)))
         };
         let running = Some("status.phase!=Succeeded,status.phase!=Failed");
         let pods = api.list("/api/v1/pods", None, running, keep).await;

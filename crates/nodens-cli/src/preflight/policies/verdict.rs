@@ -15,7 +15,14 @@ use crate::preflight::survey::Survey;
 
 const TOPIC: &str = "NetworkPolicies";
 /// The DaemonSets of the plugins that apply a pod's policies to what it sends to its own node.
-const FILTER_TO_NODE: [&str; 6] = ["cilium", "anetd", "calico-node", "canal", "rke2-canal", "kube-router"];
+const FILTER_TO_NODE: [&str; 6] = [
+    "cilium",
+    "anetd",
+    "calico-node",
+    "canal",
+    "rke2-canal",
+    "kube-router",
+];
 
 /// What the policies would make of one way to install.
 pub(in crate::preflight) struct Check<'a> {
@@ -40,7 +47,10 @@ impl<'a> Check<'a> {
         let read = &survey.policies;
         let network = network(survey, agent);
         let mut unknown: BTreeSet<_> = read.faults.iter().cloned().collect();
-        let objects = read.objects.iter().map(|(group, object)| (&**group, object));
+        let objects = read
+            .objects
+            .iter()
+            .map(|(group, object)| (&**group, object));
         let more = more.iter().map(|object| match text(&object["apiVersion"]) {
             version if version.contains("calico") => (CALICO, object),
             version => (version.split('/').next().unwrap_or_default(), object),
@@ -57,7 +67,10 @@ impl<'a> Check<'a> {
         }
         if survey.cilium_setting("enable-policy") == "always" {
             let spec = json!({"ingress": [{}], "egress": [{}]});
-            policies.extend(cilium::parse(&json!({"metadata": {"name": "enable-policy"}, "spec": spec}), &[]));
+            policies.extend(cilium::parse(
+                &json!({"metadata": {"name": "enable-policy"}, "spec": spec}),
+                &[],
+            ));
         }
         let policies = PolicySet::new(policies);
         let mut pods = network.kinds_of_pods(read, &policies);
@@ -68,13 +81,24 @@ impl<'a> Check<'a> {
         let mut changed = BTreeMap::<_, Vec<_>>::new();
         for (at, pod) in pods.iter().enumerate() {
             let changes = network.changes(&policies, pod);
-            for change in changes.map_err(|what| unknown.insert(what)).unwrap_or_default() {
+            for change in changes
+                .map_err(|what| unknown.insert(what))
+                .unwrap_or_default()
+            {
                 changed.entry(change).or_default().push(at);
             }
         }
         let gets_through = (!pods.is_empty()).then(|| network.agents_get_through(&policies));
         let gets_through = gets_through.and_then(|it| it.map_err(|what| unknown.insert(what)).ok());
-        Self { survey, network, policies, pods, changed, agents_get_through: gets_through != Some(false), unknown }
+        Self {
+            survey,
+            network,
+            policies,
+            pods,
+            changed,
+            agents_get_through: gets_through != Some(false),
+            unknown,
+        }
     }
 
     pub(in crate::preflight) fn is_harmful(&self) -> bool {
@@ -90,23 +114,46 @@ impl<'a> Check<'a> {
         const REMEDY: &str = "`nodens preflight --policies` prints the policies that prevent this";
         for (change, pods) in &self.changed {
             let both = |as_udp: Change| self.changed.get(&as_udp) == Some(pods);
-            let over = |protocol: Protocol, other: Change| if both(other) { "UDP and TCP" } else { protocol.name() };
+            let over = |protocol: Protocol, other: Change| {
+                if both(other) {
+                    "UDP and TCP"
+                } else {
+                    protocol.name()
+                }
+            };
             let what = match *change {
                 Change::Loses(Protocol::Tcp) if both(Change::Loses(Protocol::Udp)) => continue,
                 Change::Gains(Protocol::Tcp) if both(Change::Gains(Protocol::Udp)) => continue,
-                Change::Loses(Protocol::Tcp) => format!("would lose DNS over TCP at {target}. {REMEDY}"),
+                Change::Loses(Protocol::Tcp) => {
+                    format!("would lose DNS over TCP at {target}. {REMEDY}")
+                }
                 Change::Gains(Protocol::Tcp) => format!("would gain DNS over TCP at {target}"),
-                Change::Loses(udp) => format!("would lose DNS over {} at {target}. {REMEDY}", over(udp, Change::Loses(Protocol::Tcp))),
-                Change::Gains(udp) => format!("would gain DNS over {} at {target}", over(udp, Change::Gains(Protocol::Tcp))),
-                Change::MayGain => format!("may gain DNS at {target}, since this network plugin is not known to apply policies on the way to a pod's own node"),
-                Change::OtherProxyRules => format!("would not pass the same rules of Cilium's DNS proxy at {target}. {REMEDY}"),
+                Change::Loses(udp) => format!(
+                    "would lose DNS over {} at {target}. {REMEDY}",
+                    over(udp, Change::Loses(Protocol::Tcp))
+                ),
+                Change::Gains(udp) => format!(
+                    "would gain DNS over {} at {target}",
+                    over(udp, Change::Gains(Protocol::Tcp))
+                ),
+                Change::MayGain => format!(
+                    "may gain DNS at {target}, since this network plugin is not known to apply policies on the way to a pod's own node"
+                ),
+                Change::OtherProxyRules => format!(
+                    "would not pass the same rules of Cilium's DNS proxy at {target}. {REMEDY}"
+                ),
             };
             let names: Vec<_> = pods.iter().map(|&at| &self.pods[at].name).collect();
-            let text = format!("under {}, {} {what}", some_of(&self.causes(pods)), some_of(&names));
+            let text = format!(
+                "under {}, {} {what}",
+                some_of(&self.causes(pods)),
+                some_of(&names)
+            );
             report.say(level, TOPIC, text);
         }
         if !self.agents_get_through {
-            let text = format!("the agents could not ask the DNS pods, or their own upstreams. {REMEDY}");
+            let text =
+                format!("the agents could not ask the DNS pods, or their own upstreams. {REMEDY}");
             report.say(level, TOPIC, text);
         }
         if !self.unknown.is_empty() {
@@ -114,7 +161,9 @@ impl<'a> Check<'a> {
             report.say(Level::Unchecked, TOPIC, format!("could not check: {list}"));
         } else if !self.is_harmful() {
             let count = self.survey.policies.objects.len();
-            let text = format!("there are {count}, and the same pods would have DNS at {target} as have it today");
+            let text = format!(
+                "there are {count}, and the same pods would have DNS at {target} as have it today"
+            );
             report.say(Level::Found, TOPIC, text);
         }
     }
@@ -145,7 +194,12 @@ impl<'a> Check<'a> {
             namespace: text(&service["metadata"]["namespace"]),
             dns_labels: &service["spec"]["selector"],
         };
-        let changed: Vec<_> = self.changed.values().flatten().map(|&at| &self.pods[at]).collect();
+        let changed: Vec<_> = self
+            .changed
+            .values()
+            .flatten()
+            .map(|&at| &self.pods[at])
+            .collect();
         let objects = fixer.write(&changed, &self.pods, self.agents_get_through);
         if !self.agents_get_through && self.network.agent_pod.is_none() && !fixer.is_cilium {
             let text = "nodens-to-dns lists the addresses that the nodes have now. Widen it to their networks, or new nodes' agents cannot ask the DNS pods";
@@ -167,15 +221,22 @@ impl<'a> Check<'a> {
 fn parse(survey: &Survey, network: &Network, group: &str, object: &Value) -> Option<Vec<Policy>> {
     match (group, text(&object["kind"])) {
         (KUBERNETES, "NetworkPolicy") => Some(kubernetes::parse(object, survey.has_cilium())),
-        (CILIUM, "CiliumNetworkPolicy" | "CiliumClusterwideNetworkPolicy") => Some(cilium::parse(object, &survey.services)),
-        (CALICO, "NetworkPolicy" | "GlobalNetworkPolicy") => Some(calico::parse(object, &survey.services)),
+        (CILIUM, "CiliumNetworkPolicy" | "CiliumClusterwideNetworkPolicy") => {
+            Some(cilium::parse(object, &survey.services))
+        }
+        (CALICO, "NetworkPolicy" | "GlobalNetworkPolicy") => {
+            Some(calico::parse(object, &survey.services))
+        }
         // A selector can mean such a set. That matters only if it holds an address on a query's way.
         (CALICO, "NetworkSet" | "GlobalNetworkSet") => {
-            let networks = items(&object["spec"]["nets"]).map(|it| Match::network(it, &Value::Null));
+            let networks =
+                items(&object["spec"]["nets"]).map(|it| Match::network(it, &Value::Null));
             let networks = Match::Any(networks.collect());
             let of_pods = network.dns_pods.iter().flat_map(|pod| &pod.addresses);
             let mut addresses = network.agent_addresses.iter().chain(of_pods);
-            addresses.all(|&it| networks.selects(Party::Outside(it)) == Ok(false)).then(Vec::new)
+            addresses
+                .all(|&it| networks.selects(Party::Outside(it)) == Ok(false))
+                .then(Vec::new)
         }
         _ => None,
     }
@@ -189,7 +250,12 @@ fn network(survey: &Survey, agent: &Agent) -> Network {
         port.map_or(Value::Null, |port| port["targetPort"].clone())
     };
     let read: &Policies = &survey.policies;
-    let mut dns_pods: Vec<_> = survey.dns_pods.iter().flatten().map(|pod| read.pod(pod)).collect();
+    let mut dns_pods: Vec<_> = survey
+        .dns_pods
+        .iter()
+        .flatten()
+        .map(|pod| read.pod(pod))
+        .collect();
     if dns_pods.iter().any(|pod| !pod.addresses.is_empty()) {
         dns_pods.retain(|pod| !pod.addresses.is_empty());
     }
@@ -198,7 +264,11 @@ fn network(survey: &Survey, agent: &Agent) -> Network {
     let mut network = Network {
         dns_pods,
         target_ports: Protocol::BOTH.map(target),
-        families: survey.dns_addresses().iter().map(std::net::IpAddr::is_ipv4).collect(),
+        families: survey
+            .dns_addresses()
+            .iter()
+            .map(std::net::IpAddr::is_ipv4)
+            .collect(),
         node_addresses: nodes.flat_map(|node| node.addresses.clone()).collect(),
         // k3s has kube-router's policy controller built in.
         filters_to_node: is_k3s || survey.daemon_set(&FILTER_TO_NODE).is_some(),
@@ -209,7 +279,10 @@ fn network(survey: &Survey, agent: &Agent) -> Network {
         Agent::OnTheNode(addresses) => network.agent_addresses.clone_from(addresses),
         Agent::InAPod(pod) => {
             let addresses = network.address_of_a_pod();
-            network.agent_pod = Some(Pod { addresses, ..read.pod(pod) });
+            network.agent_pod = Some(Pod {
+                addresses,
+                ..read.pod(pod)
+            });
         }
     }
     network
@@ -217,17 +290,42 @@ fn network(survey: &Survey, agent: &Agent) -> Network {
 
 /// A plugin that allows traffic by domain name notes the name that was asked. With the shortcut, that
 /// is a name on the search path.
-pub(in crate::preflight) fn check_search_shortcut(survey: &Survey, is_on: bool, report: &mut Report) {
+pub(in crate::preflight) fn check_search_shortcut(
+    survey: &Survey,
+    is_on: bool,
+    report: &mut Report,
+) {
     fn names_domains(value: &Value) -> bool {
-        const KEYS: [&str; 6] = ["toFQDNs", "fqdn", "fqdns", "domains", "domainNames", "dnsName"];
+        const KEYS: [&str; 6] = [
+            "toFQDNs",
+            "fqdn",
+            "fqdns",
+            "domains",
+            "domainNames",
+            "dnsName",
+        ];
         let mut fields = value.as_object().into_iter().flatten();
-        fields.any(|(key, value)| KEYS.contains(&key.as_str()) || names_domains(value)) || items(value).any(names_domains)
+        fields.any(|(key, value)| KEYS.contains(&key.as_str()) || names_domains(value))
+            || items(value).any(names_domains)
     }
-    let objects = survey.policies.objects.iter().filter(|(_, object)| names_domains(object));
-    let names: Vec<_> = objects.map(|(_, object)| text(&object["metadata"]["name"])).collect();
+    let objects = survey
+        .policies
+        .objects
+        .iter()
+        .filter(|(_, object)| names_domains(object));
+    let names: Vec<_> = objects
+        .map(|(_, object)| text(&object["metadata"]["name"]))
+        .collect();
     if !names.is_empty() {
-        let (level, advice) = if is_on { (Level::Harm, "Turn it off") } else { (Level::Found, "Leave it off") };
-        let text = format!("{} allow traffic by domain name, which search-shortcut breaks. {advice}", some_of(&names));
+        let (level, advice) = if is_on {
+            (Level::Harm, "Turn it off")
+        } else {
+            (Level::Found, "Leave it off")
+        };
+        let text = format!(
+            "{} allow traffic by domain name, which search-shortcut breaks. {advice}",
+            some_of(&names)
+        );
         report.say(level, TOPIC, text);
     }
 }

@@ -7,7 +7,10 @@ const MAX_DEPTH: usize = 64;
 
 /// `field` gives `None` for a label whose value is not known.
 pub(super) fn parse(text: &str, field: &dyn Fn(&str) -> Option<Field>) -> Match {
-    let mut parser = Parser { rest: text.trim(), field };
+    let mut parser = Parser {
+        rest: text.trim(),
+        field,
+    };
     if parser.rest.is_empty() {
         return Match::ALWAYS;
     }
