@@ -40,10 +40,10 @@ fn each_reaches_its_place_and_a_real_api_server_takes_the_result() {
             "/template/spec/securityContext/seccompProfile/type",
             json!("RuntimeDefault"),
         ),
-        ("/template/spec/volumes/4/configMap/name", json!("mark03")),
+        ("/template/spec/volumes/5/configMap/name", json!("mark03")),
         ("/template/spec/containers/0/env/3/value", json!("mark02")),
         (
-            "/template/spec/containers/0/volumeMounts/4/mountPath",
+            "/template/spec/containers/0/volumeMounts/5/mountPath",
             json!("/mark04"),
         ),
         (
@@ -200,7 +200,11 @@ fn the_redirect_is_rendered_where_cilium_has_the_kind_and_nobody_has_made_one() 
         );
         render(&arguments).contains("kind: CiliumLocalRedirectPolicy")
     };
-    assert!(!has_redirect("") && has_redirect("--set redirect=true"));
+    assert!(!has_redirect(""));
+    assert_has(
+        &render("--set network=pod,redirect=true"),
+        &["kind: CiliumLocalRedirectPolicy"],
+    );
     plane.add_kind("cilium.io/v2", "CiliumLocalRedirectPolicy", "Namespaced");
     assert!(has_redirect("") && !has_redirect("--set redirect=false"));
     plane.apply(&std::fs::read_to_string(repo("manifests/examples/cilium-redirect.yaml")).unwrap());

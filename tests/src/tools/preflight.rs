@@ -35,7 +35,7 @@ impl Dressed {
         }
         let plane = ControlPlane::shared();
         plane.apply(&objects);
-        plane.kubectl("-n kube-system create serviceaccount default", "");
+        plane.apply("{apiVersion: v1, kind: ServiceAccount, metadata: {name: default, namespace: kube-system}}");
         let cluster = Self { plane, objects };
         cluster.set_dns_ready("True");
         cluster
@@ -445,7 +445,7 @@ fn every_kind_of_policy_is_found_and_the_printed_fix_makes_preflight_pass() {
     );
     let verdict = || {
         let outcome = preflight(&plane.kubeconfig());
-        let says_so = outcome.findings.contains("No harm found");
+        let says_so = outcome.findings.contains("found     NetworkPolicies");
         (
             outcome.status,
             outcome.values["takeClusterIP"] == true,
