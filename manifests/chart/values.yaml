@@ -67,10 +67,17 @@ flowSchema:
   enabled: true
   shares: 10
 
-# Watch the Pods on the agent's node, so that `nodens tail` can name every client. The setting search-shortcut
-# needs this too. RBAC cannot limit the right to one node, so every agent's token can then list all the Pods in
+# Watch the Pods on the agent's node, so that `nodens tail` can name every client. DNS policies and
+# search-shortcut need this too. RBAC cannot limit the right to one node, so every agent's token can then list all the Pods in
 # the cluster, including the environment variables in their specs.
 watchPods: false
+
+# While a DNS policy is enforced (settings.policies, docs/policies.md), add a NetworkPolicy that keeps its
+# namespaces from asking the cluster's DNS themselves.
+closeClusterDns: true
+# The networks from which the nodes' own packets come, for that NetworkPolicy to admit. If this is empty, it
+# admits the addresses that the nodes have at the time of the install or upgrade.
+nodeNetworks: []
 
 # The agent's settings file (docs/settings.md), such as {ttl: 10, routes: {corp.example: [192.0.2.53]}}.
 # Running agents load a change within about a minute. The chart passes settings that need a restart as flags,

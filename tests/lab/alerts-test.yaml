@@ -4,8 +4,8 @@ rule_files: [../../manifests/chart/files/alerts.yaml]
 tests:
 - interval: 1m
   input_series:
-  - &bad {series: 'nodens_index_synced{instance="bad"}', values: 1x30}
-  - &good {series: 'nodens_index_synced{instance="good"}', values: 1x30}
+  - &bad {series: 'nodens_agent_info{instance="bad",node="bad"}', values: 1x30}
+  - &good {series: 'nodens_agent_info{instance="good",node="good"}', values: 1x30}
   - {series: 'nodens_dns_responses_total{instance="coredns",rcode="SERVFAIL"}', values: 0+10x30}
   - {series: 'nodens_dns_responses_total{instance="bad",rcode="SERVFAIL"}', values: 0+10x30}
   - {series: 'nodens_dns_responses_total{instance="bad",rcode="NOERROR"}', values: 0+90x30}
@@ -15,10 +15,10 @@ tests:
   - eval_time: 25m
     alertname: NodensErrors
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "Over 3% of replies are SERVFAIL."
-        description: "`nodens tail --all-nodes --rcode servfail` shows the names and the reasons."
+        summary: "bad: Over 3% of replies are SERVFAIL."
+        description: "`nodens tail --node bad --rcode servfail` shows the names and the reasons."
         runbook_url: "docs/troubleshooting.md#errors"
 - interval: 1m
   input_series:
@@ -34,10 +34,10 @@ tests:
   - eval_time: 25m
     alertname: NodensSlow
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "The 99th percentile of replies is over a second."
-        description: "`nodens tail --all-nodes --slower-than 500ms` shows the names; an upstream is the usual cause."
+        summary: "bad: The 99th percentile of replies is over a second."
+        description: "`nodens tail --node bad --slower-than 500ms` shows the names; an upstream is the usual cause."
         runbook_url: "docs/troubleshooting.md#latency"
 - interval: 1m
   input_series:
@@ -49,9 +49,9 @@ tests:
   - eval_time: 25m
     alertname: NodensWatchStale
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "The API has been silent for over three minutes."
+        summary: "bad: The API has been silent for over three minutes."
         description: "Cluster names may be out of date on this node. `nodens status` gives the cause."
         runbook_url: "docs/troubleshooting.md#a-stale-watch"
 - interval: 1m
@@ -65,9 +65,9 @@ tests:
   - eval_time: 25m
     alertname: NodensUpstreamsDown
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "Every upstream of a route is down."
+        summary: "bad: Every upstream of a route is down."
         description: "`nodens status` gives each upstream's fault."
         runbook_url: "docs/troubleshooting.md#upstreams-down"
 - interval: 1m
@@ -80,9 +80,9 @@ tests:
   - eval_time: 25m
     alertname: NodensReloadFailed
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "New settings were refused."
+        summary: "bad: New settings were refused."
         description: "The last good settings still serve. `nodens status` gives the file, the line and the cause."
         runbook_url: "docs/troubleshooting.md#a-failed-reload"
 - interval: 1m
@@ -97,10 +97,10 @@ tests:
   - eval_time: 25m
     alertname: NodensLimitReached
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "Queries or connections are turned away."
-        description: "`nodens top --node NODE` shows the pod that floods."
+        summary: "bad: Queries or connections are turned away."
+        description: "`nodens top --node bad` shows the pod that floods."
         runbook_url: "docs/troubleshooting.md#limits-reached"
 - interval: 1m
   input_series:
@@ -113,9 +113,9 @@ tests:
   - eval_time: 25m
     alertname: NodensWaitsForCpu
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "Answers wait for a core on a full node."
+        summary: "bad: Answers wait for a core on a full node."
         description: "Raise the chart's `resources.requests.cpu`, and set no CPU limit."
         runbook_url: "docs/troubleshooting.md#waiting-for-a-cpu"
 - interval: 1m
@@ -128,9 +128,9 @@ tests:
   - eval_time: 25m
     alertname: NodensNoFailOpen
     exp_alerts:
-    - exp_labels: {instance: bad, severity: warning}
+    - exp_labels: {instance: bad, node: bad, severity: warning}
       exp_annotations:
-        summary: "This node would lose DNS if the agent died."
+        summary: "bad: This node would lose DNS if the agent died."
         description: "`nodens status` gives the cause."
         runbook_url: "docs/troubleshooting.md#fail-open-not-in-place"
 - interval: 1m
@@ -154,6 +154,30 @@ tests:
     exp_alerts:
     - exp_labels: {node: bad, severity: warning}
       exp_annotations:
-        summary: "A node has no ready agent."
+        summary: "bad: A node has no ready agent."
         description: "`nodens status` says why. Until it has one, the node's pods depend on failing open."
         runbook_url: "docs/troubleshooting.md#no-agent"
+# One agent dies for good, one restarts again and again, and one has never started.
+- interval: 1m
+  input_series:
+  - {series: 'nodens_agent_info{instance="dead",node="bad"}', values: 1x5 stale}
+  - {series: 'up{instance="dead"}', values: 1x5 0x25}
+  - {series: 'nodens_agent_info{instance="flapping",node="bad"}', values: 1x30}
+  - {series: 'up{instance="flapping"}', values: 1x30}
+  - {series: 'process_start_time_seconds{instance="flapping"}', values: 0+60x30}
+  - {series: 'up{instance="never",node="bad",pod="nodens-x7k2p"}', values: 0x30}
+  - *good
+  - {series: 'up{instance="good"}', values: 1x20 0 1x9}
+  - {series: 'process_start_time_seconds{instance="good"}', values: 0x20 9x10}
+  - {series: 'up{instance="coredns",pod="coredns-x7k2p"}', values: 0x30}
+  alert_rule_test:
+  - eval_time: 29m
+    alertname: NodensCrashing
+    exp_alerts:
+    - exp_labels: {instance: dead, node: bad, severity: warning}
+      exp_annotations: &crashing
+        summary: "bad: The agent keeps crashing, or cannot be scraped."
+        description: "`nodens status` gives its restarts and its last error."
+        runbook_url: "docs/troubleshooting.md#a-crashing-agent"
+    - {exp_labels: {instance: flapping, node: bad, severity: warning}, exp_annotations: *crashing}
+    - {exp_labels: {instance: never, node: bad, severity: warning}, exp_annotations: *crashing}

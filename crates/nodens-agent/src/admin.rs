@@ -1,4 +1,4 @@
-//! `/livez`, `/readyz` and `/metrics`.
+//! `/livez`, `/readyz`, `/metrics` and `/status`.
 
 use std::convert::Infallible;
 use std::net::SocketAddr;
@@ -23,6 +23,7 @@ use tokio::task::JoinHandle;
 use tokio_util::sync::CancellationToken;
 
 use super::connections::Connections;
+use super::control_server::ControlServer;
 use super::readiness::Readiness;
 use super::scrapes::Scrapes;
 use crate::privileges::Privileges;
@@ -48,6 +49,7 @@ impl AdminPort {
         readiness: &Arc<Readiness>,
         board: &Arc<StatusBoard>,
         privileges: &Privileges,
+        control: Arc<ControlServer>,
     ) -> Self {
         Self {
             address,
@@ -55,6 +57,7 @@ impl AdminPort {
             admin: Arc::new(Admin {
                 scrapes: Scrapes::start(registry, Arc::clone(board)),
                 readiness: Arc::clone(readiness),
+                control,
             }),
             stop: CancellationToken::new(),
             serving: None,
@@ -102,6 +105,7 @@ impl AdminPort {
 struct Admin {
     scrapes: Scrapes,
     readiness: Arc<Readiness>,
+    control: Arc<ControlServer>,
 }
 
 impl Admin {
@@ -157,6 +161,11 @@ impl Admin {
                     (not_ready_reasons.join("\n") + "\n").into(),
                 ),
             },
+            "/status" => {
+                content_type = "application/json";
+                let status = serde_json::to_vec(&self.control.status());
+                (StatusCode::OK, status.unwrap_or_default().into())
+            }
             "/metrics" => {
                 content_type = "application/openmetrics-text; version=1.0.0; charset=utf-8";
                 match self.scrapes.text().await {

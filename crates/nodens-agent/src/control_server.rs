@@ -20,6 +20,7 @@ use super::status::StatusBoard;
 use super::tail;
 use nodens_control::protocol::{Request, TIMEOUT};
 use nodens_control::query_line::QueryFilter;
+use nodens_control::status::AgentStatus;
 use nodens_explain::{Resolver, explain};
 
 const MAX_TAILS: usize = 8;
@@ -50,6 +51,14 @@ impl ControlServer {
             privileges,
             tails: Semaphore::new(MAX_TAILS),
         }
+    }
+
+    pub(crate) fn status(&self) -> AgentStatus {
+        (self.board).status(
+            &self.readiness,
+            &self.forwarder,
+            self.observer.server.totals(),
+        )
     }
 
     pub(crate) async fn serve(self: Arc<Self>, listener: UnixListener) {
@@ -93,6 +102,7 @@ impl ControlServer {
                     zone: zone.load_full(),
                     config: server.config(),
                     forwarder: Arc::clone(&self.forwarder),
+                    scope: request.client.and_then(|client| server.scope(client)),
                 };
                 let explanation = explain(&resolver, &request, TraceMode::Ask).await;
                 reply(
@@ -101,11 +111,7 @@ impl ControlServer {
                 )
                 .await
             }
-            Ok(Request::Status) => {
-                let totals = self.observer.server.totals();
-                let status = self.board.status(&self.readiness, &self.forwarder, totals);
-                reply(&mut stream, Ok(status)).await
-            }
+            Ok(Request::Status) => reply(&mut stream, Ok(self.status())).await,
             Ok(Request::Settings) => {
                 let settings = self.board.settings.lock().clone();
                 reply(&mut stream, Ok(settings)).await
@@ -143,11 +149,20 @@ impl ControlServer {
             )
             .await;
         };
-        let (_subscription, queries) = self.observer.server.subscribe(filter.for_workers());
+        let unattributed = Arc::default();
+        let test = || {
+            tail::client_test(
+                self.observer.clone(),
+                filter.clone(),
+                Arc::clone(&unattributed),
+            )
+        };
+        let test = filter.is_for_some_pods().then(test);
+        let (_subscription, queries) = self.observer.server.subscribe(filter.for_workers(), test);
         reply(&mut stream, Ok(())).await?;
         let (mut reader, writer) = stream.split();
         tokio::select! {
-            sent = tail::send_events(queries, self.observer.clone(), filter, writer) => sent,
+            sent = tail::send_events(queries, self.observer.clone(), filter, &unattributed, writer) => sent,
             // The command sends nothing more, so the read ends when it hangs up.
             _ = reader.read_u8() => Ok(()),
         }

@@ -14,6 +14,7 @@ mod control_server;
 mod credentials;
 mod domain_check;
 mod failed_start;
+mod failure_log;
 mod handover;
 mod lifecycle;
 mod logging;

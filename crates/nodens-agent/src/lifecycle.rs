@@ -26,8 +26,11 @@ const CLUSTER_DNS_WAIT: Duration = Duration::from_secs(15);
 
 /// What holds at the start of a round.
 #[derive(Clone, Default)]
+#[expect(clippy::struct_excessive_bools, reason = "they are independent")]
 pub(crate) struct Facts {
     pub synced: bool,
+    /// Such an agent can answer next to nothing until it is synced.
+    pub enforces_policies: bool,
     pub check_domain: bool,
     /// Why the Corefile cannot be kept on this node.
     pub corefile_objection: Option<String>,
@@ -205,7 +208,7 @@ impl Lifecycle {
     }
 
     fn waits_for_sync(&self) -> bool {
-        self.round.older_agent && !self.facts.synced
+        (self.round.older_agent || self.facts.enforces_policies) && !self.facts.synced
     }
 
     fn is_denied(&self) -> bool {
@@ -324,6 +327,7 @@ mod tests {
                 corefile_objection: None,
                 handover_objection: self.has("cut-off").then(|| "no upstream".to_owned()),
                 synced: self.has("synced"),
+                enforces_policies: self.has("policies"),
                 check_domain: self.0.contains("domain-"),
                 cluster_dns_is_down: self.has("dns-down"),
                 node: self.has("node").then(|| NodeConfig {
@@ -433,6 +437,7 @@ mod tests {
             ("node fails-open domain-right", "look standby admin check listen", UNCHECKED),
             ("node fails-open domain-silent", "look standby admin check listen", UNCHECKED),
             ("node fails-open domain-wrong", "look standby admin check", "wrong domain; not listening"),
+            ("node fails-open policies", "look standby admin", "not listening"),
             ("node fails-open broken", "look standby admin", "no nft; not listening"),
             ("node fails-open synced domain-right", "look standby admin check own listen", ""),
             ("node fails-open synced domain-silent", "look standby admin check own listen", ""),

@@ -1,7 +1,7 @@
 //! The server's slow loop: it follows the settings, and does what the lifecycle decides.
 
 use std::collections::HashMap;
-use std::net::{IpAddr, SocketAddr};
+use std::net::SocketAddr;
 use std::sync::Arc;
 use std::time::{Duration, Instant};
 
@@ -42,8 +42,8 @@ pub(crate) struct MainLoop {
     pub listeners: Listeners,
     pub admin: AdminPort,
     pub privileges: Privileges,
-    /// By which queries from the node itself are known.
-    pub node_addresses: Arc<ArcSwap<Vec<IpAddr>>>,
+    /// Whether the last round has seen the zone synced.
+    pub has_zone: bool,
     /// Cluster IPs that stay with kube-proxy.
     pub left_out: Vec<SocketAddr>,
     pub lifecycle: Lifecycle,
@@ -76,7 +76,7 @@ impl MainLoop {
             drop(resolver);
             let told = tokio::select! {
                 () = tokio::time::sleep(TICK) => false,
-                () = self.readiness.synced(), if !self.lifecycle.is_synced() => false,
+                () = self.readiness.synced(), if !self.has_zone => false,
                 _ = hangup.recv() => true,
                 (name, addresses) = self.server_names.found() => {
                     self.settings.set_server_addresses(name, addresses);
@@ -103,10 +103,14 @@ impl MainLoop {
             self.readiness.learn_node_zone();
         }
         // First, so that an agent which counts as synced also knows the Services' addresses.
-        let synced = self.lifecycle.is_synced() || self.zone.load().is_synced();
+        self.has_zone = self.zone.load().is_synced();
+        let enforces_policies = config.server.enforces_policies();
+        let lacks_pods = enforces_policies && self.server.clients.pods.load().is_none();
+        let synced = self.lifecycle.is_synced() || self.has_zone && !lacks_pods;
         self.settings.follow_addresses(self.zone.load_full()).await;
         let facts = Facts {
             synced,
+            enforces_policies,
             corefile_objection: self.corefile_objection().await,
             handover_objection: self.handover_objection(synced).await?,
             check_domain: self.settings.active.config.startup.check_domain,
@@ -162,6 +166,7 @@ impl MainLoop {
             zone: self.zone.load_full(),
             config: self.server.config(),
             forwarder: Arc::clone(&self.forwarder),
+            scope: None,
         }
     }
 
@@ -216,7 +221,13 @@ impl MainLoop {
         for problem in report.new_problems {
             tracing::error!("{problem}");
         }
-        self.readiness.set(report.not_ready_reasons);
+        let mut reasons = report.not_ready_reasons;
+        if self.has_zone && !self.lifecycle.is_synced() {
+            reasons.push(
+                "DNS policies need the list of this node's Pods, which has not arrived".to_owned(),
+            );
+        }
+        self.readiness.set(reasons);
         if report.newly_synced {
             super::memory::trim();
             let size = self.zone.load().size();
@@ -325,7 +336,10 @@ impl MainLoop {
 
     async fn read_node_addresses(&self) {
         if let Ok(addresses) = self.privileges.node_addresses().await {
-            self.node_addresses.store(Arc::new(addresses));
+            self.server
+                .clients
+                .node_addresses
+                .store(Arc::new(addresses));
         }
     }
 

@@ -68,9 +68,17 @@ fn cpu_waits() -> BTreeMap<&'static str, Duration> {
     waits
 }
 
-pub(crate) fn register_agent(registry: &mut Registry, zone: Arc<ArcSwap<Zone>>) {
+pub(crate) fn register_agent(
+    registry: &mut Registry,
+    zone: Arc<ArcSwap<Zone>>,
+    node: Option<String>,
+) {
     metrics::on_scrape(registry, move |out| {
         out.gauge(&metrics::BUILD_INFO, [([env!("CARGO_PKG_VERSION")], 1_i64)])?;
+        out.gauge(
+            &metrics::AGENT_INFO,
+            [([node.as_deref().unwrap_or_default()], 1_i64)],
+        )?;
         let waits = cpu_waits().into_iter();
         let waits = waits.map(|(thread, wait)| ([thread], wait.as_secs_f64()));
         out.counter(&metrics::CPU_WAIT, waits)?;

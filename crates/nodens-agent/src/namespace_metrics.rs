@@ -31,7 +31,7 @@ pub(crate) fn count_by_namespace(observer: &QueryObserver, registry: &mut Regist
         missed: metrics::NAMESPACE_MISSED.register(registry),
         namespaces: HashSet::new(),
     };
-    let (subscription, mut queries) = observer.server.subscribe(EventFilter::default());
+    let (subscription, mut queries) = observer.server.subscribe(EventFilter::default(), None);
     tokio::spawn(async move {
         let _subscription = subscription;
         let mut cleanup = tokio::time::interval(CLEANUP_INTERVAL);
@@ -48,14 +48,13 @@ impl NamespaceCounts {
     fn add(&mut self, batch: &QueryBatch) {
         self.missed.inc_by(batch.missed);
         // Finding a client's pod is the slow part, so that is not done for each query.
-        let mut by_client = HashMap::<_, u64>::default();
+        let mut by_client = HashMap::default();
         for (event, _) in batch.events().filter(|(event, _)| !event.kind.is_drop()) {
-            *by_client
-                .entry((event.kind.client, event.kind.rcode))
-                .or_default() += 1;
+            let key = (event.kind.client, event.kind.rcode);
+            by_client.entry(key).or_insert((event.ended, 0)).1 += 1;
         }
-        for ((client, rcode), count) in by_client {
-            let pod = self.observer.pod_name(client);
+        for ((client, rcode), (at, count)) in by_client {
+            let pod = self.observer.sender(client, at).pod;
             let labels = [self.label(pod.as_deref()), Rcode::NAMES[rcode.index()]];
             self.responses.with(labels).inc_by(count);
         }

@@ -30,7 +30,7 @@ impl QueryLog {
             return;
         }
         self.running = filter.and_then(|filter| {
-            let (subscription, queries) = self.observer.server.subscribe(filter.clone());
+            let (subscription, queries) = self.observer.server.subscribe(filter.clone(), None);
             let (observer, queue) = (self.observer.clone(), Arc::clone(&self.queue));
             std::thread::Builder::new()
                 .name("query-log".to_owned())
@@ -53,7 +53,9 @@ fn write(mut queries: Subscriber, observer: &QueryObserver, queue: &Queue) {
             let QueryLine {
                 client,
                 pod,
+                workload,
                 name,
+                target,
                 qtype,
                 rcode,
                 source,
@@ -62,7 +64,7 @@ fn write(mut queries: Subscriber, observer: &QueryObserver, queue: &Queue) {
                 ms,
                 ..
             } = observer.describe(event, name);
-            tracing::info!(%client, pod, name, r#type = qtype, rcode, source, reason, protocol, ms, "query");
+            tracing::info!(%client, pod, workload, name, target = target, r#type = qtype, rcode, source, reason, protocol, ms, "query");
         }
         queue.dropped.inc_by(batch.missed);
         if batch.missed > 0 && !queue.is_half_full() {

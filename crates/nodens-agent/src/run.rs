@@ -34,7 +34,9 @@ use crate::server_names::ServerNames;
 use crate::signals::stop_signal;
 use crate::sockets::{self, Endpoint};
 use crate::status::StatusBoard;
-use crate::{credentials, failed_start, logging, memory, metrics, sandbox, supervisor, threads};
+use crate::{
+    credentials, failed_start, failure_log, logging, memory, metrics, sandbox, supervisor, threads,
+};
 
 pub(crate) async fn serve(flags: Flags) -> Result<ExitCode> {
     memory::return_large_blocks();
@@ -149,7 +151,7 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
     let ours = registry.sub_registry_with_prefix(&startup.process.metrics_prefix);
     nodens_metrics::LOG_LINES_DROPPED.register_existing(ours, log.dropped.clone());
     let zone = Arc::new(ArcSwap::<Zone>::default());
-    metrics::register_agent(ours, Arc::clone(&zone));
+    metrics::register_agent(ours, Arc::clone(&zone), startup.node_name.clone());
     let pods = Arc::default();
     let mut watch = startup.watch.clone();
     // After a crash no crowd starts, and the node is waiting.
@@ -163,20 +165,30 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
     let forwarder = Forwarder::new(startup.cache_size, startup.limits.in_flight.total, ours);
     let server = Server::new(
         Arc::clone(&zone),
-        Arc::clone(&pods),
+        pods,
         settings.config.server.clone(),
         Arc::clone(&forwarder),
         startup.limits,
         ours,
     );
-    let observer = QueryObserver::new(Arc::clone(&server), Arc::clone(&zone), pods);
+    let observer = QueryObserver {
+        server: Arc::clone(&server),
+        zone: Arc::clone(&zone),
+    };
+    tokio::spawn(failure_log::run(observer.clone()));
     let query_log = QueryLog::new(observer.clone(), log);
     if startup.namespace_metrics {
         count_by_namespace(&observer, ours);
     }
-    let node_addresses = Arc::clone(&observer.node_addresses);
-    let control = ControlServer::new(&readiness, &board, &forwarder, observer, privileges.clone());
-    serve_commands(control, &privileges, &startup.process).await?;
+    let control = ControlServer::new(
+        &readiness,
+        &board,
+        &forwarder,
+        observer.clone(),
+        privileges.clone(),
+    );
+    let control = Arc::new(control);
+    serve_commands(Arc::clone(&control), &privileges, &startup.process).await?;
 
     let admin_address = startup.process.admin;
     let settings = Reloader::start(
@@ -190,12 +202,19 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
     )
     .await;
     let mut main_loop = MainLoop {
-        admin: AdminPort::new(admin_address, registry, &readiness, &board, &privileges),
+        admin: AdminPort::new(
+            admin_address,
+            registry,
+            &readiness,
+            &board,
+            &privileges,
+            control,
+        ),
         listeners: Listeners::new(Arc::clone(&server))?,
         lifecycle: Lifecycle::new(!listening.is_empty()),
         bound: HashMap::new(),
         left_out: Vec::new(),
-        node_addresses,
+        has_zone: false,
         server_names: ServerNames::default(),
         acl_check: AclCheck::default(),
         redirect_check: RedirectCheck::default(),
@@ -211,21 +230,25 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
     let stop = stop_signal()?;
     let outcome =
         tokio::select! { fault = main_loop.run(&listening, hangup) => fault, () = stop => Ok(()) };
+    shut_down(main_loop, outcome.is_ok()).await;
+    failure_log::write(&observer);
+    outcome
+}
 
-    // The addresses and rules stay, for the next agent and for failing open until it comes.
+/// The addresses and rules stay, for the next agent and for failing open until it comes.
+async fn shut_down(mut main_loop: MainLoop, is_asked_to: bool) {
     tracing::info!("stopping");
     main_loop.readiness.set(vec!["stopping".to_owned()]);
     let startup = &main_loop.settings.active.config.startup;
-    if outcome.is_ok() && startup.redirected_service.is_some() {
+    if is_asked_to && startup.redirected_service.is_some() {
         tokio::time::sleep(DRAIN).await;
     }
     main_loop.privileges.stop().await;
     tokio::join!(main_loop.listeners.drain(), main_loop.admin.drain());
-    outcome
 }
 
 async fn serve_commands(
-    control: ControlServer,
+    control: Arc<ControlServer>,
     privileges: &Privileges,
     process: &ProcessConfig,
 ) -> Result<()> {
@@ -234,7 +257,7 @@ async fn serve_commands(
     match socket.with_context(|| format!("cannot make the private socket {}", path.display())) {
         Ok(mut sockets) => {
             let listener = UnixListener::from(sockets.remove(0)).try_into()?;
-            tokio::spawn(Arc::new(control).serve(listener));
+            tokio::spawn(control.serve(listener));
         }
         Err(error) if process.socket.is_some() => return Err(error),
         Err(error) => {

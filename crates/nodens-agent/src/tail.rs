@@ -2,11 +2,13 @@
 
 use std::hash::BuildHasher as _;
 use std::io;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 use std::time::Duration;
 
 use foldhash::HashMap;
 use nodens_control::query_line::{QueryFilter, QueryLine, TailEvent};
-use nodens_server::Subscriber;
+use nodens_server::{ClientTest, Subscriber};
 use tokio::io::{AsyncWrite, AsyncWriteExt as _};
 use tokio::time::{Instant, timeout_at};
 
@@ -25,6 +27,25 @@ struct Unsent {
     /// Indexes into `rows`, by a hash of all that makes queries alike.
     places: HashMap<u64, usize>,
     missed: u64,
+    unattributed: u64,
+}
+
+/// Keeps the queries of other pods out of the queue, and counts those whose pod will never be known.
+pub(crate) fn client_test(
+    observer: QueryObserver,
+    filter: QueryFilter,
+    unattributed: Arc<AtomicU64>,
+) -> ClientTest {
+    Box::new(move |client| {
+        let pods = observer.server.clients.pods.load();
+        if (pods.as_ref()).is_some_and(|pods| pods.may_learn_of(client)) {
+            return true;
+        }
+        let pod = observer.sender(client, std::time::Instant::now()).pod;
+        let is_wanted = filter.wants_client(client, pod.as_deref());
+        unattributed.fetch_add(is_wanted.is_none().into(), Relaxed);
+        is_wanted == Some(true)
+    })
 }
 
 /// Writes events to `out`, one JSON object to a line, until that fails.
@@ -32,6 +53,7 @@ pub(crate) async fn send_events(
     mut queries: Subscriber,
     observer: QueryObserver,
     filter: &QueryFilter,
+    unattributed: &AtomicU64,
     mut out: impl AsyncWrite + Unpin,
 ) -> io::Result<()> {
     let mut unsent = Unsent::default();
@@ -54,6 +76,7 @@ pub(crate) async fn send_events(
                 break;
             }
         }
+        unsent.unattributed += unattributed.swap(0, Relaxed);
         unsent.send(filter, &mut out).await?;
     }
 }
@@ -74,8 +97,22 @@ impl Unsent {
         filter: &QueryFilter,
         out: &mut (impl AsyncWrite + Unpin),
     ) -> io::Result<()> {
-        let Self { rows, missed, .. } = std::mem::take(self);
-        let wanted = rows.into_iter().filter(|(line, _)| filter.wants(line));
+        let Self {
+            rows,
+            missed,
+            mut unattributed,
+            ..
+        } = std::mem::take(self);
+        let unknown = rows.iter().filter(|(line, _)| filter.wants(line).is_none());
+        unattributed += unknown.map(|(_, count)| count).sum::<u64>();
+        let counts = [
+            (missed > 0).then_some(TailEvent::Missed(missed)),
+            (unattributed > 0 && filter.counts_unknown)
+                .then_some(TailEvent::Unattributed(unattributed)),
+        ];
+        let wanted = rows
+            .into_iter()
+            .filter(|(line, _)| filter.wants(line) == Some(true));
         let events = wanted.map(|(line, count)| {
             if filter.tally {
                 TailEvent::Queries(Box::new(line), count)
@@ -84,7 +121,7 @@ impl Unsent {
             }
         });
         let mut lines = Vec::new();
-        for event in events.chain((missed > 0).then_some(TailEvent::Missed(missed))) {
+        for event in events.chain(counts.into_iter().flatten()) {
             serde_json::to_writer(&mut lines, &Ok::<_, String>(event))?;
             lines.push(b'\n');
         }
@@ -120,7 +157,7 @@ mod tests {
         let events = serde_json::Deserializer::from_slice(&out).into_iter::<Result<_, String>>();
         let summary = events.map(|event| match event.unwrap().unwrap() {
             TailEvent::Queries(line, count) => format!("{count} {}", line.name),
-            TailEvent::Missed(count) => format!("{count} missed"),
+            TailEvent::Missed(count) | TailEvent::Unattributed(count) => format!("{count} missed"),
             TailEvent::Query(line) => line.name,
         });
         assert_eq!(summary.collect::<Vec<_>>(), ["2 a.", "1 b.", "7 missed"]);

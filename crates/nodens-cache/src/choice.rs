@@ -104,9 +104,8 @@ impl CachedAnswers {
 /// not, if trying again may succeed.
 pub fn is_remembered(reason: Reason, via: Via) -> bool {
     match reason {
-        Reason::UpstreamUnreachable | Reason::NoSocket => false,
-        // These are about one client, and the cache is shared.
-        Reason::UpstreamRateLimit | Reason::ClientLimit => false,
+        // The last two are about one client, and the cache is shared.
+        Reason::UpstreamUnreachable | Reason::NoSocket | Reason::UpstreamRateLimit | Reason::ClientLimit => false,
         // The cluster's DNS is one address with several pods, and the next try may reach another.
         Reason::UpstreamRefused => via == Via::Routes,
         _ => true,

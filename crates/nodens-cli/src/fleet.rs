@@ -125,7 +125,7 @@ impl Nodes {
 }
 
 /// Runs `ask` for each agent, a few at a time. The outcomes are in the agents' order.
-pub(crate) async fn ask_each<T, F>(agents: &[Agent], ask: impl Fn(Agent) -> F) -> Result<Vec<T>>
+pub(crate) async fn ask_each<A: Clone, T, F>(agents: &[A], ask: impl Fn(A) -> F) -> Result<Vec<T>>
 where
     T: Send + 'static,
     F: Future<Output = T> + Send + 'static,

@@ -19,7 +19,7 @@ pub(crate) struct Way {
 }
 
 impl Way {
-    /// Such as `nodens 0.3.0 on worker-7`. `None` if the server is another. This blocks.
+    /// Such as `nodens 0.4.0 on worker-7`. `None` if the server is another. This blocks.
     pub(crate) fn nodens(self) -> io::Result<Option<String>> {
         Ok(identity::in_reply(&self.exchange(identity::QUERY)?))
     }

@@ -10,6 +10,7 @@ mod corefile;
 mod explain;
 mod fleet;
 mod flush;
+mod history;
 mod identity;
 mod live_queries;
 mod objects;
@@ -46,6 +47,16 @@ Examples:
         after_help = "Exit status: 0 if every node has an agent with no problem, 1 if not, 2 for an error."
     )]
     Status(status::Args),
+    /// Show which queries have failed, for whom and why, from the agents' logs
+    #[command(
+        after_help = "Exit status: 0, or 2 if a log could not be read, or for another error.
+
+Examples:
+  nodens history --since 2h --node worker-1
+  nodens history -n shop -o json
+  nodens history --since 24h --draft"
+    )]
+    History(history::Args),
     /// Say why a name does or does not resolve
     #[command(
         after_help = "It asks the agents that you choose with --node, --all-nodes or --pod, or else the agent on this machine.
@@ -78,13 +89,14 @@ Examples:
   nodens tail --node worker-1 --slower-than 100ms --output json"
     )]
     Tail(tail::Args),
-    /// Show the busiest pods and names
+    /// Show the busiest pods and names, and the ndots that would save queries
     #[command(
         after_help = format!("On a terminal, it updates the tables until you press Ctrl-C. Otherwise it counts for {} s, or for the time in --for, and prints once.
 Exit status: 0, or 1 for an error, such as losing an agent.
 
-Example:
-  nodens top --node worker-1", top::SAMPLE.as_secs())
+Examples:
+  nodens top --node worker-1
+  nodens top --all-nodes --by workload --outside", top::SAMPLE.as_secs())
     )]
     Top(top::Args),
     /// Remove answers from the agents' caches
@@ -115,6 +127,7 @@ impl Command {
         let outcome = match self {
             Self::Preflight(args) => preflight::run(args).await,
             Self::Status(args) => status::run(args).await,
+            Self::History(args) => history::run(args).await,
             Self::Explain(args) => explain::run(args).await,
             Self::Compare(args) => compare::run(args).await,
             Self::Tail(args) => tail::run(args).await,
@@ -135,6 +148,7 @@ impl Command {
             // For these, 1 is a finding, as it is for grep and diff.
             Self::Preflight(_)
             | Self::Status(_)
+            | Self::History(_)
             | Self::Explain(_)
             | Self::Compare(_)
             | Self::Tail(_) => 2,

@@ -54,6 +54,7 @@ impl Session {
             agents.len()
         );
         let mut filter = self.filter.clone();
+        filter.counts_unknown = true;
         let mut known_as = None;
         match client {
             Some(client) if client.is_on_host_network => {
@@ -113,6 +114,12 @@ impl Session {
             .map(|typed| typed.parse().map_err(Error::msg))
             .transpose()
     }
+}
+
+pub(crate) fn unattributed(count: u64) -> String {
+    format!(
+        "{count} queries are left out, since their pods are not known; the chart value watchPods names every pod"
+    )
 }
 
 async fn read(

@@ -34,3 +34,11 @@ pub(crate) fn some_of(names: &[impl AsRef<str>]) -> String {
 pub(crate) fn printable(text: &str) -> String {
     text.replace(char::is_control, " ")
 }
+
+/// The value of a key in the agents' settings, in any spelling that they accept.
+pub(crate) fn setting<'a>(settings: &'a Value, key: &str) -> &'a Value {
+    let bare = |key: &str| key.replace(['-', '_'], "").to_ascii_lowercase();
+    let mut fields = settings.as_object().into_iter().flatten();
+    let found = fields.find(|(own, _)| bare(own) == bare(key));
+    found.map_or(&Value::Null, |(_, value)| value)
+}

@@ -17,6 +17,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use anyhow::Result;
+use nodens_kube::UserClient;
 
 use self::policies::Check;
 use self::report::{Level, Report};
@@ -63,6 +64,19 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
         report
     };
     Ok(ExitCode::from(u8::from(report.count(Level::Harm) > 0)))
+}
+
+/// For `nodens status`. It reads the cluster only if DNS policies are enforced.
+pub(crate) async fn ways_round_dns_policies(api: &UserClient, namespace: &str) -> Vec<String> {
+    if !policies::has_dns_policies(&survey::settings(api, namespace).await) {
+        return Vec::new();
+    }
+    match survey::survey(api).await {
+        Ok(survey) => policies::ways_round(&survey),
+        Err(error) => vec![format!(
+            "could not check whether pods can get round them: {error:#}"
+        )],
+    }
 }
 
 /// The findings are those that would be left with the policies applied.

@@ -1,5 +1,7 @@
 //! `nodens status`.
 
+mod read_only;
+
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::process::ExitCode;
@@ -10,9 +12,10 @@ use serde::Serialize;
 
 use crate::corefile::{Folder, Mount};
 use crate::fleet::{self, Access, AgentPod, REAL_NODES, agent_pods, object_name};
+use crate::history::last_error;
 use crate::objects::{items, printable, some_of, text};
 use crate::output::Output;
-use nodens_control::client::Agent;
+use crate::preflight;
 use nodens_control::protocol::Request;
 use nodens_control::status::{AgentStatus, CorefileStatus};
 
@@ -34,6 +37,8 @@ struct Report {
     nodes_without_agent: Option<Vec<String>>,
     /// Those whose agents follow another Corefile than the ConfigMaps have now. `None` if that cannot be told.
     nodes_behind_corefile: Option<Vec<String>>,
+    /// The ways round the DNS policies that are enforced.
+    policy_warnings: Vec<String>,
 }
 
 #[derive(Serialize)]
@@ -44,17 +49,26 @@ struct Row {
     /// `None` if the agent could not be asked.
     status: Option<AgentStatus>,
     error: Option<String>,
+    /// Of its container.
+    restarts: u64,
+    /// How and why that last ended.
+    last_end: Option<String>,
+    #[serde(skip)]
+    shares_node: bool,
 }
 
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let api = args.access.connect().await?;
     let pods = agent_pods(&api, &args.node).await?;
     let nodes_without_agent = nodes_without_agent(&api, &args.node, &pods).await;
-    let namespace = pods.first().map(|pod| pod.namespace.clone());
-    let agents = rows(&api, pods).await?;
+    let namespace = pods
+        .first()
+        .map_or("kube-system".to_owned(), |pod| pod.namespace.clone());
+    let agents = rows(&api, &namespace, &pods).await?;
     let report = Report {
         nodes_without_agent,
-        nodes_behind_corefile: behind_corefile(&api, &namespace.unwrap_or_default(), &agents).await,
+        nodes_behind_corefile: behind_corefile(&api, &namespace, &agents).await,
+        policy_warnings: preflight::ways_round_dns_policies(&api, &namespace).await,
         agents,
     };
     args.output.print(&report)?;
@@ -98,28 +112,54 @@ async fn behind_corefile(api: &UserClient, namespace: &str, rows: &[Row]) -> Opt
     Some(behind.map(|(row, _)| row.node.clone()).collect())
 }
 
-async fn rows(api: &UserClient, pods: Vec<AgentPod>) -> Result<Vec<Row>> {
-    let running = pods.iter().filter(|pod| pod.not_running.is_none());
-    let agents: Vec<_> = running.map(|pod| pod.agent(api)).collect();
-    let ask = |agent: Agent| async move {
-        let status = agent.ask(&Request::Status).await;
-        status.map_err(|error| format!("it cannot be asked: {error:#}"))
-    };
-    let mut outcomes = fleet::ask_each(&agents, ask).await?.into_iter();
-    let row = |pod: AgentPod| {
-        let outcome = match pod.not_running {
-            Some(reason) => Err(format!("its pod {} is not running: {reason}", pod.name)),
-            None => outcomes.next().expect("each running one was asked"),
-        };
-        Row {
-            node: pod.node,
-            pod: pod.name,
-            chart_version: pod.version,
-            status: outcome.as_ref().ok().cloned(),
-            error: outcome.err(),
+async fn rows(api: &UserClient, namespace: &str, pods: &[AgentPod]) -> Result<Vec<Row>> {
+    let may_exec = api.may_exec(namespace).await;
+    fleet::ask_each(pods, |pod: AgentPod| {
+        let shares_node = pods.iter().filter(|other| other.node == pod.node).count() > 1;
+        row(api.clone(), pod, may_exec, shares_node)
+    })
+    .await
+}
+
+async fn row(api: UserClient, pod: AgentPod, may_exec: bool, shares_node: bool) -> Row {
+    let cannot_be_asked = |error| format!("it cannot be asked: {error:#}");
+    let outcome = match &pod.not_running {
+        Some(reason) => Err(format!("its pod {} is not running: {reason}", pod.name)),
+        None if may_exec => pod
+            .agent(&api)
+            .ask(&Request::Status)
+            .await
+            .map_err(cannot_be_asked),
+        // The other agent has the node's admin port.
+        None if shares_node && !pod.is_ready => {
+            let error = last_error(&api, &pod, false)
+                .await
+                .unwrap_or("its log has no error".to_owned());
+            Err(format!("it is not ready: {error}"))
         }
+        None => read_only::status(&api, &pod).await.map_err(cannot_be_asked),
     };
-    Ok(pods.into_iter().map(row).collect())
+    let mut last_end = None;
+    if let Some(end) = &pod.last_end {
+        let error = last_error(&api, &pod, end.is_previous).await;
+        let error = error
+            .map(|error| format!(". Its last error: {error}"))
+            .unwrap_or_default();
+        last_end = Some(format!(
+            "its container last ended at {}: {}{error}",
+            end.time, end.how
+        ));
+    }
+    Row {
+        node: pod.node,
+        pod: pod.name,
+        chart_version: pod.version,
+        status: outcome.as_ref().ok().cloned(),
+        error: outcome.err(),
+        restarts: pod.restarts,
+        last_end,
+        shares_node,
+    }
 }
 
 impl Row {
@@ -128,15 +168,31 @@ impl Row {
         self.error.iter().chain(own)
     }
 
+    fn name(&self) -> String {
+        if self.shares_node {
+            format!("{}/{}", self.node, self.pod)
+        } else {
+            self.node.clone()
+        }
+    }
+
     fn cells(&self) -> Vec<String> {
         let Some(status) = &self.status else {
-            let mut cells = vec![self.node.clone(), self.chart_version.clone()];
-            cells.resize(HEADINGS.len(), "?".to_owned());
+            let mut cells = vec![self.name(), self.chart_version.clone()];
+            cells.resize(HEADINGS.len() - 1, "?".to_owned());
+            cells.push(self.restarts.to_string());
             return cells;
+        };
+        let figure = |value: f64, unit| {
+            if value.is_nan() {
+                "?".to_owned()
+            } else {
+                format!("{value:.1}{unit}")
+            }
         };
         let yes_or_no = |fact| if fact { "yes" } else { "NO" }.to_owned();
         vec![
-            self.node.clone(),
+            self.name(),
             status.version.clone(),
             yes_or_no(status.ready),
             match status.seconds_since_contact {
@@ -146,8 +202,9 @@ impl Row {
             status.settings_digest.chars().take(8).collect(),
             status.fails_open.map_or_else(|| "-".to_owned(), yes_or_no),
             format!("{}/{} up", status.upstreams_up, status.upstreams),
-            format!("{:.1}", status.queries_per_second),
-            format!("{:.1}%", status.failure_share * 100.0),
+            figure(status.queries_per_second, ""),
+            figure(status.failure_share * 100.0, "%"),
+            self.restarts.to_string(),
         ]
     }
 }
@@ -160,7 +217,7 @@ impl Report {
     }
 }
 
-const HEADINGS: [&str; 9] = [
+const HEADINGS: [&str; 10] = [
     "NODE",
     "VERSION",
     "READY",
@@ -170,6 +227,7 @@ const HEADINGS: [&str; 9] = [
     "UPSTREAMS",
     "QUERIES/S",
     "FAILING",
+    "RESTARTS",
 ];
 
 impl fmt::Display for Report {
@@ -192,12 +250,15 @@ impl fmt::Display for Report {
         for row in &self.agents {
             let warnings = row.status.iter().flat_map(|status| &status.warnings);
             let warnings = warnings.map(|warning| format!("warning: {warning}"));
-            for problem in row.problems().cloned().chain(warnings) {
-                problems.entry(problem).or_default().push(&row.node);
+            for problem in row.problems().chain(&row.last_end).cloned().chain(warnings) {
+                problems.entry(problem).or_default().push(row.name());
             }
         }
         for (problem, nodes) in problems {
             writeln!(f, "{}: {}", some_of(&nodes), printable(&problem))?;
+        }
+        for warning in &self.policy_warnings {
+            writeln!(f, "DNS policies: {}", printable(warning))?;
         }
         let statuses = self.agents.iter().filter_map(|row| row.status.as_ref());
         let digests: HashSet<_> = statuses.map(|status| &status.settings_digest).collect();

@@ -22,6 +22,7 @@ pub struct Args {
 pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let mut events = args.session.attach().await?;
     let mut shown = 0;
+    let mut unattributed = 0;
     let mut status = ExitCode::SUCCESS;
     while Some(shown) != args.count {
         match events.next().await? {
@@ -34,6 +35,12 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
                     "({count} queries came too fast to be shown; a filter helps)"
                 ));
             }
+            Some(TailEvent::Unattributed(count)) => {
+                if unattributed == 0 {
+                    output::note("(some queries are not shown, since their pods are not known)");
+                }
+                unattributed += count;
+            }
             Some(TailEvent::Query(line) | TailEvent::Queries(line, _)) => {
                 if !args.output.print(&line)? {
                     break;
@@ -41,6 +48,9 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
                 shown += 1;
             }
         }
+    }
+    if unattributed > 0 {
+        output::note(&super::live_queries::unattributed(unattributed));
     }
     events.finish()?;
     Ok(status)

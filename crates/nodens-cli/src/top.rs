@@ -1,6 +1,7 @@
 //! `nodens top`. The agent only gathers like queries for a moment; the counting is done here.
 
 mod busiest;
+mod ndots;
 
 use std::fmt;
 use std::io::IsTerminal as _;
@@ -11,7 +12,9 @@ use anyhow::Result;
 use serde::Serialize;
 
 use self::busiest::{Busiest, Counts, Row};
-use super::live_queries::Session;
+use self::ndots::{Advice, Searches};
+use super::live_queries::{Session, unattributed};
+use crate::objects::{printable, some_of};
 use crate::output::{Output, print};
 use nodens_control::query_line::{QueryLine, TailEvent};
 
@@ -26,14 +29,42 @@ pub struct Args {
     /// How many rows to show in each table
     #[arg(long, value_name = "N", default_value_t = 10)]
     rows: usize,
+    /// What to add the queries up by. Workloads need the chart value watchPods
+    #[arg(long, value_name = "WHAT", default_value = "pod", ignore_case = true)]
+    by: Group,
+    /// Count only queries for names outside the cluster
+    #[arg(long)]
+    outside: bool,
     #[command(flatten)]
     output: Output,
     #[command(flatten)]
     session: Session,
 }
 
+#[derive(Clone, Copy, clap::ValueEnum, Serialize)]
+#[serde(rename_all = "lowercase")]
+enum Group {
+    Pod,
+    Workload,
+    Namespace,
+}
+
+impl Group {
+    /// A pod whose workload is not known stands for itself.
+    fn of(self, line: &QueryLine) -> String {
+        let who = line.who();
+        match self {
+            Self::Pod => who,
+            Self::Workload => line.workload.clone().unwrap_or(who),
+            Self::Namespace => who.split('/').next().unwrap_or_default().to_owned(),
+        }
+    }
+}
+
 #[derive(Default)]
 struct QueryStats {
+    unattributed: u64,
+    searches: Searches,
     total: Counts,
     missed: u64,
     pods: Busiest,
@@ -41,16 +72,23 @@ struct QueryStats {
 }
 
 impl QueryStats {
-    fn add(&mut self, line: QueryLine, count: u64) {
-        let failing = line.rcode != "NOERROR" && !line.search_miss;
+    fn add(&mut self, line: QueryLine, count: u64, args: &Args) {
+        if line.pod.is_some() {
+            self.searches.add(Group::Workload.of(&line), &line, count);
+        }
+        if args.outside && !line.outside {
+            return;
+        }
         let counts = Counts {
             queries: count,
-            failing: count * u64::from(failing),
+            failing: count * u64::from(line.is_failure()),
+            not_found: count * u64::from(line.rcode == "NXDOMAIN" && !line.search_miss),
             search_misses: count * u64::from(line.search_miss),
         };
         self.total += counts;
-        self.pods.add(line.who(), counts);
-        self.names.add(line.name, counts);
+        self.pods.add(args.by.of(&line), counts);
+        let target = line.target.filter(|_| line.outside);
+        self.names.add(target.unwrap_or(line.name), counts);
     }
 }
 
@@ -60,8 +98,12 @@ struct Summary {
     #[serde(flatten)]
     total: Counts,
     missed: u64,
+    unattributed: u64,
+    by: Group,
+    /// Or workloads, or namespaces.
     pods: Vec<Row>,
     names: Vec<Row>,
+    ndots: Vec<Advice>,
 }
 
 pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
@@ -83,6 +125,14 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
             seconds: start.elapsed().as_secs_f64(),
             total,
             missed,
+            unattributed: stats.unattributed,
+            by: args.by,
+            ndots: stats
+                .searches
+                .advice()
+                .into_iter()
+                .take(args.rows)
+                .collect(),
             pods,
             names,
         })
@@ -90,16 +140,17 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
         tokio::select! {
-            _ = redraw.tick(), if on_screen => {
-                show(&stats)?;
-            }
-            event = events.next() => match event? {
-                None => break,
-                Some(TailEvent::Missed(count)) => stats.missed += count,
-                Some(TailEvent::Query(line)) => stats.add(*line, 1),
-                Some(TailEvent::Queries(line, count)) => stats.add(*line, count),
-            },
-        }
+                   _ = redraw.tick(), if on_screen => {
+                       show(&stats)?;
+                   }
+                   event = events.next() => match event? {
+                       None => break,
+                       Some(TailEvent::Missed(count)) => stats.missed += count,
+                       Some(TailEvent::Query(line)) => stats.add(*line, 1, &args),
+                       Some(TailEvent::Queries(line, count)) => stats.add(*line, count, &args),
+        Some(TailEvent::Unattributed(count)) => stats.unattributed += count,
+                   },
+               }
     }
     show(&stats)?;
     events.finish()?;
@@ -108,7 +159,7 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
 
 impl fmt::Display for Summary {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let (failing, wasted) = self.total.percentages();
+        let (failing, _, wasted) = self.total.percentages();
         writeln!(
             f,
             "{} queries in {:.0} s: {failing}% failing, {wasted}% wasted on the search path",
@@ -121,26 +172,40 @@ impl fmt::Display for Summary {
                 self.missed
             )?;
         }
-        if wasted >= 30 {
-            writeln!(
-                f,
-                "To waste fewer, end outside names with a dot, or lower the pods' ndots"
-            )?;
+        if self.unattributed > 0 {
+            writeln!(f, "{}", unattributed(self.unattributed))?;
         }
-        for (title, rows) in [("POD", &self.pods), ("NAME", &self.names)] {
-            writeln!(
-                f,
-                "\n{:>8} {:>8} {:>7}  {title}",
-                "QUERIES", "FAILING", "WASTED"
-            )?;
+        let by = match self.by {
+            Group::Pod => "POD",
+            Group::Workload => "WORKLOAD",
+            Group::Namespace => "NAMESPACE",
+        };
+        for (title, rows) in [(by, &self.pods), ("NAME", &self.names)] {
+            writeln!(f, "\n QUERIES  FAILING  NOT-FOUND  WASTED  {title}")?;
             for Row { name, counts } in rows {
-                let (failing, wasted) = counts.percentages();
+                let (failing, not_found, wasted) = counts.percentages();
+                let (queries, name) = (counts.queries, printable(name));
                 writeln!(
                     f,
-                    "{:>8} {failing:>7}% {wasted:>6}%  {name}",
-                    counts.queries
+                    "{queries:>8} {failing:>7}% {not_found:>9}% {wasted:>6}%  {name}"
                 )?;
             }
+        }
+        if !self.ndots.is_empty() {
+            writeln!(f, "\n   NDOTS    SAVES  WORKLOAD")?;
+        }
+        for Advice {
+            workload,
+            ndots,
+            saved_percent,
+            breaks,
+        } in &self.ndots
+        {
+            write!(f, "{ndots:>8} {saved_percent:>7}%  {}", printable(workload))?;
+            if !breaks.is_empty() {
+                write!(f, "  (musl would no longer find {})", some_of(breaks))?;
+            }
+            writeln!(f)?;
         }
         Ok(())
     }

@@ -13,7 +13,7 @@ use nodens_zone::{Id, PodRecords, Selection, ZoneConfig};
 
 use crate::corefile::CorefileState;
 use crate::discovery::{self, Discovered};
-use crate::load::Loaded;
+use crate::load::{Loaded, Machine};
 use crate::plain::filter::EventFilter;
 use crate::plain::forward::{ForwardConfig, Protocol, RouteSpec, Target};
 use crate::plain::limits::{Limit, Limits};
@@ -78,7 +78,14 @@ impl Loaded {
         let cluster_dns = self.settings.cluster_dns(discovered);
         let has_cluster_dns = !cluster_dns.is_empty() || startup.cluster_dns_service.is_some();
         let listen = startup.listen(&cluster_dns, &discovered.taken)?;
-        let rules = self.settings.zone(&listen, has_cluster_dns)?;
+        let mut rules = self.settings.zone(&listen, has_cluster_dns)?;
+        rules.hides_serial = !self.policies.is_empty();
+        ensure!(
+            self.policies.is_empty()
+                || startup.watch_pods.is_some()
+                || self.machine == Machine::Elsewhere,
+            "policies need to know which pod asks: set watch-pods (watchPods in the chart)"
+        );
         let fallthrough = answers.fallthrough(&rules)?;
         let needs_cluster_dns = !fallthrough.is_empty()
             || self.routes.iter().any(|route| {
@@ -144,6 +151,7 @@ impl Loaded {
             rewrites: Arc::clone(&self.aliases),
             hosts: Arc::clone(&self.hosts.table),
             routes,
+            policies: Arc::clone(&self.policies),
             fallthrough,
             snapshot_is_stale: false,
             cut_off: false,

@@ -1,4 +1,4 @@
-//! The settings file: its keys, and its sections of routes, hosts and aliases.
+//! The settings file: its keys, and its sections of routes, hosts, aliases and policies.
 
 use std::collections::{BTreeMap, HashSet};
 use std::net::IpAddr;
@@ -10,13 +10,14 @@ use nodens_wire::Name;
 
 use crate::declare::{Layer, Setting};
 use crate::hosts::HostsBuilder;
+use crate::policies::Policies;
 use crate::settings::{RouteSettings, Settings};
 use crate::spelling::{nearest, spelling};
 use crate::text::LineError;
 use crate::values::Zones;
 use crate::yaml::{self, YamlEntry};
 
-pub(crate) const SECTIONS: [&str; 3] = ["routes", "hosts", "aliases"];
+pub(crate) const SECTIONS: [&str; 4] = ["routes", "hosts", "aliases", "policies"];
 
 /// Some lists are searched from end to end, as for duplicates.
 const MAX_LIST_LENGTH: usize = 10_000;
@@ -29,6 +30,7 @@ pub(crate) struct SettingsFile {
     pub aliases: Rewrites,
     /// The aliases in one spelling, for the digest.
     pub alias_texts: BTreeMap<String, String>,
+    pub policies: Policies,
     pub warnings: Vec<LineError>,
 }
 
@@ -63,12 +65,15 @@ impl SettingsFile {
                     .ok_or_else(|| entry.fault("this is a mapping, with a name before each colon"))
             };
             match section.as_str() {
-                "routes" | "hosts" | "aliases" if !sections.insert(section.clone()) => {
+                "routes" | "hosts" | "aliases" | "policies"
+                    if !sections.insert(section.clone()) =>
+                {
                     return Err(entry.fault("this stands twice"));
                 }
                 "routes" => file.read_routes(children()?, folder)?,
                 "hosts" => file.read_hosts(children()?)?,
                 "aliases" => file.read_aliases(children()?)?,
+                "policies" => file.policies = Policies::read(children()?)?,
                 _ => keys.read(&entry.key, entry, &mut file.settings)?,
             }
         }

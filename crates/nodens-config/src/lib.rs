@@ -19,6 +19,7 @@ mod hosts;
 mod load;
 mod machine;
 mod plain;
+mod policies;
 mod query_log;
 #[cfg(test)]
 mod reference;

@@ -5,7 +5,7 @@ use std::path::{Path, PathBuf};
 use std::sync::Arc;
 
 use anyhow::{Context as _, Result, ensure};
-use nodens_resolve::Rewrites;
+use nodens_resolve::{Policy, Rewrites};
 use nodens_wire::Name;
 
 use crate::corefile::{LoadedCorefile, Operator};
@@ -22,6 +22,7 @@ use crate::text::Files;
 use crate::values::Destination;
 
 pub(crate) struct Loaded {
+    pub machine: Machine,
     pub settings: Settings,
     pub routes: Vec<Route>,
     pub hosts: LoadedHosts,
@@ -29,6 +30,7 @@ pub(crate) struct Loaded {
     /// Whether the operator's own settings take names from the cluster.
     pub hides_cluster_names: bool,
     pub aliases: Arc<Rewrites>,
+    pub policies: Arc<[Arc<Policy>]>,
     /// What the file says for settings that are read at start-up only, unless a flag overrides it.
     pub startup: Layer,
     /// The same for the other settings.
@@ -140,12 +142,14 @@ impl Loaded {
             digest.add(corefile.rules.digest.to_le_bytes());
         }
         Ok(Self {
+            machine,
             settings,
             routes,
             hosts,
             corefile,
             hides_cluster_names,
             aliases: Arc::new(file.aliases),
+            policies: file.policies.list.into(),
             startup,
             live: file.settings,
             node_search: conf.search,
@@ -169,6 +173,9 @@ fn digest(given: &Layer, file: &SettingsFile, kube_dns: &KubeDns, hosts: &Loaded
     }
     for (from, to) in &file.alias_texts {
         digest.add(format!("alias {from} {to}"));
+    }
+    if !file.policies.list.is_empty() {
+        digest.add(file.policies.digest.value().to_le_bytes());
     }
     digest.add(&kube_dns.text);
     digest.add(hosts.digest.to_le_bytes());

@@ -36,6 +36,13 @@ impl ActiveSettings {
             server.rewrites.count(),
             server.hosts.count()
         ));
+        for policy in server.policies.iter() {
+            let mode = if policy.is_audit { "audit" } else { "enforce" };
+            lines.push(format!(
+                "{mode} the policy {} in namespaces with {}",
+                policy.name, policy.namespaces
+            ));
+        }
         if server.fallthrough == [Name::ROOT] {
             lines.push("ask the cluster's DNS about all unknown cluster names".to_owned());
         } else if !server.fallthrough.is_empty() {

@@ -52,6 +52,7 @@ impl Settings {
             clusterset_domain: answers.multicluster.clone().and_then(|domain| domain.0),
             zonal: answers.zonal.0,
             same_zone: answers.same_zone == SameZone::Prefer,
+            hides_serial: false,
             node_zone: node_zone.filter(is_given).map(|zone| zone.0),
         };
         ensure!(

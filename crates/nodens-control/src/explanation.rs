@@ -15,6 +15,20 @@ pub struct ExplainRequest {
     /// The address of the pod that asks.
     #[serde(default)]
     pub client: Option<std::net::IpAddr>,
+    /// What that pod's spec says of its resolv.conf.
+    #[serde(default)]
+    pub resolv_conf: ResolvConf,
+    /// The only namespaces that the zone has been read from, if not from all.
+    #[serde(skip)]
+    pub seen: Option<Vec<String>>,
+}
+
+#[derive(Clone, Default, PartialEq, Eq, Serialize, Deserialize)]
+pub struct ResolvConf {
+    /// With `dnsPolicy: None`, the kubelet adds none of the cluster's or the node's domains.
+    pub has_only_own_domains: bool,
+    pub domains: Vec<String>,
+    pub ndots: Option<usize>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
@@ -26,6 +40,8 @@ pub enum Verdict {
     Nodata,
     Nxdomain,
     Fails,
+    /// It depends on something that the command could not see.
+    Unknown,
 }
 
 #[derive(Clone, Serialize, Deserialize)]
@@ -47,6 +63,17 @@ pub struct Explanation {
     /// Set by a command that reaches agents through the API.
     #[serde(skip_serializing_if = "Option::is_none")]
     pub node: Option<String>,
+}
+
+impl Explanation {
+    /// Puts another outcome in place of the one that was found.
+    pub fn overrule(&mut self, verdict: Verdict, cause: Option<Cause>) {
+        (self.verdict, self.cause) = (verdict, cause);
+        (self.rcode, self.reason, self.route) = (None, None, None);
+        self.records.clear();
+        self.notes.clear();
+        self.cluster_dns.clear();
+    }
 }
 
 #[derive(Clone, Serialize, Deserialize)]

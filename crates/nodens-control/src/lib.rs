@@ -9,3 +9,4 @@ pub mod identity;
 pub mod protocol;
 pub mod query_line;
 pub mod status;
+pub mod summary;

@@ -23,6 +23,9 @@ pub enum TailEvent {
     Queries(Box<QueryLine>, u64),
     /// The reader was too slow for this many.
     Missed(u64),
+    /// This many were left out by a filter for pods, because their pod is not known.
+    /// Only a filter with `counts_unknown` gets these.
+    Unattributed(u64),
 }
 
 #[derive(Serialize, Deserialize)]
@@ -33,7 +36,19 @@ pub struct QueryLine {
     pub node: Option<String>,
     pub client: IpAddr,
     pub pod: Option<String>,
+    /// Such as `shop/deployment/web`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub workload: Option<String>,
     pub name: String,
+    /// The name that was really looked up, if an alias, an ExternalName or the shortcut led to another.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub target: Option<String>,
+    /// `name` without the first suffix of the pod's search path, if it has that.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub typed: Option<String>,
+    /// Whether what was looked up is neither a cluster name nor a miss on the search path.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub outside: bool,
     #[serde(rename = "type")]
     pub qtype: String,
     /// [`NO_REPLY`] if no reply was sent.
@@ -52,8 +67,9 @@ impl QueryLine {
         self.pod.clone().unwrap_or_else(|| self.client.to_string())
     }
 
-    pub fn namespace_and_pod(&self) -> Option<(&str, &str)> {
-        self.pod.as_deref()?.split_once('/')
+    /// Whether it got a failing response code, or no reply. NXDOMAIN is an answer.
+    pub fn is_failure(&self) -> bool {
+        !matches!(&*self.rcode, "NOERROR" | "NXDOMAIN")
     }
 }
 
@@ -77,6 +93,9 @@ impl fmt::Display for QueryLine {
             self.time,
             self.who()
         )?;
+        if let Some(target) = &self.target {
+            write!(f, " -> {target}")?;
+        }
         let mut reason = self.reason.iter();
         reason.try_for_each(|reason| write!(f, " ({reason})"))
     }
@@ -94,7 +113,7 @@ pub struct QueryFilter {
     /// Only from pods in this namespace
     #[arg(short, long, value_parser = lower_case())]
     namespace: Option<String>,
-    /// Only names that contain this
+    /// Only names that contain this, or lead to one that does
     #[arg(long, value_name = "TEXT", value_parser = lower_case())]
     name: Option<String>,
     /// Only this response code. Repeatable
@@ -106,6 +125,9 @@ pub struct QueryFilter {
     /// Whether queries that are alike may be counted and sent as one event.
     #[arg(skip)]
     pub tally: bool,
+    #[arg(skip)]
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub counts_unknown: bool,
 }
 
 fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {
@@ -113,7 +135,7 @@ fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {
 }
 
 impl QueryFilter {
-    /// The part that the agent's workers apply, which is all but [`Self::wants`].
+    /// The part that the agent's workers apply, with [`Self::wants_client`].
     pub fn for_workers(&self) -> EventFilter {
         let is_listed = |rcode: &Rcode| {
             let name = rcode.to_string();
@@ -139,21 +161,37 @@ impl QueryFilter {
         }
     }
 
-    /// Checks the pod and the namespace, which take too long to look up on a worker. It also keeps
-    /// dropped queries out of `--rcode SERVFAIL`, since they are shown with no code.
-    pub fn wants(&self, line: &QueryLine) -> bool {
-        let (namespace, pod) = line.namespace_and_pod().unwrap_or_default();
-        let is_client = |wanted: &String| {
-            pod.starts_with(wanted)
-                || line.pod.as_ref() == Some(wanted)
-                || wanted.parse() == Ok(line.client)
-        };
-        self.pod.as_ref().is_none_or(is_client)
-            && self
-                .namespace
-                .as_ref()
-                .is_none_or(|wanted| wanted == namespace)
-            && (self.rcode.is_empty() || line.rcode != NO_REPLY)
+    pub fn is_for_some_pods(&self) -> bool {
+        self.pod.is_some() || self.namespace.is_some()
+    }
+
+    /// `None` if that depends on the client's pod, which is not known.
+    pub fn wants_client(&self, client: IpAddr, pod: Option<&str>) -> Option<bool> {
+        let address = self
+            .pod
+            .as_ref()
+            .and_then(|wanted| wanted.parse::<IpAddr>().ok());
+        let wanted_pod = self.pod.as_ref().filter(|_| address.is_none());
+        if address.is_some_and(|address| address != client) {
+            return Some(false);
+        } else if wanted_pod.is_none() && self.namespace.is_none() {
+            return Some(true);
+        }
+        let (namespace, name) = pod?.split_once('/').unwrap_or_default();
+        let is_pod = |wanted: &String| name.starts_with(wanted) || pod == Some(wanted);
+        Some(
+            wanted_pod.is_none_or(is_pod)
+                && self.namespace.as_ref().is_none_or(|it| it == namespace),
+        )
+    }
+
+    /// As [`Self::wants_client`]. It also keeps dropped queries out of `--rcode SERVFAIL`, since they
+    /// are shown with no code.
+    pub fn wants(&self, line: &QueryLine) -> Option<bool> {
+        if !self.rcode.is_empty() && line.rcode == NO_REPLY {
+            return Some(false);
+        }
+        self.wants_client(line.client, line.pod.as_deref())
     }
 }
 
@@ -195,8 +233,10 @@ mod tests {
             assert_eq!(to_value(read).unwrap(), event);
         }
         let mut line: QueryLine = from_value(line).unwrap();
-        assert!(filter.wants(&line));
+        assert_eq!(filter.wants(&line), Some(true));
+        line.pod = None;
+        assert_eq!(filter.wants(&line), None);
         NO_REPLY.clone_into(&mut line.rcode);
-        assert!(!filter.wants(&line));
+        assert_eq!(filter.wants(&line), Some(false));
     }
 }

@@ -56,7 +56,7 @@ pub(crate) enum Effect {
     Deny(&'static str),
     NoAaaa,
     Addresses(Vec<IpAddr>),
-    Alias(Name),
+    Alias(Box<Name>),
     /// It takes only names that CoreDNS's pod has for itself, such as `ip6-localhost`.
     PodsOwnHosts,
 }

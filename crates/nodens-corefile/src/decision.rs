@@ -13,7 +13,7 @@ use crate::plugins::Kubernetes;
 use crate::zones::{Zones, is_reverse};
 
 /// Each line is the one that sends the name to CoreDNS.
-#[derive(Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Decision<'a> {
     /// The Corefile has a rule for this name, or for its zone.
     CoreDns(&'a Line),
@@ -108,6 +108,11 @@ impl Corefile {
         });
         let unknown = self.unknown_for(block, name, qtype);
         Decision::Outside(unknown.or((!is_on_node).then_some(line)))
+    }
+
+    /// What CoreDNS's `rewrite` makes of `name`, if any rule applies.
+    pub fn renamed(&self, name: &Name) -> Option<Name> {
+        self.owner(name)?.renamed(name)
     }
 
     /// What an `acl` does with a query, unless it lets it pass. With no client, only lists that treat

@@ -2,6 +2,7 @@
 
 use crate::Trace;
 use crate::corefile::by_corefile;
+use crate::policy::by_policy;
 use nodens_cache::{Freshness, Via};
 use nodens_forward::Report;
 use nodens_resolve::{MAX_SYNC_WAIT, RouteAction, RouteRule, ServerConfig, Source};
@@ -21,6 +22,7 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
         reason,
         forwarded,
         corefile_line,
+        ..
     } = trace;
     let source = reply.as_ref().map(|&(_, source)| source);
     let (sourced, mut notes, mut cause) = along_the_chain(question, trace, source);
@@ -31,7 +33,14 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
     by_corefile(trace, &mut cause, &mut notes);
     let relayed = !matches!(
         source,
-        Some(Source::Zone | Source::Hosts | Source::Local | Source::Route | Source::Acl)
+        Some(
+            Source::Zone
+                | Source::Hosts
+                | Source::Local
+                | Source::Route
+                | Source::Acl
+                | Source::Policy
+        )
     );
     let is_held = *reason == Some(Reason::SyncTimeout);
     if is_held {
@@ -85,6 +94,8 @@ pub(super) fn diagnose(question: &Question, trace: &Trace) -> Explanation {
             cause
         }
     });
+
+    let cause = by_policy(trace, &mut notes).or(cause);
 
     let answer = reply.as_ref().map(|(answer, _)| answer);
     let mut records = records(question, answer, sourced);

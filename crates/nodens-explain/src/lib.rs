@@ -7,6 +7,7 @@
 mod corefile;
 mod cross_check;
 mod diagnose;
+mod policy;
 mod search;
 mod trace;
 

@@ -2,17 +2,19 @@
 
 use std::net::IpAddr;
 
-use crate::{Resolver, TraceMode};
+use crate::{Resolver, Trace, TraceMode};
 use anyhow::{Context as _, Result, anyhow};
 use nodens_wire::{Name, Question, Reason, Type};
+use nodens_zone::Cause;
 
-use super::corefile;
 use super::cross_check::cross_check;
 use super::diagnose::diagnose;
+use super::{corefile, policy};
 use nodens_control::explanation::{CauseCode, ExplainRequest, Explanation, SearchStep, Verdict};
 
 /// The kubelet's default.
 const NDOTS: usize = 5;
+const UNSEEN: &str = "not-readable";
 
 pub async fn explain(
     resolver: &Resolver,
@@ -41,7 +43,10 @@ pub async fn explain(
                 .notes
                 .extend(corefile::unjudged(&trace.config, &question.name));
         }
-        if mode == TraceMode::Ask && trace.corefile_line.is_none() {
+        if let Some(cause) = request.seen.as_ref().and_then(|seen| unseen(&trace, seen)) {
+            explanation.overrule(Verdict::Unknown, Some(cause.into()));
+        }
+        if mode == TraceMode::Ask && trace.corefile_line.is_none() && resolver.scope.is_none() {
             cross_check(&resolver.forwarder, &question, &mut explanation).await;
         }
         explanation
@@ -66,51 +71,122 @@ pub async fn explain(
     let own = format!("{namespace}.svc.{cluster}")
         .parse()
         .with_context(|| format!("{namespace:?} is not a namespace"))?;
-    let suffixes = [own, format!("svc.{cluster}").parse()?, cluster.clone()]
-        .into_iter()
-        .chain(config.node_search.iter().cloned());
-    let mut candidates: Vec<_> = suffixes
-        .filter_map(|suffix| suffix.child(name.labels()))
-        .collect();
+    let conf = &request.resolv_conf;
+    let usual = [own, format!("svc.{cluster}").parse()?, cluster.clone()];
+    let usual = usual.into_iter().chain(config.node_search.iter().cloned());
+    let mut suffixes = usual.filter(|_| !conf.has_only_own_domains).collect::<Vec<_>>();
+    for domain in conf.domains.iter().flat_map(|domain| domain.parse()) {
+        suffixes.extend(Some(domain).filter(|domain| !suffixes.contains(domain)));
+    }
+    let ndots = conf
+        .ndots
+        .unwrap_or(if conf.has_only_own_domains { 1 } else { NDOTS });
+    let has_enough_dots = name.labels().count() > ndots;
+    let mut candidates = suffixes
+            .iter()
+            .filter_map(|suffix| suffix.child(name.labels())).collect::<Vec<_>>();
     candidates.insert(
-        if name.labels().count() > NDOTS {
-            0
-        } else {
-            candidates.len()
-        },
+        if has_enough_dots { 0 } else { candidates.len() },
         name.clone(),
     );
     let mut tried = Vec::new();
     for candidate in candidates {
         tried.push(ask(candidate).await);
-        // An alias that leads outside is as far as this machine can see.
-        if tried.last().is_some_and(|last| {
-            last.verdict == Verdict::Resolves
-                || last.verdict == Verdict::Forwarded && !last.records.is_empty()
-        }) {
+        if tried.last().is_some_and(is_found) {
             break;
         }
     }
-    summarise(&tried, &name, namespace).context("the search path is empty")
+    let mut chosen = summarise(&tried, &name).context("the search path is empty")?;
+    chosen.notes.push(format!(
+        "searched as a pod in the namespace {namespace} would, with ndots:{ndots}"
+    ));
+    chosen.notes.extend(with_musl(&tried, has_enough_dots));
+    Ok(chosen)
+}
+
+/// An alias that leads outside is as far as this machine can see.
+fn is_found(step: &Explanation) -> bool {
+    step.verdict == Verdict::Resolves
+        || step.verdict == Verdict::Forwarded && !step.records.is_empty()
+}
+
+/// The cause, if the trace has passed a name whose objects were not read.
+fn unseen(trace: &Trace, seen: &[String]) -> Option<Cause> {
+    let config = &trace.config.zone;
+    let name = &trace.hops.last()?.name;
+    let fix = "ask someone who may read more, or run `dig` in the pod";
+    if name.reversed_address().is_some() {
+        let is_known = matches!(
+            trace.zone.lookup(config, name),
+            nodens_zone::Lookup::Found(_)
+        );
+        return (!is_known).then(|| {
+            Cause::new(
+                UNSEEN,
+                "the address may belong to a namespace that you cannot read",
+                fix,
+            )
+        });
+    }
+    let namespace = config.namespace_of(name)?.escape_ascii().to_string();
+    let why = format!("you cannot read the Services of the namespace {namespace}, if there is one");
+    // A namespace's own name never has an address.
+    let near = name
+        .below(&config.domain)
+        .is_none_or(|front| front.count() > 2);
+    (!seen.contains(&namespace)).then(|| Cause {
+        near,
+        ..Cause::new(UNSEEN, why, fix)
+    })
+}
+
+/// `tried` is glibc's search. musl tries no other name if one has enough dots, and ends its search
+/// at anything but NXDOMAIN.
+fn with_musl(tried: &[Explanation], has_enough_dots: bool) -> Option<String> {
+    let (last, earlier) = tried.split_last()?;
+    let outcome = if is_found(last) {
+        format!("finds {}", last.name)
+    } else {
+        "goes on".to_owned()
+    };
+    let stop = earlier
+        .iter()
+        .find(|step| matches!(step.verdict, Verdict::Nodata | Verdict::Fails));
+    match (earlier.first(), stop) {
+        (Some(first), _) if has_enough_dots => is_found(last).then(|| {
+            format!("glibc {outcome}, but musl (Alpine) tries only {}, since that has as many dots as ndots; use the full name, or raise ndots", first.name)
+        }),
+        (_, Some(stop)) => {
+            let why = if stop.verdict == Verdict::Fails { "fails" } else { "exists without this type" };
+            Some(format!("glibc {outcome}, but musl (Alpine) stops at {}, which {why}, and finds nothing; end the name with a dot", stop.name))
+        }
+        _ => None,
+    }
 }
 
 /// The most telling explanation of those tried, with every step of the search attached.
-fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Explanation> {
+fn summarise(tried: &[Explanation], typed: &Name) -> Option<Explanation> {
     let weight = |step: &&Explanation| match &step.cause {
-        None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 5,
-        _ if !step.cluster_dns.is_empty() => 4,
-        Some(cause) if cause.code == CauseCode::from(corefile::ACL) => 4,
-        _ if step.reason.as_deref() == Some(Reason::SyncTimeout.label()) => 4,
+        None if step.verdict == Verdict::Resolves || !step.records.is_empty() => 7,
+        _ if !step.cluster_dns.is_empty() => 6,
+        Some(cause) if cause.code == CauseCode::from(corefile::ACL) => 6,
+        Some(cause) if cause.code == CauseCode::from(policy::HIDES) => 6,
+        // A policy denies every outside name on a search path, and only one is meant.
+        Some(cause) if cause.code == CauseCode::from(policy::DENIES) => {
+            3 * u8::from(step.name == typed.to_string())
+        }
+        _ if step.reason.as_deref() == Some(Reason::SyncTimeout.label()) => 6,
+        Some(cause) if cause.near && step.verdict == Verdict::Unknown => 4,
         Some(cause)
             if cause.near
-                && !matches!(
+                && matches!(
                     cause.code,
                     CauseCode::NoSuchService | CauseCode::NoSuchNamespace
                 ) =>
         {
-            3
+            2
         }
-        Some(cause) if cause.near => 2,
+        Some(cause) if cause.near => 5,
         _ => u8::from(step.name == typed.to_string()),
     };
     let mut chosen = tried.iter().rev().max_by_key(weight)?.clone();
@@ -120,9 +196,6 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
         why: step.cause.as_ref().map(|cause| cause.why.clone()),
     };
     chosen.search = tried.iter().map(step).collect();
-    chosen.notes.push(format!(
-        "searched as a pod in the namespace {namespace} would, with ndots:{NDOTS}"
-    ));
     if let Some(known) = tried.iter().find(|step| !step.cluster_dns.is_empty())
         && known.name != chosen.name
     {
@@ -130,12 +203,14 @@ fn summarise(tried: &[Explanation], typed: &Name, namespace: &str) -> Option<Exp
         let note = format!("the cluster's DNS would have answered sooner, at {name}");
         chosen.notes.push(note);
     }
-    if let Some(clash) = tried
+    let open = tried
         .iter()
-        .take_while(|step| step.name != chosen.name)
-        .find(|step| step.verdict == Verdict::Nodata)
-    {
-        chosen.notes.push(format!("musl (Alpine) stops at {}, which exists without this type, and finds nothing; end the name with a dot", clash.name));
-    }
+        .filter(|step| step.verdict == Verdict::Unknown && step.name != chosen.name);
+    let open =
+        open.filter_map(|step| Some((&step.name, step.cause.as_ref().filter(|it| it.near)?)));
+    let notes: Vec<_> = open
+        .map(|(name, cause)| format!("{name} could exist: {}", cause.why))
+        .collect();
+    chosen.notes.extend(notes);
     Some(chosen)
 }

@@ -12,7 +12,7 @@ use nodens_wire::{Answer, Edns, Owners, Query, Question, Reason, Transport};
 use nodens_zone::Zone;
 
 use nodens_resolve::{Action, Inputs, Missing, UpstreamQuery, reject, respond};
-use nodens_resolve::{Hop, ServerConfig, Source};
+use nodens_resolve::{Hop, Scope, ServerConfig, Source};
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum TraceMode {
@@ -34,6 +34,8 @@ pub struct Trace {
     pub forwarded: Option<(Via, Report)>,
     /// The one that stopped the query, or sent it to CoreDNS.
     pub corefile_line: Option<Line>,
+    /// What a DNS policy has done, or would do, and its name.
+    pub policy: Option<(Reason, String)>,
 }
 
 /// What answers come from, at one moment.
@@ -42,6 +44,8 @@ pub struct Resolver {
     pub zone: Arc<Zone>,
     pub config: Arc<ServerConfig>,
     pub forwarder: Arc<Forwarder>,
+    /// The DNS policies of the client.
+    pub scope: Option<Scope>,
 }
 
 impl Resolver {
@@ -69,13 +73,16 @@ impl Resolver {
                     rotation: 0,
                     client: client.unwrap_or(Ipv4Addr::UNSPECIFIED.into()),
                     pod: None,
+                    scope: self.scope.as_ref(),
+                    is_overdue: true,
+                    target: None,
                     recorder: Some(&recorder),
                 };
                 respond(inputs, &query, Transport::Tcp, &mut out)
             };
             let missing = match action {
                 // A trace has one snapshot, so it shows what a client gets if the list does not come.
-                Action::Fetch(Missing::List(_)) => {
+                Action::Fetch(Missing::List(_) | Missing::Client) => {
                     let reason = Reason::SyncTimeout;
                     let verdict = reject(&config, &query, reason, Transport::Tcp, &mut out);
                     break (recorder.into_inner(), Some(verdict));
@@ -108,6 +115,7 @@ impl Resolver {
             config,
             hops: recorder.hops,
             corefile_line: recorder.corefile_line,
+            policy: recorder.policy,
             reply: answer.zip(verdict.map(|verdict| verdict.source)),
             reason: verdict.and_then(|verdict| verdict.reason),
             forwarded,

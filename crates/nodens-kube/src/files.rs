@@ -87,6 +87,12 @@ pub fn read_files(paths: &[PathBuf], node: Option<&str>) -> Result<Zone, BadFile
     Ok(Index::build(objects.into_values(), crate::unix_now()))
 }
 
+/// The zone of a `List` in JSON, as from the API. `None` if an item cannot be read.
+pub fn read_list(list: &[u8]) -> Option<Zone> {
+    let Document(objects) = serde_json::from_slice(list).ok()?;
+    Some(Index::build(objects.ok()?, crate::unix_now()))
+}
+
 /// Adds `object`, in place of an earlier one with its kind and name.
 fn keep(objects: &mut BTreeMap<(Id, Kind), Object>, object: Object, file: &str) {
     // Any object in a namespace implies a Namespace with no labels, which yields to a real one.

@@ -14,7 +14,7 @@ mod tree;
 mod user_client;
 mod watch;
 
-pub use files::{BadFile, read_files};
+pub use files::{BadFile, read_files, read_list};
 pub use user_client::{ApiError, Exec, UserClient};
 pub use watch::client::{Api, BadApi};
 pub use watch::reflector::Reflector;

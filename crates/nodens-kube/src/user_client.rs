@@ -6,8 +6,9 @@ use http::{Request, StatusCode};
 use k8s_openapi::api::core::v1::Pod;
 use kube::Client;
 use kube::api::{AttachParams, AttachedProcess, ListParams};
+use kube::client::Body;
 use kube::client::UpgradeConnectionError::ProtocolSwitch;
-use serde_json::Value;
+use serde_json::{Value, json};
 use tokio::io::{
     AsyncBufReadExt as _, AsyncReadExt as _, AsyncWriteExt as _, BufReader, Lines, ReadHalf,
     SimplexStream, WriteHalf,
@@ -70,14 +71,44 @@ impl UserClient {
         in_time(self.0.request(request)).await
     }
 
+    /// The status and the body of a response that need not be JSON. An error that the API server itself
+    /// gives is still an error.
+    pub async fn text(&self, path: &str) -> Result<(u16, String), ApiError> {
+        let request = Request::get(path).body(Body::empty()).map_err(other)?;
+        let (head, body) = in_time(self.0.send(request)).await?.into_parts();
+        let body = in_time(body.collect_bytes()).await?;
+        let status: Value = serde_json::from_slice(&body).unwrap_or_default();
+        match status["message"]
+            .as_str()
+            .filter(|_| status["kind"] == "Status")
+        {
+            Some(message) => Err(ApiError::Refused(message.to_owned())),
+            None => Ok((
+                head.status.as_u16(),
+                String::from_utf8_lossy(&body).into_owned(),
+            )),
+        }
+    }
+
+    /// Whether the user may run commands in the pods of this namespace.
+    pub async fn may_exec(&self, namespace: &str) -> bool {
+        let wanted = json!({"namespace": namespace, "verb": "create", "resource": "pods", "subresource": "exec"});
+        let review = json!({"apiVersion": "authorization.k8s.io/v1", "kind": "SelfSubjectAccessReview", "spec": {"resourceAttributes": wanted}});
+        let outcome = self
+            .dry_run(
+                "/apis/authorization.k8s.io/v1/selfsubjectaccessreviews",
+                &review,
+            )
+            .await;
+        outcome.is_ok_and(|review| review["status"]["allowed"] == true)
+    }
+
     /// Has the API server admit `object` to the collection at `path`, but not store it.
-    pub async fn dry_run(&self, path: &str, object: &Value) -> Result<(), ApiError> {
+    pub async fn dry_run(&self, path: &str, object: &Value) -> Result<Value, ApiError> {
         let request = Request::post(format!("{path}?dryRun=All"))
             .header(http::header::CONTENT_TYPE, "application/json")
             .body(object.to_string().into_bytes());
-        in_time(self.0.request::<Value>(request.map_err(other)?))
-            .await
-            .map(drop)
+        in_time(self.0.request(request.map_err(other)?)).await
     }
 
     /// What `keep` makes of each object of a collection. One page is in memory at a time.

@@ -39,6 +39,8 @@ metrics! {
         DNS_FAILURES: Counter "dns_failures" [server, reason];
         /// Expired answers that the agent gave because it could not get a fresh one, by the reason.
         DNS_STALE_ANSWERS: Counter "dns_stale_answers" [server, reason];
+        /// Queries that a DNS policy has stopped, or in audit mode would have, by the reason.
+        DNS_POLICY_MATCHES: Counter "dns_policy_matches" [server, reason];
         /// Messages and connections that got no answer, by the reason.
         DNS_DROPPED: Counter "dns_dropped" [server, reason];
         /// The time from reading a query to sending its reply.
@@ -172,6 +174,8 @@ metrics! {
     "The process" {
         /// Always 1. The label is the agent's version.
         BUILD_INFO: Gauge "build_info" [version];
+        /// Always 1. The label is the name of the agent's node, which the alerts add from here.
+        AGENT_INFO: Gauge "agent_info" [node];
         /// The number of times that the supervisor has replaced the server, because that had `crashed` or was `frozen`.
         SERVER_RESTARTS: Counter "server_restarts" [cause];
         /// The time that the agent's threads spent ready to run but waiting for a CPU.

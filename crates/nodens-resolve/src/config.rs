@@ -7,7 +7,7 @@ use ipnet::IpNet;
 use nodens_wire::Name;
 use nodens_zone::ZoneConfig;
 
-use crate::{FollowedCorefile, Hosts, Rewrites, RouteRules, SpecialNames};
+use crate::{FollowedCorefile, Hosts, Policy, Rewrites, RouteRules, SpecialNames};
 
 #[derive(Clone, Debug)]
 pub struct ServerConfig {
@@ -16,6 +16,7 @@ pub struct ServerConfig {
     pub hosts: Arc<Hosts>,
     pub special: SpecialNames,
     pub routes: Arc<RouteRules>,
+    pub policies: Arc<[Arc<Policy>]>,
     pub corefile: Option<Arc<FollowedCorefile>>,
     /// A name in one of these zones that the agent does not have is forwarded to the cluster's DNS.
     /// The root stands for all zones.
@@ -43,6 +44,7 @@ impl Default for ServerConfig {
             hosts: Arc::default(),
             special: SpecialNames::default(),
             routes: Arc::default(),
+            policies: Arc::default(),
             corefile: None,
             fallthrough: Vec::new(),
             snapshot_is_stale: false,
@@ -75,6 +77,10 @@ impl ServerConfig {
         let corefile = self.corefile.as_ref();
         self.allows(client)
             && corefile.is_none_or(|corefile| corefile.rules.is_unrestricted(client))
+    }
+
+    pub fn enforces_policies(&self) -> bool {
+        self.policies.iter().any(|policy| !policy.is_audit)
     }
 
     #[inline]

@@ -4,8 +4,8 @@ use std::sync::Arc;
 
 use nodens_wire::{Answer, Edns, Name, Question};
 use nodens_zone::{
-    AddressType, EndpointSpec, Id, Index, Object, Pod, Port, Search, Service, ServiceKind, Slice,
-    Zone,
+    AddressType, EndpointSpec, Id, Index, LabelSet, Object, Phase, Pod, Port, Search, Service,
+    ServiceKind, Slice, Zone,
 };
 
 use crate::{Hosts, Rewrites, ServerConfig};
@@ -79,7 +79,9 @@ pub(crate) fn pod() -> Pod {
     Pod {
         id: Id::new("blog", "client"),
         addresses: Vec::new(),
-        terminating: false,
+        workload: String::new(),
+        labels: LabelSet::default(),
+        phase: Phase::Running,
         search: Some(Search {
             domains: Vec::new(),
             ndots: 5,

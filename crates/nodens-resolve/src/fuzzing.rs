@@ -62,11 +62,14 @@ pub fn exchange(
             rotation: options.into(),
             client: [10, 0, 0, options].into(),
             pod: pod.as_ref(),
+            scope: None,
+            is_overdue: false,
+            target: None,
             recorder: None,
         };
         let missing = match respond(inputs, &query, transport, &mut reply) {
             Action::Fetch(Missing::Answer(missing)) => *missing,
-            Action::Fetch(Missing::List(_)) => {
+            Action::Fetch(Missing::List(_) | Missing::Client) => {
                 break reject(&config, &query, Reason::SyncTimeout, transport, &mut reply);
             }
             Action::Reply { verdict, .. } => break verdict,

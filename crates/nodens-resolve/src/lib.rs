@@ -1,7 +1,7 @@
 //! Deciding on a reply: a query in, a reply out, and no I/O.
 //!
-//! [`respond`] tries rewrites (the setting `aliases`), hosts, the Corefile's rules, the cluster's zone, the route's own rule and the cache. It either
-//! writes the reply, or names the one thing that it lacks: an upstream's answer, or a list from the API server.
+//! [`respond`] tries rewrites (the setting `aliases`), DNS policies, hosts, the Corefile's rules, the cluster's zone, the route's own rule and the cache. It either
+//! writes the reply, or names the one thing that it lacks: an upstream's answer, a list from the API server, or who asks.
 
 mod config;
 mod dns64;
@@ -11,6 +11,7 @@ mod fixture;
 pub mod fuzzing;
 mod hosts;
 mod name_map;
+mod policy;
 mod respond;
 mod rewrites;
 mod route_rules;
@@ -19,6 +20,7 @@ mod special;
 pub use config::ServerConfig;
 pub use dns64::Dns64Prefix;
 pub use hosts::Hosts;
+pub use policy::{AllowList, Candidate, ClusterNames, Policy, Restriction, Scope};
 pub use respond::corefile::FollowedCorefile;
 pub use respond::syncing::{List, MAX_SYNC_WAIT};
 pub use respond::{

@@ -7,13 +7,14 @@ pub(crate) mod corefile;
 mod dns64;
 mod outside;
 mod pointers;
+mod policy;
 mod search_path;
 pub(crate) mod syncing;
 #[cfg(test)]
 mod tests;
 mod write;
 
-use std::cell::RefCell;
+use std::cell::{Cell, RefCell};
 use std::hash::BuildHasher as _;
 use std::net::IpAddr;
 use std::ops::ControlFlow::{self, Break, Continue};
@@ -23,13 +24,14 @@ use foldhash::quality::FixedState;
 use nodens_cache::{Freshness, LocalAnswer, Served, Via};
 use nodens_corefile::Line;
 use nodens_wire::{
-    AddressSet, AnswerKind, MAX_UDP, Name, Query, Question, Rcode, Reason, Reply, Section,
-    Transport, Type,
+    AddressSet, AnswerKind, ExtendedError, MAX_UDP, Name, Query, Question, Rcode, Reason, Reply,
+    Section, Transport, Type,
 };
 use nodens_zone::{Lookup, OverBudget, Pod, Zone};
 
 use self::syncing::List;
-use crate::ServerConfig;
+use crate::policy::Judge;
+use crate::{Scope, ServerConfig};
 
 /// The most CNAMEs followed for one query.
 const MAX_CHAIN: usize = 8;
@@ -49,6 +51,12 @@ pub struct Inputs<'a> {
     pub client: IpAddr,
     /// The client, if the search shortcut is on and it is known.
     pub pod: Option<&'a Pod>,
+    /// `None` if no DNS policy can select the client.
+    pub scope: Option<&'a Scope>,
+    /// Whether the query has waited long enough to learn who asks. It then gets the strictest reply.
+    pub is_overdue: bool,
+    /// Gets the name that was really looked up, if an alias, a CNAME or the shortcut led to another.
+    pub target: Option<&'a Cell<Option<Name>>>,
     pub recorder: Option<&'a RefCell<Recorder>>,
 }
 
@@ -76,6 +84,8 @@ pub enum Missing {
     Answer(Box<UpstreamQuery>),
     /// If it does not come within [`crate::MAX_SYNC_WAIT`], the query fails with [`Reason::SyncTimeout`].
     List(List),
+    /// Which pod has sent the query, since its reply depends on that.
+    Client,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -84,7 +94,9 @@ pub struct Verdict {
     pub source: Source,
     /// Set for every failure and every stale answer.
     pub reason: Option<Reason>,
-    /// For how long the same query from any client will get the same reply. For [`Source::Zone`],
+    /// What a DNS policy has done with the name, or would do.
+    pub by_policy: Option<Reason>,
+    /// For how long the same query from any client with the same [`Scope::key`] will get the same reply. For [`Source::Zone`],
     /// that holds only until the zone changes.
     pub cacheable_for: Duration,
     /// Whether the reply's addresses are rotated, and so each copy's must be.
@@ -97,6 +109,7 @@ impl Verdict {
             rcode,
             source,
             reason: None,
+            by_policy: None,
             cacheable_for: Duration::ZERO,
             rotates: false,
         }
@@ -129,6 +142,8 @@ pub enum Source {
     Route,
     /// An `acl` in the Corefile.
     Acl,
+    /// A DNS policy's list of outside names.
+    Policy,
 }
 
 /// Where a query went, for `explain`.
@@ -139,6 +154,8 @@ pub struct Recorder {
     pub forwarded: Option<UpstreamQuery>,
     /// The one that stopped the query, or sent it to CoreDNS.
     pub corefile_line: Option<Line>,
+    /// What a DNS policy has done, and its name.
+    pub policy: Option<(Reason, String)>,
 }
 
 /// A name on the way: as the client sees it, and after rewrites.
@@ -168,7 +185,13 @@ pub fn respond(
         };
     }
     let mut reply = Reply::new(query, transport, config.max_udp_size, out);
+    let doubt = Cell::new(false);
     let mut resolver = Resolver::new(inputs, &query.question, &mut reply);
+    resolver.gives_hints = query.has_edns();
+    if let Some(scope) = inputs.scope {
+        resolver.judge = scope.judge(false, &doubt);
+        resolver.auditor = scope.judge(true, &doubt);
+    }
     let mut verdict = loop {
         match resolver.resolve() {
             Break(missing) => return Action::Fetch(missing),
@@ -178,20 +201,43 @@ pub fn respond(
             Continue(verdict) => break verdict,
         }
     };
+    if doubt.get() && !inputs.is_overdue {
+        return Action::Fetch(Missing::Client);
+    } else if doubt.get() && inputs.scope.is_some_and(|scope| scope.is_blind) {
+        // A denial could be false, and clients cache those.
+        let verdict = reject(config, query, Reason::UnknownClient, transport, out);
+        return Action::Reply {
+            verdict,
+            prefetch: None,
+        };
+    }
+    // A name that does not exist needs no place in an allow-list.
+    let is_needless = |it: &Reason| {
+        verdict.rcode == Rcode::NXDOMAIN
+            && matches!(it, Reason::PolicyWouldDeny | Reason::PolicyWouldHide)
+    };
+    verdict.by_policy = resolver.by_policy.filter(|it| !is_needless(it));
     if config.snapshot_is_stale && resolver.has_used_zone {
         verdict.reason.get_or_insert(Reason::StaleSnapshot);
     }
     let lasts_with_zone = verdict.source == Source::Zone && resolver.is_same_for_all();
     let Resolver {
-        prefetch, relayed, ..
+        prefetch,
+        relayed,
+        hint,
+        ..
     } = resolver;
     let upstreams = relayed
         .iter()
         .flat_map(|served| served.answer().extended_errors());
-    let own = verdict
-        .reason
-        .map(|reason| reason.extended_error(verdict.rcode));
-    reply.finish(verdict.rcode, upstreams.chain(own), &config.identity);
+    let denial = (verdict.source == Source::Policy).then_some(Reason::PolicyDenies);
+    let own = (denial.or(verdict.reason)).map(|reason| reason.extended_error(verdict.rcode));
+    let hint = hint.map(|text| ExtendedError { code: 0, text });
+    reply.finish(
+        verdict.rcode,
+        upstreams.chain(own).chain(hint),
+        &config.identity,
+    );
     if verdict.rotates
         && let Some(addresses) = AddressSet::find(out)
     {
@@ -239,6 +285,10 @@ fn identify(
 /// A value, or what must come before the work can go on.
 type OrFetch<T> = ControlFlow<Missing, T>;
 
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a fact of its own about the reply"
+)]
 struct Resolver<'a, 'q> {
     inputs: Inputs<'a>,
     question: &'a Question,
@@ -254,6 +304,15 @@ struct Resolver<'a, 'q> {
     is_for_one_client: bool,
     has_used_zone: bool,
     has_used_forwarder: bool,
+    /// Whether the name that was asked has led to another.
+    has_target: bool,
+    /// For the policies that are enforced, and for those in audit mode.
+    judge: Option<Judge<'a>>,
+    auditor: Option<Judge<'a>>,
+    by_policy: Option<Reason>,
+    gives_hints: bool,
+    /// Why the answer is negative.
+    hint: Option<&'static str>,
 }
 
 /// One name of a CNAME chain.
@@ -268,6 +327,8 @@ struct Link<'a> {
     is_as_asked: bool,
     /// Whether it is a static host, which exists whatever is said about its other types.
     is_host: bool,
+    /// Whether the client must be answered as if the zone did not have it.
+    skips_zone: bool,
     /// The Corefile's line that sends the name to CoreDNS, if the zone does not answer it.
     if_missing: Option<&'a Line>,
 }
@@ -317,6 +378,12 @@ impl<'a, 'q> Resolver<'a, 'q> {
             is_for_one_client: false,
             has_used_zone: false,
             has_used_forwarder: false,
+            has_target: false,
+            judge: None,
+            auditor: None,
+            by_policy: None,
+            gives_hints: false,
+            hint: None,
         }
     }
 
@@ -325,7 +392,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
     fn is_same_for_all(&self) -> bool {
         let has_other_sets = self.found && !matches!(self.question.qtype, Type::A | Type::AAAA);
         let may_differ = self.is_retry || self.inputs.config.search_shortcut;
-        !(has_other_sets || may_differ || self.has_used_forwarder)
+        !(has_other_sets || may_differ || self.has_used_forwarder || self.has_target)
     }
 
     /// Starts the reply again, with names compressed. If the records still do not fit, each client
@@ -351,8 +418,14 @@ impl<'a, 'q> Resolver<'a, 'q> {
         let Some(pod) = self.inputs.pod else {
             return Continue(verdict);
         };
+        let is_hidden = |judge: Judge<'_>| {
+            judge
+                .find(|it| it.hides(name, zone, &config.zone))
+                .is_some()
+        };
         if verdict.rcode != Rcode::NXDOMAIN
-            || !matches!(zone.lookup(&config.zone, name), Lookup::NoSuchName)
+            || !(self.judge.is_some_and(is_hidden)
+                || matches!(zone.lookup(&config.zone, name), Lookup::NoSuchName))
         {
             return Continue(verdict);
         }
@@ -364,11 +437,12 @@ impl<'a, 'q> Resolver<'a, 'q> {
     }
 
     /// Answers under the name `shown`, which the client asked for or a CNAME has led to. The order
-    /// is the Corefile's `acl`, rewrites, hosts, the Corefile's other rules, and then [`Self::answer`].
+    /// is the Corefile's `acl`, rewrites, DNS policies, hosts, the Corefile's other rules, and then [`Self::answer`].
     fn follow(&mut self, shown: &Name, cnames: usize) -> OrFetch<Verdict> {
         let config = self.inputs.config;
         self.found = false;
         self.relayed = None;
+        self.hint = None;
         if cnames > MAX_CHAIN {
             self.reply.clear();
             return Continue(Verdict::failed(Reason::CnameLoop, Source::Zone));
@@ -382,7 +456,16 @@ impl<'a, 'q> Resolver<'a, 'q> {
             is_host: host.is_some(),
             is_as_asked: cnames == 0 && rewritten.is_none(),
             if_missing: None,
+            skips_zone: false,
         };
+        if let Some(target) = self
+            .inputs
+            .target
+            .filter(|_| self.has_target || !link.is_as_asked)
+        {
+            target.set((!link.is_as_asked).then(|| name.clone()));
+        }
+        self.has_target = !link.is_as_asked;
         if let Some(recorder) = self.inputs.recorder {
             recorder.borrow_mut().hops.push(Hop {
                 shown: shown.clone(),
@@ -391,6 +474,12 @@ impl<'a, 'q> Resolver<'a, 'q> {
         }
         if let Some(verdict) = self.apply_acl(shown, cnames == 0) {
             return Continue(verdict);
+        }
+        if self.inputs.scope.is_some() {
+            self.forget_policies();
+            if let Some(verdict) = self.apply_policies(link, cnames)? {
+                return Continue(verdict);
+            }
         }
         if let Some(host) = host.filter(|host| host.decides(self.question.qtype)) {
             self.write_host(shown, host, None);
@@ -418,7 +507,8 @@ impl<'a, 'q> Resolver<'a, 'q> {
         if config.routes_missing_name(name) && self.yields_to_route(link, &lookup)? {
             return self.route(link);
         }
-        let cut_off = config.cut_off && !config.zone.is_extension(name);
+        // The cluster's DNS would follow an ExternalName wherever it leads.
+        let cut_off = config.cut_off && !config.zone.is_extension(name) && self.judge.is_none();
         if (cut_off || link.if_missing.is_some() || config.falls_through(name))
             && let Some(verdict) = self.ask_cluster_dns(link, &lookup, cut_off)?
         {
@@ -429,17 +519,21 @@ impl<'a, 'q> Resolver<'a, 'q> {
             Lookup::Unknown => self.leave_to_cluster_dns(link),
             Lookup::NotOurs => self.route(link),
             Lookup::Found(node) if node.may_lack_pointers() && self.question.qtype == Type::PTR => {
-                self.join_pointers(link, node)
+                self.join_pointers(link)
             }
             Lookup::Found(node) => match self.write_node(shown, node) {
-                Ok(()) => Continue(Verdict {
-                    // After an overflow the subset is fixed for the client, but its order still varies.
-                    rotates: self.is_retry,
-                    ..Verdict::new(Rcode::NOERROR, Source::Zone)
-                }),
+                Ok(()) => {
+                    self.add_hint(name, true);
+                    Continue(Verdict {
+                        // After an overflow the subset is fixed for the client, but its order still varies.
+                        rotates: self.is_retry,
+                        ..Verdict::new(Rcode::NOERROR, Source::Zone)
+                    })
+                }
                 Err(OverBudget) => self.leave_to_cluster_dns(link),
             },
             Lookup::NoSuchName => {
+                self.add_hint(name, false);
                 self.write_negative(shown, None);
                 Continue(link.not_found_in(Source::Zone))
             }
@@ -451,6 +545,14 @@ impl<'a, 'q> Resolver<'a, 'q> {
                     self.follow(target, cnames + 1)
                 }
             }
+        }
+    }
+
+    #[inline]
+    fn add_hint(&mut self, name: &Name, exists: bool) {
+        if self.gives_hints && !self.found {
+            let Inputs { zone, config, .. } = self.inputs;
+            self.hint = zone.hint(&config.zone, name, self.question.qtype, exists);
         }
     }
 
@@ -522,11 +624,19 @@ impl<'a, 'q> Resolver<'a, 'q> {
         if let Some(line) = link.if_missing {
             self.record(line);
         }
-        Continue(overrides_zone.then(|| self.relay(link, &forwarded)))
+        if !overrides_zone {
+            return Continue(None);
+        }
+        Continue(Some(self.relay(link, &forwarded)))
     }
 
     #[inline]
     fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
+        if self.judge.is_some()
+            && let Some(verdict) = self.screen(link, forwarded)
+        {
+            return verdict;
+        }
         let Forwarded {
             served,
             source,

@@ -1,10 +1,12 @@
 //! The life of one query: from its packet to a reply, a wait, or a drop.
 
+use std::borrow::Cow;
+use std::cell::Cell;
 use std::hash::BuildHasher as _;
 use std::net::IpAddr;
 use std::pin::pin;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
 use arc_swap::Guard;
 use nodens_account::{Exceeded, Permit};
@@ -14,16 +16,19 @@ use nodens_metrics::Gauge;
 use nodens_wire::{Name, Query, Question, Reason, Transport, Type};
 use nodens_zone::{Pods, Zone};
 
+use crate::clients::{MAX_CLIENT_WAIT, Table};
 use crate::descriptors::descriptor_share;
 use crate::server::Server;
 use crate::telemetry::stats::{Outcome, WorkerStats};
 use nodens_resolve::{
-    Action, Inputs, MAX_SYNC_WAIT, Missing, ServerConfig, Source, UpstreamQuery, Verdict, reject,
-    respond,
+    Action, Inputs, MAX_SYNC_WAIT, Missing, Scope, ServerConfig, Source, UpstreamQuery, Verdict,
+    reject, respond,
 };
 
 /// Far more than one query needs, unless the zone changes under it again and again.
 const MAX_UPSTREAM_QUERIES: usize = 48;
+/// How often a query that waits to learn its pod is looked at again.
+const CLIENT_POLL: Duration = Duration::from_millis(25);
 
 #[derive(Clone, Copy)]
 pub(crate) struct Client {
@@ -37,6 +42,8 @@ pub(crate) struct RequestContext<'a> {
     zone: Guard<Arc<Zone>>,
     config: Guard<Arc<ServerConfig>>,
     pods: Option<Arc<Pods>>,
+    /// `None` without DNS policies.
+    scopes: Option<Guard<Arc<Table>>>,
     pub now: Instant,
     /// When its queries arrived.
     received: Instant,
@@ -49,7 +56,7 @@ pub(crate) enum Handled {
     Dropped(Reason),
 }
 
-/// A query that waits for an upstream, or for a list from the API server.
+/// A query that waits for an upstream, or for news from the API server.
 pub(crate) struct Deferred {
     pub packet: Box<[u8]>,
     pub client: Client,
@@ -73,12 +80,17 @@ impl<'a> RequestContext<'a> {
     pub(crate) fn new(server: &'a Arc<Server>) -> Self {
         let now = Instant::now();
         let config = server.config.load();
-        let pods = config.search_shortcut.then(|| server.pods.load_full());
+        let pods = config
+            .search_shortcut
+            .then(|| server.clients.pods.load_full());
+        let zone = server.zone.load();
         Self {
             server,
-            zone: server.zone.load(),
+            scopes: (!config.policies.is_empty())
+                .then(|| server.clients.table(&config.policies, &zone)),
+            zone,
             config,
-            pods: pods.flatten(),
+            pods: pods.flatten().filter(|pods| !pods.is_stale),
             now,
             received: now,
         }
@@ -89,33 +101,41 @@ impl<'a> RequestContext<'a> {
         &self.zone
     }
 
-    /// Whether this client may be given a copy of an earlier reply, unseen by [`Self::handle`].
     #[inline]
-    pub(crate) fn may_replay(&self, client: Client) -> bool {
-        self.config.is_unrestricted(client.address)
+    fn scope(&self, client: Client) -> Option<Cow<'_, Scope>> {
+        (self.server.clients).scope(self.scopes.as_ref()?, client.address, &self.zone, self.now)
+    }
+
+    /// The clients with one key may be given copies of each other's replies, unseen by [`Self::handle`].
+    #[inline]
+    pub(crate) fn replay_key(&self, client: Client) -> Option<u64> {
+        let key = self.scope(client).map_or(Some(0), |scope| scope.key);
+        key.filter(|_| self.config.is_unrestricted(client.address))
     }
 
     /// Passes a query to the query log, `tail` and other subscribers. `packet` may be no query at all.
     #[inline]
     pub(crate) fn show_packet(&self, packet: &[u8], client: Client, verdict: Verdict) {
-        if self.server.tap.wants(verdict.rcode) {
+        if self.server.tap.wants(verdict.rcode)
+            || verdict.rcode.is_failure()
+            || verdict.by_policy.is_some()
+        {
             let unknown = || Question::new(Name::ROOT, Type(0));
             let question = Query::parse(packet).map_or_else(unknown, |query| query.question);
-            self.show(&question, client, verdict);
+            self.show(&question, None, client, verdict);
         }
     }
 
     #[inline]
-    fn show(&self, question: &Question, client: Client, verdict: Verdict) {
+    fn show(&self, question: &Question, target: Option<&Name>, client: Client, verdict: Verdict) {
+        let failure = verdict.reason.filter(|_| verdict.rcode.is_failure());
+        for reason in [failure, verdict.by_policy].into_iter().flatten() {
+            let name = target.unwrap_or(&question.name);
+            (self.server.failures).add(client.address, name, reason, self.received);
+        }
         let tap = &self.server.tap;
         if tap.wants(verdict.rcode) {
-            tap.offer(
-                question,
-                client.address,
-                client.transport,
-                verdict,
-                self.received,
-            );
+            tap.offer(question, target, client, verdict, self.received);
         }
     }
 
@@ -140,7 +160,7 @@ impl<'a> RequestContext<'a> {
         };
         let question = match &missing {
             Missing::Answer(upstream_query) => &upstream_query.question,
-            Missing::List(_) => &query.question,
+            Missing::List(_) | Missing::Client => &query.question,
         };
         let question = self.server.question_hasher.hash_one(question);
         let account = self.server.accounts.of(client.address);
@@ -209,7 +229,12 @@ impl<'a> RequestContext<'a> {
             let served = forwarder.cached(question, via, self.now);
             served.inspect(|served| served.mark_used(request.client.address))
         };
+        let scope = self.scope(request.client);
+        let mut target = Cell::new(None);
         let inputs = Inputs {
+            scope: scope.as_deref(),
+            is_overdue: scope.is_some() && self.now >= self.received + MAX_CLIENT_WAIT,
+            target: Some(&target),
             zone: &self.zone,
             config: &self.config,
             cache: &cache,
@@ -231,7 +256,7 @@ impl<'a> RequestContext<'a> {
                     let prefetch = async move { forwarder.prefetch(&due.question, due.via) };
                     self.server.runtime.spawn(prefetch);
                 }
-                Decided::Replied(self.conclude(request, verdict, out))
+                Decided::Replied(self.conclude(request, target.get_mut().as_ref(), verdict, out))
             }
         }
     }
@@ -244,13 +269,19 @@ impl<'a> RequestContext<'a> {
             request.client.transport,
             out,
         );
-        self.conclude(request, verdict, out)
+        self.conclude(request, None, verdict, out)
     }
 
     #[inline]
-    fn conclude(&self, request: Request<'_>, verdict: Verdict, reply: &[u8]) -> Outcome {
+    fn conclude(
+        &self,
+        request: Request<'_>,
+        target: Option<&Name>,
+        verdict: Verdict,
+        reply: &[u8],
+    ) -> Outcome {
         let question = &request.query.question;
-        self.show(question, request.client, verdict);
+        self.show(question, target, request.client, verdict);
         let domain = &self.config.zone.domain;
         Outcome::new(question, domain, verdict, request.size, reply.len())
     }
@@ -296,6 +327,7 @@ impl Deferred {
                     answer.mark_used(self.client.address);
                     fetched.push((*query.clone(), answer));
                 }
+                Missing::Client => tokio::time::sleep(CLIENT_POLL).await,
                 Missing::List(list) => {
                     let deadline = self.received + MAX_SYNC_WAIT;
                     is_overdue = !server.sync_wait.until(&server.zone, *list, deadline).await;

@@ -1,8 +1,10 @@
 //! What the listeners share.
 
+use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
+use std::time::Instant;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_account::Accounts;
@@ -12,18 +14,21 @@ use nodens_metrics::{self as metrics, Counter, Gauge, Registry};
 use nodens_zone::{Pods, Zone};
 use tokio::runtime::Handle;
 
+use crate::clients::Clients;
 use crate::sync_wait::SyncWait;
+use crate::telemetry::failures::{ClientFailures, Failures};
 use crate::telemetry::metrics::{StatsCollector, Totals};
-use crate::telemetry::tap::{Subscriber, Subscription, Tap};
+use crate::telemetry::tap::{ClientTest, Subscriber, Subscription, Tap};
 use nodens_config::EventFilter;
-use nodens_resolve::ServerConfig;
+use nodens_resolve::{Scope, ServerConfig};
 
 pub struct Server {
     pub(crate) zone: Arc<ArcSwap<Zone>>,
     pub(crate) config: ArcSwap<ServerConfig>,
     config_changes: AtomicU64,
     pub(crate) forwarder: Arc<Forwarder>,
-    pub(crate) pods: Arc<ArcSwapOption<Pods>>,
+    pub clients: Arc<Clients>,
+    pub(crate) failures: Failures,
     pub(crate) tap: Arc<Tap>,
     pub(crate) accounts: Accounts,
     /// The queries that wait. Lookups may go on without one.
@@ -48,7 +53,8 @@ impl Server {
     ) -> Arc<Self> {
         Arc::new(Self {
             not_allowed: metrics::DNS_NOT_ALLOWED.register(registry),
-            pods,
+            clients: Arc::new(Clients::new(pods)),
+            failures: Failures::default(),
             tap: Arc::default(),
             cut_off: metrics::INDEX_CUT_OFF.register(registry),
             stats: StatsCollector::new(&config.zone.domain, registry),
@@ -72,9 +78,30 @@ impl Server {
         self.stats.totals()
     }
 
-    /// Subscribes to the queries that pass `filter`.
-    pub fn subscribe(&self, filter: EventFilter) -> (Subscription, Subscriber) {
-        self.tap.subscribe(filter)
+    /// Subscribes to the queries that pass `filter`, and whose client passes `test`.
+    pub fn subscribe(
+        &self,
+        filter: EventFilter,
+        test: Option<ClientTest>,
+    ) -> (Subscription, Subscriber) {
+        self.tap.subscribe(filter, test, Arc::clone(&self.clients))
+    }
+
+    /// Returns once a query has failed since the last [`Self::take_failures`].
+    pub async fn any_failure(&self) {
+        self.failures.any().await;
+    }
+
+    pub fn take_failures(&self) -> impl Iterator<Item = (IpAddr, ClientFailures)> {
+        self.failures.take().into_iter()
+    }
+
+    /// The DNS policies that apply to a client now.
+    pub fn scope(&self, client: IpAddr) -> Option<Scope> {
+        let zone = self.zone.load();
+        let table = self.clients.table(&self.config.load().policies, &zone);
+        let scope = self.clients.scope(&table, client, &zone, Instant::now());
+        scope.map(std::borrow::Cow::into_owned)
     }
 
     pub fn set_config(&self, config: ServerConfig) {

@@ -89,7 +89,7 @@ impl Answer {
             && header.flags & OPCODE == 0
             && match owners {
                 Owners::Asked => repeats(&mut cursor, question) == Some(true),
-                Owners::Any => cursor.skip_name().and_then(|_| cursor.take(4)).is_some(),
+                Owners::Any => cursor.skip_name().and_then(|()| cursor.take(4)).is_some(),
             };
         let errors = is_ours.then(|| extended_errors(cursor.clone(), header.counts));
         let errors = errors.flatten().unwrap_or_default();
@@ -229,7 +229,7 @@ impl Answer {
             && !answers.clone().any(|record| owns(chain.last(), &record))
             && let Some(first) = answers.clone().next()
         {
-            chain[0] = first.owner;
+            chain = vec![first.owner];
         }
         while !matches!(question.qtype, Type::CNAME | Type::ANY) && chain.len() < MAX_CHAIN {
             let next = answers

@@ -91,6 +91,10 @@ impl<'a> Query<'a> {
     }
 
     /// Whether it is `id.server` CH TXT (RFC 4892, 2.2), which a server may answer in spite of its class.
+    pub fn has_edns(&self) -> bool {
+        self.udp_size.is_some()
+    }
+
     pub fn asks_for_identity(&self) -> bool {
         self.rejection == Some(Rejection::ForeignClass)
             && self.class == CLASS_CHAOS

@@ -56,6 +56,7 @@ macro_rules! reasons {
 
 const FORMERR: Option<Rcode> = Some(Rcode::FORMERR);
 const SERVFAIL: Option<Rcode> = Some(Rcode::SERVFAIL);
+const NXDOMAIN: Option<Rcode> = Some(Rcode::NXDOMAIN);
 const NOTIMP: Option<Rcode> = Some(Rcode::NOTIMP);
 const REFUSED: Option<Rcode> = Some(Rcode::REFUSED);
 const BADVERS: Option<Rcode> = Some(Rcode::BADVERS);
@@ -96,6 +97,11 @@ reasons! {
     ClientLimit => "client_limit", REFUSED, OTHER, "too many of this client's queries wait for upstreams";
     RouteRefuses => "route_refuses", REFUSED, BLOCKED, "the route for this name is set to refuse";
     AclBlocks => "acl_blocks", REFUSED, BLOCKED, "an acl in the Corefile blocks this query";
+    PolicyDenies => "policy_denies", NXDOMAIN, BLOCKED, "a DNS policy does not allow this name";
+    PolicyHides => "policy_hides", NXDOMAIN, OTHER, "a DNS policy hides this name";
+    PolicyWouldDeny => "policy_would_deny", NXDOMAIN, OTHER, "a DNS policy in audit mode does not allow this name";
+    PolicyWouldHide => "policy_would_hide", NXDOMAIN, OTHER, "a DNS policy in audit mode would hide this name";
+    UnknownClient => "unknown_client", SERVFAIL, NOT_READY, "it is not known yet which DNS policies apply to this client";
     NotAllowed => "not_allowed", REFUSED, PROHIBITED, "the client is not in allow";
     ZoneTransfer => "zone_transfer", REFUSED, UNSUPPORTED, "zone transfers are not served";
     ForeignClass => "foreign_class", REFUSED, UNSUPPORTED, "only class IN is served";
@@ -121,6 +127,11 @@ impl Reason {
         )
     }
 
+    /// Whether it is what a DNS policy does, or would do, with a name.
+    pub fn is_of_policy(self) -> bool {
+        self.rcode() == NXDOMAIN
+    }
+
     /// Whether no upstream of the route gave a reply that could be used.
     pub fn is_unreachable_upstream(self) -> bool {
         matches!(
@@ -137,6 +148,7 @@ impl Reason {
     /// The Extended DNS Error for a reply with `rcode`. NOERROR and NXDOMAIN mean a stale answer.
     pub fn extended_error(self, rcode: Rcode) -> ExtendedError<'static> {
         let code = match rcode {
+            _ if self == Self::PolicyDenies => self.extended_code(),
             Rcode::NOERROR => STALE_ANSWER,
             Rcode::NXDOMAIN => STALE_NXDOMAIN,
             _ => self.extended_code(),

@@ -6,6 +6,7 @@ pub(crate) mod endpoints;
 mod external;
 pub(crate) mod lookup;
 pub(crate) mod members;
+mod missing;
 pub(crate) mod node;
 mod pointers;
 mod ports;

@@ -70,3 +70,42 @@
 nodens.yaml: | {{- toYaml $live | nindent 2 }}
 {{- with .Values.files }}{{ toYaml . | nindent 0 }}{{ end }}
 {{- end }}
+
+{{/* As JSON: the DNS policies, with their keys in one spelling. */}}
+{{- define "nodens.policies" -}}
+{{- $policies := dict }}
+{{- range $key, $section := .Values.settings }}
+  {{- if and (eq (include "nodens.spelling" $key) "policies") (kindIs "map" $section) }}
+    {{- range $name, $policy := $section }}
+      {{- $plain := dict }}
+      {{- if kindIs "map" $policy }}{{ range $field, $value := $policy }}{{ $_ := set $plain (include "nodens.spelling" $field) $value }}{{ end }}{{ end }}
+      {{- $_ := set $policies $name $plain }}
+    {{- end }}
+  {{- end }}
+{{- end }}
+{{- if and $policies (not .Values.watchPods) }}{{ fail "settings.policies need to know which pod asks: set watchPods=true" }}{{ end }}
+{{- toJson $policies }}
+{{- end }}
+
+{{/* As JSON: the selectors of the namespaces that are to be kept from the cluster's DNS. */}}
+{{- define "nodens.closedSelectors" -}}
+{{- $selectors := list }}
+{{- range include "nodens.policies" . | fromJson }}
+  {{- if and .select (not .pods) (ne (toString .mode | lower | trim) "audit") }}{{ $selectors = append $selectors (toString .select) }}{{ end }}
+{{- end }}
+{{- $isWanted := and (ne (toString .Values.closeClusterDns) "false") (not .Values.teardown) }}
+{{- $isWanted | ternary (uniq $selectors) list | toJson }}
+{{- end }}
+
+{{/* Given one requirement of a selector, such as `tier in (a, b)`: its opposite, as an expression in JSON. */}}
+{{- define "nodens.opposite" -}}
+{{- $text := trim . }}
+{{- $key := regexFind "[-\\w./]+" $text }}
+{{- $rest := trimPrefix $key $text | trim }}
+{{- if hasPrefix "!" $text }}{{ dict "key" $key "operator" "Exists" | toJson }}
+{{- else if not $rest }}{{ dict "key" $key "operator" "DoesNotExist" | toJson }}
+{{- else }}
+  {{- $values := regexReplaceAll "^(!=|==?|[a-zA-Z]+\\s*\\()|[)\\s]" $rest "" | splitList "," }}
+  {{- dict "key" $key "operator" (regexMatch "^(!=|(?i)notin)" $rest | ternary "In" "NotIn") "values" $values | toJson }}
+{{- end }}
+{{- end }}

@@ -15,7 +15,9 @@
 {{- $_ := set $values "podLabels" (include "nodens.labelsWith" (list . "nodens" .Values.podLabels) | fromYaml) }}
 {{- $_ := set $values "clusterDns" (dict "portNames" (include "nodens.portNames" . | fromJson)) }}
 {{- $_ := set $values "redirect" (include "nodens.redirect" . | empty | not) }}
-{{- $_ := set $values "searchShortcut" (has (include "nodens.valueOf" (list . "search-shortcut") | lower) (list "on" "yes" "true")) }}
+{{- $_ := set $values "settings" (dict "search-shortcut" (include "nodens.valueOf" (list . "search-shortcut")) "policies" (include "nodens.policies" . | fromJson)) }}
+{{- $isClosed := lookup "networking.k8s.io/v1" "NetworkPolicy" .Values.namespace "nodens-dns-policies" }}
+{{- $_ := set $values "closeClusterDns" (and (empty $isClosed) (include "nodens.closedSelectors" . | fromJsonArray | empty | not)) }}
 apiVersion: v1
 kind: ConfigMap
 metadata:

@@ -27,7 +27,7 @@ fn alerts(values: &str) -> Vec<Value> {
     let arguments = format!("--set metrics.alerts.enabled=true,{values}");
     let rules = &rendered(&arguments, "PrometheusRule")["spec"]["groups"][0]["rules"];
     promtool_checks(rules);
-    assert_eq!(rules.as_array().unwrap().len(), 9);
+    assert_eq!(rules.as_array().unwrap().len(), 10);
     rules.as_array().unwrap().clone()
 }
 
@@ -73,6 +73,7 @@ fn under_the_prefix_coredns_no_query_matches_a_real_coredns() {
         .collect();
     let own = [
         "index_",
+        "agent_info",
         "forward_upstream_up",
         "kubernetes_watch_age",
         "node_fail_open",

@@ -35,7 +35,7 @@ fn the_kept_settings_files_use_every_setting() {
         .iter()
         .filter_map(|line| line.strip_prefix("serve --"))
         .filter(|flag| !flag.contains(' ') && !["config", "help"].contains(flag));
-    for key in keys.chain(["routes", "hosts", "aliases"]) {
+    for key in keys.chain(["routes", "hosts", "aliases", "policies"]) {
         assert!(
             files.iter().any(|file| !file[key].is_null()),
             "use {key} in a new tests/promises/settings-*.yaml"

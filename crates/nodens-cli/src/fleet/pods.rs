@@ -5,7 +5,7 @@ use std::net::IpAddr;
 use std::str::FromStr;
 
 use anyhow::{Context as _, Result};
-use nodens_kube::UserClient;
+use nodens_kube::{ApiError, UserClient};
 use serde_json::Value;
 
 use crate::objects::{items, text};
@@ -51,8 +51,7 @@ pub(crate) struct ClientPod {
     pub node: String,
     pub addresses: Vec<IpAddr>,
     pub is_on_host_network: bool,
-    /// Whether its resolv.conf is other than the kubelet's usual one.
-    pub has_own_dns: bool,
+    pub spec: Value,
 }
 
 impl ClientPod {
@@ -64,20 +63,17 @@ impl ClientPod {
         let node = spec["nodeName"].as_str();
         let addresses = items(&pod["status"]["podIPs"]).map(|address| text(&address["ip"]).parse());
         let is_on_host_network = spec["hostNetwork"] == true;
-        let asks_the_cluster = match text(&spec["dnsPolicy"]) {
-            "ClusterFirst" => !is_on_host_network,
-            policy => policy == "ClusterFirstWithHostNet",
-        };
         Ok(Self {
             name: name.clone(),
             node: (node.with_context(|| format!("the pod {name} has no node yet"))?).to_owned(),
             addresses: addresses.flatten().collect(),
             is_on_host_network,
-            has_own_dns: !asks_the_cluster || !spec["dnsConfig"].is_null(),
+            spec: spec.clone(),
         })
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct AgentPod {
     pub node: String,
     pub namespace: String,
@@ -86,6 +82,21 @@ pub(crate) struct AgentPod {
     pub version: String,
     /// Why its container does not run, such as `CrashLoopBackOff`.
     pub not_running: Option<String>,
+    pub is_ready: bool,
+    pub restarts: u64,
+    /// How its container last ended, if it has.
+    pub last_end: Option<End>,
+    /// Of `/metrics`.
+    pub port: u16,
+}
+
+#[derive(Clone)]
+pub(crate) struct End {
+    /// Such as `OOMKilled, with exit status 137`.
+    pub how: String,
+    pub time: String,
+    /// Whether another container has taken its place.
+    pub is_previous: bool,
 }
 
 impl AgentPod {
@@ -102,7 +113,30 @@ impl AgentPod {
         // Until it is scheduled, a DaemonSet's pod has its node only in its affinity.
         let pinned = "/affinity/nodeAffinity/requiredDuringSchedulingIgnoredDuringExecution/nodeSelectorTerms/0/matchFields/0/values/0";
         let node = ["/nodeName", pinned].map(|path| pod["spec"].pointer(path));
+        let status = container.unwrap_or(&Value::Null);
+        let ends = [
+            (&state["terminated"], false),
+            (&status["lastState"]["terminated"], true),
+        ];
+        let last_end = ends.into_iter().find(|(end, _)| !end.is_null());
+        let mut arguments =
+            items(&pod["spec"]["containers"][0]["args"]).skip_while(|it| *it != "--admin");
+        let port = arguments
+            .nth(1)
+            .and_then(|it| text(it).rsplit(':').next()?.parse().ok());
         Self {
+            is_ready: status["ready"] == true,
+            restarts: status["restartCount"].as_u64().unwrap_or(0),
+            last_end: last_end.map(|(end, is_previous)| End {
+                how: format!(
+                    "{}, with exit status {}",
+                    text(&end["reason"]),
+                    end["exitCode"]
+                ),
+                time: text(&end["finishedAt"]).to_owned(),
+                is_previous,
+            }),
+            port: port.unwrap_or(9253),
             node: node
                 .into_iter()
                 .flatten()
@@ -115,6 +149,35 @@ impl AgentPod {
             not_running: (state["running"].is_null())
                 .then(|| reason.unwrap_or("Unknown").to_owned()),
         }
+    }
+
+    /// `options` are those of the API, such as `previous=true`.
+    pub(crate) async fn log(&self, api: &UserClient, options: &str) -> Result<String> {
+        let Self {
+            namespace, name, ..
+        } = self;
+        let path = format!(
+            "/api/v1/namespaces/{namespace}/pods/{name}/log?container=nodens&timestamps=true&{options}"
+        );
+        Ok(api.text(&path).await?.1)
+    }
+
+    /// The status and the body of a page of its admin port, through the API server's proxy.
+    pub(crate) async fn page(
+        &self,
+        api: &UserClient,
+        page: &str,
+    ) -> Result<(u16, String), ApiError> {
+        let Self {
+            namespace,
+            name,
+            port,
+            ..
+        } = self;
+        api.text(&format!(
+            "/api/v1/namespaces/{namespace}/pods/{name}:{port}/proxy/{page}"
+        ))
+        .await
     }
 
     pub(crate) fn agent(&self, api: &UserClient) -> Agent {

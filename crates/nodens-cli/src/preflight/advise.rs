@@ -43,7 +43,10 @@ pub(super) fn advise(survey: &Survey) -> Report {
     listen::choose(survey, asked, &mut report);
     let needs_all_slices = rules::advise(survey, &mut report);
     size(survey, needs_all_slices, &mut report);
-    policies::check_search_shortcut(survey, survey.has_search_shortcut(), &mut report);
+    policies::check_search_shortcut(survey, &survey.settings, &mut report);
+    for way in policies::ways_round(survey) {
+        report.say(Level::Warning, "DNS policies", way);
+    }
     report
 }
 

@@ -73,7 +73,7 @@ pub(super) async fn try_admission(api: &UserClient, image: &str, report: &mut Re
         text(&pod["metadata"]["namespace"])
     );
     let (level, text) = match api.dry_run(&path, &pod).await {
-        Ok(()) => (
+        Ok(_) => (
             Level::Found,
             "the API server would admit the agent's pod".to_owned(),
         ),

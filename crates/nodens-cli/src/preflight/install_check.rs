@@ -8,7 +8,7 @@ use super::survey::Survey;
 use super::{agent_pod, listen};
 use crate::objects::{items, text};
 
-/// The chart has decided `redirect`, and adds `searchShortcut`.
+/// The chart has decided `redirect`, and `closeClusterDns`, which is true only if its policy is new.
 pub(super) fn check(survey: &Survey, values: Value) -> Report {
     let mut report = Report::new();
     let cluster_ips = survey.dns_addresses();
@@ -38,13 +38,22 @@ pub(super) fn check(survey: &Survey, values: Value) -> Report {
         } else {
             Agent::OnTheNode(addresses)
         };
-        Check::new(survey, &agent).report(Level::Harm, "the agent", &mut report);
+        let mut check = Check::new(survey, &agent);
+        check.apply_dns_policies(&values["settings"]);
+        check.report(Level::Harm, "the agent", &mut report);
+    }
+    if values["closeClusterDns"] == true
+        && Check::new(survey, &Agent::OnTheNode(Vec::new())).has_closed_dns_pods()
+    {
+        let text = "the DNS pods have an ingress policy already. The chart's own would add to what that allows, so set closeClusterDns=false, \
+                    and keep the namespaces of your DNS policies out in yours";
+        report.say(Level::Harm, "DNS policies", text);
     }
     if moves_pods && report.count(Level::Unchecked) > 0 {
         let text = "these values move running pods to the agents, and not every network policy could be checked";
         report.say(Level::Harm, "values", text);
     }
-    policies::check_search_shortcut(survey, values["searchShortcut"] == true, &mut report);
+    policies::check_search_shortcut(survey, &values["settings"], &mut report);
     if report.count(Level::Harm) > 0 {
         report.say(
             Level::Change,

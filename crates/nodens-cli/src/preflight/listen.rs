@@ -187,16 +187,32 @@ fn by_redirect(survey: &Survey, report: &mut Report) {
         report.values["clusterDns"]["portNames"][protocol] = port["name"].clone();
     }
     let agent = Agent::InAPod(agent_pod::from_values(&report.values, ""));
-    let check = Check::new(survey, &agent);
+    let mut check = Check::new(survey, &agent);
+    let needs_dns_policies = keep_isolated(&mut check, report);
     check.report(Level::Harm, "the agents' pods", report);
     report.wanted = Some(agent);
-    let text = if check.is_proven_harmless() || is_redirected(survey) {
+    let text = if check.is_proven_harmless() && !needs_dns_policies || is_redirected(survey) {
         "the chart adds a Local Redirect Policy, unless there is one. Running pods use the agent as soon as it is ready"
     } else {
         report.values["redirect"] = false.into();
         "the chart will add no Local Redirect Policy, so pods keep querying CoreDNS. Once the network policies are known to allow the agents, set redirect to auto"
     };
     report.say(Level::Change, TOPIC, text);
+}
+
+/// Returns whether the values need DNS policies for that.
+fn keep_isolated(check: &mut Check<'_>, report: &mut Report) -> bool {
+    let Some(settings) = check.isolate() else {
+        return false;
+    };
+    report.values["settings"] = settings;
+    report.values["watchPods"] = true.into();
+    // Network policies keep those pods from CoreDNS already.
+    report.values["closeClusterDns"] = false.into();
+    let text = "pods that have no DNS today could reach the agents, so the values have DNS policies that deny them every name. \
+                Those cover only the namespaces that exist now, so the values move no running pod. Read them, and extend them to your future namespaces";
+    report.say(Level::Change, "DNS policies", text);
+    true
 }
 
 /// Returns whether it is shown that no pod's DNS would change at any of these addresses.
@@ -207,10 +223,11 @@ fn policies_let_through(
     report: &mut Report,
 ) -> bool {
     report.wanted = Some(Agent::OnTheNode([own, cluster_ips].concat()));
-    let check = Check::new(survey, &Agent::OnTheNode(own.to_vec()));
+    let mut check = Check::new(survey, &Agent::OnTheNode(own.to_vec()));
+    let needs_dns_policies = keep_isolated(&mut check, report);
     check.report(Level::Harm, &list(own), report);
-    if !check.is_proven_harmless() || cluster_ips.is_empty() {
-        return check.is_proven_harmless();
+    if needs_dns_policies || !check.is_proven_harmless() {
+        return false;
     }
     let check = Check::new(survey, &Agent::OnTheNode(cluster_ips.to_vec()));
     if !check.is_proven_harmless() {

@@ -92,6 +92,9 @@ impl fmt::Display for Report {
             writeln!(f, "{level:9} {topic}: {}", printable(text))?;
         }
         let verdict = match (self.count(Level::Harm), self.count(Level::Unchecked)) {
+            (0, 0) if !self.values["settings"]["policies"].is_null() => {
+                "No harm found, as long as the values keep their DNS policies."
+            }
             (0, 0) => "No harm found.",
             (0, _) => "Harm cannot be ruled out, since not everything could be checked.",
             _ => "Installing would do harm. Fix what is marked HARM, and run this again.",

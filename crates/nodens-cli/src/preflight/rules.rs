@@ -69,8 +69,8 @@ pub(super) fn advise(survey: &Survey, report: &mut Report) -> bool {
             settings.insert("fallthrough".to_owned(), true.into());
         }
     }
-    if !settings.is_empty() {
-        report.values["settings"] = settings.into();
+    for (key, value) in settings {
+        report.values["settings"][key] = value;
     }
     let corefile = corefile.iter().flatten();
     let mut defaults = corefile.flat_map(Corefile::cluster_defaults);

@@ -21,8 +21,7 @@ pub(super) type Read<T> = Result<T, String>;
 /// Where distributions put their DNS.
 const DNS_NAMESPACES: [&str; 2] = ["kube-system", "openshift-dns"];
 /// Those that are read, beside the ones that the DNS pods and a node cache mount.
-const CONFIG_MAPS: [&str; 5] = [
-    "nodens",
+const CONFIG_MAPS: [&str; 4] = [
     "cilium-config",
     "kube-proxy",
     "kube-proxy-config",
@@ -55,6 +54,8 @@ pub(super) struct Survey {
     /// Cilium's Local Redirect Policies, beside the DNS Service.
     pub redirects: Vec<Value>,
     pub policies: Policies,
+    /// Those of the agents that are installed.
+    pub settings: Value,
     pub service_count: Read<u64>,
     pub pod_count: Read<u64>,
 }
@@ -130,6 +131,11 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
     for name in CONFIG_MAPS {
         config_maps.insert(name, config_map(api, "kube-system", name).await);
     }
+    let namespace = dns
+        .as_ref()
+        .ok()
+        .and_then(|dns| dns["metadata"]["namespace"].as_str());
+    let settings = settings(api, namespace.unwrap_or("kube-system")).await;
     Ok(Survey {
         version: text(&version["gitVersion"]).to_owned(),
         kubelet: kubelet(api, &nodes).await,
@@ -150,7 +156,8 @@ pub(super) async fn survey(api: &UserClient) -> Result<Survey> {
         redirects: list(api, REDIRECTS, None, Value::clone)
             .await
             .unwrap_or_default(),
-        policies: policies::read(api).await,
+        policies: policies::read(api, policies::has_dns_policies(&settings)).await,
+        settings,
         service_count: (api.count("/api/v1/services").await).map_err(|error| error.to_string()),
         pod_count: (api.count("/api/v1/pods").await).map_err(|error| error.to_string()),
     })
@@ -176,6 +183,13 @@ async fn list<T>(
 async fn config_map(api: &UserClient, namespace: &str, name: &str) -> Read<Value> {
     let path = format!("/api/v1/namespaces/{namespace}/configmaps/{name}");
     Ok(get(api, &path).await?["data"].clone())
+}
+
+pub(super) async fn settings(api: &UserClient, namespace: &str) -> Value {
+    let data = config_map(api, namespace, "nodens")
+        .await
+        .unwrap_or_default();
+    serde_saphyr::from_str(text(&data["nodens.yaml"])).unwrap_or_default()
 }
 
 async fn first_pod(api: &UserClient, namespace: &str, labels: &str) -> Read<Value> {
@@ -311,26 +325,6 @@ impl Survey {
     pub(super) fn cilium_setting(&self, key: &str) -> &str {
         let config = self.config_maps.get("cilium-config");
         (config.and_then(|data| data.as_ref().ok())).map_or("", |data| text(&data[key]))
-    }
-
-    /// In the settings of the agents that are installed.
-    pub(super) fn has_search_shortcut(&self) -> bool {
-        let file = self.config_maps["nodens"]
-            .as_ref()
-            .map(|data| text(&data["nodens.yaml"]));
-        let settings: Value = serde_saphyr::from_str(file.unwrap_or_default()).unwrap_or_default();
-        settings
-            .as_object()
-            .into_iter()
-            .flatten()
-            .any(|(key, value)| {
-                let is_it = key
-                    .replace(['-', '_'], "")
-                    .eq_ignore_ascii_case("searchshortcut");
-                is_it
-                    && (*value == true
-                        || ["on", "yes", "true"].contains(&&*text(value).to_lowercase()))
-            })
     }
 
     /// The cluster IPs of its DNS.

@@ -11,13 +11,15 @@ const CAPACITY: usize = 4096;
 pub(super) struct Counts {
     pub queries: u64,
     pub failing: u64,
+    /// NXDOMAIN for other names than those of a search path.
+    pub not_found: u64,
     pub search_misses: u64,
 }
 
 impl Counts {
-    /// Failing, and wasted on the search path.
-    pub(super) fn percentages(self) -> (u64, u64) {
-        [self.failing, self.search_misses]
+    /// Failing, not found, and wasted on the search path.
+    pub(super) fn percentages(self) -> (u64, u64, u64) {
+        [self.failing, self.not_found, self.search_misses]
             .map(|part| (part * 100 + self.queries / 2) / self.queries.max(1))
             .into()
     }
@@ -27,6 +29,7 @@ impl AddAssign for Counts {
     fn add_assign(&mut self, other: Self) {
         self.queries += other.queries;
         self.failing += other.failing;
+        self.not_found += other.not_found;
         self.search_misses += other.search_misses;
     }
 }

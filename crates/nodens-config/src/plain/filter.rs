@@ -30,24 +30,23 @@ impl EventFilter {
         bits.reduce(|a, b| a | b).unwrap_or(u32::MAX)
     }
 
-    /// `chance` gives a random number from 0 to 1.
+    /// One of `names` must pass. `chance` gives a random number from 0 to 1.
     #[inline]
-    pub fn passes(
+    pub fn passes<'a>(
         &self,
         client: IpAddr,
         rcode: Rcode,
-        name: &Name,
+        mut names: impl Iterator<Item = &'a Name>,
         took: Duration,
         chance: impl FnOnce() -> f64,
     ) -> bool {
         (self.rcodes.is_empty() || self.rcodes.contains(&rcode))
             && self.slower_than.is_none_or(|limit| took > limit)
-            && (self.names.is_empty() || self.names.iter().any(|zone| name.below(zone).is_some()))
             && (self.clients.is_empty() || self.clients.contains(&client))
-            && self
-                .name_part
-                .as_ref()
-                .is_none_or(|part| name_contains(name, part))
+            && names.any(|name| {
+                (self.names.is_empty() || self.names.iter().any(|zone| name.below(zone).is_some()))
+                    && (self.name_part.as_ref()).is_none_or(|part| name_contains(name, part))
+            })
             && self.sample.is_none_or(|share| chance() < share)
     }
 }
@@ -106,14 +105,14 @@ mod tests {
             (Rcode::REFUSED, "a.corp.example", 100, 0.24, false),
             (Rcode::REFUSED, "a.corp.example", 101, 0.25, false),
         ] {
-            let name = name.parse().unwrap();
+            let name: [Name; 1] = [name.parse().unwrap()];
             let took = Duration::from_millis(millis);
             assert_eq!(
-                filter.passes(client, rcode, &name, took, || chance),
+                filter.passes(client, rcode, name.iter(), took, || chance),
                 expected
             );
-            assert!(!filter.passes([10, 0, 0, 2].into(), rcode, &name, took, || chance));
-            assert!(EventFilter::default().passes(client, rcode, &name, took, || chance));
+            assert!(!filter.passes([10, 0, 0, 2].into(), rcode, name.iter(), took, || chance));
+            assert!(EventFilter::default().passes(client, rcode, name.iter(), took, || chance));
         }
         assert_eq!(filter.rcode_mask().count_ones(), 2);
     }

@@ -15,6 +15,7 @@ impl Display for Verdict {
             Self::Nodata => "NODATA",
             Self::Nxdomain => "NXDOMAIN",
             Self::Fails => "fails",
+            Self::Unknown => "cannot be told",
         })
     }
 }
@@ -31,7 +32,11 @@ impl Display for Explanation {
             Verdict::Resolves => writeln!(f, "{name} {qtype} resolves"),
             Verdict::Forwarded => writeln!(
                 f,
-                "{name} {qtype} is forwarded. To see the upstream's answer, give --node, --pod or --upstream"
+                "{name} {qtype} is forwarded. To see the upstream's answer, ask an agent with --node or --pod, or give --upstream"
+            ),
+            Verdict::Unknown => writeln!(
+                f,
+                "Whether {name} {qtype} resolves cannot be told from here"
             ),
             Verdict::Fails => {
                 writeln!(
@@ -47,7 +52,7 @@ impl Display for Explanation {
         if !self.cluster_dns.is_empty() {
             let heading =
                 "the cluster's DNS knows this name, perhaps by a rule that nodens bypasses:";
-            let advice = "copy the rule (`nodens compare --corefile coredns`), or set fallthrough or a route to cluster-dns";
+            let advice = "let the agent follow the Corefile (the setting corefile), or set fallthrough or a route to cluster-dns";
             let records = self
                 .cluster_dns
                 .iter()

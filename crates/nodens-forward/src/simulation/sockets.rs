@@ -49,7 +49,7 @@ impl UpstreamSocket {
     }
 
     pub(crate) async fn receive_with<T>(&self, parse: impl Fn(&[u8]) -> T) -> io::Result<T> {
-        let packet = self.received.lock().await.recv().await.unwrap()?;
+        let packet = self.received.lock().await.recv().await.expect("the socket is open")?;
         Ok(parse(&packet))
     }
 }

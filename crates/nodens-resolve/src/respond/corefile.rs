@@ -116,6 +116,12 @@ impl Resolver<'_, '_> {
         };
         let with = |if_missing| Link { if_missing, ..link };
         match decision {
+            Decision::Cluster(line) if link.skips_zone => {
+                self.answer(with(line), Lookup::NotOurs, cnames)
+            }
+            Decision::SecondDomain(..) if link.skips_zone => {
+                self.answer(link, Lookup::NotOurs, cnames)
+            }
             Decision::Cluster(line) => {
                 self.answer(with(line), zone.lookup(&config.zone, link.name), cnames)
             }

@@ -57,7 +57,10 @@ impl Resolver<'_, '_> {
                 return Continue(self.relay(link, &real));
             }
             if usable > 0 {
-                return Continue(self.write_changed(link, &real, prefix, u32::MAX));
+                let screened = self.screen(link, &real)?;
+                return Continue(
+                    screened.unwrap_or_else(|| self.write_changed(link, &real, prefix, u32::MAX)),
+                );
             }
             // Any failure counts as an empty answer (5.1.2).
             if real.served.answer().kind == AnswerKind::Negative {
@@ -74,7 +77,10 @@ impl Resolver<'_, '_> {
         };
         let v4 = self.fetch_question(&question, self.via(link))?;
         if v4.served.answer().kind == AnswerKind::Positive {
-            return Continue(self.write_changed(link, &v4, prefix, longest_ttl));
+            let screened = self.screen(link, &v4)?;
+            return Continue(
+                screened.unwrap_or_else(|| self.write_changed(link, &v4, prefix, longest_ttl)),
+            );
         }
         // A failure is passed on, since a negative answer in its place would be cached.
         let outcome = negative.filter(|_| !v4.rcode().is_failure()).unwrap_or(v4);

@@ -40,7 +40,11 @@ impl Resolver<'_, '_> {
     pub(super) fn yields_to_route(&mut self, link: Link<'_>, lookup: &Lookup<'_>) -> OrFetch<bool> {
         Continue(match lookup {
             Lookup::NoSuchName => true,
-            Lookup::Found(node) if node.is_only_a_parent() && self.may_hide_a_host(link) => {
+            Lookup::Found(node)
+                if node.is_only_a_parent()
+                    && self.may_hide_a_host(link)
+                    && !self.is_forbidden(link) =>
+            {
                 self.fetch(link, Via::Routes)?.rcode() != Rcode::NXDOMAIN
             }
             _ => false,
@@ -54,6 +58,10 @@ impl Resolver<'_, '_> {
             self.question.qtype != Type::AAAA || rule.aaaa || rule.dns64.is_some()
         };
         is_external && self.forwards(link) && config.routes.find(link.name).is_some_and(is_asked)
+    }
+
+    fn is_forbidden(&self, link: Link<'_>) -> bool {
+        (self.judge).is_some_and(|judge| judge.find(|it| it.forbids(link.name)).is_some())
     }
 
     fn forwards(&self, link: Link<'_>) -> bool {

@@ -1,30 +1,39 @@
-//! The PTRs of a pod's address, where the agent watches only the slices of headless Services.
+//! The PTRs of a pod's address, where the agent does not watch every slice.
 //!
-//! Any tenant can put any address into such a slice. Its PTR must not displace the one that the
-//! pod's own Service gives, which only the cluster's DNS knows.
+//! Any tenant can put any address into a slice that it does watch. That PTR must not displace the one
+//! that the pod's own Service gives, which only the cluster's DNS knows.
 
 use std::ops::ControlFlow::Continue;
 
-use nodens_cache::Via;
+use nodens_cache::{Served, Via};
 use nodens_wire::{Name, Rcode, Record, Section, Type};
-use nodens_zone::ZoneNode;
 
 use super::{Link, OrFetch, Resolver, Source, Verdict};
 
 impl Resolver<'_, '_> {
-    /// The zone's PTRs, and those of the cluster's DNS for the other namespaces.
-    pub(super) fn join_pointers(&mut self, link: Link<'_>, node: ZoneNode<'_>) -> OrFetch<Verdict> {
+    pub(super) fn join_pointers(&mut self, link: Link<'_>) -> OrFetch<Verdict> {
         let forwarded = self.fetch(link, Via::ClusterDns)?;
-        let config = &self.inputs.config.zone;
-        let mut targets = Vec::new();
-        let own = node.records(link.shown, Type::PTR, 0, |record| {
-            targets.extend(Name::from_wire(record.rdata));
-            Ok(())
-        });
-        if own.is_err() || forwarded.rcode().is_failure() {
+        let Some(address) = link
+            .name
+            .reversed_address()
+            .filter(|_| !forwarded.rcode().is_failure())
+        else {
             return Continue(self.relay(link, &forwarded));
-        }
-        let records = forwarded.served.records(link.shown);
+        };
+        let own = (self.inputs.zone).pointers_among(&self.inputs.config.zone, address, &|_| true);
+        let targets = self.with_others_pointers(own, link, &forwarded.served);
+        Continue(self.write_pointers(link, &targets))
+    }
+
+    /// Adds those of the cluster's DNS, for the namespaces that have none yet.
+    pub(super) fn with_others_pointers(
+        &self,
+        mut targets: Vec<Name>,
+        link: Link<'_>,
+        served: &Served,
+    ) -> Vec<Name> {
+        let config = &self.inputs.config.zone;
+        let records = served.records(link.shown);
         let records =
             records.filter(|(section, it)| *section == Section::Answer && it.rtype == Type::PTR);
         for target in records.filter_map(|(_, record)| Name::from_wire(record.rdata)) {
@@ -37,18 +46,25 @@ impl Resolver<'_, '_> {
                 targets.push(target);
             }
         }
-        self.found = true;
+        targets
+    }
+
+    pub(super) fn write_pointers(&mut self, link: Link<'_>, targets: &[Name]) -> Verdict {
+        self.found = matches!(self.question.qtype, Type::PTR | Type::ANY);
         self.reply.set_authoritative();
-        for target in &targets {
+        if !self.found {
+            self.write_negative(link.shown, None);
+        }
+        for target in targets.iter().filter(|_| self.found) {
             let record = Record {
                 owner: link.shown.as_bytes(),
                 rtype: Type::PTR,
-                ttl: config.ttl,
+                ttl: self.inputs.config.zone.ttl,
                 rdata: target.as_bytes(),
             };
             // `Reply` sets TC if it does not fit.
             let _ = self.reply.push(Section::Answer, record);
         }
-        Continue(Verdict::new(Rcode::NOERROR, Source::Zone))
+        Verdict::new(Rcode::NOERROR, Source::Zone)
     }
 }

@@ -20,8 +20,7 @@ fn rest_of_search<'a>(
     pod: &'a Pod,
     config: &'a ServerConfig,
 ) -> Option<(Labels<'a>, impl Iterator<Item = Name>)> {
-    // A terminating pod's address may be another's already.
-    let search = pod.search.as_ref().filter(|_| !pod.terminating)?;
+    let search = pod.search.as_ref()?;
     let cluster = &config.zone.domain;
     let services = cluster.child([&b"svc"[..]])?;
     let own = services.child([pod.id.namespace().as_bytes()])?;
@@ -86,6 +85,7 @@ impl Resolver<'_, '_> {
             ..self.question.clone()
         };
         let mut other = Resolver::new(self.inputs, &question, self.reply);
+        other.judge = self.judge;
         let verdict = other.through(candidate)?;
         Continue(Some((verdict.rcode, other.found)))
     }

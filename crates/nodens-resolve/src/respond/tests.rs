@@ -66,6 +66,9 @@ impl Setup {
             rotation: 0,
             client: [10, 0, 0, 1].into(),
             pod: self.pod.as_ref(),
+            scope: None,
+            is_overdue: false,
+            target: None,
             recorder: None,
         }
     }
@@ -83,6 +86,7 @@ impl Setup {
                 Action::Fetch(Missing::List(list)) => {
                     return format!("{story}waits for {list:?}").replace(".cluster.local.", "");
                 }
+                Action::Fetch(Missing::Client) => unreachable!("there is no policy"),
                 Action::Fetch(Missing::Answer(missing)) => {
                     write!(story, "{:?}({}) ", missing.via, missing.question.name).unwrap();
                     let served = match missing.via {

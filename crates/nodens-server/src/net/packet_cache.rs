@@ -26,7 +26,9 @@ const ID: usize = 2;
 
 #[derive(Default)]
 pub(crate) struct PacketCache {
-    /// By the hash of the query.
+    /// That of the client at hand. Only clients with the same key share copies.
+    pub key: u64,
+    /// By the hash of the query, mixed with the key. So a copy for the same query is one for the same key.
     copies: HashMap<u64, CachedPacket>,
     /// Each query and its reply, without their ids.
     bytes: Vec<u8>,
@@ -141,7 +143,7 @@ impl PacketCache {
 
     #[inline]
     fn hash(&self, query: &[u8]) -> u64 {
-        self.copies.hasher().hash_one(query)
+        self.copies.hasher().hash_one(query) ^ self.key
     }
 
     /// It keeps as much memory as was in use.

@@ -223,9 +223,12 @@ fn replay_or_handle(
     out: &mut Vec<u8>,
     so_far: &mut Duration,
 ) -> Handled {
-    if !context.may_replay(client) {
-        return context.handle(packet, client, out);
-    }
+    let Some(key) = context.replay_key(client) else {
+        let handled = context.handle(packet, client, out);
+        *so_far = context.now.elapsed();
+        return handled;
+    };
+    packet_cache.key = key;
     if let Some(outcome) = packet_cache.replay(packet, context.now, out) {
         context.show_packet(packet, client, outcome.verdict);
         return Handled::Replied(outcome);

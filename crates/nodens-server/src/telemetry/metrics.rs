@@ -93,6 +93,12 @@ impl StatsCollector {
         out.counter(&metrics::DNS_FAILURES, summed(failures))?;
         let stale = by_reason(&workers, |worker| &worker.stale, &usual);
         out.counter(&metrics::DNS_STALE_ANSWERS, summed(stale))?;
+        let by_policy = by_reason(
+            &workers,
+            |worker| &worker.by_policy,
+            &[Reason::PolicyDenies],
+        );
+        out.counter(&metrics::DNS_POLICY_MATCHES, summed(by_policy))?;
 
         let usual = [Reason::NotAQuery, Reason::SendFailed];
         let dropped = by_reason(&workers, |worker| &worker.dropped, &usual);

@@ -151,6 +151,7 @@ pub(crate) struct WorkerStats {
     pub failures: ByReason,
     pub stale: ByReason,
     pub dropped: ByReason,
+    pub by_policy: ByReason,
 }
 
 impl WorkerStats {
@@ -162,6 +163,7 @@ impl WorkerStats {
             failures: ByReason::new(),
             stale: ByReason::new(),
             dropped: ByReason::new(),
+            by_policy: ByReason::new(),
         }
     }
 
@@ -184,6 +186,9 @@ impl WorkerStats {
             Some(reason) if outcome.verdict.rcode.is_failure() => self.failures.add(reason),
             Some(reason) => self.stale.add(reason),
         }
+        if let Some(reason) = outcome.verdict.by_policy {
+            self.by_policy.add(reason);
+        }
         match outcome.verdict.source {
             Source::Rejected
             | Source::Hosts
@@ -191,6 +196,7 @@ impl WorkerStats {
             | Source::Shortcut
             | Source::Local
             | Source::Route
+            | Source::Policy
             | Source::Acl => {}
             Source::CachedSuccess => zone.cached_successes.add(1),
             Source::CachedNegative => zone.cached_negatives.add(1),

@@ -14,16 +14,25 @@ use std::time::{Duration, Instant};
 use arc_swap::ArcSwap;
 use nodens_config::EventFilter;
 use nodens_resolve::{Source, Verdict};
-use nodens_wire::{Question, Rcode, Reason, Transport, Type};
+use nodens_wire::{Name, Question, Rcode, Reason, Transport, Type};
 use parking_lot::Mutex;
 use tokio::sync::mpsc;
+
+use crate::clients::Clients;
+use crate::request::Client;
 
 /// A subscriber that falls further behind misses queries. The workers never wait for it.
 const MAX_BATCH: usize = 16_384;
 /// The least time between two batches for one subscriber.
 const BATCH_INTERVAL: Duration = Duration::from_millis(20);
+/// How long a query is kept back until the API shows its pod's address, and how many may be.
+const MAX_HOLD: Duration = Duration::from_secs(5);
+const MAX_HELD: usize = 4096;
 
-/// A query that was answered, or a message that was dropped. Its name is kept beside it.
+/// Whether a client's queries are wanted. It runs on the thread that answers them.
+pub type ClientTest = Box<dyn Fn(IpAddr) -> bool + Send + Sync>;
+
+/// A query that was answered, or a message that was dropped. Its names are kept beside it.
 #[derive(Clone, Copy)]
 pub struct QueryEvent {
     pub kind: QueryKind,
@@ -40,7 +49,7 @@ pub struct QueryKind {
     /// SERVFAIL for a drop.
     pub rcode: Rcode,
     pub source: Source,
-    /// Set for a failure, a stale answer and a drop.
+    /// Set for a failure, a stale answer, a drop, and what a DNS policy does.
     pub reason: Option<Reason>,
 }
 
@@ -61,19 +70,21 @@ pub struct QueryBatch {
 }
 
 impl QueryBatch {
-    /// Each event, with its name in wire format.
+    /// Each event, with its names in wire format: the one that was asked, and after it any that this led to.
     pub fn events(&self) -> impl Iterator<Item = (&QueryEvent, &[u8])> {
         (self.events.iter()).map(|(event, name)| (event, &self.names[name.clone()]))
     }
 
     /// Returns whether it is the batch's first event.
-    fn push(&mut self, event: QueryEvent, name: &[u8]) -> bool {
+    fn push(&mut self, event: QueryEvent, names: [&[u8]; 2]) -> bool {
         if self.events.len() == MAX_BATCH {
             self.missed += 1;
             return false;
         }
         let start = self.names.len();
-        self.names.extend_from_slice(name);
+        for name in names {
+            self.names.extend_from_slice(name);
+        }
         self.events.push((event, start..self.names.len()));
         start == 0
     }
@@ -82,6 +93,7 @@ impl QueryBatch {
 /// The workers' end of a subscription.
 struct Outlet {
     filter: EventFilter,
+    test: Option<ClientTest>,
     filling: Arc<Mutex<QueryBatch>>,
     wake: mpsc::Sender<()>,
 }
@@ -105,8 +117,11 @@ impl Tap {
     pub(crate) fn offer(
         &self,
         question: &Question,
-        client: IpAddr,
-        transport: Transport,
+        target: Option<&Name>,
+        Client {
+            address: client,
+            transport,
+        }: Client,
         verdict: Verdict,
         received: Instant,
     ) {
@@ -118,12 +133,16 @@ impl Tap {
             qtype: question.qtype,
             rcode: verdict.rcode,
             source: verdict.source,
-            reason: verdict.reason,
+            reason: verdict.reason.or(verdict.by_policy),
         };
         let event = QueryEvent { kind, ended, took };
         for outlet in self.outlets.load().iter() {
-            if (outlet.filter).passes(client, kind.rcode, &question.name, took, fastrand::f64) {
-                let is_first = outlet.filling.lock().push(event, question.name.as_bytes());
+            let names = std::iter::once(&question.name).chain(target);
+            if (outlet.filter).passes(client, kind.rcode, names, took, fastrand::f64)
+                && outlet.test.as_ref().is_none_or(|test| test(client))
+            {
+                let names = [question.name.as_bytes(), target.map_or(&[], Name::as_bytes)];
+                let is_first = outlet.filling.lock().push(event, names);
                 if is_first {
                     // It fails only if the subscriber has gone.
                     let _ = outlet.wake.try_send(());
@@ -132,11 +151,17 @@ impl Tap {
         }
     }
 
-    pub(crate) fn subscribe(self: &Arc<Self>, filter: EventFilter) -> (Subscription, Subscriber) {
+    pub(crate) fn subscribe(
+        self: &Arc<Self>,
+        filter: EventFilter,
+        test: Option<ClientTest>,
+        clients: Arc<Clients>,
+    ) -> (Subscription, Subscriber) {
         let (wake, woken) = mpsc::channel(1);
         let filling = Arc::<Mutex<QueryBatch>>::default();
         let outlet = Arc::new(Outlet {
             filter,
+            test,
             filling: Arc::clone(&filling),
             wake,
         });
@@ -145,6 +170,8 @@ impl Tap {
             filling,
             woken,
             batch: QueryBatch::default(),
+            held: QueryBatch::default(),
+            clients,
             next_batch_at: Instant::now(),
         };
         let tap = Arc::clone(self);
@@ -179,6 +206,9 @@ pub struct Subscriber {
     filling: Arc<Mutex<QueryBatch>>,
     woken: mpsc::Receiver<()>,
     batch: QueryBatch,
+    /// Queries whose pod may yet become known.
+    held: QueryBatch,
+    clients: Arc<Clients>,
     next_batch_at: Instant,
 }
 
@@ -186,14 +216,18 @@ impl Subscriber {
     /// `None` once the subscription has ended. Nothing is lost if the wait is given up.
     pub async fn next_batch(&mut self) -> Option<&QueryBatch> {
         tokio::time::sleep_until(self.next_batch_at.into()).await;
-        self.woken.recv().await?;
+        if self.held.events.is_empty() {
+            self.woken.recv().await?;
+        }
         Some(self.swap())
     }
 
     /// [`Self::next_batch`] for a thread that has no runtime.
     pub fn blocking_next_batch(&mut self) -> Option<&QueryBatch> {
         std::thread::sleep(self.next_batch_at.saturating_duration_since(Instant::now()));
-        self.woken.blocking_recv()?;
+        if self.held.events.is_empty() {
+            self.woken.blocking_recv()?;
+        }
         Some(self.swap())
     }
 
@@ -203,7 +237,35 @@ impl Subscriber {
         self.batch.missed = 0;
         std::mem::swap(&mut self.batch, &mut self.filling.lock());
         self.next_batch_at = Instant::now() + BATCH_INTERVAL;
+        self.hold_back();
         &self.batch
+    }
+
+    /// A new pod's address reaches the API only after its first queries.
+    fn hold_back(&mut self) {
+        let (pods, node) = (self.clients.pods.load(), self.clients.node_addresses.load());
+        let is_early = |QueryEvent { kind, ended, .. }: &QueryEvent| {
+            (pods.as_ref()).is_some_and(|pods| pods.may_learn_of(kind.client))
+                && !node.contains(&kind.client)
+                && ended.elapsed() < MAX_HOLD
+        };
+        if self.held.events.is_empty() && !self.batch.events().any(|(event, _)| is_early(event)) {
+            return;
+        }
+        let (held, new) = (
+            std::mem::take(&mut self.held),
+            std::mem::take(&mut self.batch),
+        );
+        self.batch.missed = new.missed;
+        for (event, names) in held.events().chain(new.events()) {
+            let is_held = is_early(event) && self.held.events.len() < MAX_HELD;
+            let batch = if is_held {
+                &mut self.held
+            } else {
+                &mut self.batch
+            };
+            batch.push(*event, [names, &[]]);
+        }
     }
 }
 
@@ -214,16 +276,21 @@ mod tests {
     #[test]
     fn a_flood_that_the_filter_rejects_takes_no_room_from_the_queries_that_pass() {
         let tap = Arc::new(Tap::default());
-        let (everything, mut all) = tap.subscribe(EventFilter::default());
-        let (only_rare, mut rare) = tap.subscribe(EventFilter {
+        let subscribe =
+            |filter| tap.subscribe(filter, None, Arc::new(Clients::new(Arc::default())));
+        let (everything, mut all) = subscribe(EventFilter::default());
+        let (only_rare, mut rare) = subscribe(EventFilter {
             name_part: Some("rare".to_owned()),
             ..EventFilter::default()
         });
         for name in std::iter::repeat_n("flood.example", MAX_BATCH).chain(["rare.example"]) {
             let question = Question::new(name.parse().unwrap(), Type::A);
             let verdict = Verdict::new(Rcode::NOERROR, Source::Zone);
-            let client = [10, 0, 0, 1].into();
-            tap.offer(&question, client, Transport::Udp, verdict, Instant::now());
+            let client = Client {
+                address: [10, 0, 0, 1].into(),
+                transport: Transport::Udp,
+            };
+            tap.offer(&question, None, client, verdict, Instant::now());
         }
         drop((everything, only_rare));
         assert!(!tap.wants(Rcode::NOERROR));

@@ -40,6 +40,7 @@ pub struct Selection {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
+#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
 pub struct ZoneConfig {
     pub domain: Name,
     pub ttl: u32,
@@ -60,6 +61,8 @@ pub struct ZoneConfig {
     pub same_zone: bool,
     /// The node's topology zone, in lower case. It overrides what the slices say.
     pub node_zone: Option<String>,
+    /// Whether the SOA's serial is always 1, so that it does not tell when another tenant changed something.
+    pub hides_serial: bool,
 }
 
 impl ZoneConfig {
@@ -108,6 +111,7 @@ impl Default for ZoneConfig {
             zonal: false,
             same_zone: false,
             node_zone: None,
+            hides_serial: false,
         }
     }
 }

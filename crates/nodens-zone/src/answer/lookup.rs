@@ -251,7 +251,7 @@ impl Zone {
 /// The last six of `labels`, last first, and how many there are. A cluster name has more
 /// only if it holds a topology zone with dots.
 #[inline]
-fn last_first(labels: Labels<'_>) -> ([&[u8]; 6], usize) {
+pub(super) fn last_first(labels: Labels<'_>) -> ([&[u8]; 6], usize) {
     let mut path: [&[u8]; 6] = [b""; 6];
     let mut depth = 0;
     for label in labels {

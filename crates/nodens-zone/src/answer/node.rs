@@ -14,6 +14,7 @@ use crate::model::label::Label;
 use crate::model::slice::Endpoint;
 use crate::{Service, Zone, ZoneConfig};
 
+#[derive(Clone, Copy)]
 pub enum Lookup<'a> {
     /// The name exists, perhaps with no record of the type asked. NXDOMAIN for such a name would
     /// say that no name below it exists either (RFC 8020).

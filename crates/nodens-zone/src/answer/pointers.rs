@@ -1,12 +1,14 @@
 //! The PTR targets of an address.
 
+use std::borrow::Borrow as _;
 use std::net::IpAddr;
 
 use nodens_wire::{Full, Name};
 
 use crate::answer::endpoints::Endpoints;
+use crate::answer::members::Members;
 use crate::answer::node::Origin;
-use crate::index::budget::Budget;
+use crate::index::budget::{Budget, MAX_STEPS};
 use crate::index::snapshot::Coverage;
 use crate::model::label::{Label, Rank};
 use crate::model::slice::Endpoint;
@@ -68,6 +70,52 @@ impl Zone {
             let is_whole = self.coverage == Coverage::All;
             !service.id.is_import() || is_whole && !self.has_pointer(config, address, budget)
         })
+    }
+
+    /// The PTR targets that an address would have if the Services of all others were gone.
+    pub fn pointers_among(
+        &self,
+        config: &ZoneConfig,
+        address: IpAddr,
+        is_seen: &dyn Fn(&Name) -> bool,
+    ) -> Vec<Name> {
+        let budget = &Budget::of(MAX_STEPS);
+        let name_of = |service: &Service| {
+            Endpoints::new(
+                self,
+                config,
+                Members::of(self, service.id.borrow())?,
+                budget,
+            )
+            .name(None)
+        };
+        let services = budget
+            .meter(self.services_at(address))
+            .filter(|it| self.serves_service(config, it));
+        let services = services.filter_map(|it| Some((it, name_of(it).filter(is_seen)?)));
+        let service = services.min_by_key(|(it, _)| (it.id.is_import(), &it.id));
+        let mut targets = Vec::new();
+        if service.as_ref().is_none_or(|(it, _)| it.id.is_import()) {
+            let _ = self.pointers(config, address, budget, |name, _| {
+                targets.extend(Some(name).filter(is_seen));
+                Ok(())
+            });
+        }
+        if targets.is_empty() {
+            targets.extend(service.map(|(_, name)| name));
+        }
+        targets
+    }
+
+    /// Whether it has every Service's slices, and so every PTR.
+    pub fn has_all_pointers(&self) -> bool {
+        self.coverage == Coverage::All
+    }
+
+    /// Whether a Service has this cluster IP. No tenant can claim one that is not its own.
+    pub fn has_cluster_ip(&self, address: IpAddr) -> bool {
+        self.services_at(address)
+            .any(|service| !service.id.is_import())
     }
 
     fn claims<'a: 'b, 'b>(

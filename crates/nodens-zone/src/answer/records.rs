@@ -196,7 +196,8 @@ impl Zone {
     #[inline]
     pub fn soa<T>(&self, config: &ZoneConfig, then: impl FnOnce(Record<'_>) -> T) -> T {
         let domain = config.domain.as_bytes();
-        let numbers = [self.serial, 7200, 1800, 86400, config.ttl].map(u32::to_be_bytes);
+        let serial = if config.hides_serial { 1 } else { self.serial };
+        let numbers = [serial, 7200, 1800, 86400, config.ttl].map(u32::to_be_bytes);
         joined(
             &[
                 b"\x02ns\x03dns",

@@ -26,6 +26,8 @@ pub struct Zone {
     /// What the slices say of the node that this agent serves.
     pub(crate) node_location: Option<Arc<str>>,
     pub(crate) serial: u32,
+    /// How often a Namespace has come, gone or changed.
+    pub(crate) namespace_changes: u64,
     pub(crate) namespaces: Map<Namespace>,
     pub(crate) groups: Map<Arc<Group>>,
     pub(crate) slices: OrdMap<SliceNumber, Arc<Slice>>,
@@ -153,6 +155,15 @@ impl Zone {
             slices: self.slices.len(),
             ..self.size
         }
+    }
+
+    /// `None` until the Namespace itself has been seen.
+    pub fn namespace_labels(&self, name: &[u8]) -> Option<&LabelSet> {
+        self.namespaces.get(name)?.labels.as_ref()
+    }
+
+    pub fn namespace_changes(&self) -> u64 {
+        self.namespace_changes
     }
 
     pub fn has_namespace(&self, name: &[u8]) -> bool {

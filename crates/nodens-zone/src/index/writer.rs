@@ -181,6 +181,7 @@ impl Index {
             return;
         }
         self.changed = true;
+        self.zone.namespace_changes += u64::from(object.kind() == Kind::Namespace);
         match object {
             Object::Namespace(id, labels) => {
                 self.zone.set_namespace(id, Some(labels.clone()));
@@ -213,6 +214,7 @@ impl Index {
             return;
         }
         self.changed = true;
+        self.zone.namespace_changes += u64::from(kind == Kind::Namespace);
         match kind {
             Kind::Namespace => self.zone.set_namespace(id, None),
             Kind::Service | Kind::ServiceImport => self.zone.set_service(id, None),

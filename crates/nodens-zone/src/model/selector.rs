@@ -3,17 +3,24 @@
 use std::fmt;
 use std::hash::BuildHasher as _;
 use std::str::FromStr;
+use std::sync::LazyLock;
 
-use foldhash::quality::FixedState;
+use foldhash::quality::RandomState;
 
 /// Only hashes of keys and values are kept, since every node holds every Service's labels.
-/// Whoever could make one collide could as well set the label itself.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
-pub struct LabelSet(Box<[(u32, u32)]>);
+pub struct LabelSet(Box<[(Hash, Hash)]>);
 
-#[expect(clippy::cast_possible_truncation, reason = "a hash may be cut short")]
-fn hash(text: &str) -> u32 {
-    FixedState::default().hash_one(text) as u32
+/// Two are equal if the values are.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct LabelValue(Hash);
+
+type Hash = u64;
+
+/// Keyed at random, so that no tenant can choose a value that passes for another's.
+fn hash(text: &str) -> Hash {
+    static STATE: LazyLock<RandomState> = LazyLock::new(RandomState::default);
+    STATE.hash_one(text)
 }
 
 impl LabelSet {
@@ -30,7 +37,11 @@ impl LabelSet {
         self.0.is_empty()
     }
 
-    fn value(&self, key: u32) -> Option<u32> {
+    pub fn get(&self, key: &str) -> Option<LabelValue> {
+        self.value(hash(key)).map(LabelValue)
+    }
+
+    fn value(&self, key: Hash) -> Option<Hash> {
         let at = self.0.binary_search_by_key(&key, |&(key, _)| key).ok()?;
         Some(self.0[at].1)
     }
@@ -43,9 +54,9 @@ pub struct Selector(Vec<Requirement>);
 #[derive(Clone, Debug, PartialEq, Eq)]
 struct Requirement {
     text: String,
-    key: u32,
+    key: Hash,
     /// Empty where any value will do.
-    values: Vec<u32>,
+    values: Vec<Hash>,
     is_negated: bool,
 }
 
@@ -68,22 +79,23 @@ impl Selector {
         self.0.is_empty()
     }
 
-    pub(crate) fn matches(&self, labels: &LabelSet) -> bool {
+    pub fn matches(&self, labels: &LabelSet) -> bool {
         self.0
             .iter()
             .all(|requirement| requirement.holds(labels.value(requirement.key)))
     }
 
-    pub(crate) fn matches_namespace(&self, name: &str, labels: &LabelSet) -> bool {
+    pub fn matches_namespace(&self, name: &str, labels: &LabelSet) -> bool {
+        let name_label = hash(NAME_LABEL);
         self.0.iter().all(|requirement| {
-            let implied = (requirement.key == hash(NAME_LABEL)).then(|| hash(name));
+            let implied = (requirement.key == name_label).then(|| hash(name));
             requirement.holds(implied.or_else(|| labels.value(requirement.key)))
         })
     }
 }
 
 impl Requirement {
-    fn holds(&self, value: Option<u32>) -> bool {
+    fn holds(&self, value: Option<Hash>) -> bool {
         let is_listed = |value| self.values.is_empty() || self.values.contains(&value);
         value.is_some_and(is_listed) != self.is_negated
     }

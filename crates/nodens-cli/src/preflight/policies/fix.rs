@@ -145,7 +145,7 @@ impl Fixer<'_> {
         let with_protocols = |rule| {
             (
                 rule,
-                Vec::from_iter(Protocol::BOTH.into_iter().filter(|&it| matches(rule, it))),
+                Protocol::BOTH.into_iter().filter(|&it| matches(rule, it)).collect::<Vec<_>>(),
             )
         };
         let rules = policy.rules.iter().map(with_protocols);

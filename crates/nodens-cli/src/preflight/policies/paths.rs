@@ -42,6 +42,12 @@ pub(super) enum Change {
     OtherProxyRules,
 }
 
+impl Change {
+    pub(super) fn is_gain(self) -> bool {
+        matches!(self, Self::Gains(_) | Self::MayGain)
+    }
+}
+
 fn connection<'a>(
     from: Party<'a>,
     to: Party<'a>,
@@ -74,7 +80,7 @@ impl Network {
         })
     }
 
-    fn dns_access(
+    pub(super) fn dns_access(
         &self,
         policies: &PolicySet,
         from: Party<'_>,
@@ -93,7 +99,7 @@ impl Network {
         (addresses.copied().map(Party::OwnNode)).chain(self.agent_pod.iter().map(Party::Pod))
     }
 
-    fn ways(&self) -> impl Iterator<Item = (Protocol, bool)> {
+    pub(super) fn ways(&self) -> impl Iterator<Item = (Protocol, bool)> {
         let families = self.families.iter();
         families.flat_map(|&is_ipv4| Protocol::BOTH.map(|protocol| (protocol, is_ipv4)))
     }

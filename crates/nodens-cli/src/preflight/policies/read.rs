@@ -22,6 +22,8 @@ const OWN_LABEL: (&str, &str) = ("app.kubernetes.io/name", "nodens");
 pub(in crate::preflight) struct Policies {
     /// Each with its API group. Calico's sets of networks are among them.
     pub(super) objects: Vec<(String, Value)>,
+    /// The chart's own NetworkPolicy, which keeps pods under DNS policies from CoreDNS.
+    pub(super) fence: Option<Value>,
     /// The version in which Calico's policies are to be written.
     pub(super) calico_version: String,
     /// What could not be read.
@@ -41,7 +43,8 @@ fn is_policy(kind: &str) -> bool {
         )
 }
 
-pub(in crate::preflight) async fn read(api: &UserClient) -> Policies {
+/// The pods are read only if there is a policy, or for `needs_pods`.
+pub(in crate::preflight) async fn read(api: &UserClient, needs_pods: bool) -> Policies {
     let mut read = Policies {
         calico_version: format!("{CALICO}/v1"),
         ..Policies::default()
@@ -60,7 +63,7 @@ pub(in crate::preflight) async fn read(api: &UserClient) -> Policies {
         }
         Err(error) => read.faults.push(error.to_string()),
     }
-    if !read.objects.is_empty()
+    if (needs_pods || !read.objects.is_empty())
         && let Err(fault) = read.read_pods(api).await
     {
         read.faults.push(fault);
@@ -90,7 +93,7 @@ impl Policies {
                 }
                 let keep = |object: &Value| {
                     let mut object = object.clone();
-                    object["kind"] = kind.into();
+                    (object["apiVersion"], object["kind"]) = (version.into(), kind.into());
                     object["metadata"]["managedFields"].take();
                     object["metadata"]["annotations"].take();
                     let group = if name == CALICO_API { CALICO } else { name };
@@ -100,9 +103,16 @@ impl Policies {
                     .list(&format!("/apis/{version}/{plural}"), None, None, keep)
                     .await
                 {
-                    Ok(objects) => self
-                        .objects
-                        .extend(objects.into_iter().filter(|(_, it)| !is_the_charts(it))),
+                    Ok(objects) => {
+                        let (own, others): (Vec<_>, Vec<_>) =
+                            objects.into_iter().partition(|(_, it)| is_the_charts(it));
+                        self.objects.extend(others);
+                        if let Some((_, fence)) =
+                            own.into_iter().find(|(group, _)| group == KUBERNETES)
+                        {
+                            self.fence = Some(fence);
+                        }
+                    }
                     Err(error) => self.faults.push(error.to_string()),
                 }
             }
@@ -162,5 +172,7 @@ impl Policies {
 
 fn is_the_charts(object: &Value) -> bool {
     let metadata = &object["metadata"];
-    metadata["name"] == "nodens-dns-policies" && metadata["labels"][OWN_LABEL.0] == OWN_LABEL.1
+    metadata["name"] == "nodens-dns-policies"
+        && metadata["namespace"] == "kube-system"
+        && metadata["labels"][OWN_LABEL.0] == OWN_LABEL.1
 }

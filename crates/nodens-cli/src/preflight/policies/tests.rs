@@ -48,11 +48,9 @@ fn cluster(plugin: &str, objects: Vec<(&str, Value)>) -> Survey {
         )
     };
     let mut policies = Policies {
-        objects: Vec::from_iter(
-            objects
+        objects: objects
                 .into_iter()
-                .map(|(group, it)| (group.to_owned(), it)),
-        ),
+                .map(|(group, it)| (group.to_owned(), it)).collect::<Vec<_>>(),
         namespaces: NAMESPACES.map(namespace).into(),
         calico_version: "projectcalico.org/v3".to_owned(),
         ..Policies::default()
@@ -90,6 +88,7 @@ fn cluster(plugin: &str, objects: Vec<(&str, Value)>) -> Survey {
         felix: Ok(Value::Null),
         redirects: Vec::new(),
         policies,
+        settings: Value::Null,
         service_count: Ok(0),
         pod_count: Ok(0),
     }
@@ -229,7 +228,7 @@ fn the_shortcut_is_harm_only_beside_policies_by_domain_name() {
         let mut report = Report::new();
         check_search_shortcut(
             &cluster("cilium", vec![(CILIUM, object)]),
-            is_on,
+            &json!({"searchShortcut": is_on}),
             &mut report,
         );
         assert_eq!(report.count(Level::Harm), harm);

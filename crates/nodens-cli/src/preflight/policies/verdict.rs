@@ -4,12 +4,13 @@ use std::collections::{BTreeMap, BTreeSet};
 
 use serde_json::{Value, json};
 
+use super::dns::{self, DnsPolicy};
 use super::fix::Fixer;
-use super::model::{Match, Party, Pod, Policy, PolicySet, Protocol};
+use super::model::{Access, Match, Party, Pod, Policy, PolicySet, Protocol};
 use super::paths::{Agent, Change, Network};
 use super::read::{CALICO, CILIUM, KUBERNETES, Policies};
 use super::{calico, cilium, kubernetes};
-use crate::objects::{items, some_of, text};
+use crate::objects::{items, setting, some_of, text};
 use crate::preflight::report::{Level, Report};
 use crate::preflight::survey::Survey;
 
@@ -27,14 +28,14 @@ const FILTER_TO_NODE: [&str; 6] = [
 /// What the policies would make of one way to install.
 pub(in crate::preflight) struct Check<'a> {
     survey: &'a Survey,
-    network: Network,
-    policies: PolicySet,
-    pods: Vec<Pod>,
+    pub(super) network: Network,
+    pub(super) policies: PolicySet,
+    pub(super) pods: Vec<Pod>,
     /// For each kind of change, the places in `pods` of those that it befalls.
     changed: BTreeMap<Change, Vec<usize>>,
     agents_get_through: bool,
     /// What could not be read or evaluated.
-    unknown: BTreeSet<String>,
+    pub(super) unknown: BTreeSet<String>,
 }
 
 impl<'a> Check<'a> {
@@ -57,12 +58,9 @@ impl<'a> Check<'a> {
         });
         let mut policies = Vec::new();
         for (group, object) in objects.chain(more) {
-            match parse(survey, &network, group, object) {
-                Some(parsed) => policies.extend(parsed),
-                None => {
+            if let Some(parsed) = parse(survey, &network, group, object) { policies.extend(parsed); } else {
                     let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
                     unknown.insert(format!("{name} is a {kind} of {group}"));
-                }
             }
         }
         if survey.cilium_setting("enable-policy") == "always" {
@@ -99,6 +97,47 @@ impl<'a> Check<'a> {
             agents_get_through: gets_through != Some(false),
             unknown,
         }
+    }
+
+    fn has_dns_today(&self, pod: &Pod) -> bool {
+        let access = |(protocol, is_ipv4)| {
+            self.network
+                .dns_access(&self.policies, Party::Pod(pod), protocol, is_ipv4)
+        };
+        self.network
+            .ways()
+            .any(|way| access(way) != Ok(Access::Denied))
+    }
+
+    /// A pod gains nothing if a DNS policy in these settings denies it every name.
+    pub(in crate::preflight) fn apply_dns_policies(&mut self, settings: &Value) {
+        let policies = DnsPolicy::read_all(settings);
+        let is_shut = |at: usize| {
+            policies
+                .iter()
+                .any(|it| it.denies_all && it.selects(&self.pods[at]))
+        };
+        self.changed.retain(|change, pods| {
+            pods.retain(|&at| !(change.is_gain() && is_shut(at)));
+            !pods.is_empty()
+        });
+    }
+
+    /// The settings that keep isolated pods as they are, if there are such pods, and a selector can
+    /// tell them from all those that have DNS. They count as applied from here on.
+    pub(in crate::preflight) fn isolate(&mut self) -> Option<Value> {
+        let gains = self.changed.iter().filter(|(change, _)| change.is_gain());
+        let gaining = gains.flat_map(|(_, pods)| pods).map(|&at| &self.pods[at]);
+        let isolated: Vec<_> = gaining.filter(|pod| !self.has_dns_today(pod)).collect();
+        let settings = dns::isolating(&self.policies, &isolated);
+        let policies = DnsPolicy::read_all(&settings);
+        let is_wronged =
+            |pod: &Pod| policies.iter().any(|it| it.selects(pod)) && self.has_dns_today(pod);
+        if isolated.is_empty() || self.pods.iter().any(is_wronged) {
+            return None;
+        }
+        self.apply_dns_policies(&settings);
+        Some(settings)
     }
 
     pub(in crate::preflight) fn is_harmful(&self) -> bool {
@@ -205,7 +244,9 @@ impl<'a> Check<'a> {
             let text = "nodens-to-dns lists the addresses that the nodes have now. Widen it to their networks, or new nodes' agents cannot ask the DNS pods";
             report.say(Level::Warning, TOPIC, text);
         }
-        Check::with(self.survey, agent, &objects).report(Level::Harm, "the agent", report);
+        let mut fixed = Check::with(self.survey, agent, &objects);
+        fixed.isolate();
+        fixed.report(Level::Harm, "the agent", report);
         objects
     }
 
@@ -292,7 +333,7 @@ fn network(survey: &Survey, agent: &Agent) -> Network {
 /// is a name on the search path.
 pub(in crate::preflight) fn check_search_shortcut(
     survey: &Survey,
-    is_on: bool,
+    settings: &Value,
     report: &mut Report,
 ) {
     fn names_domains(value: &Value) -> bool {
@@ -308,6 +349,8 @@ pub(in crate::preflight) fn check_search_shortcut(
         fields.any(|(key, value)| KEYS.contains(&key.as_str()) || names_domains(value))
             || items(value).any(names_domains)
     }
+    let switch = setting(settings, "search-shortcut");
+    let is_on = *switch == true || ["on", "yes", "true"].contains(&&*text(switch).to_lowercase());
     let objects = survey
         .policies
         .objects

@@ -118,11 +118,13 @@ fn port(rng: &mut Rng) -> (Value, Test<Port>) {
     }
 }
 
+type PeersAndPorts = (Vec<Test<End>>, Vec<Test<Port>>);
+
 struct Plain {
     namespace: &'static str,
     is_egress: bool,
     selects: Test<&'static str>,
-    rules: Vec<(Vec<Test<End>>, Vec<Test<Port>>)>,
+    rules: Vec<PeersAndPorts>,
 }
 
 fn random_policy(rng: &mut Rng, number: usize) -> (Value, Plain) {

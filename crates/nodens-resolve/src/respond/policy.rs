@@ -1,0 +1,240 @@
+//! Applying DNS policies: to each name before anything looks it up, and to what other servers answer.
+
+use std::net::IpAddr;
+use std::ops::ControlFlow::Continue;
+
+use nodens_cache::{Served, Via};
+use nodens_corefile::Decision;
+use nodens_wire::{Name, Rcode, Reason, Record, Section, Type};
+use nodens_zone::Lookup;
+
+use super::{Forwarded, Link, OrFetch, Resolver, Source, Verdict};
+use crate::policy::{Judge, Policy};
+
+/// What the policies make of one name.
+enum Ruling<'a> {
+    Allowed,
+    /// With whether the name's owner exists, and so whether that is worth a report.
+    Hidden(&'a Policy, bool),
+    Denied(&'a Policy),
+    /// It is an outside name to this client, whatever the zone has.
+    Outside,
+    Pointers(Vec<Name>),
+}
+
+impl<'a> Resolver<'a, '_> {
+    /// `None` if the query goes on as any other.
+    #[inline(never)]
+    pub(super) fn apply_policies(
+        &mut self,
+        link: Link<'_>,
+        cnames: usize,
+    ) -> OrFetch<Option<Verdict>> {
+        if let Some(auditor) = self.auditor {
+            match self.rule(auditor, link) {
+                Ruling::Hidden(policy, true) => self.note(Reason::PolicyWouldHide, policy),
+                Ruling::Denied(policy) => self.note(Reason::PolicyWouldDeny, policy),
+                _ => {}
+            }
+        }
+        let Some(judge) = self.judge else {
+            return Continue(None);
+        };
+        let mut ruling = self.rule(judge, link);
+        // Only the cluster's DNS knows the other slices, and it may pass the name on.
+        let zone = self.inputs.zone;
+        if let Some(address) = link
+            .name
+            .reversed_address()
+            .filter(|_| !zone.has_all_pointers())
+            && match ruling {
+                Ruling::Pointers(_) => !zone.has_cluster_ip(address),
+                _ => matches!(ruling, Ruling::Outside),
+            }
+        {
+            let forwarded = self.fetch(link, Via::ClusterDns)?;
+            if forwarded.rcode().is_failure() {
+                return Continue(Some(self.relay(link, &forwarded)));
+            }
+            let own = if let Ruling::Pointers(own) = ruling {
+                own
+            } else {
+                Vec::new()
+            };
+            let mut targets = self.with_others_pointers(own, link, &forwarded.served);
+            targets.retain(|target| self.hider(judge, target).is_none());
+            ruling = if targets.is_empty() {
+                Ruling::Outside
+            } else {
+                Ruling::Pointers(targets)
+            };
+        }
+        Continue(Some(match ruling {
+            Ruling::Allowed => return Continue(None),
+            Ruling::Outside => self.follow_corefile(
+                Link {
+                    skips_zone: true,
+                    ..link
+                },
+                cnames,
+            )?,
+            Ruling::Pointers(targets) => self.write_pointers(link, &targets),
+            Ruling::Hidden(policy, exists) => {
+                if exists {
+                    self.note(Reason::PolicyHides, policy);
+                }
+                self.write_negative(link.shown, None);
+                Verdict::new(Rcode::NXDOMAIN, Source::Zone)
+            }
+            Ruling::Denied(policy) => {
+                self.note(Reason::PolicyDenies, policy);
+                self.write_negative(link.shown, None);
+                Verdict::new(Rcode::NXDOMAIN, Source::Policy)
+            }
+        }))
+    }
+
+    /// Only the last name counts, and not a search path's earlier ones.
+    pub(super) fn forget_policies(&mut self) {
+        self.by_policy = None;
+        if let Some(recorder) = self.inputs.recorder {
+            recorder.borrow_mut().policy = None;
+        }
+    }
+
+    fn note(&mut self, reason: Reason, policy: &Policy) {
+        self.by_policy = Some(reason);
+        if let Some(recorder) = self.inputs.recorder {
+            recorder.borrow_mut().policy = Some((reason, policy.name.clone()));
+        }
+    }
+
+    fn hider(&self, judge: Judge<'a>, name: &Name) -> Option<&'a Policy> {
+        judge.find(|it| it.hides(name, self.inputs.zone, &self.inputs.config.zone))
+    }
+
+    /// The same name in the agent's own cluster domain, if it is in another that CoreDNS serves.
+    fn in_first_domain(&self, name: &Name, decision: Option<Decision<'_>>) -> Option<Name> {
+        let Decision::SecondDomain(second, _) = decision? else {
+            return None;
+        };
+        let own_labels = name.suffixes().position(|suffix| suffix == second)?;
+        (self.inputs.config.zone.domain).child(name.labels().take(own_labels))
+    }
+
+    /// For a name that another server deals with. One that a route may answer counts as an outside name.
+    fn hider_in_any_domain(&self, judge: Judge<'a>, name: Name) -> Option<&'a Policy> {
+        let config = self.inputs.config;
+        let decision = (config.corefile.as_ref()).map(|it| it.rules.decide(&name, Type::A));
+        let name = self.in_first_domain(&name, decision).unwrap_or(name);
+        self.hider(judge, &name).filter(|_| !config.routes_missing_name(&name))
+    }
+
+    fn rule(&self, judge: Judge<'a>, link: Link<'_>) -> Ruling<'a> {
+        let (zone, config) = (self.inputs.zone, self.inputs.config);
+        let decision =
+            (config.corefile.as_ref()).map(|it| it.rules.decide(link.name, self.question.qtype));
+        let rewritten = (config.corefile.as_ref()).and_then(|it| it.rules.renamed(link.name));
+        if let Some(policy) = rewritten.and_then(|it| self.hider_in_any_domain(judge, it)) {
+            return Ruling::Hidden(policy, true);
+        }
+        let renamed = self.in_first_domain(link.name, decision);
+        let name = renamed.as_ref().unwrap_or(link.name);
+        // Aliases are the operator's own, so either name may be the one that is listed.
+        let unless_denied = |ruling| {
+            let forbids = judge.find(|it| it.forbids(link.name) && it.forbids(link.shown));
+            forbids.map_or(ruling, Ruling::Denied)
+        };
+        if config.zone.domain_of(name).is_some() {
+            let is_routed = config.routes_missing_name(name);
+            let is_passed_on = is_routed
+                || config.falls_through(name)
+                || !matches!(
+                    decision,
+                    None | Some(Decision::Cluster(None) | Decision::SecondDomain(_, None))
+                );
+            return match self.hider(judge, name) {
+                Some(_) if is_routed => unless_denied(Ruling::Outside),
+                Some(policy) => {
+                    let namespace = config.zone.namespace_of(name).unwrap_or_default();
+                    Ruling::Hidden(policy, zone.has_namespace(namespace))
+                }
+                // What the zone lacks could go on to an upstream.
+                None if is_passed_on && !link.is_host => match zone.lookup(&config.zone, name) {
+                    Lookup::NoSuchName => unless_denied(Ruling::Allowed),
+                    Lookup::Unknown if is_routed => unless_denied(Ruling::Allowed),
+                    _ => Ruling::Allowed,
+                },
+                None => Ruling::Allowed,
+            };
+        }
+        if config.special.get(name).is_some() {
+            return Ruling::Allowed;
+        }
+        if let Some(address) = name.reversed_address().filter(|_| !link.is_host) {
+            let targets =
+                zone.pointers_among(&config.zone, address, &|it| self.hider(judge, it).is_none());
+            return if targets.is_empty() {
+                unless_denied(Ruling::Outside)
+            } else {
+                Ruling::Pointers(targets)
+            };
+        }
+        // Its names have the namespace in a place that only CoreDNS knows.
+        if let Some(Decision::CoreDns(line) | Decision::Outside(Some(line))) = decision
+            && line.text.split(' ').next() == Some("k8s_external")
+            && let Some(policy) = judge.find(|it| it.policy.cluster != crate::ClusterNames::All)
+        {
+            return Ruling::Hidden(policy, true);
+        }
+        unless_denied(Ruling::Allowed)
+    }
+
+    /// Another server answers with the node's rights, and may lead from any name into the cluster. So
+    /// an answer that shows something hidden becomes NXDOMAIN, and every NXDOMAIN gets the same form.
+    #[inline(never)]
+    pub(super) fn screen(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Option<Verdict> {
+        let judge = self.judge.filter(|judge| judge.hides_any())?;
+        if let Some(policy) = self.hider_of_answer(judge, link.name, &forwarded.served) {
+            self.note(Reason::PolicyHides, policy);
+        } else if forwarded.rcode() != Rcode::NXDOMAIN || link.is_host {
+            return None;
+        }
+        self.found = false;
+        self.write_negative(link.shown, None);
+        Some(Verdict::new(Rcode::NXDOMAIN, forwarded.source))
+    }
+
+    fn hider_of_answer(&self, judge: Judge<'a>, asked: &Name, served: &Served) -> Option<&'a Policy> {
+        let (zone, config) = (self.inputs.zone, self.inputs.config);
+        let of_name = |name| self.hider_in_any_domain(judge, name);
+        let of_address = |address: IpAddr| {
+            // Any tenant can put any address into a slice, so only cluster IPs count.
+            if !zone.has_cluster_ip(address) {
+                return None;
+            }
+            let owners = |is_seen: &dyn Fn(&Name) -> bool| {
+                zone.pointers_among(&config.zone, address, is_seen)
+            };
+            let has_seen_owner = !owners(&|it| self.hider(judge, it).is_none()).is_empty();
+            self.hider(judge, owners(&|_| !has_seen_owner).first()?)
+        };
+        let of_record = |Record { rtype, rdata, .. }: Record<'_>| match rtype {
+            Type::A => of_address(<[u8; 4]>::try_from(rdata).ok()?.into()),
+            Type::AAAA => of_address(<[u8; 16]>::try_from(rdata).ok()?.into()),
+            Type::CNAME | Type::PTR => of_name(Name::from_wire(rdata)?),
+            Type::SRV => of_name(Name::from_wire(rdata.get(6..)?)?),
+            _ => None,
+        };
+        // The records of a name that the client may see are its own business.
+        let is_seen = config.zone.namespace_of(asked).is_some()
+            && !config.routes_missing_name(asked);
+        let answers = served
+            .records(asked)
+            .filter(|(section, _)| *section == Section::Answer);
+        let mut answers = answers.filter(|(_, it)| !is_seen || it.rtype == Type::CNAME);
+        answers.find_map(|(_, record)| {
+            of_record(record).or_else(|| of_name(Name::from_wire(record.owner)?))
+        })
+    }
+}
