@@ -105,7 +105,10 @@ impl CachedAnswers {
 pub fn is_remembered(reason: Reason, via: Via) -> bool {
     match reason {
         // The last two are about one client, and the cache is shared.
-        Reason::UpstreamUnreachable | Reason::NoSocket | Reason::UpstreamRateLimit | Reason::ClientLimit => false,
+        Reason::UpstreamUnreachable
+        | Reason::NoSocket
+        | Reason::UpstreamRateLimit
+        | Reason::ClientLimit => false,
         // The cluster's DNS is one address with several pods, and the next try may reach another.
         Reason::UpstreamRefused => via == Via::Routes,
         _ => true,

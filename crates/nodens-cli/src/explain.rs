@@ -114,10 +114,12 @@ async fn for_pod(args: &Args, name: &PodName, mut request: ExplainRequest) -> Re
     } else {
         ask_agent(&api, &client.node, &request).await
     };
-    let mut explanation = if let Ok(explanation) = &from_agent { explanation.clone() } else {
-            let (zone, seen) = namespaces::read(&api, &name.namespace, &request.name).await?;
-            request.seen = Some(seen);
-            without_agent(args, args.cluster.build()?, Arc::new(zone), &request).await?
+    let mut explanation = if let Ok(explanation) = &from_agent {
+        explanation.clone()
+    } else {
+        let (zone, seen) = namespaces::read(&api, &name.namespace, &request.name).await?;
+        request.seen = Some(seen);
+        without_agent(args, args.cluster.build()?, Arc::new(zone), &request).await?
     };
     let service = api
         .get("/api/v1/namespaces/kube-system/services/kube-dns")

@@ -249,7 +249,7 @@ impl Translator<'_> {
                     if is_exact
                         && is_own(target)
                         && is_plain(&key(target))
-                        && *target != Name::ROOT
+                        && **target != Name::ROOT
                         && !has_other_rule(target)
                         && !block.names.contains_key(target.as_bytes()) =>
                 {

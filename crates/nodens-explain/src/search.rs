@@ -74,7 +74,9 @@ pub async fn explain(
     let conf = &request.resolv_conf;
     let usual = [own, format!("svc.{cluster}").parse()?, cluster.clone()];
     let usual = usual.into_iter().chain(config.node_search.iter().cloned());
-    let mut suffixes = usual.filter(|_| !conf.has_only_own_domains).collect::<Vec<_>>();
+    let mut suffixes = usual
+        .filter(|_| !conf.has_only_own_domains)
+        .collect::<Vec<_>>();
     for domain in conf.domains.iter().flat_map(|domain| domain.parse()) {
         suffixes.extend(Some(domain).filter(|domain| !suffixes.contains(domain)));
     }
@@ -83,8 +85,9 @@ pub async fn explain(
         .unwrap_or(if conf.has_only_own_domains { 1 } else { NDOTS });
     let has_enough_dots = name.labels().count() > ndots;
     let mut candidates = suffixes
-            .iter()
-            .filter_map(|suffix| suffix.child(name.labels())).collect::<Vec<_>>();
+        .iter()
+        .filter_map(|suffix| suffix.child(name.labels()))
+        .collect::<Vec<_>>();
     candidates.insert(
         if has_enough_dots { 0 } else { candidates.len() },
         name.clone(),

@@ -49,7 +49,10 @@ pub(super) fn read(directive: &Directive, block: &mut Block) -> Option<()> {
     if let Some(name) = single {
         let target = replacement.filter(|_| only_renames);
         let target = target.and_then(|target| target.parse().ok());
-        let entry = (line.clone(), target.map(Box::new).map_or(Effect::Other, Effect::Alias));
+        let entry = (
+            line.clone(),
+            target.map(Box::new).map_or(Effect::Other, Effect::Alias),
+        );
         // Of two rules for one name, CoreDNS alone knows which counts.
         let earlier = block.names.entry(name.as_bytes().into());
         (earlier.and_modify(|earlier| earlier.1 = Effect::Other)).or_insert(entry);

@@ -49,7 +49,13 @@ impl UpstreamSocket {
     }
 
     pub(crate) async fn receive_with<T>(&self, parse: impl Fn(&[u8]) -> T) -> io::Result<T> {
-        let packet = self.received.lock().await.recv().await.expect("the socket is open")?;
+        let packet = self
+            .received
+            .lock()
+            .await
+            .recv()
+            .await
+            .expect("the socket is open")?;
         Ok(parse(&packet))
     }
 }

@@ -57,7 +57,7 @@ impl Resolver<'_, '_> {
                 return Continue(self.relay(link, &real));
             }
             if usable > 0 {
-                let screened = self.screen(link, &real)?;
+                let screened = self.screen(link, &real);
                 return Continue(
                     screened.unwrap_or_else(|| self.write_changed(link, &real, prefix, u32::MAX)),
                 );
@@ -77,7 +77,7 @@ impl Resolver<'_, '_> {
         };
         let v4 = self.fetch_question(&question, self.via(link))?;
         if v4.served.answer().kind == AnswerKind::Positive {
-            let screened = self.screen(link, &v4)?;
+            let screened = self.screen(link, &v4);
             return Continue(
                 screened.unwrap_or_else(|| self.write_changed(link, &v4, prefix, longest_ttl)),
             );

@@ -127,7 +127,8 @@ impl<'a> Resolver<'a, '_> {
         let config = self.inputs.config;
         let decision = (config.corefile.as_ref()).map(|it| it.rules.decide(&name, Type::A));
         let name = self.in_first_domain(&name, decision).unwrap_or(name);
-        self.hider(judge, &name).filter(|_| !config.routes_missing_name(&name))
+        self.hider(judge, &name)
+            .filter(|_| !config.routes_missing_name(&name))
     }
 
     fn rule(&self, judge: Judge<'a>, link: Link<'_>) -> Ruling<'a> {
@@ -205,7 +206,12 @@ impl<'a> Resolver<'a, '_> {
         Some(Verdict::new(Rcode::NXDOMAIN, forwarded.source))
     }
 
-    fn hider_of_answer(&self, judge: Judge<'a>, asked: &Name, served: &Served) -> Option<&'a Policy> {
+    fn hider_of_answer(
+        &self,
+        judge: Judge<'a>,
+        asked: &Name,
+        served: &Served,
+    ) -> Option<&'a Policy> {
         let (zone, config) = (self.inputs.zone, self.inputs.config);
         let of_name = |name| self.hider_in_any_domain(judge, name);
         let of_address = |address: IpAddr| {
@@ -227,8 +233,8 @@ impl<'a> Resolver<'a, '_> {
             _ => None,
         };
         // The records of a name that the client may see are its own business.
-        let is_seen = config.zone.namespace_of(asked).is_some()
-            && !config.routes_missing_name(asked);
+        let is_seen =
+            config.zone.namespace_of(asked).is_some() && !config.routes_missing_name(asked);
         let answers = served
             .records(asked)
             .filter(|(section, _)| *section == Section::Answer);

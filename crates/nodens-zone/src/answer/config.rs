@@ -40,7 +40,10 @@ pub struct Selection {
 }
 
 #[derive(Clone, Debug, PartialEq, Eq)]
-#[expect(clippy::struct_excessive_bools, reason = "each is a setting of its own")]
+#[expect(
+    clippy::struct_excessive_bools,
+    reason = "each is a setting of its own"
+)]
 pub struct ZoneConfig {
     pub domain: Name,
     pub ttl: u32,

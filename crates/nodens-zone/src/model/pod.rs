@@ -157,11 +157,8 @@ mod tests {
         );
         let running = tenure("running", Phase::Running, 9, None);
         let names = |pods: &Pods| {
-            Vec::from_iter(
-                pods.candidates(address)
-                    .iter()
-                    .map(|pod| pod.id.name().to_owned()),
-            )
+            let pods = pods.candidates(address);
+            pods.iter().map(|pod| pod.id.name().to_owned()).collect::<Vec<_>>()
         };
 
         let pods = Pods::new([&gone, &ending, &starting].into_iter());

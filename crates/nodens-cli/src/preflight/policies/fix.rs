@@ -145,7 +145,10 @@ impl Fixer<'_> {
         let with_protocols = |rule| {
             (
                 rule,
-                Protocol::BOTH.into_iter().filter(|&it| matches(rule, it)).collect::<Vec<_>>(),
+                Protocol::BOTH
+                    .into_iter()
+                    .filter(|&it| matches(rule, it))
+                    .collect::<Vec<_>>(),
             )
         };
         let rules = policy.rules.iter().map(with_protocols);

@@ -49,8 +49,9 @@ fn cluster(plugin: &str, objects: Vec<(&str, Value)>) -> Survey {
     };
     let mut policies = Policies {
         objects: objects
-                .into_iter()
-                .map(|(group, it)| (group.to_owned(), it)).collect::<Vec<_>>(),
+            .into_iter()
+            .map(|(group, it)| (group.to_owned(), it))
+            .collect::<Vec<_>>(),
         namespaces: NAMESPACES.map(namespace).into(),
         calico_version: "projectcalico.org/v3".to_owned(),
         ..Policies::default()

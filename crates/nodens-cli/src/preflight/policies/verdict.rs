@@ -58,9 +58,11 @@ impl<'a> Check<'a> {
         });
         let mut policies = Vec::new();
         for (group, object) in objects.chain(more) {
-            if let Some(parsed) = parse(survey, &network, group, object) { policies.extend(parsed); } else {
-                    let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
-                    unknown.insert(format!("{name} is a {kind} of {group}"));
+            if let Some(parsed) = parse(survey, &network, group, object) {
+                policies.extend(parsed);
+            } else {
+                let (kind, name) = (text(&object["kind"]), text(&object["metadata"]["name"]));
+                unknown.insert(format!("{name} is a {kind} of {group}"));
             }
         }
         if survey.cilium_setting("enable-policy") == "always" {
