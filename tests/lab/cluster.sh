@@ -14,6 +14,8 @@
 #   PROXY_MODE=iptables|nftables   kube-proxy backend (default iptables)
 #   CNI_PATH=DIR                   CNI plugins (default /usr/lib/cni)
 #   LAB_PATIENCE=SECONDS           for each step of the start (default 60)
+#   EBPF_MODE=MODE                 use the stand-in for an eBPF network plugin, and give
+#                                  pods IPv4 only; ebpf/hooks.sh has the modes
 set -euo pipefail
 
 readonly NODE_IP=10.0.0.2 NODE_IP6=fd00:10::2
@@ -22,6 +24,9 @@ readonly HIERARCHIES=(cpu cpuacct cpuset memory devices freezer blkio pids name=
 readonly CNI_PATH=${CNI_PATH:-/usr/lib/cni}
 
 die() { echo "${0##*/}: $*" >&2; exit 1; }
+
+# hook STEP: with EBPF_MODE, runs what ebpf/hooks.sh adds to that step.
+hook() { [[ -z ${EBPF_MODE:-} ]] || "ebpf_$1"; }
 
 # Prints the pid of the node's init process, if the node is up.
 node_pid() {
@@ -204,6 +209,7 @@ init() {
   isolate_mounts
   configure_network
   write_configs
+  hook configure
   export KUBECONFIG=$dir/kubeconfig KUBECACHEDIR=/run/kubectl
   start unbound -d -c "$dir/unbound.conf"
   start containerd --config "$dir/containerd.toml"
@@ -214,11 +220,12 @@ init() {
   import_image localhost/busybox:test "$(command -v busybox)"
   import_image localhost/coredns:test "$(command -v coredns)"
   wait "$control_plane"
+  hook start
   start kube-scheduler --kubeconfig "$KUBECONFIG" --secure-port 0 --leader-elect=false
   start kubelet --kubeconfig "$KUBECONFIG" --config "$dir/kubelet.yaml" \
     --node-ip "$NODE_IP,$NODE_IP6"
   await node_ready
-  start kube-proxy --config "$dir/kube-proxy.yaml"
+  if hook keeps_kube_proxy; then start kube-proxy --config "$dir/kube-proxy.yaml"; fi
   await curl -fsS --noproxy '*' --max-time $((${LAB_PATIENCE:-60} / 60 + 1)) --cacert "$dir/pki/ca.crt" https://10.96.0.1/readyz
   touch "$dir/ready"
   sleep infinity &
@@ -270,6 +277,7 @@ up() {
   mkdir -p "$dir/log"
   trap down EXIT # a failed start leaves nothing running
   make_cgroups
+  hook prepare
   setsid unshare --net --mount --uts --ipc --pid --mount-proc --kill-child \
     "$self" enter "$dir" </dev/null >"$dir/log/init.log" 2>&1 &
   launcher=$!
@@ -295,9 +303,11 @@ down() {
 (($# >= 2)) || die "usage: ${0##*/} up|down|exec|image DIR [ARGS...]"
 self=$(realpath "$0")
 dir=$(realpath -m "$2")
+# shellcheck source=tests/lab/ebpf/hooks.sh
+[[ -z ${EBPF_MODE:-} ]] || source "${self%/*}/ebpf/hooks.sh"
 case $1 in
   up | down) "$1" ;;
-  exec) on_node "${@:3}" ;;
+  exec) hook join; on_node "${@:3}" ;;
   image) on_node "$self" import "$dir" "${@:3}" ;;
   # Internal: these run inside the node's namespaces.
   enter) (($$ == 1)) || die "enter is internal"; enter_cgroups ;;
