@@ -18,7 +18,10 @@ from services import Object, is_ready
 HERE = Path(__file__).resolve().parent
 MANIFESTS = HERE.parents[2] / "manifests"
 CLUSTER_IP, LINK_LOCAL = "10.96.0.10", "169.254.20.10"
+AGENT_LABEL = "app.kubernetes.io/name=nodens"
 CLIENT_COMMAND = "sleep 987654321"
+# As in the other tests on this cluster. The old agent is then stopped as soon as the new one is ready.
+NO_WAITS = "listSpread=0,rollout.minReadySeconds=0"
 PATIENCE = 120
 
 
@@ -122,7 +125,13 @@ def listed(kind: str, *flags: str) -> list[Object]:
 
 
 def agents() -> list[Object]:
-    return listed("pods", "--selector", "app.kubernetes.io/name=nodens")
+    return listed("pods", "--selector", AGENT_LABEL)
+
+
+def state() -> str:
+    """The pods and the agents' logs, for the report of a failure."""
+    logs = attempt("kubectl", "--namespace", "kube-system", "logs", "--selector", AGENT_LABEL, "--prefix")
+    return kubectl("get", "pods") + logs.stdout
 
 
 def redirects() -> dict[str, str]:
@@ -137,14 +146,14 @@ def await_rollout() -> None:
 
 
 def install(values: str, *overrides: str) -> None:
-    # On one node, the wait before the first list would only slow the run.
-    flags = ",".join(["listSpread=0s", *overrides])
+    flags = ",".join([NO_WAITS, *overrides])
     run(*helm("install", MANIFESTS / "chart", "--values", MANIFESTS / "values" / values, "--set", flags))
     await_rollout()
 
 
 def upgrade(override: str) -> None:
-    run(*helm("upgrade", MANIFESTS / "chart", "--reuse-values", "--set", override))
+    # The install has checked the settings, and they stay the same.
+    run(*helm("upgrade", MANIFESTS / "chart", "--reuse-values", "--set", f"checkSettings=false,{override}"))
     await_rollout()
 
 

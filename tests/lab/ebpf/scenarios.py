@@ -144,27 +144,25 @@ def by_hand(report: Report) -> None:
 def host(report: Report) -> None:
     """On the host's network, pods reach the agent, and nothing claims that the node fails open unless it does."""
     node.install("link-local.yaml")
-    try:
-        node.await_answers(LINK_LOCAL, AGENT)
-        with node.load(LINK_LOCAL) as meanwhile:
-            passes, printed = helm_test()
-        report.expect(meanwhile.servers() == {AGENT}, "the agent answers throughout `helm test`", meanwhile)
-        claim = fails_open_column()
+    node.await_answers(LINK_LOCAL, AGENT)
+    with node.load(LINK_LOCAL) as meanwhile:
+        passes, printed = helm_test()
+    report.expect(meanwhile.servers() == {AGENT}, "the agent answers throughout `helm test`", meanwhile)
+    claim = fails_open_column()
 
-        answers = node.sample_without_agent(LINK_LOCAL)
-        fails_open = answers.servers() == {CLUSTER_DNS}
-        report.say(f"without an agent: {', '.join(sorted(answers.servers()))}; FAILS-OPEN: {claim}; "
-                   f"`helm test` {'passes' if passes else 'fails'}")
-        report.expect(AGENT not in answers.servers(), "a dead agent does not answer", answers)
-        report.expect(fails_open or claim != "yes", "`status` says yes only if the node fails open", answers)
-        report.expect(passes == fails_open, "`helm test` passes exactly if the node fails open", f"{printed}\n{answers}")
+    answers = node.sample_without_agent(LINK_LOCAL)
+    fails_open = answers.servers() == {CLUSTER_DNS}
+    report.say(f"without an agent: {', '.join(sorted(answers.servers()))}; FAILS-OPEN: {claim}; "
+               f"`helm test` {'passes' if passes else 'fails'}")
+    report.expect(AGENT not in answers.servers(), "a dead agent does not answer", answers)
+    report.expect(fails_open or claim != "yes", "`status` says yes only if the node fails open", answers)
+    report.expect(passes == fails_open, "`helm test` passes exactly if the node fails open", f"{printed}\n{answers}")
 
-        node.await_answers(LINK_LOCAL, AGENT)
-        for _ in range(report.rounds):
-            roll_out(report, LINK_LOCAL)
-            kill(report, LINK_LOCAL)
-    finally:
-        node.upgrade("teardown=true")
+    node.await_answers(LINK_LOCAL, AGENT)
+    for _ in range(report.rounds):
+        roll_out(report, LINK_LOCAL)
+        kill(report, LINK_LOCAL)
+    node.upgrade("teardown=true")
 
 
 SCENARIOS: dict[str, Callable[[Report], None]] = {
@@ -177,13 +175,13 @@ SCENARIOS: dict[str, Callable[[Report], None]] = {
 
 
 def play(scenario: Callable[[Report], None], report: Report) -> None:
-    node.await_answers(CLUSTER_IP, CLUSTER_DNS)
     try:
+        node.await_answers(CLUSTER_IP, CLUSTER_DNS)
         scenario(report)
+        node.uninstall()
     except node.StepFailed as error:
-        report.fail("it could not go on", error)
-    node.uninstall()
-    node.kubectl("delete", "ciliumlocalredirectpolicies", "--all")
+        report.fail("it could not go on", f"{error}\n{node.state()}")
+        raise SystemExit("The node is in an unknown state, so this mode's other scenarios are left out.") from None
     report.say("FAILED" if report.failed else "passed")
 
 
