@@ -16,6 +16,8 @@
 #define MAX_BACKENDS 4
 // On a packet that a pod sent, and that is passed to the host's stack.
 #define FROM_POD_MARK 0xf00
+// A pod drops a packet from its own address, so one that reaches itself through a Service sees 169.254.42.1.
+#define HAIRPIN_IP bpf_htonl(0xa9fe2a01)
 // Nothing in the lab sends IP options.
 #define IP_FIELD(name) (ETH_HLEN + offsetof(struct iphdr, name))
 #define PORTS (ETH_HLEN + sizeof(struct iphdr))
@@ -141,6 +143,11 @@ static __always_inline void rewrite(struct __sk_buff *packet, enum side side, st
   bpf_skb_store_bytes(packet, side == SOURCE ? PORTS : PORTS + sizeof new.port, &new.port, sizeof new.port, 0);
 }
 
+static __always_inline struct address with_ip(struct address address, __be32 ip) {
+  address.ip = ip;
+  return address;
+}
+
 // A flow keeps its backend for as long as the Service lists it.
 static __always_inline struct address backend_for(const struct flow *flow, const struct backends *backends) {
   struct address *last = bpf_map_lookup_elem(&backend_of_flow, flow);
@@ -163,6 +170,10 @@ SEC("tc") int from_pod(struct __sk_buff *packet) {
     bpf_map_update_elem(&service_of_flow, &translated, &flow.server, BPF_ANY);
     rewrite(packet, DESTINATION, flow.server, translated.server);
     flow = translated;
+    if (flow.server.ip == flow.client.ip) rewrite(packet, SOURCE, flow.client, with_ip(flow.client, HAIRPIN_IP));
+  } else if (flow.server.ip == HAIRPIN_IP) {
+    rewrite(packet, DESTINATION, flow.server, with_ip(flow.server, flow.client.ip));
+    flow.server.ip = flow.client.ip;
   }
 
   // Netfilter sees neither of the two redirects.

@@ -129,9 +129,9 @@ def agents() -> list[Object]:
 
 
 def state() -> str:
-    """The pods and the agents' logs, for the report of a failure."""
+    """The pods, their status and their logs, for the report of a failure."""
     logs = attempt("kubectl", "--namespace", "kube-system", "logs", "--selector", AGENT_LABEL, "--prefix")
-    return kubectl("get", "pods") + logs.stdout
+    return kubectl("get", "pods") + nodens("status").stdout + logs.stdout
 
 
 def redirects() -> dict[str, str]:
