@@ -4,6 +4,7 @@ mod admin;
 mod cache;
 mod clients;
 mod corefile;
+mod failure_log;
 mod files;
 mod forwarding;
 mod handover;

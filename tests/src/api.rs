@@ -4,6 +4,7 @@ mod faults;
 mod headless_only;
 mod https_proxy;
 mod pings;
+mod policies;
 mod services_only;
 mod syncing;
 mod watching;

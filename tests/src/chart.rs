@@ -232,6 +232,7 @@ fn a_mistyped_or_contradictory_value_is_refused() {
             "-f values/cilium.yaml -f values/cluster-ip.yaml",
             "need network: host",
         ),
+        ("--set settings.policies.a.select=b", "set watchPods=true"),
         ("--set podLabels.k8s-app=kube-dns", "behind the DNS Service"),
         (
             "--set commonLabels.a=b,clusterDns.selector.a=b",

@@ -4,12 +4,14 @@
 //! A cluster takes a while to start, so a test that passes leaves it to the next. Each test first
 //! installs what it needs, which costs a rollout only if the last test needed something else.
 
+mod dns_policies;
 mod iptables;
 mod lab;
 mod network_policies;
 mod nftables;
 mod operator;
 mod prometheus;
+mod tickets;
 mod upgrade;
 mod who;
 

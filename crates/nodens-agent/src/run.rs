@@ -236,7 +236,7 @@ async fn run_server(flags: Flags, link: Option<SupervisorLink>) -> Result<()> {
 }
 
 /// The addresses and rules stay, for the next agent and for failing open until it comes.
-async fn shut_down(mut main_loop: MainLoop, is_asked_to: bool) {
+async fn shut_down(main_loop: MainLoop, is_asked_to: bool) {
     tracing::info!("stopping");
     main_loop.readiness.set(vec!["stopping".to_owned()]);
     let startup = &main_loop.settings.active.config.startup;

@@ -358,3 +358,55 @@ fn nsid_and_id_server_name_the_version_and_the_node() {
     assert_eq!(reply.answers[0].dns_class, DNSClass::CH);
     assert_eq!(summary(&chaos("version.bind. TXT")), "REFUSED");
 }
+
+#[test]
+fn a_negative_answer_under_a_service_says_why_and_a_miss_on_the_search_path_does_not() {
+    let objects = [
+        cluster_ip("web", "10.96.1.10"),
+        headless("empty"),
+        headless("down"),
+        slice("down", 1, ["10.1.0.1 conditions: {ready: false}"]),
+        headless("db"),
+        slice(
+            "db",
+            1,
+            [
+                "10.1.0.2 hostname: db-0",
+                "10.1.0.3 hostname: db-1, conditions: {ready: false}",
+            ],
+        ),
+    ];
+    let agent = Launch::new().objects(&objects.concat()).start();
+    for (question, why) in [
+        ("empty.shop.svc A", "the Service has no endpoints"),
+        ("down.shop.svc A", "no endpoint of the Service is ready"),
+        (
+            "db-1.db.shop.svc A",
+            "that endpoint of the Service is not ready",
+        ),
+        (
+            "db-7.db.shop.svc A",
+            "no ready endpoint of the Service has that name",
+        ),
+        (
+            "_grpc._tcp.web.shop.svc SRV",
+            "the Service has no such port",
+        ),
+        (
+            "web.shop.svc AAAA",
+            "the name has no address in this family",
+        ),
+        ("web.shop.svc A", ""),
+        ("api.example.shop.svc A", ""),
+        ("api.example.svc A", ""),
+    ] {
+        let expected = Vec::from_iter((!why.is_empty()).then(|| format!("0 nodens: {why}")));
+        for _ in 0..3 {
+            assert_eq!(
+                errors(&agent.udp(&offering(1232, question))),
+                expected,
+                "{question}"
+            );
+        }
+    }
+}

@@ -210,3 +210,35 @@ fn the_redirect_is_rendered_where_cilium_has_the_kind_and_nobody_has_made_one() 
     plane.apply(&std::fs::read_to_string(repo("manifests/examples/cilium-redirect.yaml")).unwrap());
     assert!(!has_redirect("") && !has_redirect("--set redirect=true"));
 }
+
+#[test]
+fn coredns_is_closed_to_exactly_the_namespaces_that_an_enforced_policy_selects_whole() {
+    let with = |policies: Value| {
+        let policies = policies.to_string().replace(' ', r"\u0020");
+        format!(
+            "--set watchPods=true,nodeNetworks={{10.0.0.0/24}} --set-json settings.policies={policies}"
+        )
+    };
+    let open = json!({
+        "a": {"select": "a", "outside": [], "Mode": "Audit"},
+        "b": {"select": "b", "outside": [], "pods": "c"},
+    });
+    assert!(!render(&with(open)).contains("nodens-dns-policies"));
+    let closed = with(json!({
+        "a": {"select": "tenant", "cluster": "none"},
+        "b": {"select": "tier in (x, y), env!=dev", "outside": []},
+    }));
+    assert!(
+        !render(&format!("{closed} --set closeClusterDns=false")).contains("nodens-dns-policies")
+    );
+    let peers = &rendered(&closed, "NetworkPolicy")["spec"]["ingress"][0]["from"];
+    let no_tenant = json!({"key": "tenant", "operator": "DoesNotExist"});
+    assert_eq!(
+        [0, 1].map(|n| &peers[n]["namespaceSelector"]["matchExpressions"]),
+        [
+            &json!([no_tenant, {"key": "tier", "operator": "NotIn", "values": ["x", "y"]}]),
+            &json!([no_tenant, {"key": "env", "operator": "In", "values": ["dev"]}]),
+        ]
+    );
+    assert_eq!(peers[3], json!({"ipBlock": {"cidr": "10.0.0.0/24"}}));
+}

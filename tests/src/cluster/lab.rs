@@ -148,6 +148,18 @@ impl Cluster {
         self.node.network(&format!("-xf 'sleep 9876{number}'"))
     }
 
+    /// Runs a script in each of some new Jobs of one CronJob, and gives what they print.
+    pub(super) fn run_jobs(&self, namespace: &str, count: usize, script: &str) -> String {
+        self.sh(&format!(
+            "k() {{ kubectl -n {namespace} \"$@\"; }}
+             k create cronjob report --schedule '0 0 31 2 *' --restart Never --image localhost/client:test -- sh -c '{script}' >&2
+             for n in $(seq {count}); do k create job report-$((29000000 + n)) --from cronjob/report >&2; done
+             k wait jobs --all --for condition=Complete --timeout 90s >&2
+             k logs -l job-name --tail -1
+             k delete cronjob report --cascade foreground >&2"
+        ))
+    }
+
     pub(super) fn dir(&self) -> &std::path::Path {
         self.node.dir.path()
     }

@@ -24,7 +24,7 @@ spec:
     ports: [{port: 1053, protocol: UDP}, {port: 1053, protocol: TCP}]
 ";
 
-fn has_dns(pod: &Namespace, address: &str) -> bool {
+pub(super) fn has_dns(pod: &Namespace, address: &str) -> bool {
     let dig = format!(
         "dig +short +time=1 +tries=1 @{} kubernetes.default.svc.cluster.local || true",
         &address[..address.len() - 3]

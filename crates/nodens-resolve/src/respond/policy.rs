@@ -1,5 +1,8 @@
 //! Applying DNS policies: to each name before anything looks it up, and to what other servers answer.
 
+#[cfg(test)]
+mod tests;
+
 use std::net::IpAddr;
 use std::ops::ControlFlow::Continue;
 

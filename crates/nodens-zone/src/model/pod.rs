@@ -158,7 +158,9 @@ mod tests {
         let running = tenure("running", Phase::Running, 9, None);
         let names = |pods: &Pods| {
             let pods = pods.candidates(address);
-            pods.iter().map(|pod| pod.id.name().to_owned()).collect::<Vec<_>>()
+            pods.iter()
+                .map(|pod| pod.id.name().to_owned())
+                .collect::<Vec<_>>()
         };
 
         let pods = Pods::new([&gone, &ending, &starting].into_iter());
