@@ -8,7 +8,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations:
     helm.sh/resource-policy: keep
 ---
@@ -20,13 +20,13 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations: {helm.sh/resource-policy: keep}
 data:
   nodens.yaml: |
     corefile: /etc/cluster-dns/Corefile
     kube-dns-config: /etc/kube-dns
-    rollout-id: rfccfa0ead2
+    rollout-id: rfa831716ac
 
 ---
 # Source: nodens/templates/rbac.yaml
@@ -36,7 +36,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations: {helm.sh/resource-policy: keep}
 rules:
 - apiGroups: [""]
@@ -46,6 +46,19 @@ rules:
   resources: [endpointslices]
   verbs: [list, watch]
 ---
+# Source: nodens/templates/viewer.yaml
+apiVersion: rbac.authorization.k8s.io/v1
+kind: ClusterRole
+metadata:
+  name: nodens-viewer
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: 0.4.0
+rules:
+- {apiGroups: [""], resources: [nodes], verbs: [list]}
+- {apiGroups: [rbac.authorization.k8s.io], resources: [clusterrolebindings], resourceNames: [nodens], verbs: [get]}
+
+---
 # Source: nodens/templates/rbac.yaml
 apiVersion: rbac.authorization.k8s.io/v1
 kind: ClusterRoleBinding
@@ -53,12 +66,27 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations: {helm.sh/resource-policy: keep}
 roleRef: {apiGroup: rbac.authorization.k8s.io, kind: ClusterRole, name: nodens}
 subjects:
 - {kind: ServiceAccount, name: nodens, namespace: kube-system}
 
+---
+# Source: nodens/templates/viewer.yaml
+# All that `nodens status` and `nodens history` need. The chart binds these two roles to nobody.
+apiVersion: rbac.authorization.k8s.io/v1
+kind: Role
+metadata:
+  name: nodens-viewer
+  namespace: kube-system
+  labels:
+    app.kubernetes.io/name: nodens
+    app.kubernetes.io/version: 0.4.0
+rules:
+- {apiGroups: [""], resources: [pods], verbs: [get, list]}
+- {apiGroups: [""], resources: [pods/log, pods/proxy], verbs: [get]}
+- {apiGroups: [""], resources: [configmaps], resourceNames: ["nodens","coredns","coredns-custom"], verbs: [get]}
 ---
 # Source: nodens/templates/cluster-dns.yaml
 # A second way to the cluster's DNS pods, which is never intercepted. The agent asks port 53; while
@@ -70,7 +98,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations: {helm.sh/resource-policy: keep}
 spec:
   ipFamilyPolicy: PreferDualStack
@@ -91,7 +119,7 @@ metadata:
   namespace: kube-system
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
   annotations: {helm.sh/resource-policy: keep}
 spec:
   selector:
@@ -105,7 +133,7 @@ spec:
     metadata:
       labels:
         app.kubernetes.io/name: nodens
-        app.kubernetes.io/version: 0.3.0
+        app.kubernetes.io/version: 0.4.0
       annotations:
         kubectl.kubernetes.io/default-container: nodens
         prometheus.io/scrape: "true"
@@ -133,7 +161,7 @@ spec:
           type: RuntimeDefault
       containers:
       - name: nodens
-        image: "nodens:0.3.0"
+        image: "nodens:0.4.0"
         imagePullPolicy: IfNotPresent
         securityContext:
           allowPrivilegeEscalation: false
@@ -167,7 +195,7 @@ spec:
         - --node-setup
         - --list-spread
         - 10s
-        - --rollout-id=rfccfa0ead2
+        - --rollout-id=rfa831716ac
         env:
         - {name: NODE_NAME, valueFrom: {fieldRef: {fieldPath: spec.nodeName}}}
         - {name: POD_IP, valueFrom: {fieldRef: {fieldPath: status.podIP}}}
@@ -213,7 +241,7 @@ metadata:
   name: nodens-full-lists
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
   matchingPrecedence: 849
@@ -232,7 +260,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   # Before kube-system-service-accounts (900), which leads to the scheduler's level, workload-high.
   matchingPrecedence: 850
@@ -252,7 +280,7 @@ metadata:
   name: nodens
   labels:
     app.kubernetes.io/name: nodens
-    app.kubernetes.io/version: 0.3.0
+    app.kubernetes.io/version: 0.4.0
 spec:
   type: Limited
   limited:

@@ -115,6 +115,14 @@ impl Corefile {
         self.owner(name)?.renamed(name)
     }
 
+    /// The same name in the agent's cluster domain, if it is in another that the `kubernetes` plugin serves.
+    pub fn in_first_domain(&self, name: &Name) -> Option<Name> {
+        let zone = self.owner(name)?.kubernetes.as_ref()?.zones.longest(name)?;
+        let own_labels = name.suffixes().position(|suffix| suffix == zone)?;
+        let is_second = !is_reverse(name) && zone != self.domain.as_bytes();
+        is_second.then(|| self.domain.child(name.labels().take(own_labels)))?
+    }
+
     /// What an `acl` does with a query, unless it lets it pass. With no client, only lists that treat
     /// all clients alike apply.
     #[inline]

@@ -476,7 +476,9 @@ impl<'a, 'q> Resolver<'a, 'q> {
             return Continue(verdict);
         }
         if self.inputs.scope.is_some() {
-            self.forget_policies();
+            if cnames == 0 {
+                self.forget_policies();
+            }
             if let Some(verdict) = self.apply_policies(link, cnames)? {
                 return Continue(verdict);
             }
@@ -632,7 +634,7 @@ impl<'a, 'q> Resolver<'a, 'q> {
 
     #[inline]
     fn relay(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Verdict {
-        if self.judge.is_some()
+        if (self.judge.is_some() || self.auditor.is_some())
             && let Some(verdict) = self.screen(link, forwarded)
         {
             return verdict;

@@ -130,7 +130,11 @@ impl<'a> RequestContext<'a> {
     fn show(&self, question: &Question, target: Option<&Name>, client: Client, verdict: Verdict) {
         let failure = verdict.reason.filter(|_| verdict.rcode.is_failure());
         for reason in [failure, verdict.by_policy].into_iter().flatten() {
-            let name = target.unwrap_or(&question.name);
+            // A hidden ExternalName may have led on to a name that is not hidden.
+            let is_cause = |it: &&Name| {
+                reason != Reason::PolicyWouldHide || self.config.zone.domain_of(it).is_some()
+            };
+            let name = target.filter(is_cause).unwrap_or(&question.name);
             (self.server.failures).add(client.address, name, reason, self.received);
         }
         let tap = &self.server.tap;

@@ -75,3 +75,4 @@ log-level: startup
 routes: section
 hosts: section
 aliases: section
+policies: section

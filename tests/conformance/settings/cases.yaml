@@ -246,7 +246,7 @@
   - {ask: db.shop.svc A, want: [A 10.244.2.1, A 10.244.2.2, A 10.244.2.3, A 10.244.2.4, A 10.244.2.6], explain: "counts only with same-zone: prefer"}
 
 - settings: "same-zone: prefer"
-  shown: as the slices give it
+  shown: as the cluster gives it
   cases:
   - {ask: db.shop.svc A, want: [A 10.244.2.1, A 10.244.2.2], off: [A 10.244.2.1, A 10.244.2.2, A 10.244.2.3, A 10.244.2.4, A 10.244.2.6], explain: only its endpoints in "east"}
   - {ask: db.shop.svc AAAA, want: ["AAAA fd00:244::3"], explain: so all are given}

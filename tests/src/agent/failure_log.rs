@@ -31,7 +31,10 @@ fn a_flood_of_failures_is_counted_in_few_lines_and_takes_none_from_a_neighbour()
         ))
     });
     let (noisy, quiet) = (loopback(0).ip(), loopback(0).ip());
-    let mut agent = Launch::new().upstream(upstream.address).start();
+    let mut agent = Launch::new()
+        .objects(&headless("db"))
+        .upstream(upstream.address)
+        .start();
     agent.expect(&[
         ("gone.example. A", "NXDOMAIN"),
         ("gone.shop.svc A", "NXDOMAIN"),

@@ -276,7 +276,7 @@ fn policies_without_watch_pods_or_with_a_mistake_are_refused_with_the_cause() {
         let settings = format!("policies:\n  one: {policy}");
         assert_has(
             &Launch::new().config(&settings).refusal(),
-            &["nodens.yaml:2", cause],
+            &["nodens.yaml, line 2", cause],
         );
     }
 }

@@ -141,7 +141,8 @@ fn the_readme_has_every_value() {
 #[ignore = "needs Helm; scripts/test runs it"]
 fn a_grant_comes_only_with_the_setting_that_needs_it() {
     let parts = ["serviceimports", "resources: [nodes]"];
-    let plain = render("--set settings.same-zone=off,settings.multicluster=Off");
+    let plain =
+        render("-s templates/rbac.yaml --set settings.same-zone=off,settings.multicluster=Off");
     assert!(parts.iter().all(|part| !plain.contains(part)));
     let settings = "settings.sameZone=prefer,settings.MultiCluster=clusterset.local,settings.query-log.rcodes={SERVFAIL}";
     let manifests = render(&format!("--set {settings}"));

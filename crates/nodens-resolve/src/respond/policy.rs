@@ -11,7 +11,7 @@ use nodens_corefile::Decision;
 use nodens_wire::{Name, Rcode, Reason, Record, Section, Type};
 use nodens_zone::Lookup;
 
-use super::{Forwarded, Link, OrFetch, Resolver, Source, Verdict};
+use super::{Forwarded, Link, MAX_CHAIN, OrFetch, Resolver, Source, Verdict};
 use crate::policy::{Judge, Policy};
 
 /// What the policies make of one name.
@@ -20,8 +20,8 @@ enum Ruling<'a> {
     /// With whether the name's owner exists, and so whether that is worth a report.
     Hidden(&'a Policy, bool),
     Denied(&'a Policy),
-    /// It is an outside name to this client, whatever the zone has.
-    Outside,
+    /// It is an outside name to this client, whatever the zone has. With the policy that hides what that has.
+    Outside(Option<&'a Policy>),
     Pointers(Vec<Name>),
 }
 
@@ -35,7 +35,9 @@ impl<'a> Resolver<'a, '_> {
     ) -> OrFetch<Option<Verdict>> {
         if let Some(auditor) = self.auditor {
             match self.rule(auditor, link) {
-                Ruling::Hidden(policy, true) => self.note(Reason::PolicyWouldHide, policy),
+                Ruling::Hidden(policy, true) | Ruling::Outside(Some(policy)) => {
+                    self.note(Reason::PolicyWouldHide, policy);
+                }
                 Ruling::Denied(policy) => self.note(Reason::PolicyWouldDeny, policy),
                 _ => {}
             }
@@ -52,7 +54,7 @@ impl<'a> Resolver<'a, '_> {
             .filter(|_| !zone.has_all_pointers())
             && match ruling {
                 Ruling::Pointers(_) => !zone.has_cluster_ip(address),
-                _ => matches!(ruling, Ruling::Outside),
+                _ => matches!(ruling, Ruling::Outside(_)),
             }
         {
             let forwarded = self.fetch(link, Via::ClusterDns)?;
@@ -65,22 +67,24 @@ impl<'a> Resolver<'a, '_> {
                 Vec::new()
             };
             let mut targets = self.with_others_pointers(own, link, &forwarded.served);
+            let hider = targets.iter().find_map(|target| self.hider(judge, target));
             targets.retain(|target| self.hider(judge, target).is_none());
             ruling = if targets.is_empty() {
-                Ruling::Outside
+                Ruling::Outside(hider)
             } else {
                 Ruling::Pointers(targets)
             };
         }
         Continue(Some(match ruling {
             Ruling::Allowed => return Continue(None),
-            Ruling::Outside => self.follow_corefile(
-                Link {
-                    skips_zone: true,
-                    ..link
-                },
-                cnames,
-            )?,
+            Ruling::Outside(hider) => {
+                let skips_zone = true;
+                let verdict = self.follow_corefile(Link { skips_zone, ..link }, cnames)?;
+                if let Some(policy) = hider.filter(|_| verdict.rcode == Rcode::NXDOMAIN) {
+                    self.note(Reason::PolicyHides, policy);
+                }
+                verdict
+            }
             Ruling::Pointers(targets) => self.write_pointers(link, &targets),
             Ruling::Hidden(policy, exists) => {
                 if exists {
@@ -97,7 +101,7 @@ impl<'a> Resolver<'a, '_> {
         }))
     }
 
-    /// Only the last name counts, and not a search path's earlier ones.
+    /// Only the last name of a search path counts.
     pub(super) fn forget_policies(&mut self) {
         self.by_policy = None;
         if let Some(recorder) = self.inputs.recorder {
@@ -116,20 +120,40 @@ impl<'a> Resolver<'a, '_> {
         judge.find(|it| it.hides(name, self.inputs.zone, &self.inputs.config.zone))
     }
 
-    /// The same name in the agent's own cluster domain, if it is in another that CoreDNS serves.
-    fn in_first_domain(&self, name: &Name, decision: Option<Decision<'_>>) -> Option<Name> {
-        let Decision::SecondDomain(second, _) = decision? else {
-            return None;
-        };
-        let own_labels = name.suffixes().position(|suffix| suffix == second)?;
-        (self.inputs.config.zone.domain).child(name.labels().take(own_labels))
+    fn in_first_domain(&self, name: &Name) -> Option<Name> {
+        let config = self.inputs.config;
+        let corefile = config
+            .corefile
+            .as_ref()
+            .filter(|_| config.zone.domain_of(name).is_none())?;
+        corefile.rules.in_first_domain(name)
+    }
+
+    /// CoreDNS follows ExternalNames by itself, and asks its upstreams wherever they lead.
+    fn rule_on_targets(&self, judge: Judge<'a>, name: &Name) -> Option<Ruling<'a>> {
+        let (zone, config) = (self.inputs.zone, self.inputs.config);
+        let mut name = name.clone();
+        for _ in 0..MAX_CHAIN {
+            let first = self.in_first_domain(&name).unwrap_or(name);
+            let Lookup::Alias(target) = zone.lookup(&config.zone, &first) else {
+                return None;
+            };
+            name = target.clone();
+            if let Some(policy) = self.hider_in_any_domain(judge, name.clone()) {
+                return Some(Ruling::Hidden(policy, true));
+            } else if name.below(&config.zone.domain).is_none()
+                && self.in_first_domain(&name).is_none()
+            {
+                break;
+            }
+        }
+        judge.find(|it| it.forbids(&name)).map(Ruling::Denied)
     }
 
     /// For a name that another server deals with. One that a route may answer counts as an outside name.
     fn hider_in_any_domain(&self, judge: Judge<'a>, name: Name) -> Option<&'a Policy> {
         let config = self.inputs.config;
-        let decision = (config.corefile.as_ref()).map(|it| it.rules.decide(&name, Type::A));
-        let name = self.in_first_domain(&name, decision).unwrap_or(name);
+        let name = self.in_first_domain(&name).unwrap_or(name);
         self.hider(judge, &name)
             .filter(|_| !config.routes_missing_name(&name))
     }
@@ -139,10 +163,21 @@ impl<'a> Resolver<'a, '_> {
         let decision =
             (config.corefile.as_ref()).map(|it| it.rules.decide(link.name, self.question.qtype));
         let rewritten = (config.corefile.as_ref()).and_then(|it| it.rules.renamed(link.name));
-        if let Some(policy) = rewritten.and_then(|it| self.hider_in_any_domain(judge, it)) {
+        if let Some(policy) = rewritten
+            .clone()
+            .and_then(|it| self.hider_in_any_domain(judge, it))
+        {
             return Ruling::Hidden(policy, true);
         }
-        let renamed = self.in_first_domain(link.name, decision);
+        let passed_on = rewritten.as_ref().unwrap_or(link.name);
+        if (config.cut_off || matches!(decision, Some(Decision::CoreDns(_))))
+            && self.question.qtype != Type::CNAME
+            && self.hider_in_any_domain(judge, passed_on.clone()).is_none()
+            && let Some(ruling) = self.rule_on_targets(judge, passed_on)
+        {
+            return ruling;
+        }
+        let renamed = self.in_first_domain(link.name);
         let name = renamed.as_ref().unwrap_or(link.name);
         // Aliases are the operator's own, so either name may be the one that is listed.
         let unless_denied = |ruling| {
@@ -157,12 +192,12 @@ impl<'a> Resolver<'a, '_> {
                     decision,
                     None | Some(Decision::Cluster(None) | Decision::SecondDomain(_, None))
                 );
+            let exists = || zone.has_namespace(config.zone.namespace_of(name).unwrap_or_default());
             return match self.hider(judge, name) {
-                Some(_) if is_routed => unless_denied(Ruling::Outside),
-                Some(policy) => {
-                    let namespace = config.zone.namespace_of(name).unwrap_or_default();
-                    Ruling::Hidden(policy, zone.has_namespace(namespace))
+                Some(policy) if is_routed => {
+                    unless_denied(Ruling::Outside(exists().then_some(policy)))
                 }
+                Some(policy) => Ruling::Hidden(policy, exists()),
                 // What the zone lacks could go on to an upstream.
                 None if is_passed_on && !link.is_host => match zone.lookup(&config.zone, name) {
                     Lookup::NoSuchName => unless_denied(Ruling::Allowed),
@@ -179,7 +214,10 @@ impl<'a> Resolver<'a, '_> {
             let targets =
                 zone.pointers_among(&config.zone, address, &|it| self.hider(judge, it).is_none());
             return if targets.is_empty() {
-                unless_denied(Ruling::Outside)
+                let hidden = zone.pointers_among(&config.zone, address, &|_| true);
+                unless_denied(Ruling::Outside(
+                    hidden.first().and_then(|it| self.hider(judge, it)),
+                ))
             } else {
                 Ruling::Pointers(targets)
             };
@@ -198,8 +236,14 @@ impl<'a> Resolver<'a, '_> {
     /// an answer that shows something hidden becomes NXDOMAIN, and every NXDOMAIN gets the same form.
     #[inline(never)]
     pub(super) fn screen(&mut self, link: Link<'_>, forwarded: &Forwarded) -> Option<Verdict> {
+        if let Some(policy) = self
+            .auditor
+            .and_then(|it| self.hider_of_answer(it, link.name, forwarded))
+        {
+            self.note(Reason::PolicyWouldHide, policy);
+        }
         let judge = self.judge.filter(|judge| judge.hides_any())?;
-        if let Some(policy) = self.hider_of_answer(judge, link.name, &forwarded.served) {
+        if let Some(policy) = self.hider_of_answer(judge, link.name, forwarded) {
             self.note(Reason::PolicyHides, policy);
         } else if forwarded.rcode() != Rcode::NXDOMAIN || link.is_host {
             return None;
@@ -213,7 +257,7 @@ impl<'a> Resolver<'a, '_> {
         &self,
         judge: Judge<'a>,
         asked: &Name,
-        served: &Served,
+        forwarded: &Forwarded,
     ) -> Option<&'a Policy> {
         let (zone, config) = (self.inputs.zone, self.inputs.config);
         let of_name = |name| self.hider_in_any_domain(judge, name);
@@ -228,7 +272,16 @@ impl<'a> Resolver<'a, '_> {
             let has_seen_owner = !owners(&|it| self.hider(judge, it).is_none()).is_empty();
             self.hider(judge, owners(&|_| !has_seen_owner).first()?)
         };
-        let of_record = |Record { rtype, rdata, .. }: Record<'_>| match rtype {
+        let of_record = |Record {
+                             owner,
+                             rtype,
+                             rdata,
+                             ..
+                         }: Record<'_>| match rtype {
+            // A tenant's own domain could otherwise try out addresses. Other owners are judged by their names.
+            Type::A | Type::AAAA if forwarded.via == Via::Routes || owner != asked.as_bytes() => {
+                None
+            }
             Type::A => of_address(<[u8; 4]>::try_from(rdata).ok()?.into()),
             Type::AAAA => of_address(<[u8; 16]>::try_from(rdata).ok()?.into()),
             Type::CNAME | Type::PTR => of_name(Name::from_wire(rdata)?),
@@ -236,14 +289,27 @@ impl<'a> Resolver<'a, '_> {
             _ => None,
         };
         // The records of a name that the client may see are its own business.
-        let is_seen =
-            config.zone.namespace_of(asked).is_some() && !config.routes_missing_name(asked);
-        let answers = served
+        let rewritten = (config.corefile.as_ref()).and_then(|it| it.rules.renamed(asked));
+        let name = rewritten.as_ref().unwrap_or(asked);
+        let is_seen = config.zone.namespace_of(name).is_some() && !config.routes_missing_name(name);
+        let answers = forwarded
+            .served
             .records(asked)
             .filter(|(section, _)| *section == Section::Answer);
         let mut answers = answers.filter(|(_, it)| !is_seen || it.rtype == Type::CNAME);
         answers.find_map(|(_, record)| {
             of_record(record).or_else(|| of_name(Name::from_wire(record.owner)?))
         })
+    }
+
+    /// The data of CoreDNS's SOA for the cluster, with the serial that the agent's own has for this client.
+    #[inline]
+    pub(super) fn without_serial(&self, served: &Served) -> Option<Vec<u8>> {
+        self.judge.filter(|judge| judge.hides_any())?;
+        let mut records = served.records(&Name::ROOT).map(|(_, record)| record);
+        let soa =
+            records.find(|it| it.rtype == Type::SOA && it.rdata.starts_with(b"\x02ns\x03dns"))?;
+        let (names, numbers) = soa.rdata.split_last_chunk::<20>()?;
+        Some([names, &1_u32.to_be_bytes(), &numbers[4..]].concat())
     }
 }

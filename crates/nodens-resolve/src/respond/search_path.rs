@@ -68,6 +68,7 @@ impl Resolver<'_, '_> {
     /// Starts the reply again, with a CNAME to `candidate`.
     fn through(&mut self, candidate: &Name) -> OrFetch<Verdict> {
         self.reply.clear();
+        self.forget_policies();
         self.write_cname(&self.question.name, candidate);
         self.follow(candidate, 1)
     }

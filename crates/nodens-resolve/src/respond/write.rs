@@ -158,7 +158,11 @@ impl Resolver<'_, '_> {
         }
         let is_negative_for_rewrite =
             !link.is_as_asked && link.shown != link.name && !has_answers(served);
+        let soa = self.without_serial(served);
         let records = served.records(link.shown).map(|(section, mut record)| {
+            if let Some(soa) = soa.as_ref().filter(|_| record.rtype == Type::SOA) {
+                record.rdata = soa;
+            }
             if is_negative_for_rewrite && record.rtype == Type::SOA {
                 record.owner = zone_above(link.shown, record.owner);
             }

@@ -96,8 +96,9 @@ impl Zone {
         let service = services.min_by_key(|(it, _)| (it.id.is_import(), &it.id));
         let mut targets = Vec::new();
         if service.as_ref().is_none_or(|(it, _)| it.id.is_import()) {
-            let _ = self.pointers(config, address, budget, |name, _| {
-                targets.extend(Some(name).filter(is_seen));
+            let counts = |service: &Service| name_of(service).is_some_and(|it| is_seen(&it));
+            let _ = self.pointers(config, address, budget, counts, |name, _| {
+                targets.push(name);
                 Ok(())
             });
         }
@@ -149,13 +150,14 @@ impl Zone {
         config: &'a ZoneConfig,
         address: IpAddr,
         budget: &Budget,
+        counts: impl Fn(&Service) -> bool,
         mut push: impl FnMut(Name, Origin<'a>) -> Result<(), Full>,
     ) -> Result<(), Full> {
         let mut done = "";
         loop {
             let mut best = [None; BATCH];
             for claim in self.claims(config, address, budget) {
-                if claim.namespace() > done {
+                if claim.namespace() > done && counts(claim.all.service) {
                     enter(&mut best, claim);
                 }
             }

@@ -102,11 +102,13 @@ impl<'a> ZoneNode<'a> {
                         sink(rtype, name.as_bytes(), Origin::new(all, None))
                     })
                 }
-                NameKind::ReverseOfEndpoints(address) => {
-                    zone.pointers(config, address, budget, |name, origin| {
-                        sink(rtype, name.as_bytes(), origin)
-                    })
-                }
+                NameKind::ReverseOfEndpoints(address) => zone.pointers(
+                    config,
+                    address,
+                    budget,
+                    |_| true,
+                    |name, origin| sink(rtype, name.as_bytes(), origin),
+                ),
                 _ => Ok(()),
             },
             RecordType::Txt => match kind {

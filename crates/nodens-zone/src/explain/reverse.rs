@@ -17,10 +17,16 @@ impl Zone {
     ) -> Vec<String> {
         let service = self.service_at(config, address, budget);
         let mut winners = HashSet::new();
-        let _ = self.pointers(config, address, budget, |name, _| {
-            winners.insert(name);
-            Ok(())
-        });
+        let _ = self.pointers(
+            config,
+            address,
+            budget,
+            |_| true,
+            |name, _| {
+                winners.insert(name);
+                Ok(())
+            },
+        );
         let mut lines: Vec<_> = (self.endpoints_at(address, budget))
             .map(|endpoint| {
                 let target = Endpoints::serving(self, config, endpoint, budget).map(|all| all.canonical_name(endpoint));

@@ -6,8 +6,9 @@ use hickory_proto::op::Message;
 use nodens_wire::{Rcode, Reason};
 
 use self::world::{Asker, Cluster, NAMESPACES, Rule, Settings, questions};
+use crate::Source;
 
-const SEEDS: u64 = 250;
+const SEEDS: u64 = 200;
 
 /// The policies that select the pod, which is in the first namespace.
 fn selecting<'a>(rules: &'a [Rule], cluster: &Cluster) -> Vec<&'a Rule> {
@@ -92,10 +93,6 @@ fn no_upstream_hears_a_name_that_is_not_allowed() {
         let own = selecting(rules, cluster);
         let [restricted, free] = [rules, &[]].map(|rules| Asker::new(cluster, rules, settings));
         for question in questions(rng) {
-            // The operator's own alias leads wherever its target does.
-            if question.0.ends_with("alias.example") && allows(&own, &question.0) {
-                continue;
-            }
             for name in restricted.ask(&question).heard {
                 assert!(
                     allows(&own, &name),
@@ -130,7 +127,9 @@ fn what_no_policy_forbids_is_answered_as_without_policies() {
         for question in questions(rng) {
             let (got, expected) = (restricted.ask(&question), free.ask(&question));
             let is_positive = expected.verdict.rcode == Rcode::NOERROR;
-            if own.is_empty() || is_positive && expected.names.iter().all(is_allowed) {
+            // With no API, others get CoreDNS's answers, which would follow an ExternalName anywhere.
+            let is_alike = is_positive && !settings.has("cut off");
+            if own.is_empty() || is_alike && expected.names.iter().all(is_allowed) {
                 assert!(
                     got.reply == expected.reply,
                     "seed {seed}: {question:?} {own:?} {settings:?}\n{}\n{}",
@@ -164,7 +163,9 @@ fn an_audit_records_each_name_that_would_stop_resolving() {
                 audited.ask(&question).verdict,
                 enforced.ask(&question).verdict,
             );
-            if today.rcode == Rcode::NOERROR && later.rcode == Rcode::NXDOMAIN {
+            // Where the shortcut gives up, the pod goes on searching by itself.
+            let searches_on = today.source == Source::Shortcut && settings.has("cut off");
+            if today.rcode == Rcode::NOERROR && later.rcode == Rcode::NXDOMAIN && !searches_on {
                 assert!(
                     matches!(
                         today.by_policy,

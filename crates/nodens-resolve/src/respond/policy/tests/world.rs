@@ -308,7 +308,7 @@ impl Rule {
         Policy {
             name: format!("{self:?}"),
             namespaces: self.select.parse().unwrap(),
-            pods: self.pods.parse().unwrap(),
+            pods: self.pods.parse().unwrap_or_default(),
             cluster: match &self.cluster {
                 None => ClusterNames::All,
                 Some(None) => ClusterNames::None,
@@ -372,8 +372,12 @@ impl Settings {
         Self(names)
     }
 
+    pub(super) fn has(&self, setting: &str) -> bool {
+        self.0.contains(&setting)
+    }
+
     fn config(&self) -> ServerConfig {
-        let has = |setting| self.0.contains(&setting);
+        let has = |setting| self.has(setting);
         let mut config = ServerConfig {
             search_shortcut: has("search-shortcut"),
             cut_off: has("cut off"),
