@@ -18,12 +18,13 @@ use crate::objects::printable;
 use crate::output::{Output, print};
 
 /// The lines at the level INFO that explain a failure, or its end. All warnings and errors do.
-const EVENTS: [&str; 7] = [
+const EVENTS: [&str; 8] = [
     "nodens is starting",
     "stopping",
     "the settings are reloaded",
     "the upstream answers again",
     "watching again",
+    "fail-open works",
     "the forwarding loop is gone",
     "cluster names come from the snapshot again",
 ];

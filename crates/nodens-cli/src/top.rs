@@ -73,7 +73,8 @@ struct QueryStats {
 
 impl QueryStats {
     fn add(&mut self, line: QueryLine, count: u64, args: &Args) {
-        if line.pod.is_some() {
+        // Advice from some of its names could break the others.
+        if line.pod.is_some() && args.session.filter.is_by_client_alone() {
             self.searches.add(Group::Workload.of(&line), &line, count);
         }
         if args.outside && !line.outside {
@@ -140,17 +141,17 @@ pub(crate) async fn run(mut args: Args) -> Result<ExitCode> {
     let mut redraw = tokio::time::interval(REDRAW);
     loop {
         tokio::select! {
-                   _ = redraw.tick(), if on_screen => {
-                       show(&stats)?;
-                   }
-                   event = events.next() => match event? {
-                       None => break,
-                       Some(TailEvent::Missed(count)) => stats.missed += count,
-                       Some(TailEvent::Query(line)) => stats.add(*line, 1, &args),
-                       Some(TailEvent::Queries(line, count)) => stats.add(*line, count, &args),
-        Some(TailEvent::Unattributed(count)) => stats.unattributed += count,
-                   },
-               }
+            _ = redraw.tick(), if on_screen => {
+                show(&stats)?;
+            }
+            event = events.next() => match event? {
+                None => break,
+                Some(TailEvent::Missed(count)) => stats.missed += count,
+                Some(TailEvent::Query(line)) => stats.add(*line, 1, &args),
+                Some(TailEvent::Queries(line, count)) => stats.add(*line, count, &args),
+                Some(TailEvent::Unattributed(count)) => stats.unattributed += count,
+            },
+        }
     }
     show(&stats)?;
     events.finish()?;

@@ -135,6 +135,11 @@ fn lower_case() -> impl clap::builder::TypedValueParser<Value = String> {
 }
 
 impl QueryFilter {
+    /// Whether it lets all the queries of a client pass, or none.
+    pub fn is_by_client_alone(&self) -> bool {
+        self.name.is_none() && self.rcode.is_empty() && self.slower_than.is_none()
+    }
+
     /// The part that the agent's workers apply, with [`Self::wants_client`].
     pub fn for_workers(&self) -> EventFilter {
         let is_listed = |rcode: &Rcode| {

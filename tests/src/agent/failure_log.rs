@@ -4,6 +4,7 @@ use std::fs::{self, File};
 
 use hickory_proto::op::ResponseCode;
 use nix::sys::signal::Signal;
+use nodens_wire::{Edns, Name, Question, Type};
 
 use crate::support::{
     Agent, Launch, Mock, Process, alias, assert_has, deny, eventually, headless, loopback, slice,
@@ -45,9 +46,11 @@ fn a_flood_of_failures_is_counted_in_few_lines_and_takes_none_from_a_neighbour()
             "SERVFAIL"
         );
     }
-    agent
-        .from(quiet)
-        .expect(&[(r"db\012forged.broken.example. A", "SERVFAIL"); 3]);
+    let name = Name::from_wire(b"\x09db\nforged\x06broken\x07example\0").unwrap();
+    let forged = Question::new(name, Type::A).encode(1, Edns::Off);
+    for _ in 0..3 {
+        agent.from(quiet).raw(&forged).unwrap();
+    }
     // What has not been written yet is written as the agent stops.
     agent.signal(Signal::SIGTERM);
     agent.wait();

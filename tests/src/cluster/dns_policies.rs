@@ -47,7 +47,7 @@ fn they_hold_for_short_jobs_and_through_a_crash_and_a_rollout() {
         let mut said = String::new();
         eventually("the audit is on record", || {
             said = typed(cluster, &commands(PAGE, "Drafting the lists"));
-            said.contains("outside:")
+            said.contains("(policy_would_deny by") && said.contains("outside:")
         });
         println!("{said}");
         assert_has(

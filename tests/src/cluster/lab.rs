@@ -153,10 +153,10 @@ impl Cluster {
         self.sh(&format!(
             "k() {{ kubectl -n {namespace} \"$@\"; }}
              k create cronjob report --schedule '0 0 31 2 *' --restart Never --image localhost/client:test -- sh -c '{script}' >&2
-             for n in $(seq {count}); do k create job report-$((29000000 + n)) --from cronjob/report >&2; done
+             for n in $(seq {count}); do k create job report-$((EPOCHSECONDS / 60 - 2 * n)) --from cronjob/report >&2; done
              k wait jobs --all --for condition=Complete --timeout 90s >&2
              k logs -l job-name --tail -1
-             k delete cronjob report --cascade foreground >&2"
+             k delete cronjob report --cascade=foreground >&2"
         ))
     }
 

@@ -131,7 +131,8 @@ fn a_developer_learns_what_real_lookups_give(cluster: &Cluster) {
             }
         }
     }
-    assert_eq!(differences, 2);
+    // `db.shop` in the two pods with ndots:1.
+    assert_eq!(differences, 2 * 2);
 }
 
 fn short_jobs_are_named_and_advised(cluster: &Cluster) {
@@ -172,6 +173,7 @@ fn short_jobs_are_named_and_advised(cluster: &Cluster) {
         panic!("{said}");
     };
     assert_has(who, &["6 queries", "shop/cronjob/report"]);
+    assert!(!who.contains("NDOTS"));
     assert_has(
         waste,
         &["36 queries", "       2      50%  shop/cronjob/report\n"],
