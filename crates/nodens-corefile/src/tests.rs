@@ -55,7 +55,9 @@ fn stock_with(directives: &str) -> String {
 
 fn question(text: &str) -> (Name, Type) {
     let (name, qtype) = text.split_once(' ').unwrap_or((text, "A"));
-    let name = (name.parse().map(Name::reverse)).unwrap_or_else(|_| name.parse().unwrap());
+    let name = name
+        .parse()
+        .map_or_else(|_| name.parse().unwrap(), Name::reverse);
     (name, qtype.parse().unwrap())
 }
 
@@ -73,6 +75,7 @@ fn asked(corefile: &Corefile, text: &str) -> String {
 }
 
 #[test]
+#[expect(clippy::too_many_lines, reason = "it is one table")]
 fn only_the_names_that_a_directive_touches_go_to_coredns() {
     const WEB: &str = "web.shop.svc.cluster.local";
     let cases: &[(&str, &[(&str, &str)])] = &[

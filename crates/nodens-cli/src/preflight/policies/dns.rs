@@ -51,7 +51,9 @@ fn add_tests(condition: &Match, pod: &Pod, tests: &mut BTreeSet<String>) {
     let holds = condition.selects(Party::Pod(pod)) == Ok(true);
     match condition {
         Match::All(parts) | Match::Any(parts) => {
-            parts.iter().for_each(|part| add_tests(part, pod, tests));
+            for part in parts {
+                add_tests(part, pod, tests);
+            }
         }
         Match::Not(inner) => add_tests(inner, pod, tests),
         Match::Has(Field::Label(key)) => {
