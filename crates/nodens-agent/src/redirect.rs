@@ -3,6 +3,7 @@
 use std::net::SocketAddr;
 use std::time::{Duration, Instant};
 
+use nodens_control::status::NO_REDIRECT;
 use nodens_zone::{Id, Zone};
 
 use crate::peer;
@@ -39,7 +40,7 @@ impl RedirectCheck {
             },
         };
         Some(format!(
-            "No redirect is in force: from this agent's pod, the Service {service} {outcome}"
+            "{NO_REDIRECT}: from this agent's pod, the Service {service} {outcome}"
         ))
     }
 }

@@ -5,6 +5,7 @@ mod read_only;
 use std::collections::{BTreeMap, HashSet};
 use std::fmt;
 use std::process::ExitCode;
+use std::time::Duration;
 
 use anyhow::Result;
 use nodens_kube::UserClient;
@@ -17,7 +18,7 @@ use crate::objects::{items, printable, some_of, text};
 use crate::output::Output;
 use crate::preflight;
 use nodens_control::protocol::Request;
-use nodens_control::status::{AgentStatus, CorefileStatus};
+use nodens_control::status::{AgentStatus, CorefileStatus, NO_REDIRECT};
 
 #[derive(clap::Args)]
 pub struct Args {
@@ -64,7 +65,12 @@ pub(crate) async fn run(args: Args) -> Result<ExitCode> {
     let namespace = pods
         .first()
         .map_or("kube-system".to_owned(), |pod| pod.namespace.clone());
-    let agents = rows(&api, &namespace, &pods).await?;
+    let mut agents = rows(&api, &namespace, &pods).await?;
+    // A redirect starts only once its agent is ready, which is also when `helm install --wait` ends.
+    if (agents.iter().flat_map(Row::problems)).any(|it| it.starts_with(NO_REDIRECT)) {
+        tokio::time::sleep(Duration::from_secs(3)).await;
+        agents = rows(&api, &namespace, &pods).await?;
+    }
     let report = Report {
         nodes_without_agent,
         nodes_behind_corefile: behind_corefile(&api, &namespace, &agents).await,

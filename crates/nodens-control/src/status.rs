@@ -5,6 +5,9 @@ use std::collections::BTreeMap;
 use nodens_config::ActiveSettings;
 use serde::{Deserialize, Serialize};
 
+/// How that problem's text starts.
+pub const NO_REDIRECT: &str = "No redirect is in force";
+
 #[derive(Clone, Debug, Default, Serialize, Deserialize)]
 pub struct AgentStatus {
     pub version: String,

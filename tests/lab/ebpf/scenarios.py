@@ -64,8 +64,8 @@ def install_redirected(report: Report) -> None:
         node.install("cilium.yaml")
         node.await_answers(CLUSTER_IP, AGENT)
     report.expect_no_loss("the install", answers)
-    # The redirect begins only once the agent is ready, and the agent learns of it at its next check.
-    node.eventually("`status` passes", lambda: node.nodens("status").returncode == 0)
+    status = node.nodens("status")
+    report.expect(status.returncode == 0, "`status` passes", status.stdout + status.stderr)
 
 
 def uninstall_redirected(report: Report) -> None:
