@@ -233,6 +233,10 @@ fn a_mistyped_or_contradictory_value_is_refused() {
             "need network: host",
         ),
         ("--set settings.policies.a.select=b", "set watchPods=true"),
+        (
+            "--set settings.policies.a.select=b,watchPods=true",
+            "set nodeNetworks",
+        ),
         ("--set podLabels.k8s-app=kube-dns", "behind the DNS Service"),
         (
             "--set commonLabels.a=b,clusterDns.selector.a=b",

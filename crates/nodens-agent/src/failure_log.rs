@@ -83,6 +83,12 @@ fn add_client(
         }
         found
     };
+    // A name under a search domain was asked for itself if the search path has made a longer one of it.
+    let all: Vec<_> = failures.failures.iter().map(|it| it.name.clone()).collect();
+    let is_typed = |name: &Name| {
+        let front = &name.as_bytes()[..name.as_bytes().len() - 1];
+        (all.iter()).any(|other| other.len() > front.len() + 1 && other.starts_with(front))
+    };
     let named = failures.failures.into_iter().map(
         |Failure {
              name,
@@ -95,8 +101,11 @@ fn add_client(
         .into_iter()
         .map(|(reason, count)| (None, reason, count));
     for (name, reason, count) in named.chain(unnamed) {
-        let is_noise =
-            |name| reason == Reason::PolicyDenies && observer.is_search_miss(name, client, at);
+        let is_noise = |name| {
+            reason == Reason::PolicyDenies
+                && observer.is_search_miss(name, client, at)
+                && !is_typed(name)
+        };
         if name.as_ref().is_some_and(is_noise) {
             continue;
         }

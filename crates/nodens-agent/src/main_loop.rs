@@ -335,7 +335,17 @@ impl MainLoop {
     }
 
     async fn read_node_addresses(&self) {
-        if let Ok(addresses) = self.privileges.node_addresses().await {
+        if let Ok(mut addresses) = self.privileges.node_addresses().await {
+            if self
+                .settings
+                .active
+                .config
+                .startup
+                .redirected_service
+                .is_some()
+            {
+                addresses.extend(crate::clients::gateways());
+            }
             self.server
                 .clients
                 .node_addresses

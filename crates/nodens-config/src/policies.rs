@@ -56,7 +56,7 @@ fn fields<'a>(
 
 fn one_text(entry: &YamlEntry) -> Result<&str, LineError> {
     match entry.texts()?[..] {
-        [(_, text)] => Ok(text),
+        [(_, text)] if !entry.value.is_list() => Ok(text),
         [] => Err(entry.fault("this is empty; a text that starts with ! or * needs quotes")),
         _ => Err(entry.fault("this takes one value, not a list")),
     }

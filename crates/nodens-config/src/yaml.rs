@@ -57,6 +57,10 @@ impl YamlEntry {
 }
 
 impl YamlNode {
+    pub(crate) fn is_list(&self) -> bool {
+        matches!(self.value, Content::List(_))
+    }
+
     /// `None` unless it is a mapping, or empty.
     pub(crate) fn entries(&self) -> Option<&[YamlEntry]> {
         match &self.value {

@@ -79,6 +79,7 @@ pub(crate) fn pod() -> Pod {
     Pod {
         id: Id::new("blog", "client"),
         addresses: Vec::new(),
+        node_addresses: Vec::new(),
         workload: String::new(),
         labels: LabelSet::default(),
         phase: Phase::Running,

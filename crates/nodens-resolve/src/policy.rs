@@ -135,7 +135,6 @@ pub struct Scope {
 pub enum Candidate<'a> {
     Pod(&'a Pod),
     AnyPod,
-    NoPod,
 }
 
 impl Scope {
@@ -152,10 +151,6 @@ impl Scope {
         };
         for candidate in candidates {
             let known = match candidate {
-                Candidate::NoPod => {
-                    scope.candidates.push(Vec::new());
-                    continue;
-                }
                 Candidate::Pod(pod) => zone
                     .namespace_labels(pod.id.namespace().as_bytes())
                     .map(|it| (pod, it)),

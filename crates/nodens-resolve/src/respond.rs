@@ -211,10 +211,9 @@ pub fn respond(
             prefetch: None,
         };
     }
-    // A name that does not exist needs no place in an allow-list.
+    // A name with no records needs no place in an allow-list. The search path makes many.
     let is_needless = |it: &Reason| {
-        verdict.rcode == Rcode::NXDOMAIN
-            && matches!(it, Reason::PolicyWouldDeny | Reason::PolicyWouldHide)
+        !resolver.found && matches!(it, Reason::PolicyWouldDeny | Reason::PolicyWouldHide)
     };
     verdict.by_policy = resolver.by_policy.filter(|it| !is_needless(it));
     if config.snapshot_is_stale && resolver.has_used_zone {

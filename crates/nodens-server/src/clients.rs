@@ -3,17 +3,15 @@
 use std::borrow::Cow;
 use std::net::IpAddr;
 use std::sync::Arc;
-use std::time::{Duration, Instant};
+use std::time::Duration;
 
 use arc_swap::{ArcSwap, ArcSwapOption, Guard};
 use foldhash::HashMap;
 use nodens_resolve::{Candidate, Policy, Scope};
 use nodens_zone::{Pods, Zone};
-use parking_lot::Mutex;
 
 /// How long a query waits to learn which pod has sent it.
 pub(crate) const MAX_CLIENT_WAIT: Duration = Duration::from_secs(2);
-const MAX_STRANGERS: usize = 4096;
 
 pub struct Clients {
     /// Empty without `watch-pods`, and until their first list.
@@ -21,8 +19,6 @@ pub struct Clients {
     /// The main loop keeps them up to date.
     pub node_addresses: ArcSwap<Vec<IpAddr>>,
     table: ArcSwap<Table>,
-    /// When each address that no pod could have first asked.
-    strangers: Mutex<HashMap<IpAddr, Instant>>,
 }
 
 /// The scopes of the clients that are known for certain, with what they were worked out from.
@@ -42,7 +38,6 @@ impl Clients {
             pods,
             node_addresses: ArcSwap::default(),
             table: ArcSwap::default(),
-            strangers: Mutex::default(),
         }
     }
 
@@ -66,10 +61,12 @@ impl Clients {
             .flat_map(|pods| pods.addresses().filter_map(|it| Some((it, pods.at(it)?))));
         let scopes = certain
             .map(|(address, pod)| (address, Scope::new(policies, &[Candidate::Pod(pod)], zone)));
+        let of_node = pods
+            .iter()
+            .flat_map(|pods| &pods.node_addresses)
+            .chain(node_addresses.iter());
         let table = Arc::new(Table {
-            scopes: scopes
-                .chain(node_addresses.iter().map(|&it| (it, None)))
-                .collect(),
+            scopes: scopes.chain(of_node.map(|&it| (it, None))).collect(),
             policies: Arc::clone(policies),
             pods: pods.clone(),
             node_addresses: node_addresses.clone(),
@@ -78,50 +75,65 @@ impl Clients {
         self.table.store(Arc::clone(&table));
         Guard::from_inner(table)
     }
+}
 
+impl Table {
     #[inline]
-    pub(crate) fn scope<'a>(
-        &self,
-        table: &'a Table,
-        address: IpAddr,
-        zone: &Zone,
-        now: Instant,
-    ) -> Option<Cow<'a, Scope>> {
-        match table.scopes.get(&address) {
+    pub(crate) fn scope(&self, address: IpAddr, zone: &Zone) -> Option<Cow<'_, Scope>> {
+        match self.scopes.get(&address) {
             Some(scope) => scope.as_ref().map(Cow::Borrowed),
-            None => self
-                .uncertain_scope(table, address, zone, now)
-                .map(Cow::Owned),
+            None => self.uncertain_scope(address, zone).map(Cow::Owned),
         }
     }
 
-    /// An address that no known pod can have may be that of a pod which the watch is late to show. If
-    /// the watch runs, and shows none in time, the client is no pod.
+    /// If no known pod can have the address, or the watch has broken, the client could be any pod: one
+    /// that the watch is late to show, one on another node, or one with a second interface.
     #[cold]
-    fn uncertain_scope(
-        &self,
-        table: &Table,
-        address: IpAddr,
-        zone: &Zone,
-        now: Instant,
-    ) -> Option<Scope> {
-        let pods = table.pods.iter().flat_map(|pods| pods.candidates(address));
+    fn uncertain_scope(&self, address: IpAddr, zone: &Zone) -> Option<Scope> {
+        let pods = self.pods.iter().flat_map(|pods| pods.candidates(address));
         let mut candidates: Vec<_> = pods.map(Candidate::Pod).collect();
-        let is_watching = table.pods.as_ref().is_some_and(|pods| !pods.is_stale);
-        let mut strangers = self.strangers.lock();
-        if candidates.is_empty() && is_watching {
-            if strangers.len() == MAX_STRANGERS {
-                strangers.clear();
-            }
-            strangers.entry(address).or_insert(now);
-        }
-        if (strangers.get(&address)).is_some_and(|&since| now >= since + MAX_CLIENT_WAIT) {
-            candidates.push(Candidate::NoPod);
-        }
-        drop(strangers);
-        if candidates.is_empty() {
+        if candidates.is_empty() || self.pods.as_ref().is_some_and(|pods| pods.is_stale) {
             candidates.push(Candidate::AnyPod);
         }
-        Scope::new(&table.policies, &candidates, zone)
+        Scope::new(&self.policies, &candidates, zone)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use nodens_zone::{Id, Index, LabelSet, Object, Phase, Pod, Tenure};
+
+    use super::*;
+
+    #[test]
+    fn an_unknown_address_is_taken_for_a_starting_pods_only_while_the_watch_runs() {
+        let zone = Index::build([Object::namespace("free", LabelSet::default()).unwrap()], 0);
+        let policy = Policy {
+            namespaces: "sandbox".parse().unwrap(),
+            ..Policy::default()
+        };
+        let policies: Arc<[_]> = Arc::new([Arc::new(policy)]);
+        let pod = Pod {
+            id: Id::new("free", "app"),
+            workload: String::new(),
+            labels: LabelSet::default(),
+            addresses: Vec::new(),
+            node_addresses: vec![[10, 0, 0, 2].into()],
+            phase: Phase::Starting,
+            search: None,
+        };
+        let tenure = Tenure {
+            pod: Arc::new(pod),
+            from: None,
+            until: None,
+        };
+        for is_stale in [false, true] {
+            let mut pods = Pods::new([&tenure].into_iter());
+            pods.is_stale = is_stale;
+            let table =
+                Clients::new(Arc::new(ArcSwapOption::from_pointee(pods))).table(&policies, &zone);
+            let is_restricted = |last| table.scope([10, 0, 0, last].into(), &zone).is_some();
+            assert_eq!((is_restricted(2), is_restricted(9)), (false, is_stale));
+        }
     }
 }

@@ -103,7 +103,7 @@ impl<'a> RequestContext<'a> {
 
     #[inline]
     fn scope(&self, client: Client) -> Option<Cow<'_, Scope>> {
-        (self.server.clients).scope(self.scopes.as_ref()?, client.address, &self.zone, self.now)
+        self.scopes.as_ref()?.scope(client.address, &self.zone)
     }
 
     /// The clients with one key may be given copies of each other's replies, unseen by [`Self::handle`].

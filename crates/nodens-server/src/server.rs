@@ -4,7 +4,6 @@ use std::net::IpAddr;
 use std::sync::Arc;
 use std::sync::atomic::AtomicU64;
 use std::sync::atomic::Ordering::{Acquire, Release};
-use std::time::Instant;
 
 use arc_swap::{ArcSwap, ArcSwapOption};
 use nodens_account::Accounts;
@@ -100,7 +99,7 @@ impl Server {
     pub fn scope(&self, client: IpAddr) -> Option<Scope> {
         let zone = self.zone.load();
         let table = self.clients.table(&self.config.load().policies, &zone);
-        let scope = self.clients.scope(&table, client, &zone, Instant::now());
+        let scope = table.scope(client, &zone);
         scope.map(std::borrow::Cow::into_owned)
     }
 

@@ -25,7 +25,8 @@
       {{- if $address }}{{ $networks = append $networks (printf "%s/%d" $address (contains ":" $address | ternary 128 32)) }}{{ end }}
     {{- end }}
   {{- end }}
-{{- end -}}
+{{- end }}
+{{- if and (not $networks) (eq $.Values.network "host") }}{{ fail "settings.policies: set nodeNetworks, since the nodes cannot be listed here, and the agents on them must be let through to CoreDNS" }}{{ end -}}
 # Pods under an enforced DNS policy could otherwise ask the cluster's DNS itself, and would whenever their node fails open.
 apiVersion: networking.k8s.io/v1
 kind: NetworkPolicy

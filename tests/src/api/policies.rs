@@ -8,7 +8,7 @@ use hickory_proto::op::ResponseCode;
 
 use crate::support::{
     Agent, ControlPlane, Launch, Mock, address_record, alias, answer, assert_has, cluster_ip, deny,
-    eventually, loopback,
+    eventually, headless, loopback, slice,
 };
 
 const SETTINGS: &str = "
@@ -269,6 +269,7 @@ fn policies_without_watch_pods_or_with_a_mistake_are_refused_with_the_cause() {
     for (policy, cause) in [
         ("{select: a}", "restricts nothing"),
         ("{outside: []}", "needs select"),
+        ("{select: [a], outside: []}", "not a list"),
         ("{select: a, outsde: []}", "the nearest is outside"),
         ("{select: a, outside: [], mode: dry}", "enforce or audit"),
         ("{select: a, outside: ['a.*.example']}", "a.*.example"),
@@ -279,4 +280,65 @@ fn policies_without_watch_pods_or_with_a_mistake_are_refused_with_the_cause() {
             &["nodens.yaml, line 2", cause],
         );
     }
+}
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn a_pod_keeps_its_own_policy_while_it_ends_and_an_unknown_client_gets_nothing_forbidden() {
+    let (plane, upstream) = (ControlPlane::shared(), Mock::constant(1));
+    namespaces(&plane);
+    let [free, sandbox] = ["free", "box"].map(|it| running(&plane, it));
+    let agent = launch(&plane, &upstream, SETTINGS).start();
+    assert_eq!(agent.from(loopback(0).ip()).ask(SECRET), "SERVFAIL");
+
+    plane.kubectl("-n box delete pod app --force", "");
+    schedule(&plane, "till");
+    catch_up(&plane, &agent);
+    assert_eq!(agent.from(sandbox).ask(SECRET), "NXDOMAIN");
+    assert!(!has_heard(&upstream, "secret"));
+
+    let runs = r#"{"status":{"containerStatuses":[{"name":"app","state":{"running":{}}}]}}"#;
+    plane.kubectl(
+        &format!("-n free patch pod app --subresource status --type merge -p {runs}"),
+        "",
+    );
+    plane.kubectl("-n free delete pod app --wait=false", "");
+    schedule(&plane, "box");
+    catch_up(&plane, &agent);
+    agent.from(free).expect(&[WEB, (SECRET, "A 192.0.2.1")]);
+}
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn coredns_is_not_asked_what_it_would_follow_to_a_hidden_or_denied_name() {
+    let (plane, upstream, coredns) = (ControlPlane::shared(), Mock::constant(1), Mock::constant(2));
+    namespaces(&plane);
+    let own = [
+        alias("peek", "db.rival.svc.cluster.local"),
+        headless("mine"),
+        slice("mine", 1, ["203.0.113.9"]),
+    ];
+    plane.apply(&own.concat().replace(
+        "kubernetes.io/service-name",
+        "service.kubernetes.io/headless: '', kubernetes.io/service-name",
+    ));
+    let client = running(&plane, "shop");
+    let settings = "{fallthrough: true, watch: headless, policies: {one: {select: tenant, cluster: {}, outside: ['*.cluster.local']}}}";
+    let agent = launch(&plane, &upstream, settings)
+        .flag("--cluster-dns", coredns.address.to_string())
+        .start();
+    agent.from(client).expect(&[
+        ("x.peek.shop.svc A", "NXDOMAIN"),
+        ("x.tunnel.shop.svc A", "NXDOMAIN"),
+        (
+            "9.113.0.203.in-addr.arpa. PTR",
+            "PTR 203-0-113-9.mine.shop.svc",
+        ),
+        ("absent.shop.svc A", "A 192.0.2.2"),
+    ]);
+    assert!(
+        ["peek", "tunnel", "203"]
+            .iter()
+            .all(|it| !has_heard(&coredns, it))
+    );
 }

@@ -30,11 +30,20 @@ fn they_hold_for_short_jobs_and_through_a_crash_and_a_rollout() {
                     kubectl -n blue create service clusterip web --tcp 80 --clusterip 10.96.1.10");
         let red = cluster.add_pod("red", "app", 3);
         let ask = |question| red.run(|| Client::routed(LINK_LOCAL[0]).ask(question));
-        let file = cluster.dir().join("policies.yaml");
+        install(cluster, REPLACE);
         let upgrade = |policies: &str| {
             let hosts = "  hosts: {api.vendor.example: 192.0.2.1, secret.example: 192.0.2.2}\n";
-            fs::write(&file, format!("{policies}{hosts}")).unwrap();
-            install(cluster, &format!("{REPLACE} -f {}", file.display()));
+            typed(
+                cluster,
+                "helm get values nodens -n kube-system -o json | jq 'del(.settings.policies)' >values.yaml",
+            );
+            fs::write(
+                cluster.dir().join("operator/policies.yaml"),
+                format!("{policies}{hosts}"),
+            )
+            .unwrap();
+            typed(cluster, &commands(PAGE, "From audit to enforce"));
+            cluster.await_rollout();
         };
 
         let audit = policies_of_the_page();

@@ -188,7 +188,7 @@ fn by_redirect(survey: &Survey, report: &mut Report) {
     }
     let agent = Agent::InAPod(agent_pod::from_values(&report.values, ""));
     let mut check = Check::new(survey, &agent);
-    let needs_dns_policies = keep_isolated(&mut check, report);
+    let needs_dns_policies = keep_isolated(survey, &mut check, report);
     check.report(Level::Harm, "the agents' pods", report);
     report.wanted = Some(agent);
     let text = if check.is_proven_harmless() && !needs_dns_policies || is_redirected(survey) {
@@ -201,14 +201,21 @@ fn by_redirect(survey: &Survey, report: &mut Report) {
 }
 
 /// Returns whether the values need DNS policies for that.
-fn keep_isolated(check: &mut Check<'_>, report: &mut Report) -> bool {
+fn keep_isolated(survey: &Survey, check: &mut Check<'_>, report: &mut Report) -> bool {
     let Some(settings) = check.isolate() else {
         return false;
     };
     report.values["settings"] = settings;
     report.values["watchPods"] = true.into();
-    // Network policies keep those pods from CoreDNS already.
-    report.values["closeClusterDns"] = false.into();
+    let mut installed = crate::objects::setting(&survey.settings, "policies")
+        .as_object()
+        .into_iter()
+        .flatten();
+    if installed.all(|(name, _)| name.starts_with("isolated-")) {
+        report.values["closeClusterDns"] = false.into();
+        let text = "the values turn closeClusterDns off, since network policies keep those pods from CoreDNS already. Remove it when you add DNS policies of your own";
+        report.say(Level::Change, "DNS policies", text);
+    }
     let text = "pods that have no DNS today could reach the agents, so the values have DNS policies that deny them every name. \
                 Those cover only the namespaces that exist now, so the values move no running pod. Read them, and extend them to your future namespaces";
     report.say(Level::Change, "DNS policies", text);
@@ -224,7 +231,7 @@ fn policies_let_through(
 ) -> bool {
     report.wanted = Some(Agent::OnTheNode([own, cluster_ips].concat()));
     let mut check = Check::new(survey, &Agent::OnTheNode(own.to_vec()));
-    let needs_dns_policies = keep_isolated(&mut check, report);
+    let needs_dns_policies = keep_isolated(survey, &mut check, report);
     check.report(Level::Harm, &list(own), report);
     if needs_dns_policies || !check.is_proven_harmless() {
         return false;

@@ -66,6 +66,8 @@ struct ContainerStatus {
 
 #[derive(Message)]
 struct ContainerState {
+    #[prost(bytes = "bytes", optional, tag = 2)]
+    running: Option<Bytes>,
     #[prost(bytes = "bytes", optional, tag = 3)]
     terminated: Option<Bytes>,
 }
@@ -124,14 +126,16 @@ fn decode(bytes: Bytes) -> Result<Decoded<Pod>, DecodeError> {
         status,
     } = PodMessage::decode(bytes.clone())?;
     let owners = Owned::decode(bytes)?.metadata.references;
-    let own = status.pod_ips.iter().filter(|_| !spec.host_network);
-    let addresses: Vec<_> = own.filter_map(|it| parse_address(&it.ip)).collect();
+    let all = status.pod_ips.iter().filter_map(|it| parse_address(&it.ip));
+    let (node_addresses, addresses): (Vec<_>, Vec<_>) = all.partition(|_| spec.host_network);
     let containers = &status.container_statuses;
     let have_ended =
         !containers.is_empty() && containers.iter().all(|it| it.state.terminated.is_some());
     let phase = match status.phase.as_str() {
         "Succeeded" | "Failed" => Phase::Finished,
         _ if addresses.is_empty() && !spec.host_network => Phase::Starting,
+        // A pod may run for its whole grace period. Its end is reported while a successor is still starting.
+        _ if containers.iter().any(|it| it.state.running.is_some()) => Phase::Running,
         _ if have_ended || metadata.deletion_timestamp.is_some() => Phase::Ending,
         _ => Phase::Running,
     };
@@ -141,6 +145,7 @@ fn decode(bytes: Bytes) -> Result<Decoded<Pod>, DecodeError> {
         workload: workload(&metadata, owner, crate::unix_now() / 60),
         labels: metadata.label_set(),
         addresses,
+        node_addresses,
         phase,
         search: search(&spec),
     };

@@ -53,7 +53,10 @@ impl<'a> Resolver<'a, '_> {
             .reversed_address()
             .filter(|_| !zone.has_all_pointers())
             && match ruling {
-                Ruling::Pointers(_) => !zone.has_cluster_ip(address),
+                Ruling::Pointers(_) => {
+                    !zone.has_cluster_ip(address)
+                        && judge.find(|it| it.forbids(link.name)).is_none()
+                }
                 _ => matches!(ruling, Ruling::Outside(_)),
             }
         {
@@ -129,13 +132,22 @@ impl<'a> Resolver<'a, '_> {
         corefile.rules.in_first_domain(name)
     }
 
-    /// CoreDNS follows ExternalNames by itself, and asks its upstreams wherever they lead.
+    /// The name of the Service that `name` belongs to, and whether it is beneath that.
+    fn service_of(&self, name: &Name) -> Option<(Name, bool)> {
+        let domain = &self.inputs.config.zone.domain;
+        let first = self.in_first_domain(name);
+        let labels = first.as_ref().unwrap_or(name).below(domain)?;
+        let beneath = labels.clone().count().checked_sub(3)?;
+        Some((domain.child(labels.skip(beneath))?, beneath > 0))
+    }
+
+    /// CoreDNS follows ExternalNames by itself, also for the names beneath them, and asks its upstreams wherever they lead.
     fn rule_on_targets(&self, judge: Judge<'a>, name: &Name) -> Option<Ruling<'a>> {
         let (zone, config) = (self.inputs.zone, self.inputs.config);
         let mut name = name.clone();
         for _ in 0..MAX_CHAIN {
-            let first = self.in_first_domain(&name).unwrap_or(name);
-            let Lookup::Alias(target) = zone.lookup(&config.zone, &first) else {
+            let (service, _) = self.service_of(&name)?;
+            let Lookup::Alias(target) = zone.lookup(&config.zone, &service) else {
                 return None;
             };
             name = target.clone();
@@ -170,7 +182,19 @@ impl<'a> Resolver<'a, '_> {
             return Ruling::Hidden(policy, true);
         }
         let passed_on = rewritten.as_ref().unwrap_or(link.name);
-        if (config.cut_off || matches!(decision, Some(Decision::CoreDns(_))))
+        let is_for_coredns = config.cut_off || matches!(decision, Some(Decision::CoreDns(_)));
+        let may_fall_through = || {
+            let falls = config.falls_through(link.name)
+                || matches!(
+                    decision,
+                    Some(Decision::Cluster(Some(_)) | Decision::SecondDomain(_, Some(_)))
+                );
+            falls
+                && self
+                    .service_of(link.name)
+                    .is_some_and(|(_, is_beneath)| is_beneath)
+        };
+        if (is_for_coredns || may_fall_through())
             && self.question.qtype != Type::CNAME
             && self.hider_in_any_domain(judge, passed_on.clone()).is_none()
             && let Some(ruling) = self.rule_on_targets(judge, passed_on)

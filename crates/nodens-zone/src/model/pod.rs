@@ -20,6 +20,8 @@ pub struct Pod {
     pub labels: LabelSet,
     /// Empty on the host's network.
     pub addresses: Vec<IpAddr>,
+    /// Empty unless it is on the host's network.
+    pub node_addresses: Vec<IpAddr>,
     pub phase: Phase,
     /// `None` unless its policy is ClusterFirst.
     pub search: Option<Search>,
@@ -30,7 +32,7 @@ pub enum Phase {
     /// It has no address yet, as far as the API knows.
     Starting,
     Running,
-    /// It is being deleted, or its containers have ended. Its address may be another's already.
+    /// Its containers have ended, or it is being deleted and none runs. Its address may be another's already.
     Ending,
     Finished,
 }
@@ -55,6 +57,8 @@ pub struct Tenure {
 pub struct Pods {
     by_address: HashMap<IpAddr, Vec<Tenure>>,
     starting: Vec<Arc<Pod>>,
+    /// An agent on the pod network cannot see these for itself.
+    pub node_addresses: Vec<IpAddr>,
     /// Whether the watch has broken, so that pods may have come and gone unseen.
     pub is_stale: bool,
 }
@@ -70,6 +74,7 @@ impl Pods {
             {
                 pods.starting.push(Arc::clone(&tenure.pod));
             }
+            pods.node_addresses.extend(&tenure.pod.node_addresses);
             for &address in &tenure.pod.addresses {
                 pods.by_address
                     .entry(address)
@@ -99,15 +104,16 @@ impl Pods {
         running.next().filter(|_| running.next().is_none())
     }
 
-    /// Every pod that a query from this address could be from.
+    /// Every pod that a query from this address could be from. One that is deleted by force leaves the
+    /// API while it still runs.
     pub fn candidates(&self, address: IpAddr) -> Vec<&Pod> {
-        match self.at(address) {
-            Some(pod) => vec![pod],
-            None => (self
-                .holders(address)
-                .chain(self.starting.iter().map(|pod| &**pod)))
-            .collect(),
+        if let Some(pod) = self.at(address) {
+            return vec![pod];
         }
+        let tenures = self.by_address.get(&address).into_iter().flatten();
+        let tenures = tenures.filter(|it| it.until.is_none() || it.pod.phase != Phase::Finished);
+        let pods = tenures.map(|it| &it.pod).chain(&self.starting);
+        pods.map(|pod| &**pod).collect()
     }
 
     /// Whether the pod that has this address may only be known later.
@@ -144,6 +150,7 @@ mod tests {
                 workload: String::new(),
                 labels: LabelSet::default(),
                 addresses: Vec::from_iter((phase != Phase::Starting).then_some(address)),
+                node_addresses: Vec::new(),
                 phase,
                 search: None,
             }),
@@ -163,6 +170,11 @@ mod tests {
                 .collect::<Vec<_>>()
         };
 
+        let forced = tenure("forced", Phase::Running, 1, Some(3));
+        assert_eq!(
+            names(&Pods::new([&forced, &starting].into_iter())),
+            ["forced", "new"]
+        );
         let pods = Pods::new([&gone, &ending, &starting].into_iter());
         assert_eq!(names(&pods), ["ending", "new"]);
         assert!(pods.may_learn_of(address));

@@ -121,6 +121,20 @@ impl Match {
     pub(super) const ALWAYS: Self = Self::All(Vec::new());
     pub(super) const NEVER: Self = Self::Any(Vec::new());
 
+    /// Adds every network that it names.
+    pub(super) fn add_networks(&self, networks: &mut BTreeSet<IpNet>) {
+        match self {
+            Self::All(parts) | Self::Any(parts) => {
+                for part in parts {
+                    part.add_networks(networks);
+                }
+            }
+            Self::Not(inner) => inner.add_networks(networks),
+            Self::Network(network) => networks.extend([*network]),
+            _ => {}
+        }
+    }
+
     pub(super) fn not(self) -> Self {
         Self::Not(Box::new(self))
     }

@@ -235,3 +235,36 @@ fn the_shortcut_is_harm_only_beside_policies_by_domain_name() {
         assert_eq!(report.count(Level::Harm), harm);
     }
 }
+
+#[test]
+fn each_way_round_a_dns_policy_is_named() {
+    for (to, want) in [
+        (
+            "{ipBlock: {cidr: 169.254.20.10/32}}, {ipBlock: {cidr: 10.96.0.10/32}}",
+            None,
+        ),
+        (
+            "{ipBlock: {cidr: 198.51.100.8/32}}",
+            Some("port 53 outside"),
+        ),
+        (
+            "{ipBlock: {cidr: 0.0.0.0/0, except: [10.0.0.0/8]}}",
+            Some("port 53 outside"),
+        ),
+        ("{namespaceSelector: {}}", Some("CoreDNS itself")),
+    ] {
+        let spec =
+            format!("{{podSelector: {{}}, policyTypes: [Egress], egress: [{{to: [{to}]}}]}}");
+        let mut survey = cluster(
+            "calico-node",
+            vec![(KUBERNETES, policy("NetworkPolicy", "shop", &spec))],
+        );
+        survey.settings = yaml("policies: {box: {select: team=a, outside: []}}");
+        let ways = ways_round(&survey);
+        assert_eq!(ways.len(), usize::from(want.is_some()), "{to}: {ways:?}");
+        assert!(
+            want.is_none_or(|want| ways[0].contains(want) && ways[0].contains("shop/web")),
+            "{ways:?}"
+        );
+    }
+}

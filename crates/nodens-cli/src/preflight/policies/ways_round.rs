@@ -1,12 +1,16 @@
 //! Where a pod could resolve what a DNS policy denies it, by asking another server than the agent.
 
+use std::collections::BTreeSet;
+use std::net::IpAddr;
+
+use nodens_config::{LOCAL_V4, LOCAL_V6};
 use serde_json::Value;
 
 use super::dns::DnsPolicy;
-use super::model::{Access, Direction, Party, Pod};
+use super::model::{Access, Connection, Direction, Party, Pod, PolicySet};
 use super::paths::{Agent, Network};
 use super::verdict::Check;
-use crate::objects::some_of;
+use crate::objects::{items, some_of, text};
 use crate::preflight::survey::Survey;
 
 /// The DaemonSets of plugins that enforce network policies, beside those that do so on the way to the node too.
@@ -39,6 +43,10 @@ pub(in crate::preflight) fn ways_round(survey: &Survey) -> Vec<String> {
         return vec!["no plugin was found that enforces network policies, so any pod may be able to ask CoreDNS or an outside server itself".to_owned()];
     }
     let mut ways = Vec::new();
+    let agents = survey.daemon_set(&["nodens"]);
+    if agents.is_some_and(|it| it["spec"]["template"]["spec"]["hostNetwork"] != true) {
+        ways.push("with network: pod, a pod can ask another node's agent, and pass for a pod that is starting there".to_owned());
+    }
     for policy in &dns_policies {
         let mut say = |reaches: &dyn Fn(Party<'_>, _, bool) -> Result<Access, String>,
                        what: &str| {
@@ -77,13 +85,48 @@ pub(in crate::preflight) fn ways_round(survey: &Survey) -> Vec<String> {
         if policy.restricts_outside {
             say(
                 &|from, protocol, is_ipv4| {
-                    Network::outside_access(&check.policies, from, protocol, is_ipv4)
+                    let named = named_servers(&check.policies, from, survey).into_iter();
+                    let mut named = named.filter(|it| it.is_ipv4() == is_ipv4).map(|server| {
+                        let (to, port) = (Party::Outside(server), 53);
+                        check.policies.access(&Connection {
+                            from,
+                            to,
+                            protocol,
+                            port,
+                            is_ipv4,
+                        })
+                    });
+                    let open = named.find(|it| *it != Ok(Access::Denied));
+                    open.unwrap_or_else(|| {
+                        Network::outside_access(&check.policies, from, protocol, is_ipv4)
+                    })
                 },
                 "port 53 outside the cluster",
             );
         }
     }
     ways
+}
+
+/// An address from each network in the pod's egress rules, apart from those at which the agents listen.
+fn named_servers(policies: &PolicySet, from: Party<'_>, survey: &Survey) -> Vec<IpAddr> {
+    let mut networks = BTreeSet::new();
+    if let Party::Pod(pod) = from {
+        for rule in (policies.of(pod, Direction::Egress).iter()).flat_map(|it| &it.rules) {
+            rule.condition.add_networks(&mut networks);
+        }
+    }
+    let is_agents = |address: &IpAddr| {
+        let mut cluster_ips = survey
+            .dns
+            .iter()
+            .flat_map(|it| items(&it["spec"]["clusterIPs"]));
+        *address == LOCAL_V4
+            || *address == LOCAL_V6
+            || cluster_ips.any(|it| text(it).parse() == Ok(*address))
+    };
+    let addresses = networks.iter().map(|network| network.broadcast());
+    addresses.filter(|it| !is_agents(it)).collect()
 }
 
 impl Check<'_> {

@@ -3,6 +3,7 @@
 mod world;
 
 use hickory_proto::op::Message;
+use hickory_proto::rr::RecordType;
 use nodens_wire::{Rcode, Reason};
 
 use self::world::{Asker, Cluster, NAMESPACES, Rule, Settings, questions};
@@ -159,13 +160,15 @@ fn an_audit_records_each_name_that_would_stop_resolving() {
         };
         let (audited, enforced) = (in_mode(true), in_mode(false));
         for question in questions(rng) {
-            let (today, later) = (
-                audited.ask(&question).verdict,
-                enforced.ask(&question).verdict,
-            );
+            let today = audited.ask(&question);
+            let records = Message::from_vec(&today.reply).unwrap().answers;
+            let resolves = records
+                .iter()
+                .any(|it| it.record_type() != RecordType::CNAME);
+            let (today, later) = (today.verdict, enforced.ask(&question).verdict);
             // Where the shortcut gives up, the pod goes on searching by itself.
             let searches_on = today.source == Source::Shortcut && settings.has("cut off");
-            if today.rcode == Rcode::NOERROR && later.rcode == Rcode::NXDOMAIN && !searches_on {
+            if resolves && later.rcode == Rcode::NXDOMAIN && !searches_on {
                 assert!(
                     matches!(
                         today.by_policy,
@@ -177,5 +180,5 @@ fn an_audit_records_each_name_that_would_stop_resolving() {
             }
         }
     });
-    assert!(recorded > 2000, "only {recorded} would stop resolving");
+    assert!(recorded > 1000, "only {recorded} would stop resolving");
 }
