@@ -72,7 +72,7 @@ tests:
         runbook_url: "docs/troubleshooting.md#upstreams-down"
 - interval: 1m
   input_series:
-  - *bad
+  - {series: 'nodens_index_synced{instance="bad",node="bad"}', values: 1x30}
   - *good
   - {series: 'nodens_reload_ok{instance="bad"}', values: 0x30}
   - {series: 'nodens_reload_ok{instance="good"}', values: 1x30}

@@ -6,7 +6,7 @@ use std::time::Duration;
 
 use nodens_control::summary::{LEFT_OUT, MESSAGE};
 use nodens_resolve::{Candidate, ClusterNames, Restriction, Scope};
-use nodens_server::{ClientFailures, Failure};
+use nodens_server::Failure;
 use nodens_wire::{Name, Reason};
 
 use crate::observer::QueryObserver;
@@ -37,7 +37,11 @@ pub(crate) async fn run(observer: QueryObserver) {
 pub(crate) fn write(observer: &QueryObserver) -> u32 {
     let mut counts = Counts::new();
     for (client, failures) in observer.server.take_failures() {
-        add_client(observer, client, failures, &mut counts);
+        for failure in &failures {
+            if !is_noise(observer, client, failure, &failures) {
+                add(observer, client, failure, &mut counts);
+            }
+        }
     }
     let mut lines = 0;
     for (workload, (reason, policy, name), count) in fair_share(counts) {
@@ -47,76 +51,59 @@ pub(crate) fn write(observer: &QueryObserver) -> u32 {
     lines
 }
 
-fn add_client(
-    observer: &QueryObserver,
-    client: IpAddr,
-    failures: ClientFailures,
-    counts: &mut Counts,
-) {
-    let at = failures.first_at;
-    let sender = observer.sender(client, at);
-    let workload = sender.workload.or(sender.pod).unwrap_or(client.to_string());
+/// Whether a policy has denied a name that only the search path made. One that was asked for itself
+/// shows by the longer names that were made of it.
+fn is_noise(observer: &QueryObserver, client: IpAddr, failure: &Failure, all: &[Failure]) -> bool {
+    let Some(wire) = failure
+        .name
+        .as_deref()
+        .filter(|_| failure.reason == Reason::PolicyDenies)
+    else {
+        return false;
+    };
+    let mut others = all.iter().filter_map(|it| it.name.as_deref());
+    Name::from_wire(wire)
+        .is_some_and(|name| observer.is_search_miss(&name, client, failure.first_at))
+        && !others
+            .any(|other| other.len() > wire.len() && other.starts_with(&wire[..wire.len() - 1]))
+}
+
+fn add(observer: &QueryObserver, client: IpAddr, failure: &Failure, counts: &mut Counts) {
+    let (at, reason) = (failure.first_at, failure.reason);
+    let workload = |at| {
+        let sender = observer.sender(client, at);
+        sender.workload.or(sender.pod)
+    };
+    // The address may have passed to another pod meanwhile.
+    let workload = workload(at).filter(|first| Some(first) == workload(failure.last_at).as_ref());
+    let workload = workload.unwrap_or(client.to_string());
     let (config, zone) = (observer.server.config(), observer.zone.load());
     // The pod may have been one of several when it asked.
     let pods = observer.server.clients.pods.load();
     let pod = pods.as_ref().and_then(|pods| pods.owner(client, at));
     let scope = pod.and_then(|pod| Scope::new(&config.policies, &[Candidate::Pod(pod)], &zone));
-    let policies = |reason: Reason, name: Option<&Name>| -> Vec<Option<String>> {
-        let is_audit = matches!(reason, Reason::PolicyWouldDeny | Reason::PolicyWouldHide);
-        let stops = |it: &&Restriction| match reason {
-            _ if it.policy.is_audit != is_audit => false,
-            Reason::PolicyDenies | Reason::PolicyWouldDeny => {
-                it.policy.outside.is_some() && name.is_none_or(|name| it.forbids(name))
-            }
-            _ => match name.filter(|name| config.zone.domain_of(name).is_some()) {
-                Some(name) => it.hides(name, &zone, &config.zone),
-                None => it.policy.cluster != ClusterNames::All,
-            },
-        };
-        let found = scope.iter().flat_map(Scope::restrictions).filter(stops);
-        let mut found: Vec<_> = found
-            .filter(|_| reason.is_of_policy())
-            .map(|it| Some(it.policy.name.clone()))
-            .collect();
-        if found.is_empty() && !(is_audit && pod.is_some()) {
-            found.push(None);
+    let name = failure.name.as_deref().and_then(Name::from_wire);
+    let is_audit = matches!(reason, Reason::PolicyWouldDeny | Reason::PolicyWouldHide);
+    let stops = |it: &&Restriction| match reason {
+        _ if !reason.is_of_policy() || it.policy.is_audit != is_audit => false,
+        Reason::PolicyDenies | Reason::PolicyWouldDeny => {
+            it.policy.outside.is_some() && name.as_ref().is_none_or(|name| it.forbids(name))
         }
-        found
+        _ => match (name.as_ref()).filter(|name| config.zone.domain_of(name).is_some()) {
+            Some(name) => it.hides(name, &zone, &config.zone),
+            None => it.policy.cluster != ClusterNames::All,
+        },
     };
-    // A name under a search domain was asked for itself if the search path has made a longer one of it.
-    let all: Vec<_> = failures.failures.iter().map(|it| it.name.clone()).collect();
-    let is_typed = |name: &Name| {
-        let front = &name.as_bytes()[..name.as_bytes().len() - 1];
-        (all.iter()).any(|other| other.len() > front.len() + 1 && other.starts_with(front))
-    };
-    let named = failures.failures.into_iter().map(
-        |Failure {
-             name,
-             reason,
-             count,
-         }| (Name::from_wire(&name), reason, count),
-    );
-    let unnamed = failures
-        .left_out
-        .into_iter()
-        .map(|(reason, count)| (None, reason, count));
-    for (name, reason, count) in named.chain(unnamed) {
-        let is_noise = |name| {
-            reason == Reason::PolicyDenies
-                && observer.is_search_miss(name, client, at)
-                && !is_typed(name)
-        };
-        if name.as_ref().is_some_and(is_noise) {
-            continue;
-        }
-        let text = name
-            .as_ref()
-            .map_or(LEFT_OUT.to_owned(), ToString::to_string);
-        for policy in policies(reason, name.as_ref()) {
-            let own = counts.entry(workload.clone()).or_default();
-            *own.entry((reason.label(), policy, text.clone()))
-                .or_default() += count;
-        }
+    let policies = scope.iter().flat_map(Scope::restrictions).filter(stops);
+    let mut policies: Vec<_> = policies.map(|it| Some(it.policy.name.clone())).collect();
+    if policies.is_empty() && !(is_audit && pod.is_some()) {
+        policies.push(None);
+    }
+    let text = name.map_or(LEFT_OUT.to_owned(), |name| name.to_string());
+    for policy in policies {
+        let own = counts.entry(workload.clone()).or_default();
+        *own.entry((reason.label(), policy, text.clone()))
+            .or_default() += failure.count;
     }
 }
 

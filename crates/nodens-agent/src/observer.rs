@@ -66,7 +66,7 @@ impl QueryObserver {
         let search_miss =
             kind.rcode == Rcode::NXDOMAIN && self.is_search_miss(&name, kind.client, ended);
         let looked_up = target.as_ref().unwrap_or(&name);
-        let is_own = kind.source == Source::Zone || config.zone.domain_of(looked_up).is_some();
+        let in_cluster = kind.source != Source::Zone && config.zone.domain_of(looked_up).is_some();
         let source = match kind.source {
             Source::Rejected if kind.is_drop() => "dropped",
             Source::Rejected => "refused",
@@ -90,7 +90,7 @@ impl QueryObserver {
             workload,
             name: name.to_string(),
             target: target.as_ref().map(ToString::to_string),
-            outside: !is_own && !search_miss,
+            in_cluster,
             qtype: kind.qtype.to_string(),
             rcode: if kind.is_drop() {
                 NO_REPLY.to_owned()

@@ -128,12 +128,7 @@ async fn for_pod(args: &Args, name: &PodName, mut request: ExplainRequest) -> Re
     let cluster_ips: Vec<_> = items(&service["spec"]["clusterIPs"])
         .flat_map(|it| text(it).parse())
         .collect();
-    pod::apply(
-        &client.spec,
-        request.name.trim(),
-        &cluster_ips,
-        &mut explanation,
-    );
+    pod::apply(&client, request.name.trim(), &cluster_ips, &mut explanation);
     if let (Err(cause), Some(seen)) = (from_agent, &request.seen) {
         explanation.notes.extend([
             format!("no agent was asked ({cause:#}). This comes from the objects in {}", some_of(seen)),

@@ -154,7 +154,6 @@ async fn of_pod(api: UserClient, pod: AgentPod, since: Duration) -> Result<Histo
         entries: Vec::new(),
         gaps: Vec::new(),
     };
-    let mut begins = None;
     let previous = pod.last_end.as_ref().filter(|end| end.is_previous);
     // A container that waits for its restart has no log but the previous one.
     let is_waiting = previous.is_some() && pod.not_running.is_some();
@@ -167,19 +166,31 @@ async fn of_pod(api: UserClient, pod: AgentPod, since: Duration) -> Result<Histo
             .log(&api, &format!("previous={is_previous}&sinceTime={start}"))
             .await;
         // The kubelet may have removed that container already.
-        if is_previous && !is_waiting && log.is_err() {
-            continue;
-        }
-        let log = log?;
+        let log = if is_previous && !is_waiting {
+            log.unwrap_or_default()
+        } else {
+            log?
+        };
         let lines = log.lines().filter_map(Line::parse);
         (history.entries).extend(lines.filter_map(|line| Entry::new(node, line)));
+        if is_previous && !is_waiting && previous.is_some_and(|end| end.time < start) {
+            continue;
+        }
         let first = pod
-            .log(&api, &format!("previous={is_previous}&limitBytes=19"))
-            .await?;
-        begins = begins.or(Some(first).filter(|time| !time.is_empty()));
+            .log(&api, &format!("previous={is_previous}&limitBytes=256"))
+            .await;
+        let follows_another = !is_previous && previous.is_some();
+        let gap = missing_front(&first.unwrap_or_default(), &start, follows_another);
+        let which = if is_previous { "previous log" } else { "log" };
+        (history.gaps)
+            .extend(gap.map(|gap| format!("the {which} of {} on {node} {gap}", pod.name)));
     }
     if let Some(end) = pod.last_end.as_ref().filter(|end| end.time >= start) {
         let event = Some(format!("the container ended: {}", end.how));
+        (history.gaps).push(format!(
+            "the agent on {node} may not have logged the last minute before {}",
+            end.time
+        ));
         (history.entries).push(Entry {
             time: end.time.clone(),
             node: node.clone(),
@@ -187,10 +198,9 @@ async fn of_pod(api: UserClient, pod: AgentPod, since: Duration) -> Result<Histo
             queries: None,
         });
     }
-    if let Some(begins) = begins.filter(|begins| *begins > start) {
-        history.gaps.push(format!(
-            "the logs of {} on {node} begin at {begins}Z",
-            pod.name
+    if pod.logs_only_errors {
+        (history.gaps).push(format!(
+            "the agent on {node} has log-level: error, and so logs no failed queries"
         ));
     }
     if pod.version == "0.3.0" {
@@ -199,6 +209,18 @@ async fn of_pod(api: UserClient, pod: AgentPod, since: Duration) -> Result<Histo
         ));
     }
     Ok(history)
+}
+
+/// What a container's log lacks since `start`, by how that begins. The kubelet rotates logs.
+fn missing_front(log: &str, start: &str, follows_another: bool) -> Option<String> {
+    let time = log
+        .get(..19)
+        .filter(|time| humantime::parse_rfc3339_weak(time).is_ok());
+    match time {
+        None => Some("is empty, or gone".to_owned()),
+        Some(_) if follows_another && log.contains(EVENTS[0]) => None,
+        Some(time) => (time > start).then(|| format!("begins at {time}Z")),
+    }
 }
 
 /// From the log of its container, or of the one before.
@@ -223,10 +245,10 @@ impl History {
             .entries
             .iter()
             .filter_map(|entry| entry.queries.as_ref());
-        let unknown = failures.filter(|it| it.workload.parse::<std::net::IpAddr>().is_ok());
+        let unknown = failures.filter(|it| !it.workload.contains('/'));
         let unknown: u64 = unknown.map(|it| it.count).sum();
         if unknown > 0 {
-            (self.gaps).push(format!("{unknown} queries came from unknown pods, which the chart value watchPods would name"));
+            (self.gaps).push(format!("{unknown} queries came from the host's network, or from pods that only the chart value watchPods would name"));
         }
         let is_in = |it: &Queries| it.workload.split('/').next() == Some(namespace);
         (self.entries).retain(|entry| entry.queries.as_ref().is_none_or(is_in));
@@ -266,5 +288,35 @@ impl fmt::Display for History {
         self.gaps
             .iter()
             .try_for_each(|gap| writeln!(f, "Not seen: {}", printable(gap)))
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn a_log_that_was_rotated_or_removed_is_a_gap() {
+        let (started, rotated) = (
+            "2026-01-05T09:30:00.1Z INFO nodens is starting",
+            "2026-01-05T09:30:00.1Z INFO query",
+        );
+        let late = Some("begins at 2026-01-05T09:30:00Z");
+        for (log, start, follows_another, want) in [
+            (started, "2026-01-05T09:00:00Z", false, late),
+            (started, "2026-01-05T09:00:00Z", true, None),
+            (rotated, "2026-01-05T09:00:00Z", true, late),
+            (rotated, "2026-01-05T10:00:00Z", true, None),
+            (
+                "failed to try resolving symlinks in path",
+                "2026-01-05T09:00:00Z",
+                true,
+                Some("is empty, or gone"),
+            ),
+        ] {
+            assert_eq!(
+                super::missing_front(log, start, follows_another).as_deref(),
+                want,
+                "{log}"
+            );
+        }
     }
 }

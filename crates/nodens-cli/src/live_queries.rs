@@ -118,7 +118,7 @@ impl Session {
 
 pub(crate) fn unattributed(count: u64) -> String {
     format!(
-        "{count} queries are left out, since their pods are not known; the chart value watchPods names every pod"
+        "{count} queries are left out, since their pods are not known; the chart value watchPods names all but those on the host's network"
     )
 }
 

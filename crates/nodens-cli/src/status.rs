@@ -121,13 +121,14 @@ async fn behind_corefile(api: &UserClient, namespace: &str, rows: &[Row]) -> Opt
 async fn rows(api: &UserClient, namespace: &str, pods: &[AgentPod]) -> Result<Vec<Row>> {
     let may_exec = api.may_exec(namespace).await;
     fleet::ask_each(pods, |pod: AgentPod| {
-        let shares_node = pods.iter().filter(|other| other.node == pod.node).count() > 1;
-        row(api.clone(), pod, may_exec, shares_node)
+        let other = (pods.iter()).find(|other| other.node == pod.node && other.name != pod.name);
+        row(api.clone(), pod, may_exec, other.cloned())
     })
     .await
 }
 
-async fn row(api: UserClient, pod: AgentPod, may_exec: bool, shares_node: bool) -> Row {
+async fn row(api: UserClient, pod: AgentPod, may_exec: bool, other: Option<AgentPod>) -> Row {
+    let shares_node = other.is_some();
     let cannot_be_asked = |error| format!("it cannot be asked: {error:#}");
     let outcome = match &pod.not_running {
         Some(reason) => Err(format!("its pod {} is not running: {reason}", pod.name)),
@@ -143,7 +144,12 @@ async fn row(api: UserClient, pod: AgentPod, may_exec: bool, shares_node: bool) 
                 .unwrap_or("its log has no error".to_owned());
             Err(format!("it is not ready: {error}"))
         }
-        None => read_only::status(&api, &pod).await.map_err(cannot_be_asked),
+        None if other.is_some_and(|it| it.is_ready && it.is_on_host_network) => {
+            Err("the node's two agents share one admin port, so each can be asked only with pods/exec until the rollout is over".to_owned())
+        }
+        None => read_only::status(&api, &pod).await.map_err(|error| {
+            format!("the API server cannot read its admin port, and you may not use pods/exec: {error:#}")
+        }),
     };
     let mut last_end = None;
     if let Some(end) = &pod.last_end {

@@ -77,7 +77,8 @@ impl QueryStats {
         if line.pod.is_some() && args.session.filter.is_by_client_alone() {
             self.searches.add(Group::Workload.of(&line), &line, count);
         }
-        if args.outside && !line.outside {
+        let is_outside = line.is_outside();
+        if args.outside && !is_outside {
             return;
         }
         let counts = Counts {
@@ -88,7 +89,7 @@ impl QueryStats {
         };
         self.total += counts;
         self.pods.add(args.by.of(&line), counts);
-        let target = line.target.filter(|_| line.outside);
+        let target = line.target.filter(|_| is_outside);
         self.names.add(target.unwrap_or(line.name), counts);
     }
 }
@@ -204,7 +205,11 @@ impl fmt::Display for Summary {
         {
             write!(f, "{ndots:>8} {saved_percent:>7}%  {}", printable(workload))?;
             if !breaks.is_empty() {
-                write!(f, "  (musl would no longer find {})", some_of(breaks))?;
+                write!(
+                    f,
+                    "  (musl would no longer find these, if they are written so: {})",
+                    some_of(breaks)
+                )?;
             }
             writeln!(f)?;
         }

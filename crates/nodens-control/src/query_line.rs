@@ -46,9 +46,9 @@ pub struct QueryLine {
     /// `name` without the first suffix of the pod's search path, if it has that.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub typed: Option<String>,
-    /// Whether what was looked up is neither a cluster name nor a miss on the search path.
+    /// Whether it is a cluster name that another server has answered.
     #[serde(default, skip_serializing_if = "std::ops::Not::not")]
-    pub outside: bool,
+    pub in_cluster: bool,
     #[serde(rename = "type")]
     pub qtype: String,
     /// [`NO_REPLY`] if no reply was sent.
@@ -63,6 +63,10 @@ pub struct QueryLine {
 }
 
 impl QueryLine {
+    pub fn is_outside(&self) -> bool {
+        !(self.in_cluster || self.search_miss || self.source == "zone")
+    }
+
     pub fn who(&self) -> String {
         self.pod.clone().unwrap_or_else(|| self.client.to_string())
     }
@@ -182,7 +186,9 @@ impl QueryFilter {
         } else if wanted_pod.is_none() && self.namespace.is_none() {
             return Some(true);
         }
-        let (namespace, name) = pod?.split_once('/').unwrap_or_default();
+        // A pod of any namespace can be on the host's network.
+        let known = pod.filter(|pod| *pod != NODE || self.namespace.is_none());
+        let (namespace, name) = known?.split_once('/').unwrap_or_default();
         let is_pod = |wanted: &String| name.starts_with(wanted) || pod == Some(wanted);
         Some(
             wanted_pod.is_none_or(is_pod)

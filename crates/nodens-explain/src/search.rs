@@ -15,6 +15,7 @@ use nodens_control::explanation::{CauseCode, ExplainRequest, Explanation, Search
 /// The kubelet's default.
 const NDOTS: usize = 5;
 const UNSEEN: &str = "not-readable";
+const ASK_ANOTHER: &str = "ask someone who may read more, or run `dig` in the pod";
 
 pub async fn explain(
     resolver: &Resolver,
@@ -94,7 +95,19 @@ pub async fn explain(
     );
     let mut tried = Vec::new();
     for candidate in candidates {
-        tried.push(ask(candidate).await);
+        let is_as_typed = candidate == name;
+        let mut step = ask(candidate).await;
+        if step.verdict == Verdict::Forwarded && !is_found(&step) && !is_as_typed {
+            let why = format!(
+                "it could be {}, and no upstream was asked about that",
+                step.name
+            );
+            step.overrule(
+                Verdict::Unknown,
+                Some(Cause::new(UNSEEN, why, ASK_ANOTHER).into()),
+            );
+        }
+        tried.push(step);
         if tried.last().is_some_and(is_found) {
             break;
         }
@@ -117,7 +130,6 @@ fn is_found(step: &Explanation) -> bool {
 fn unseen(trace: &Trace, seen: &[String]) -> Option<Cause> {
     let config = &trace.config.zone;
     let name = &trace.hops.last()?.name;
-    let fix = "ask someone who may read more, or run `dig` in the pod";
     if name.reversed_address().is_some() {
         let is_known = matches!(
             trace.zone.lookup(config, name),
@@ -127,19 +139,21 @@ fn unseen(trace: &Trace, seen: &[String]) -> Option<Cause> {
             Cause::new(
                 UNSEEN,
                 "the address may belong to a namespace that you cannot read",
-                fix,
+                ASK_ANOTHER,
             )
         });
     }
     let namespace = config.namespace_of(name)?.escape_ascii().to_string();
-    let why = format!("you cannot read the Services of the namespace {namespace}, if there is one");
+    let why = format!(
+        "it could be {name}, and you cannot read the Services of the namespace {namespace}, if there is one"
+    );
     // A namespace's own name never has an address.
     let near = name
         .below(&config.domain)
         .is_none_or(|front| front.count() > 2);
     (!seen.contains(&namespace)).then(|| Cause {
         near,
-        ..Cause::new(UNSEEN, why, fix)
+        ..Cause::new(UNSEEN, why, ASK_ANOTHER)
     })
 }
 
@@ -161,7 +175,7 @@ fn with_musl(tried: &[Explanation], has_enough_dots: bool) -> Option<String> {
         }),
         (_, Some(stop)) => {
             let why = if stop.verdict == Verdict::Fails { "fails" } else { "exists without this type" };
-            Some(format!("glibc {outcome}, but musl (Alpine) stops at {}, which {why}, and finds nothing; end the name with a dot", stop.name))
+            Some(format!("glibc {outcome}, but musl (Alpine) stops at {}, which {why}, and finds nothing; write the name in full, with a final dot", stop.name))
         }
         _ => None,
     }
@@ -190,6 +204,7 @@ fn summarise(tried: &[Explanation], typed: &Name) -> Option<Explanation> {
             2
         }
         Some(cause) if cause.near => 5,
+        _ if step.verdict == Verdict::Fails && step.name != typed.to_string() => 3,
         _ => u8::from(step.name == typed.to_string()),
     };
     let mut chosen = tried.iter().rev().max_by_key(weight)?.clone();
@@ -209,11 +224,11 @@ fn summarise(tried: &[Explanation], typed: &Name) -> Option<Explanation> {
     let open = tried
         .iter()
         .filter(|step| step.verdict == Verdict::Unknown && step.name != chosen.name);
-    let open =
-        open.filter_map(|step| Some((&step.name, step.cause.as_ref().filter(|it| it.near)?)));
-    let notes: Vec<_> = open
-        .map(|(name, cause)| format!("{name} could exist: {}", cause.why))
-        .collect();
+    let open = open.filter_map(|step| step.cause.as_ref().filter(|it| it.near));
+    let notes: Vec<_> = open.map(|cause| cause.why.clone()).collect();
     chosen.notes.extend(notes);
+    if chosen.verdict == Verdict::Unknown {
+        chosen.name = typed.to_string().trim_end_matches('.').to_owned();
+    }
     Some(chosen)
 }

@@ -21,7 +21,7 @@ pub use net::scheduling::ask_for_short_slices;
 pub use net::udp::bind_udp;
 pub use net::watchdog::HUNG_EXIT_STATUS;
 pub use server::Server;
-pub use telemetry::failures::{ClientFailures, Failure};
+pub use telemetry::failures::Failure;
 pub use telemetry::metrics::Totals;
 pub use telemetry::tap::{ClientTest, QueryBatch, QueryEvent, QueryKind, Subscriber, Subscription};
 

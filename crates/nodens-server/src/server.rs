@@ -15,7 +15,7 @@ use tokio::runtime::Handle;
 
 use crate::clients::Clients;
 use crate::sync_wait::SyncWait;
-use crate::telemetry::failures::{ClientFailures, Failures};
+use crate::telemetry::failures::{Failure, Failures};
 use crate::telemetry::metrics::{StatsCollector, Totals};
 use crate::telemetry::tap::{ClientTest, Subscriber, Subscription, Tap};
 use nodens_config::EventFilter;
@@ -91,7 +91,7 @@ impl Server {
         self.failures.any().await;
     }
 
-    pub fn take_failures(&self) -> impl Iterator<Item = (IpAddr, ClientFailures)> {
+    pub fn take_failures(&self) -> impl Iterator<Item = (IpAddr, Vec<Failure>)> {
         self.failures.take().into_iter()
     }
 

@@ -1,10 +1,10 @@
 # The chart fills in the metrics' prefix and the address of the guide. With the prefix coredns, CoreDNS's own
-# pods have some of these metrics too; only an agent has the one that each rule ends with, which also names its node.
+# pods have some of these metrics too; only an agent has those that each rule ends with. The first names its node, and an agent of 0.3.0 has only the second.
 groups:
 - name: nodens
   rules:
   - alert: NodensErrors
-    expr: (sum by (instance) (rate(nodens_dns_responses_total{rcode="SERVFAIL"}[5m])) / sum by (instance) (rate(nodens_dns_responses_total[5m])) > 0.03) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (sum by (instance) (rate(nodens_dns_responses_total{rcode="SERVFAIL"}[5m])) / sum by (instance) (rate(nodens_dns_responses_total[5m])) > 0.03) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -12,7 +12,7 @@ groups:
       description: "`nodens tail --node {{ $labels.node }} --rcode servfail` shows the names and the reasons."
       runbook_url: "docs/troubleshooting.md#errors"
   - alert: NodensSlow
-    expr: (histogram_quantile(0.99, sum by (instance, le) (rate(nodens_dns_request_duration_seconds_bucket[5m]))) > 1) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (histogram_quantile(0.99, sum by (instance, le) (rate(nodens_dns_request_duration_seconds_bucket[5m]))) > 1) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -20,7 +20,7 @@ groups:
       description: "`nodens tail --node {{ $labels.node }} --slower-than 500ms` shows the names; an upstream is the usual cause."
       runbook_url: "docs/troubleshooting.md#latency"
   - alert: NodensWatchStale
-    expr: (max by (instance) (nodens_kubernetes_watch_age_seconds{resource!="pods"}) > 180) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (max by (instance) (nodens_kubernetes_watch_age_seconds{resource!="pods"}) > 180) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 2m
     labels: {severity: warning}
     annotations:
@@ -28,7 +28,7 @@ groups:
       description: "Cluster names may be out of date on this node. `nodens status` gives the cause."
       runbook_url: "docs/troubleshooting.md#a-stale-watch"
   - alert: NodensUpstreamsDown
-    expr: (min by (instance) (max by (instance, zone) (nodens_forward_upstream_up)) == 0) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (min by (instance) (max by (instance, zone) (nodens_forward_upstream_up)) == 0) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 5m
     labels: {severity: warning}
     annotations:
@@ -36,7 +36,7 @@ groups:
       description: "`nodens status` gives each upstream's fault."
       runbook_url: "docs/troubleshooting.md#upstreams-down"
   - alert: NodensReloadFailed
-    expr: (min by (instance) (nodens_reload_ok) == 0) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (min by (instance) (nodens_reload_ok) == 0) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 5m
     labels: {severity: warning}
     annotations:
@@ -44,7 +44,7 @@ groups:
       description: "The last good settings still serve. `nodens status` gives the file, the line and the cause."
       runbook_url: "docs/troubleshooting.md#a-failed-reload"
   - alert: NodensLimitReached
-    expr: (sum by (instance) (rate(nodens_forward_max_concurrent_rejects_total[5m])) + sum by (instance) (rate(nodens_tcp_connection_rejects_total[5m])) > 0) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (sum by (instance) (rate(nodens_forward_max_concurrent_rejects_total[5m])) + sum by (instance) (rate(nodens_tcp_connection_rejects_total[5m])) > 0) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -52,7 +52,7 @@ groups:
       description: "`nodens top --node {{ $labels.node }}` shows the pod that floods."
       runbook_url: "docs/troubleshooting.md#limits-reached"
   - alert: NodensWaitsForCpu
-    expr: (max by (instance) (rate(nodens_cpu_wait_seconds_total{thread!="watch"}[5m])) > 0.25) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (max by (instance) (rate(nodens_cpu_wait_seconds_total{thread!="watch"}[5m])) > 0.25) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -60,7 +60,7 @@ groups:
       description: "Raise the chart's `resources.requests.cpu`, and set no CPU limit."
       runbook_url: "docs/troubleshooting.md#waiting-for-a-cpu"
   - alert: NodensNoFailOpen
-    expr: (min by (instance) (nodens_node_fail_open) == 0) * on (instance) group_left (node) max by (instance, node) (nodens_agent_info)
+    expr: (min by (instance) (nodens_node_fail_open) == 0) * on (instance) group_left (node) topk by (instance) (1, max by (instance, node) (nodens_agent_info) or on (instance) group by (instance, node) (nodens_index_synced))
     for: 10m
     labels: {severity: warning}
     annotations:
@@ -73,6 +73,7 @@ groups:
       (
         max by (instance) (avg_over_time(up[15m]) < 0.5 and up)
         or max by (instance) (changes(process_start_time_seconds[15m]) > 3 and up)
+        or max by (instance) (changes(process_start_time_seconds[1h]) > 5 and up)
       )
       * on (instance) group_left (node) topk by (instance) (1,
         max by (instance, node) (last_over_time(nodens_agent_info[6h]))

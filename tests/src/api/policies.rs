@@ -342,3 +342,27 @@ fn coredns_is_not_asked_what_it_would_follow_to_a_hidden_or_denied_name() {
             .all(|it| !has_heard(&coredns, it))
     );
 }
+
+#[test]
+#[ignore = "needs Kubernetes; scripts/test runs it"]
+fn the_summary_names_each_pod_that_had_an_address_for_its_own_failures() {
+    let plane = ControlPlane::shared();
+    let upstream = Mock::new(|request| Some(deny(request, ResponseCode::ServFail)));
+    namespaces(&plane);
+    let address = running(&plane, "shop");
+    let agent = launch(&plane, &upstream, SETTINGS).start();
+    agent.from(address).ask("first.example. A");
+    plane.kubectl("-n shop delete pod app --force", "");
+    schedule(&plane, "till");
+    report(&plane, "till", address);
+    catch_up(&plane, &agent);
+    agent.from(address).ask("second.example. A");
+    agent.await_log("second.example");
+    assert_has(
+        &agent.log(),
+        &[
+            r#""shop/pod/app" name="first."#,
+            r#""till/pod/app" name="second."#,
+        ],
+    );
+}

@@ -31,11 +31,13 @@ const PODS: [(&str, &str); 6] = [
         "dnsPolicy: None, dnsConfig: {nameservers: [169.254.20.10], searches: [svc.cluster.local]},",
     ),
 ];
-const NAMES: [&str; 5] = [
+const NAMES: [&str; 7] = [
     "db",
     "db.shop",
     "db.shop.svc.cluster.local",
     "mainframe",
+    "localhost",
+    "tuned",
     "gone.shop.svc.cluster.local",
 ];
 

@@ -1,12 +1,13 @@
 //! What a pod's own spec does to its lookups, before any query reaches an agent.
 
-use std::net::IpAddr;
+use std::net::{IpAddr, Ipv4Addr, Ipv6Addr};
 
 use nodens_config::{LOCAL_V4, LOCAL_V6};
 use nodens_control::explanation::{Explanation, Record, ResolvConf, Verdict};
 use nodens_zone::Cause;
 use serde_json::Value;
 
+use crate::fleet::ClientPod;
 use crate::objects::{items, printable, text};
 
 pub(super) fn resolv_conf(spec: &Value) -> ResolvConf {
@@ -26,11 +27,12 @@ pub(super) fn resolv_conf(spec: &Value) -> ResolvConf {
 
 /// `explanation` comes in as what an agent would answer. `cluster_ips` are those of the cluster's DNS, if known.
 pub(super) fn apply(
-    spec: &Value,
+    pod: &ClientPod,
     typed: &str,
     cluster_ips: &[IpAddr],
     explanation: &mut Explanation,
 ) {
+    let spec = &pod.spec;
     let servers: Vec<_> = items(&spec["dnsConfig"]["nameservers"]).map(text).collect();
     let is_ours = |server: &&str| {
         let address = server.parse::<IpAddr>();
@@ -42,8 +44,10 @@ pub(super) fn apply(
         .copied()
         .collect::<Vec<_>>()
         .join(", ");
-    let records = host_aliases(spec, typed, &explanation.qtype);
-    let is_clusters = explanation.route.is_none() && explanation.verdict != Verdict::Forwarded;
+    let records = hosts_file(pod, typed, &explanation.qtype);
+    let is_clusters = [".svc.", ".pod."]
+        .iter()
+        .any(|it| explanation.name.contains(it));
     let elsewhere = match text(&spec["dnsPolicy"]) {
         "ClusterFirst" if spec["hostNetwork"] == true => Some((
             "the pod has hostNetwork, so with the dnsPolicy ClusterFirst it asks the node's own resolvers".to_owned(),
@@ -56,10 +60,16 @@ pub(super) fn apply(
         explanation.overrule(Verdict::Resolves, None);
         (explanation.name, explanation.records) = (printable(typed), records);
         explanation.search.clear();
-        let note = "this comes from the pod's hostAliases, by way of /etc/hosts. No query is sent";
+        let note = "this comes from the pod's /etc/hosts, which has its own name and its hostAliases. No query is sent";
         explanation.notes.push(note.to_owned());
     } else if let Some((why, fix)) = elsewhere {
-        let (verdict, cause) = if is_clusters && explanation.verdict == Verdict::Resolves {
+        let (verdict, cause) = if !servers.is_empty() {
+            let why = format!(
+                "{why}, and {} too. glibc takes the first that answers, and musl the quickest",
+                servers.join(", ")
+            );
+            (Verdict::Unknown, Cause::new("pod-dns-policy", why, fix))
+        } else if is_clusters && explanation.verdict == Verdict::Resolves {
             (
                 Verdict::Nxdomain,
                 Cause::new(
@@ -99,8 +109,21 @@ pub(super) fn apply(
     }
 }
 
-/// C libraries compare the text, so a final dot makes it another name.
-fn host_aliases(spec: &Value, typed: &str, qtype: &str) -> Vec<Record> {
+/// What the kubelet writes there. C libraries compare the text, so a final dot makes it another name.
+fn hosts_file(pod: &ClientPod, typed: &str, qtype: &str) -> Vec<Record> {
+    let spec = &pod.spec;
+    let hostname = spec["hostname"].as_str().unwrap_or(&pod.name.name);
+    let in_full = format!(
+        "{hostname}.{}.{}.svc.",
+        text(&spec["subdomain"]),
+        pod.name.namespace
+    );
+    let own = match &*typed.to_ascii_lowercase() {
+        "localhost" => vec![Ipv4Addr::LOCALHOST.into(), Ipv6Addr::LOCALHOST.into()],
+        name if pod.is_on_host_network || name.ends_with('.') => Vec::new(),
+        name if name == hostname || name.starts_with(&in_full) => pod.addresses.clone(),
+        _ => Vec::new(),
+    };
     let has_name =
         |alias: &&Value| items(&alias["hostnames"]).any(|it| text(it).eq_ignore_ascii_case(typed));
     let addresses = items(&spec["hostAliases"]).filter(has_name);
@@ -114,6 +137,7 @@ fn host_aliases(spec: &Value, typed: &str, qtype: &str) -> Vec<Record> {
         ..Record::default()
     };
     addresses
+        .chain(own)
         .filter(|_| matches!(qtype, "A" | "AAAA"))
         .map(record)
         .collect()

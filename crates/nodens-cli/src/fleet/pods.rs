@@ -88,6 +88,8 @@ pub(crate) struct AgentPod {
     pub last_end: Option<End>,
     /// Of `/metrics`.
     pub port: u16,
+    pub is_on_host_network: bool,
+    pub logs_only_errors: bool,
 }
 
 #[derive(Clone)]
@@ -119,6 +121,8 @@ impl AgentPod {
             (&status["lastState"]["terminated"], true),
         ];
         let last_end = ends.into_iter().find(|(end, _)| !end.is_null());
+        let words = Vec::from_iter(items(&pod["spec"]["containers"][0]["args"]).map(text));
+        let words = words.join(" ").to_ascii_lowercase();
         let mut arguments =
             items(&pod["spec"]["containers"][0]["args"]).skip_while(|it| *it != "--admin");
         let port = arguments
@@ -137,6 +141,8 @@ impl AgentPod {
                 is_previous,
             }),
             port: port.unwrap_or(9253),
+            is_on_host_network: pod["spec"]["hostNetwork"] == true,
+            logs_only_errors: words.replace('=', " ").contains("--log-level error"),
             node: node
                 .into_iter()
                 .flatten()

@@ -93,29 +93,31 @@ fn dots(name: &str) -> usize {
 
 /// Each name that the workload looks up, with the queries that it would save if it were tried as it
 /// stands first. The figure is negative for a name that only the search finds.
-fn lookups(names: &BTreeMap<String, Asked>) -> Vec<(&str, i64)> {
+fn lookups<'a>(names: &'a BTreeMap<String, Asked>) -> Vec<(&'a str, i64)> {
     let signed = |count: u64| i64::try_from(count).unwrap_or(i64::MAX);
     let searches = names.values().filter(|asked| !asked.exists);
     let searches: BTreeMap<_, _> = searches
         .filter_map(|it| Some((it.typed.as_deref()?, it.count)))
         .collect();
-    // A name belongs to the longest search that it starts with.
-    let search_of = |name: &str| {
-        let mut fronts = name.rmatch_indices('.').map(|(at, _)| &name[..=at]);
-        fronts.find_map(|front| searches.get_key_value(front))
+    // Those that a name starts with, from the longest to the shortest.
+    let searches_of = |name: &'a str| {
+        let fronts = name.rmatch_indices('.').map(move |(at, _)| &name[..=at]);
+        fronts.filter_map(|front| searches.get_key_value(front))
     };
     let mut misses = HashMap::<&str, u64>::new();
     let mut lookups = Vec::new();
     for (name, asked) in names.iter().filter(|(_, asked)| !asked.exists) {
-        if let Some((&typed, _)) = search_of(name) {
+        if let Some((&typed, _)) = searches_of(name).next() {
             *misses.entry(typed).or_default() += asked.count;
         }
     }
     for (name, asked) in names.iter().filter(|(_, asked)| asked.exists) {
         let mut unexplained = asked.count;
-        if let Some((&typed, &count)) = search_of(name) {
+        for (&typed, &count) in searches_of(name) {
             let saved = if typed == name {
-                signed(misses[typed])
+                signed(misses.get(typed).copied().unwrap_or(0))
+            } else if names.get(typed).is_some_and(|it| it.exists) {
+                continue;
             } else {
                 -signed(count)
             };
@@ -193,5 +195,13 @@ mod tests {
                 .2,
             "cart.blog db-1.db"
         );
+        // One name in two spellings.
+        advice_after(
+            "pay.till.svc.cluster.local",
+            "pay.till.svc.cluster.local.",
+            1,
+        );
+        let advice = advice_after("pay.till.svc", "pay.till.svc.cluster.local.", 1);
+        assert_eq!(advice.unwrap().2, "cart.blog db-1.db pay.till.svc");
     }
 }

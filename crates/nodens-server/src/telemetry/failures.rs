@@ -16,23 +16,18 @@ const MAX_CLIENTS: usize = 1000;
 const MAX_NAMES: usize = 24;
 
 pub struct Failure {
-    /// In wire format.
-    pub name: Box<[u8]>,
+    /// In wire format. `None` for the queries whose names found no room.
+    pub name: Option<Box<[u8]>>,
     pub reason: Reason,
     pub count: u64,
-}
-
-pub struct ClientFailures {
     pub first_at: Instant,
-    pub failures: Vec<Failure>,
-    /// The queries for which it had no room, by their reason.
-    pub left_out: Vec<(Reason, u64)>,
+    pub last_at: Instant,
 }
 
 #[derive(Default)]
 pub(crate) struct Failures {
     /// The unspecified address stands for the clients that found no room.
-    clients: Mutex<HashMap<IpAddr, ClientFailures>>,
+    clients: Mutex<HashMap<IpAddr, Vec<Failure>>>,
     first: Notify,
 }
 
@@ -48,33 +43,30 @@ impl Failures {
         } else {
             IpAddr::from([0; 4])
         };
-        let new = || ClientFailures {
-            first_at: now,
-            failures: Vec::new(),
-            left_out: Vec::new(),
+        let failures = clients.entry(client).or_default();
+        let mut name = Some(name.as_bytes());
+        let place = |name| {
+            (failures.iter()).position(|it| it.reason == reason && it.name.as_deref() == name)
         };
-        let ClientFailures {
-            failures, left_out, ..
-        } = clients.entry(client).or_insert_with(new);
-        let name = name.as_bytes();
-        let mut alike = 0;
-        for failure in failures.iter_mut() {
-            if failure.reason == reason && *failure.name == *name {
-                failure.count += 1;
-                return;
-            }
-            alike += usize::from(failure.reason.is_of_policy() == reason.is_of_policy());
+        let mut found = place(name);
+        let alike = failures
+            .iter()
+            .filter(|it| it.reason.is_of_policy() == reason.is_of_policy());
+        if found.is_none() && (!has_room || alike.count() >= MAX_NAMES) {
+            (name, found) = (None, place(None));
         }
-        if has_room && alike < MAX_NAMES {
-            failures.push(Failure {
-                name: name.into(),
+        match found {
+            Some(found) => {
+                failures[found].count += 1;
+                failures[found].last_at = now;
+            }
+            None => failures.push(Failure {
+                name: name.map(Box::from),
                 reason,
                 count: 1,
-            });
-        } else if let Some((_, count)) = left_out.iter_mut().find(|(it, _)| *it == reason) {
-            *count += 1;
-        } else {
-            left_out.push((reason, 1));
+                first_at: now,
+                last_at: now,
+            }),
         }
     }
 
@@ -82,7 +74,7 @@ impl Failures {
         self.first.notified().await;
     }
 
-    pub(crate) fn take(&self) -> HashMap<IpAddr, ClientFailures> {
+    pub(crate) fn take(&self) -> HashMap<IpAddr, Vec<Failure>> {
         std::mem::take(&mut self.clients.lock())
     }
 }
