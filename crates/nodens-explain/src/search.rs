@@ -228,7 +228,8 @@ fn summarise(tried: &[Explanation], typed: &Name) -> Option<Explanation> {
     let notes: Vec<_> = open.map(|cause| cause.why.clone()).collect();
     chosen.notes.extend(notes);
     if chosen.verdict == Verdict::Unknown {
-        chosen.name = typed.to_string().trim_end_matches('.').to_owned();
+        chosen.name = typed.to_string();
+        chosen.name.pop();
     }
     Some(chosen)
 }

@@ -121,7 +121,9 @@ impl AgentPod {
             (&status["lastState"]["terminated"], true),
         ];
         let last_end = ends.into_iter().find(|(end, _)| !end.is_null());
-        let words = Vec::from_iter(items(&pod["spec"]["containers"][0]["args"]).map(text));
+        let words = items(&pod["spec"]["containers"][0]["args"])
+            .map(text)
+            .collect::<Vec<_>>();
         let words = words.join(" ").to_ascii_lowercase();
         let mut arguments =
             items(&pod["spec"]["containers"][0]["args"]).skip_while(|it| *it != "--admin");

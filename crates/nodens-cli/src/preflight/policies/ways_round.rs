@@ -125,7 +125,7 @@ fn named_servers(policies: &PolicySet, from: Party<'_>, survey: &Survey) -> Vec<
             || *address == LOCAL_V6
             || cluster_ips.any(|it| text(it).parse() == Ok(*address))
     };
-    let addresses = networks.iter().map(|network| network.broadcast());
+    let addresses = networks.iter().map(ipnet::IpNet::broadcast);
     addresses.filter(|it| !is_agents(it)).collect()
 }
 
