@@ -31,8 +31,10 @@ ROWS = {
     "cluster": ("plain", "cluster", "cluster"),
     "cluster, released": ("released", "cluster", "cluster"),
     "cluster, with policies": ("policies", "cluster", "cluster"),
-    "failing": ("plain", "failing", "cached"),
-    "failing, released": ("released", "failing", "failing"),
+    "unreachable": ("plain", "unreachable", "cached"),
+    "unreachable, released": ("released", "unreachable", "unreachable"),
+    "refused": ("plain", "refused", "cached"),
+    "refused, released": ("released", "refused", "refused"),
 }
 
 
@@ -57,17 +59,18 @@ def settings(work: Path, has_policies: bool) -> str:
         return {"select": f"tenant=t{n}", "cluster": {"same-label": "tenant"}, "outside": [*outside, "*.api.example.test"]}
 
     policies = {"policies": {f"t{n}": policy(n) for n in range(TENANTS)}} if has_policies else {}
-    return speed.write(work / "settings.yaml", json.dumps({"routes": {"down.test": ["127.0.0.1:9"]}, **policies}))
+    return speed.write(work / "settings.yaml", json.dumps({"routes": {"down.test": ["127.0.0.1:9"], "closed.test": "refuse"}, **policies}))
 
 
 def cost_us(binary: str, has_policies: bool, stem: str, work: Path) -> float:
     command = serve(binary, work, "--kubeconfig", str(work / "kubeconfig"), "--watch-pods", "here",
                     "--upstream", f"127.0.0.1:{speed.UPSTREAM}", "--config", settings(work, has_policies))
+    must_fail = stem in ("unreachable", "refused")
     with speed.running(command, 0, work) as process:
         speed.await_answer(PORT, "service-1.ns-0.svc.cluster.local")
-        speed.offer(PORT, work / stem, "busy", 0.5, must_fail=stem == "failing")
+        speed.offer(PORT, work / stem, "busy", 0.5, must_fail)
         before = speed.cpu_seconds(process.pid)
-        answered = speed.offer(PORT, work / stem, "busy", 1, must_fail=stem == "failing")
+        answered = speed.offer(PORT, work / stem, "busy", 1, must_fail)
         return (speed.cpu_seconds(process.pid) - before) / answered * 1e6
 
 
@@ -81,7 +84,7 @@ def main() -> None:
         fill(stack.enter_context(control_plane(work)))
         speed.build(work, "load")
         speed.write_questions(work)
-        for stem, zone in (("failing", "down.test"), ("denied", "other.example.test")):
+        for stem, zone in (("unreachable", "down.test"), ("refused", "closed.test"), ("denied", "other.example.test")):
             speed.write_queries(work / f"{stem}.bin", ((f"host-{n}.{zone}", "A") for n in range(1000)))
         speed.start_upstream(stack, work)
         for _ in range(args.rounds):
