@@ -1,5 +1,5 @@
 #!/usr/bin/env python3
-"""CPU time for an answer under speed.py's busy load: under DNS policies, and while every query fails.
+"""CPU time for an answer under speed.py's busy load: under DNS policies or a Corefile, and while every query fails.
 
 A real API server has 1,000 namespaces of 100 tenants, 1,000 Services, and 100 pods on the agent's node. Each
 tenant has a policy that allows 100 outside names. The client is one of those pods. Each figure is the median
@@ -22,15 +22,18 @@ from synthetic import Object, objects
 
 TENANTS, NAMESPACES, ALLOWED = 100, 1000, 100
 CLIENT = "127.1.0.1"
+COREFILE = Path(__file__).resolve().parents[1] / "corefiles/stock/kubeadm"
 # The server, the questions, and the row that it is held to.
 ROWS = {
     "cached": ("plain", "cached", "cached"),
     "cached, released": ("released", "cached", "cached"),
     "cached, with policies": ("policies", "cached", "cached"),
+    "cached, with a Corefile": ("corefile", "cached", "cached"),
     "denied": ("policies", "denied", "cached"),
     "cluster": ("plain", "cluster", "cluster"),
     "cluster, released": ("released", "cluster", "cluster"),
     "cluster, with policies": ("policies", "cluster", "cluster"),
+    "cluster, with a Corefile": ("corefile", "cluster", "cluster"),
     "unreachable": ("plain", "unreachable", "cached"),
     "unreachable, released": ("released", "unreachable", "unreachable"),
     "refused": ("plain", "refused", "cached"),
@@ -62,9 +65,11 @@ def settings(work: Path, has_policies: bool) -> str:
     return speed.write(work / "settings.yaml", json.dumps({"routes": {"down.test": ["127.0.0.1:9"], "closed.test": "refuse"}, **policies}))
 
 
-def cost_us(binary: str, has_policies: bool, stem: str, work: Path) -> float:
+def cost_us(binary: str, server: str, stem: str, work: Path) -> float:
     command = serve(binary, work, "--kubeconfig", str(work / "kubeconfig"), "--watch-pods", "here",
-                    "--upstream", f"127.0.0.1:{speed.UPSTREAM}", "--config", settings(work, has_policies))
+                    "--upstream", f"127.0.0.1:{speed.UPSTREAM}", "--config", settings(work, server == "policies"))
+    if server == "corefile":  # A stock Corefile sends none of these names to CoreDNS, so none need run.
+        command += ["--corefile", str(COREFILE), "--cluster-dns", "127.0.0.1:9"]
     must_fail = stem in ("unreachable", "refused")
     with speed.running(command, 0, work) as process:
         speed.await_answer(PORT, "service-1.ns-0.svc.cluster.local")
@@ -76,7 +81,7 @@ def cost_us(binary: str, has_policies: bool, stem: str, work: Path) -> float:
 
 def main() -> None:
     args, samples = arguments(__doc__, rounds=15), Samples()
-    binaries = {"plain": args.nodens, "policies": args.nodens, "released": os.environ.get("NODENS_RELEASED")}
+    binaries = {"plain": args.nodens, "policies": args.nodens, "corefile": args.nodens, "released": os.environ.get("NODENS_RELEASED")}
     os.environ["LOAD_SOURCE"] = CLIENT
     os.sched_setaffinity(0, {1})
     with ExitStack() as stack:
@@ -91,7 +96,7 @@ def main() -> None:
             costs = {}
             for row, (server, stem, other) in ROWS.items():
                 if binary := binaries[server]:
-                    costs[row] = cost_us(binary, server == "policies", stem, work)
+                    costs[row] = cost_us(binary, server, stem, work)
                     samples.add(row, {"us": costs[row], f"times {other}": costs[row] / costs[other]})
     samples.report()
 
