@@ -22,7 +22,7 @@ from synthetic import Object, objects
 
 TENANTS, NAMESPACES, ALLOWED = 100, 1000, 100
 CLIENT = "127.1.0.1"
-COREFILE = Path(__file__).resolve().parents[1] / "corefiles/stock/kubeadm"
+COREFILE = speed.HERE.parent / "corefiles/stock/kubeadm"
 # The server, the questions, and the row that it is held to.
 ROWS = {
     "cached": ("plain", "cached", "cached"),
@@ -81,7 +81,7 @@ def cost_us(binary: str, server: str, stem: str, work: Path) -> float:
 
 def main() -> None:
     args, samples = arguments(__doc__, rounds=15), Samples()
-    binaries = {"plain": args.nodens, "policies": args.nodens, "corefile": args.nodens, "released": os.environ.get("NODENS_RELEASED")}
+    released = os.environ.get("NODENS_RELEASED")
     os.environ["LOAD_SOURCE"] = CLIENT
     os.sched_setaffinity(0, {1})
     with ExitStack() as stack:
@@ -95,7 +95,8 @@ def main() -> None:
         for _ in range(args.rounds):
             costs = {}
             for row, (server, stem, other) in ROWS.items():
-                if binary := binaries[server]:
+                binary = released if server == "released" else args.nodens
+                if binary:
                     costs[row] = cost_us(binary, server, stem, work)
                     samples.add(row, {"us": costs[row], f"times {other}": costs[row] / costs[other]})
     samples.report()
